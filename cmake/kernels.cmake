@@ -1,0 +1,1 @@
+target_compile_options(fractile_kernels PRIVATE -O2)

@@ -1,0 +1,110 @@
+#include "core/file.hpp"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <cerrno>
+#include <cstdint>
+#include <cstdio>
+#include <cstring>
+#include <map>
+#include <mutex>
+#include <utility>
+
+#include "core/error.hpp"
+
+namespace fractile {
+namespace {
+
+Error io_error(std::string_view action, const std::string& path, std::string_view reason = std::strerror(errno)) {
+  return {ErrorKind::kIo, text("{}: cannot {}: {}", path, action, reason)};
+}
+
+struct Descriptor {
+  int number;
+  ~Descriptor() {
+    if (number >= 0) close(number);
+  }
+};
+
+// The live mappings, by address. Releasing any other memory would zero it.
+struct Mappings {
+  std::mutex mutex;
+  std::map<const char*, const char*> begin_by_end;
+};
+
+Mappings& mappings() {
+  static auto* const instance = new Mappings;
+  return *instance;
+}
+
+}  // namespace
+
+MappedFile::MappedFile(const std::string& path) {
+  const Descriptor file{open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)};
+  struct stat status {};
+  if (file.number < 0 || fstat(file.number, &status) != 0) throw io_error("open", path);
+  if (!S_ISREG(status.st_mode)) throw io_error("open", path, "it is not a regular file");
+  stamp_ = text("{}:{}:{}.{}", status.st_ino, status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec);
+  if (status.st_size == 0) return;
+  const void* address = mmap(nullptr, status.st_size, PROT_READ, MAP_PRIVATE, file.number, 0);
+  if (address == MAP_FAILED) throw io_error("map", path);
+  bytes_ = {static_cast<const char*>(address), static_cast<std::size_t>(status.st_size)};
+  const std::lock_guard lock(mappings().mutex);
+  mappings().begin_by_end[bytes_.data() + bytes_.size()] = bytes_.data();
+}
+
+MappedFile::~MappedFile() {
+  if (bytes_.empty()) return;
+  const std::lock_guard lock(mappings().mutex);
+  mappings().begin_by_end.erase(bytes_.data() + bytes_.size());
+  munmap(const_cast<char*>(bytes_.data()), bytes_.size());
+}
+
+void release_file_pages(const void* data, std::size_t bytes) {
+  const char* begin = static_cast<const char*>(data);
+  const std::lock_guard lock(mappings().mutex);
+  const auto mapping = mappings().begin_by_end.lower_bound(begin + bytes);
+  if (mapping == mappings().begin_by_end.end() || mapping->second > begin) return;
+  const std::size_t lead = reinterpret_cast<std::uintptr_t>(begin) % getpagesize();
+  madvise(const_cast<char*>(begin - lead), bytes + lead, MADV_DONTNEED);
+}
+
+FileWriter::FileWriter(std::string path) : path_(std::move(path)) {
+  static std::atomic<unsigned> serial;
+  temporary_path_ = text("{}.fractile-{}-{}.tmp", path_.substr(0, path_.rfind('/') + 1), getpid(), serial++);
+  descriptor_ = open(temporary_path_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+  if (descriptor_ < 0) throw io_error("write", path_);
+}
+
+FileWriter::~FileWriter() {
+  if (descriptor_ >= 0) close(descriptor_);
+  if (!temporary_path_.empty()) unlink(temporary_path_.c_str());
+}
+
+void FileWriter::write(std::string_view bytes) {
+  size_bytes_ += bytes.size();
+  while (!bytes.empty()) {
+    const ssize_t written = ::write(descriptor_, bytes.data(), bytes.size());
+    if (written < 0 && errno != EINTR) throw io_error("write", path_);
+    if (written > 0) bytes.remove_prefix(written);
+  }
+}
+
+void FileWriter::commit() {
+  if (close(std::exchange(descriptor_, -1)) != 0 || std::rename(temporary_path_.c_str(), path_.c_str()) != 0) {
+    throw io_error("write", path_);
+  }
+  temporary_path_.clear();
+}
+
+void write_file(const std::string& path, std::string_view bytes) {
+  FileWriter writer(path);
+  writer.write(bytes);
+  writer.commit();
+}
+
+}  // namespace fractile
