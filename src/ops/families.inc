@@ -1,0 +1,1 @@
+FRACTILE_FAMILY(softmax)

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <string>
+
+#include "graph/op.hpp"
+
+namespace fractile {
+
+// Operators by name.
+class OpRegistry {
+ public:
+  using Factory = std::function<std::shared_ptr<Op>()>;
+
+  void add(std::string_view name, Factory factory);
+  template <class... Ops>
+  void add() {
+    (add_function(Ops::kName, []() -> Op* { return new Ops; }), ...);
+  }
+
+  bool contains(std::string_view name) const { return factories_.contains(name); }
+  std::vector<std::string> names() const;
+  // Throws for an unknown operator or attribute.
+  OpPtr create(std::string_view name, Attributes attributes = {}) const;
+
+ private:
+  void add_function(std::string_view name, Op* (*construct)());
+
+  std::map<std::string, Factory, std::less<>> factories_;
+};
+
+// Every operator that Fractile has, without plugins.
+const OpRegistry& builtin_ops();
+
+}  // namespace fractile
