@@ -1,1 +1,11 @@
-target_compile_options(fractile_kernels PRIVATE -O2)
+# Results depend on the instruction set alone: a multiply and an add fuse only where the source says MulAdd.
+target_compile_options(fractile_kernels PRIVATE -O2 -ffp-contract=off)
+
+# The baseline is fixed at vectors of four floats (SSSE3 or NEON), whatever -march the rest is built with, and Highway
+# compiles only the targets of kernels/isa.hpp.
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  target_compile_options(fractile_kernels PRIVATE -march=x86-64 -mssse3)
+else()
+  target_compile_options(fractile_kernels PRIVATE -march=armv8-a)
+endif()
+target_compile_definitions(fractile_kernels PRIVATE "HWY_DISABLED_TARGETS=(~(HWY_AVX3|HWY_AVX2|HWY_BASELINE_TARGETS))")

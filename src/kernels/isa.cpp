@@ -18,7 +18,7 @@ struct Row {
   int float_lanes;
 };
 
-// The baseline is what the compiler targets anyway: portable code on x86-64, and NEON on AArch64.
+// The baseline is what the compiler targets anyway: SSSE3 on x86-64, and NEON on AArch64.
 constexpr std::array<Row, 4> kRows = {{
     {Isa::kBaseline, "baseline", HWY_STATIC_TARGET, 4},
     {Isa::kNeon, "neon", HWY_STATIC_TARGET, 4},

@@ -1,0 +1,68 @@
+// The float vector of the current Highway target, and loads and stores of part of one.
+// Compiled once per target: include it after <hwy/foreach_target.h>.
+#if defined(FRACTILE_KERNELS_SIMD_INL) == defined(HWY_TARGET_TOGGLE)
+#ifdef FRACTILE_KERNELS_SIMD_INL
+#undef FRACTILE_KERNELS_SIMD_INL
+#else
+#define FRACTILE_KERNELS_SIMD_INL
+#endif
+
+#include <hwy/highway.h>
+
+#include <cstdint>
+
+// Goes before a loop with a constant trip count, so that arrays of vectors stay in registers.
+#define FRACTILE_UNROLL _Pragma("GCC unroll 32")
+
+HWY_BEFORE_NAMESPACE();
+namespace fractile::kernels::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+using FloatTag = hn::ScalableTag<float>;
+using Floats = hn::Vec<FloatTag>;
+inline constexpr FloatTag kFloats;
+inline constexpr int kLanes = HWY_LANES(float);  // float_lanes()
+inline constexpr int kRegisters = HWY_ARCH_X86 && kLanes < 16 ? 16 : 32;
+
+HWY_INLINE Floats zeros() { return hn::Zero(kFloats); }
+HWY_INLINE Floats splat(float value) { return hn::Set(kFloats, value); }
+HWY_INLINE Floats load(const float* from) { return hn::LoadU(kFloats, from); }
+HWY_INLINE void store(Floats values, float* to) { hn::StoreU(values, kFloats, to); }
+
+// Zeroes the lanes from `count` on, for `count` in [0, kLanes].
+HWY_INLINE Floats keep_first(Floats values, std::int64_t count) {
+  return hn::IfThenElseZero(hn::FirstN(kFloats, count), values);
+}
+
+// These touch only the first `count` floats, for `count` in [0, kLanes]. The other lanes load as zero.
+HWY_INLINE Floats load_first(const float* from, std::int64_t count) {
+#if HWY_MEM_OPS_MIGHT_FAULT
+  if (count == kLanes) return load(from);
+  float lanes[kLanes] = {};
+  for (int i = 0; i < kLanes - 1; ++i) {
+    if (i < count) lanes[i] = from[i];
+  }
+  return load(lanes);
+#else
+  return hn::MaskedLoad(hn::FirstN(kFloats, count), kFloats, from);
+#endif
+}
+
+HWY_INLINE void store_first(Floats values, float* to, std::int64_t count) {
+#if HWY_MEM_OPS_MIGHT_FAULT
+  if (count == kLanes) return store(values, to);
+  float lanes[kLanes];
+  store(values, lanes);
+  for (int i = 0; i < kLanes - 1; ++i) {
+    if (i < count) to[i] = lanes[i];
+  }
+#else
+  hn::BlendedStore(values, hn::FirstN(kFloats, count), kFloats, to);
+#endif
+}
+
+}  // namespace fractile::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif
