@@ -1,0 +1,7 @@
+#include "onnx/upgrade.hpp"
+
+namespace fractile::onnx {
+
+void register_tensor_upgrades(Upgrades& /*upgrades*/) {}
+
+}  // namespace fractile::onnx
