@@ -1,0 +1,7 @@
+#include "onnx/upgrade.hpp"
+
+namespace fractile::onnx {
+
+void register_network_upgrades(Upgrades& /*upgrades*/) {}
+
+}  // namespace fractile::onnx
