@@ -1,0 +1,127 @@
+#include "kernels/gemm.hpp"
+
+#include <algorithm>
+
+#include "core/memory.hpp"
+#include "kernels/machine.hpp"
+
+namespace fractile::kernels {
+namespace {
+
+constexpr int64_t kLineFloats = kAlignment / sizeof(float);
+
+// In strips of columns, so that a transposed source is read in whole cache lines.
+void copy_rows(const StridedMatrix& source, int64_t rows, int64_t columns, float* dense) {
+  for (int64_t first = 0; first < columns; first += kLineFloats) {
+    for (int64_t i = 0; i < rows; ++i) {
+      for (int64_t j = first; j < std::min(columns, first + kLineFloats); ++j) {
+        dense[i * columns + j] = source.data[i * source.row_stride + j * source.column_stride];
+      }
+    }
+  }
+}
+
+template <class T>
+void advance(T*& pointer, const GemmOperand& operand, size_t axis, int64_t index) {
+  if (pointer != nullptr && !operand.batch_strides.empty()) pointer += index * operand.batch_strides[axis];
+}
+
+}  // namespace
+
+size_t packed_matrix_bytes(int64_t k, int64_t n) { return product_kernels().packed_floats(k, n) * sizeof(float); }
+
+void pack_matrix(const StridedMatrix& source, int64_t k, int64_t n, float* packed, Threads threads) {
+  const ProductKernels& kernels = product_kernels();
+  threads.for_work(static_cast<double>(packed_matrix_bytes(k, n)) * Machine::kMemoryNsPerByte)
+      .run_ranges(n, kernels.panel_columns, [&](int64_t begin, int64_t end, int) {
+        kernels.pack({source.data + begin * source.column_stride, source.row_stride, source.column_stride}, k,
+                     end - begin, packed + begin * k);
+      });
+}
+
+Gemm::Gemm(const GemmProblem& problem, Threads threads) : problem_(problem), kernels_(&product_kernels()) {
+  const int64_t k = problem.k;
+  const bool copies_a = problem.a.column_stride != 1;
+  const int64_t depth = k == 0 ? 0 : ceil_div(k, ceil_div(k, kernels_->block_depth));
+  split_ = split_products({.count = problem.batch.product(),
+                           .m = problem.m,
+                           .n = problem.n,
+                           .k = k,
+                           .most_rows = rows_in_cache(depth),
+                           .cold_b = problem.packed_b,
+                           .row_floats = static_cast<double>(k),
+                           .row_setup_ns = copies_a ? 1.5 * Machine::kCycleNs * static_cast<double>(k) : 0,
+                           .activation = problem.activation},
+                          threads);
+  if (split_.blocks() == 0) return;
+  if (copies_a) a_floats_ = round_up(ceil_div(problem.m, split_.row_blocks) * k, kLineFloats);
+  if (!problem.packed_b) {
+    const int64_t panel_bytes = std::max<int64_t>(1, k) * kernels_->panel_columns * sizeof(float);
+    columns_packed_at_once_ = std::max<int64_t>(1, machine().l2_bytes / 4 / panel_bytes) * kernels_->panel_columns;
+    b_floats_ = round_up(kernels_->packed_floats(k, std::min(problem.n, columns_packed_at_once_)), kLineFloats);
+  }
+}
+
+void Gemm::run(const GemmArguments& arguments, void* workspace) const {
+  const int64_t blocks = split_.blocks();
+  split_.threads.run(problem_.batch.product() * blocks, [&](int64_t task, int worker) {
+    float* scratch = static_cast<float*>(workspace) + worker * (a_floats_ + b_floats_);
+    run_block(arguments_of(arguments, task / blocks), task % blocks, scratch);
+  });
+}
+
+GemmArguments Gemm::arguments_of(const GemmArguments& arguments, int64_t batch_index) const {
+  GemmArguments moved = arguments;
+  for (size_t axis = problem_.batch.size(); axis-- > 0; batch_index /= problem_.batch[axis]) {
+    const int64_t index = batch_index % problem_.batch[axis];
+    advance(moved.a, problem_.a, axis, index);
+    advance(moved.b, problem_.b, axis, index);
+    advance(moved.c, problem_.c, axis, index);
+    advance(moved.residual, problem_.residual, axis, index);
+  }
+  return moved;
+}
+
+void Gemm::run_block(const GemmArguments& arguments, int64_t block, float* scratch) const {
+  const GemmProblem& p = problem_;
+  const Range rows = part_of(p.m, split_.row_blocks, block % split_.row_blocks);
+  const Range columns = part_of(p.n, split_.column_blocks, block / split_.row_blocks, kernels_->panel_columns);
+  Product product{
+      .m = rows.size(),
+      .n = columns.size(),
+      .k = p.k,
+      .a = arguments.a + rows.begin * p.a.row_stride,
+      .a_stride = p.a.row_stride,
+      .output = {.c = arguments.c + rows.begin * p.c.row_stride,
+                 .c_strides = {.row = p.c.row_stride, .lane = p.c.column_stride},
+                 .alpha = p.alpha,
+                 .bias = arguments.bias,
+                 .addend = arguments.residual ? arguments.residual + rows.begin * p.residual.row_stride : nullptr,
+                 .addend_strides = {.row = p.residual.row_stride, .lane = p.residual.column_stride},
+                 .activation = p.activation},
+      .first_column = columns.begin};
+  if (p.a.column_stride != 1) {
+    copy_rows({product.a, p.a.row_stride, p.a.column_stride}, product.m, p.k, scratch);
+    product.a = scratch;
+    product.a_stride = p.k;
+  }
+  if (!p.packed_b) return pack_and_multiply(product, arguments.b, scratch + a_floats_);
+  product.b = arguments.b + columns.begin * p.k;
+  product.cold_b = true;
+  product.next_b = rows.end < p.m ? product.b : nullptr;
+  kernels_->multiply(product);
+}
+
+void Gemm::pack_and_multiply(Product product, const float* b, float* scratch) const {
+  const GemmOperand& strides = problem_.b;
+  product.b = scratch;
+  for (const int64_t end = product.first_column + product.n; product.first_column < end;) {
+    product.n = std::min(columns_packed_at_once_, end - product.first_column);
+    kernels_->pack({b + product.first_column * strides.column_stride, strides.row_stride, strides.column_stride},
+                   product.k, product.n, scratch);
+    kernels_->multiply(product);
+    product.first_column += product.n;
+  }
+}
+
+}  // namespace fractile::kernels

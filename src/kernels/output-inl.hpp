@@ -1,0 +1,61 @@
+// Storing sums as an Output asks. Compiled once per target: include it after <hwy/foreach_target.h>.
+#if defined(FRACTILE_KERNELS_OUTPUT_INL) == defined(HWY_TARGET_TOGGLE)
+#ifdef FRACTILE_KERNELS_OUTPUT_INL
+#undef FRACTILE_KERNELS_OUTPUT_INL
+#else
+#define FRACTILE_KERNELS_OUTPUT_INL
+#endif
+
+#include <limits>
+
+#include "core/shape.hpp"
+#include "kernels/math-inl.hpp"
+#include "kernels/product.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace fractile::kernels::HWY_NAMESPACE {
+
+HWY_INLINE int64_t block_stride(const BlockStrides& strides) {
+  return strides.block != 0 ? strides.block : kLanes * strides.lane;
+}
+
+HWY_INLINE int64_t offset_of(const BlockStrides& strides, int64_t row, size_t column) {
+  return row * strides.row + static_cast<int64_t>(column / kLanes) * block_stride(strides) +
+         static_cast<int64_t>(column % kLanes) * strides.lane;
+}
+
+// None, Relu and Clip as one clamp, which is cheap enough to compile into every micro-kernel.
+struct Bounds {
+  explicit Bounds(const Activation& activation) {
+    if (activation.kind == Activation::Kind::kRelu) low = 0;
+    if (activation.kind != Activation::Kind::kClip) return;
+    low = activation.alpha;
+    high = activation.beta;
+  }
+  float low = -std::numeric_limits<float>::infinity();
+  float high = std::numeric_limits<float>::infinity();
+};
+
+// Whether a micro-kernel can store whole vectors itself. Otherwise it hands them to store_sums().
+HWY_INLINE bool is_simple(const Output& output) {
+  using enum Activation::Kind;
+  const Activation::Kind kind = output.activation.kind;
+  return (kind == kNone || kind == kRelu || kind == kClip) && output.c_strides.lane == 1 &&
+         (output.addend == nullptr || output.addend_strides.lane == 1);
+}
+
+// A rectangle of an Output.
+struct Patch {
+  int64_t row;
+  int64_t rows;
+  int64_t column;
+  int64_t columns;
+};
+
+// Stores any patch. `sums` holds its rows, each padded to whole vectors, and is overwritten.
+void store_sums(const Output& output, const Patch& patch, float* sums);
+
+}  // namespace fractile::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

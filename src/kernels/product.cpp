@@ -1,0 +1,344 @@
+#include "kernels/product.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <utility>
+
+#include "kernels/isa.hpp"
+#include "kernels/machine.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/product.cpp"
+#include <hwy/foreach_target.h>
+
+#include "kernels/output-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace fractile::kernels::HWY_NAMESPACE {
+namespace {
+
+// A tile of sums, one row of its panel and one element of A fill the registers.
+constexpr int kPanelVectors = kRegisters / 8;
+constexpr int kPanelColumns = kPanelVectors * kLanes;
+constexpr int kMaxTileRows = 8;  // Each takes an address register.
+constexpr int tile_rows(int vectors) { return vectors == kPanelVectors ? 6 : kMaxTileRows; }
+// Steps of k per turn of the inner loop: small tiles need several to hide the loop's own instructions.
+constexpr int kUnroll = kRegisters == 16 ? 4 : 2;
+constexpr int kLineFloats = 16;
+
+// All rows of A times one panel of B, over one block of k.
+struct Pass {
+  const Product& product;
+  std::span<const Segment> segments;
+  Output output;
+  const float* b = nullptr;
+  int64_t column = 0;
+  int64_t columns = 0;
+  bool simple = false;
+  // The tiles fetch the next pass's B into L2 between them, advancing this far with each step of k.
+  const char* ahead = nullptr;
+  int64_t ahead_step_bytes = 0;
+};
+
+template <int kRows, int kVectors>
+struct Tile {
+  Floats sums[kRows][kVectors];
+
+  HWY_INLINE void clear() {
+    FRACTILE_UNROLL for (int r = 0; r < kRows; ++r) {
+      FRACTILE_UNROLL for (int v = 0; v < kVectors; ++v) sums[r][v] = zeros();
+    }
+  }
+
+  HWY_INLINE void step(const float* const* rows, int64_t k, const float* b) {
+    Floats weights[kVectors];
+    FRACTILE_UNROLL for (int v = 0; v < kVectors; ++v) weights[v] = load(b + v * kLanes);
+    FRACTILE_UNROLL for (int r = 0; r < kRows; ++r) {
+      const Floats a = splat(rows[r][k]);
+      FRACTILE_UNROLL for (int v = 0; v < kVectors; ++v) sums[r][v] = hn::MulAdd(a, weights[v], sums[r][v]);
+    }
+  }
+
+  HWY_INLINE void accumulate(Pass& pass, int64_t row) {
+    const Product& product = pass.product;
+    const float* rows[kRows];
+    FRACTILE_UNROLL for (int r = 0; r < kRows; ++r) {
+      rows[r] = product.a + (product.a_rows != nullptr ? product.a_rows[row + r] : (row + r) * product.a_stride);
+    }
+    const float* b = pass.b;
+    const char* ahead = pass.ahead;
+    const int64_t ahead_step = pass.ahead_step_bytes;
+    for (const Segment& segment : pass.segments) {
+      int64_t k = segment.offset;
+      for (const int64_t end = k + (segment.depth & -kUnroll); k != end; k += kUnroll) {
+        asm("" : "+r"(k));  // Keeps one index for all rows, where the compiler would advance a pointer for each.
+        FRACTILE_UNROLL for (int u = 0; u < kUnroll; ++u, b += kVectors * kLanes) {
+          if (u % (kUnroll / 2) == 0) __builtin_prefetch(ahead += ahead_step, 0, 2);
+          step(rows, k + u, b);
+        }
+      }
+      for (const int64_t end = segment.offset + segment.depth; HWY_UNLIKELY(k != end); ++k, b += kVectors * kLanes) {
+        asm("" : "+r"(k));
+        step(rows, k, b);
+      }
+    }
+    pass.ahead = ahead;
+  }
+
+  // Calls visit(sum, address) for each vector of the tile.
+  template <class T, class Visit>
+  HWY_INLINE void for_each(T* first, int64_t row_stride, int64_t vector_stride, const Visit& visit) {
+    FRACTILE_UNROLL for (int r = 0; r < kRows; ++r, first += row_stride) {
+      asm("" : "+r"(first));  // Keeps the compiler from computing every address in advance, and spilling them.
+      FRACTILE_UNROLL for (int v = 0; v < kVectors; ++v) visit(sums[r][v], first + v * vector_stride);
+    }
+  }
+
+  template <class T, class Visit>
+  HWY_INLINE void for_each(T* matrix, const BlockStrides& strides, int64_t row, int64_t column, const Visit& visit) {
+    for_each(matrix + offset_of(strides, row, column), strides.row, block_stride(strides), visit);
+  }
+
+  HWY_INLINE void prefetch_output(const Pass& pass, int64_t row) {
+    const Output& output = pass.output;
+    const auto fetch = [](const Floats&, const float* address) HWY_ATTR { __builtin_prefetch(address, 0, 2); };
+    for_each(output.c, output.c_strides, row, pass.column, fetch);
+    if (output.addend != nullptr && output.addend != output.c) {
+      for_each(output.addend, output.addend_strides, row, pass.column, fetch);
+    }
+  }
+
+  HWY_INLINE void store_simple(const Pass& pass, int64_t row) {
+    const Output& output = pass.output;
+    if (output.bias != nullptr || output.alpha != 1) {
+      const Floats alpha = splat(output.alpha);
+      FRACTILE_UNROLL for (int v = 0; v < kVectors; ++v) {
+        const Floats bias = output.bias != nullptr ? load(output.bias + pass.column + v * kLanes) : zeros();
+        FRACTILE_UNROLL for (int r = 0; r < kRows; ++r) sums[r][v] = hn::MulAdd(sums[r][v], alpha, bias);
+      }
+    }
+    if (output.addend != nullptr) {
+      for_each(output.addend, output.addend_strides, row, pass.column,
+               [](Floats& sum, const float* addend) HWY_ATTR { sum = hn::Add(sum, load(addend)); });
+    }
+    if (output.activation.kind != Activation::Kind::kNone) {
+      const Bounds bounds(output.activation);
+      FRACTILE_UNROLL for (int r = 0; r < kRows; ++r) {
+        FRACTILE_UNROLL for (Floats& sum : sums[r]) sum = clamp(sum, splat(bounds.low), splat(bounds.high));
+      }
+    }
+    for_each(output.c, output.c_strides, row, pass.column, [](Floats& sum, float* c) HWY_ATTR { store(sum, c); });
+  }
+};
+
+template <int kRows, int kVectors>
+void multiply_tiles(Pass& pass, int64_t row, int64_t end_row) {
+  for (; row < end_row; row += kRows) {
+    Tile<kRows, kVectors> tile;
+    tile.clear();
+    tile.prefetch_output(pass, row);
+    tile.accumulate(pass, row);
+    if (pass.simple) {
+      tile.store_simple(pass, row);
+    } else {
+      HWY_ALIGN float sums[kRows * kVectors * kLanes];
+      FRACTILE_UNROLL for (int i = 0; i < kRows * kVectors; ++i) {
+        store(tile.sums[i / kVectors][i % kVectors], sums + i * kLanes);
+      }
+      store_sums(pass.output, {row, kRows, pass.column, pass.columns}, sums);
+    }
+  }
+}
+
+using TileFunction = void (*)(Pass&, int64_t, int64_t);
+
+// Entry (vectors - 1) * kMaxTileRows + rows - 1.
+template <int... kIndex>
+constexpr std::array<TileFunction, sizeof...(kIndex)> tile_functions(std::integer_sequence<int, kIndex...>) {
+  return {&multiply_tiles<std::min(kIndex % kMaxTileRows + 1, tile_rows(kIndex / kMaxTileRows + 1)),
+                          kIndex / kMaxTileRows + 1>...};
+}
+constexpr auto kTileFunctions = tile_functions(std::make_integer_sequence<int, kPanelVectors * kMaxTileRows>());
+
+// Tiles of two neighbouring heights share the rows, so that none is left with too few to keep the core busy.
+void multiply_panel(Pass& pass, int64_t depth, const float* next_b, int64_t next_floats) {
+  const int vectors = static_cast<int>(ceil_div(pass.columns, kLanes));
+  const int64_t m = pass.product.m;
+  const int64_t tiles = vectors == kPanelVectors ? ceil_div(m, tile_rows(kPanelVectors)) : ceil_div(m, kMaxTileRows);
+  const int64_t rows = m / tiles;
+  const int64_t taller_end = (m - rows * tiles) * (rows + 1);
+
+  pass.ahead = reinterpret_cast<const char*>(next_b != nullptr ? next_b : pass.b);
+  pass.ahead_step_bytes = 0;
+  if (next_b != nullptr) {
+    const int64_t fetches = std::max<int64_t>(1, tiles * depth * 2 / kUnroll);
+    pass.ahead_step_bytes = std::min<int64_t>(ceil_div(next_floats * sizeof(float), fetches), 64);
+  }
+  const TileFunction* functions = &kTileFunctions[(vectors - 1) * kMaxTileRows];
+  if (taller_end != 0) functions[rows](pass, 0, taller_end);
+  functions[rows - 1](pass, taller_end, m);
+}
+
+// A panel's block stays in L1 if a useful depth of it fits there. Otherwise two, in use and on its way, stay in L2.
+int64_t block_depth() {
+  static const int64_t depth = [] {
+    constexpr int64_t kRowBytes = kPanelColumns * sizeof(float);
+    const int64_t in_l1 = machine().l1_bytes / 2 / kRowBytes;
+    return std::clamp<int64_t>(in_l1 >= 256 ? in_l1 : machine().l2_bytes / 10 / kRowBytes / 64 * 64, 128, 512);
+  }();
+  return depth;
+}
+
+// The first block of k takes the bias and the addend; later ones add to it; the last applies the activation.
+Output output_of_block(Output output, bool first, bool last) {
+  if (!last) output.activation = {};
+  if (first) return output;
+  output.bias = nullptr;
+  output.addend = output.c;
+  output.addend_strides = output.c_strides;
+  return output;
+}
+
+void multiply_block(const Product& product, std::span<const Segment> segments, int64_t first_k, int64_t depth) {
+  const int64_t b_depth = product.b_depth != 0 ? product.b_depth : product.k;
+  const auto width = [&](int64_t column) {
+    return std::min<int64_t>(kPanelColumns, round_up(product.n - column, kLanes));
+  };
+  const auto panel = [&](int64_t column, int64_t k) { return product.b + column * b_depth + k * width(column); };
+  const bool last = first_k + depth == product.k;
+
+  Pass pass{product, segments, output_of_block(product.output, first_k == 0, last)};
+  const bool simple = is_simple(pass.output) && product.first_column % kLanes == 0;
+  for (int64_t column = 0; column < product.n; column += kPanelColumns) {
+    pass.b = panel(column, first_k);
+    pass.column = product.first_column + column;
+    pass.columns = std::min<int64_t>(kPanelColumns, product.n - column);
+    pass.simple = simple && pass.columns % kLanes == 0;
+    const int64_t next = column + kPanelColumns;
+    pass.output.zero_padding = product.output.zero_padding && next >= product.n;
+    if (!product.cold_b) {
+      multiply_panel(pass, depth, nullptr, 0);
+    } else if (next < product.n) {
+      multiply_panel(pass, depth, panel(next, first_k), depth * width(next));
+    } else {
+      multiply_panel(pass, depth, last ? product.next_b : panel(0, first_k + depth), depth * width(0));
+    }
+  }
+}
+
+void multiply(const Product& product) {
+  if (product.m == 0) return;
+  // A single tile of rows reuses nothing, and reads B best from end to end.
+  const bool whole = product.k <= block_depth() || product.m <= tile_rows(kPanelVectors);
+  const int64_t even_depth = whole ? product.k : round_up(ceil_div(product.k, ceil_div(product.k, block_depth())), 4);
+  int64_t k = 0;
+  const Segment* next = product.segments.data();
+  do {
+    Segment block{k, std::min(even_depth, product.k - k)};
+    if (product.segments.empty()) {
+      multiply_block(product, {&block, 1}, k, block.depth);
+    } else {
+      const Segment* first = next;
+      for (block.depth = 0; k + block.depth < product.k && block.depth < even_depth; ++next) block.depth += next->depth;
+      multiply_block(product, {first, next}, k, block.depth);
+    }
+    k += block.depth;
+  } while (k < product.k);
+}
+
+// Turns kLanes rows into kLanes columns, by log2(kLanes) rounds of separating even and odd lanes.
+HWY_INLINE void transpose(Floats (&rows)[kLanes]) {
+  FRACTILE_UNROLL for (int round = 1; round < kLanes; round *= 2) {
+    Floats next[kLanes];
+    FRACTILE_UNROLL for (int i = 0; i < kLanes / 2; ++i) {
+      next[i] = hn::ConcatEven(kFloats, rows[2 * i + 1], rows[2 * i]);
+      next[i + kLanes / 2] = hn::ConcatOdd(kFloats, rows[2 * i + 1], rows[2 * i]);
+    }
+    FRACTILE_UNROLL for (int i = 0; i < kLanes; ++i) rows[i] = next[i];
+  }
+}
+
+// Packs up to one vector of columns into a panel that is `width` wide.
+void pack_columns(const StridedMatrix& b, int64_t k, int64_t columns, float* panel, int64_t width) {
+  int64_t row = 0;
+  for (; b.row_stride == 1 && row + kLanes <= k; row += kLanes) {
+    Floats square[kLanes];
+    FRACTILE_UNROLL for (int j = 0; j < kLanes; ++j) {
+      square[j] = j < columns ? load(b.data + j * b.column_stride + row) : zeros();
+    }
+    transpose(square);
+    FRACTILE_UNROLL for (int i = 0; i < kLanes; ++i) store(square[i], panel + (row + i) * width);
+  }
+  for (; row < k; ++row) {
+    store(zeros(), panel + row * width);
+    for (int64_t j = 0; j < columns; ++j) {
+      std::memcpy(panel + row * width + j, b.data + row * b.row_stride + j * b.column_stride, sizeof(float));
+    }
+  }
+}
+
+// A few rows at a time across all panels, so that both the reads and the writes run on for whole pages.
+void pack_rows(const StridedMatrix& b, int64_t k, int64_t n, float* packed) {
+  constexpr int64_t kRowsAtOnce = 16;
+  for (int64_t first_row = 0; first_row < k; first_row += kRowsAtOnce) {
+    for (int64_t column = 0; column < n; column += kPanelColumns) {
+      const int64_t columns = std::min<int64_t>(kPanelColumns, n - column);
+      const int64_t width = round_up(columns, kLanes);
+      for (int64_t row = first_row; row < std::min(k, first_row + kRowsAtOnce); ++row) {
+        const float* from = b.data + row * b.row_stride + column;
+        float* to = packed + column * k + row * width;
+        int64_t j = 0;
+        for (; j + kLanes <= columns; j += kLanes) store(load(from + j), to + j);
+        if (j < columns) store(load_first(from + j, columns - j), to + j);
+      }
+    }
+  }
+}
+
+void pack(const StridedMatrix& b, int64_t k, int64_t n, float* packed) {
+  if (b.column_stride == 1) return pack_rows(b, k, n, packed);
+  for (int64_t column = 0; column < n; column += kLanes) {
+    const int64_t panel = column / kPanelColumns * kPanelColumns;
+    pack_columns({b.data + column * b.column_stride, b.row_stride, b.column_stride}, k,
+                 std::min<int64_t>(kLanes, n - column), packed + panel * k + (column - panel),
+                 std::min<int64_t>(kPanelColumns, round_up(n - panel, kLanes)));
+  }
+}
+
+double spin(int64_t rounds) {
+  constexpr int kChains = kRegisters * 3 / 4;
+  volatile float opaque = 0;
+  const Floats factor = splat(opaque);
+  Floats sums[kChains];
+  FRACTILE_UNROLL for (Floats& sum : sums) sum = splat(opaque);
+  for (int64_t round = 0; round < rounds; ++round) {
+    FRACTILE_UNROLL for (Floats& sum : sums) sum = hn::MulAdd(sum, factor, sum);
+  }
+  FRACTILE_UNROLL for (const Floats& sum : sums) opaque = hn::GetLane(sum);
+  return 2.0 * kLanes * kChains * static_cast<double>(rounds);
+}
+
+}  // namespace
+
+const ProductKernels& target_product_kernels() {
+  static const ProductKernels kernels{kLanes,   kPanelColumns, tile_rows(kPanelVectors), block_depth(), pack,
+                                      multiply, spin};
+  return kernels;
+}
+
+}  // namespace fractile::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace fractile::kernels {
+
+HWY_EXPORT(target_product_kernels);
+
+const ProductKernels& product_kernels() {
+  active_isa();
+  return HWY_DYNAMIC_DISPATCH(target_product_kernels)();
+}
+
+}  // namespace fractile::kernels
+#endif

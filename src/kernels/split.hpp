@@ -1,0 +1,55 @@
+#pragma once
+
+#include <cstdint>
+
+#include "core/shape.hpp"
+#include "core/threads.hpp"
+#include "kernels/product.hpp"
+
+// How matrix products are shared between threads, and what they cost.
+namespace fractile::kernels {
+
+struct Range {
+  int64_t begin = 0;
+  int64_t end = 0;
+  int64_t size() const { return end - begin; }
+};
+
+// Part `index` of `parts` nearly equal ones, cut at multiples of `grain`.
+Range part_of(int64_t size, int64_t parts, int64_t index, int64_t grain = 1);
+
+// Vector operations per vector of output that an activation takes.
+int activation_operations(const Activation& activation);
+
+// Independent products, each to be cut into blocks of rows by blocks of whole panels.
+struct Workload {
+  int64_t count = 1;
+  int64_t m = 0;
+  int64_t n = 0;
+  int64_t k = 0;
+  int64_t most_rows = 0;    // In one block, for the caches' sake.
+  bool cold_b = true;       // B comes from memory. Otherwise each task packs its part.
+  double row_floats = 0;    // What a task reads for each of its rows,
+  double row_setup_ns = 0;  // and spends on it before multiplying.
+  Activation activation;
+};
+
+struct Split {
+  Threads threads{1};
+  int64_t row_blocks = 0;
+  int64_t column_blocks = 0;
+  double estimate_ns = 0;
+
+  int64_t blocks() const { return row_blocks * column_blocks; }
+};
+
+// The cheapest cut. No blocks if there is no output.
+Split split_products(const Workload& workload, Threads threads);
+
+// One thread's time for the arithmetic of an m by n by k product and the storing of its result.
+double product_ns(int64_t m, int64_t n, int64_t k, const Activation& activation = {});
+
+// The rows of A that stay in L2 while panels of B pass by, if each holds `row_floats`.
+int64_t rows_in_cache(int64_t row_floats);
+
+}  // namespace fractile::kernels
