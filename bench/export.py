@@ -1,5 +1,7 @@
 """Exports the zoo's PyTorch models: `python -m bench.export NAME...`, in the environment of requirements/export.txt."""
 
+# mypy: disable-error-code="import-not-found"
+
 import sys
 import time
 import traceback
@@ -34,7 +36,7 @@ class Recipe:
     outputs: Sequence[str]
 
 
-class Positional(torch.nn.Module):  # type: ignore[misc, unused-ignore]
+class Positional(torch.nn.Module):  # type: ignore[misc]
     def __init__(self, recipe: Recipe) -> None:
         super().__init__()
         self.model = recipe.model

@@ -1,5 +1,7 @@
 """Fractile and its peers behind one interface. A library is imported only when its runtime is opened."""
 
+# mypy: disable-error-code="import-untyped"
+
 import itertools
 import sys
 from collections.abc import Callable

@@ -14,7 +14,7 @@ PIPER_RATE_HZ = 22050
 LISTENER_RATE_HZ = 16000
 
 SENTENCE = "the quick brown fox jumps over the lazy dog"
-PHONEMES = "ðə kwˈɪk bɹˈaʊn fˈɑːks dʒˈʌmps ˌoʊvɚ ðə lˈeɪzi dˈɑːɡ."  # noqa: RUF001
+PHONEMES = "ðə kwˈɪk bɹˈaʊn fˈɒks dʒˈʌmps ˌəʊvə ðə lˈeɪzi dˈɒɡ."  # noqa: RUF001
 
 WHISPER = "openai/whisper-tiny"
 WHISPER_FRAMES, WHISPER_WINDOW, WHISPER_HOP = 3000, 400, 160
@@ -35,10 +35,11 @@ def piper_inputs() -> Tensors:
 
 
 def audio() -> Array:
-    """The sentence at the listeners' sample rate."""
+    """The sentence at the listeners' sample rate, with silence on both sides."""
     spoken = open_onnxruntime()(model_path("piper"))(load_inputs("piper"))["output"].ravel()
     length = spoken.size * LISTENER_RATE_HZ // PIPER_RATE_HZ
-    return (np.fft.irfft(np.fft.rfft(spoken), length) * length / spoken.size).astype(np.float32)
+    resampled = np.fft.irfft(np.fft.rfft(spoken), length) * length / spoken.size
+    return np.pad(resampled, LISTENER_RATE_HZ // 4).astype(np.float32)
 
 
 def whisper_encoder_inputs() -> Tensors:
