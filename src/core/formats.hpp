@@ -16,7 +16,7 @@ enum class IndexMap {
 };
 
 // A layout, spelt with one capital per axis and "*" for any number of further axes.
-struct Format {
+struct FormatRow {
   std::string_view name;
   std::string_view logical;
   // The stored axes. "c" is a block of C0 from C, and "n" one of 16 from N; the capital then counts the blocks.
@@ -31,11 +31,11 @@ struct Format {
 
 inline constexpr std::int64_t kFractalRows = 16;
 
-inline constexpr Format kPlainFormat{"plain", "*", "*"};
-inline constexpr Format kChannelsLastFormat{"NHWC", "NC*", "N * C"};
-inline constexpr Format kBlockedFormat{"nChw", "NC*", "N C * c"};
+inline constexpr FormatRow kPlainFormat{"plain", "*", "*"};
+inline constexpr FormatRow kChannelsLastFormat{"NHWC", "NC*", "N * C"};
+inline constexpr FormatRow kBlockedFormat{"nChw", "NC*", "N C * c"};
 
-inline constexpr std::array<Format, 12> kAscendFormats = {{
+inline constexpr std::array<FormatRow, 12> kAscendFormats = {{
     {"NHWC", "NCHW", "N H W C"},
     {"HWCN", "NCHW", "H W C N"},
     {"NC1HWC0", "NCHW", "N C H W c"},

@@ -13,19 +13,19 @@ namespace {
 constexpr int64_t kLargestC0 = 4096;
 constexpr int64_t kLargestOption = std::numeric_limits<std::int32_t>::max();
 
-const Format& find_format(std::string_view name) {
+const FormatRow& find_format(std::string_view name) {
   if (name == "ND" || name == "NCHW" || name == "NCDHW" || name == "DefaultFormat") return kPlainFormat;
   if (name == "FracZ") name = "FRACTAL_Z";
   if (name == "FRACTAL_ZN_LSTM") throw unsupported("the order of the elements in FRACTAL_ZN_LSTM is not published");
   std::vector<std::string_view> names = {"ND", "NCHW", "NCDHW"};
-  for (const Format& format : kAscendFormats) {
+  for (const FormatRow& format : kAscendFormats) {
     if (format.name == name) return format;
     names.push_back(format.name);
   }
   throw invalid_argument("unknown format \"{}\": expected one of {}", name, join(names));
 }
 
-bool takes_c0(const Format& format) {
+bool takes_c0(const FormatRow& format) {
   return format.fixed_c0 == 0 && format.physical.find('c') != std::string_view::npos;
 }
 
@@ -39,7 +39,7 @@ std::int32_t checked_option(std::string_view option, int64_t value, int64_t larg
   return static_cast<std::int32_t>(value);
 }
 
-void refuse_foreign_options(std::string_view name, const Format& format, const LayoutOptions& options) {
+void refuse_foreign_options(std::string_view name, const FormatRow& format, const LayoutOptions& options) {
   const auto refuse_if = [&](bool is_foreign, std::string_view option) {
     if (is_foreign) throw invalid_argument("{} takes no {}", name, option);
   };
@@ -51,7 +51,7 @@ void refuse_foreign_options(std::string_view name, const Format& format, const L
   refuse_if(options.hidden_size != 0 && !is_recurrent, "hidden_size");
 }
 
-std::uint32_t parse_reshape_type(std::string_view letters, const Format& format) {
+std::uint32_t parse_reshape_type(std::string_view letters, const FormatRow& format) {
   std::uint32_t axes = 0;
   size_t next = 0;
   for (char letter : letters) {
@@ -82,7 +82,7 @@ Layout Layout::blocked(int64_t c0) {
 }
 
 Layout Layout::named(std::string_view name, DType dtype, const LayoutOptions& options) {
-  const Format& format = find_format(name);
+  const FormatRow& format = find_format(name);
   refuse_foreign_options(name, format, options);
   Layout layout;
   if (&format == &kPlainFormat) return layout;
@@ -108,7 +108,7 @@ Shape Layout::physical_shape(const Shape& logical) const {
 }
 
 std::string to_string(const Layout& layout) {
-  const Format& format = layout.is_plain() ? kPlainFormat : *layout.format_;
+  const FormatRow& format = layout.is_plain() ? kPlainFormat : *layout.format_;
   if (&format == &kBlockedFormat) return text("{}{}c", format.name, layout.c0_);
   std::vector<std::string> options;
   if (takes_c0(format) && layout.c0_ != 16) options.push_back(text("c0={}", layout.c0_));

@@ -6,19 +6,11 @@
 
 #include "core/dtype.hpp"
 #include "core/shape.hpp"
+#include "fractile/format.hpp"
 
 namespace fractile {
 
-struct Format;  // A row of the table in core/formats.hpp.
-
-// What a named format may need besides a dtype. An option that the format does not take is an error.
-struct LayoutOptions {
-  int64_t groups = 1;        // Of a filter in FRACTAL_Z or FRACTAL_Z_3D.
-  int64_t c0 = 0;            // 0 takes it from the dtype: 16, 32 for one-byte types, 64 for int4 and uint4.
-  std::string reshape_type;  // The axes that a tensor of lower rank has, such as "NC".
-  int64_t input_size = 0;    // Of FRACTAL_ZN_RNN.
-  int64_t hidden_size = 0;   // Of FRACTAL_ZN_RNN and ND_RNN_BIAS.
-};
+struct FormatRow;  // A row of the table in core/formats.hpp.
 
 // How a tensor's elements are arranged in memory, whatever its extents. The default is plain row-major order.
 class Layout {
@@ -43,7 +35,7 @@ class Layout {
  private:
   friend class Placement;
 
-  const Format* format_ = nullptr;
+  const FormatRow* format_ = nullptr;
   std::int32_t c0_ = 1;
   std::int32_t groups_ = 1;
   std::int32_t input_size_ = 0;

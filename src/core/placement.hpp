@@ -57,7 +57,7 @@ class Placement {
   int64_t steps_to_seam(const Shape& index, size_t axis) const;
 
   Layout layout_;
-  const Format* format_;
+  const FormatRow* format_;
   Shape expanded_;       // The logical shape at the format's rank.
   Shape expanded_axis_;  // For each logical axis.
   Shape physical_shape_;

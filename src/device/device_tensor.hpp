@@ -1,0 +1,12 @@
+#pragma once
+
+#include "core/layout.hpp"
+#include "fractile/device.hpp"
+
+namespace fractile {
+
+inline Layout layout_of(const DeviceTensor& tensor) {
+  return Layout::named(tensor.format().name, tensor.dtype(), tensor.format().options);
+}
+
+}  // namespace fractile
