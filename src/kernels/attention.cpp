@@ -1,0 +1,66 @@
+#include "kernels/attention.hpp"
+
+#include <algorithm>
+
+#include "core/error.hpp"
+#include "core/memory.hpp"
+#include "kernels/attention_routines.hpp"
+#include "kernels/isa.hpp"
+
+namespace fractile::kernels {
+namespace {
+
+// A tile's cost is that of whole vectors of queries; a lone row costs about three lanes.
+bool has_few_queries(const AttentionProblem& p) { return 3 * p.queries <= float_lanes(); }
+
+int64_t offset(const HeadStrides& strides, int64_t batch, int64_t head) {
+  return batch * strides.batch + head * strides.head;
+}
+
+}  // namespace
+
+Attention::Attention(const AttentionProblem& problem, Threads threads)
+    : problem_(problem), threads_(threads.for_work(estimate_ns(problem))) {
+  FRACTILE_ASSERT(problem.heads == 0 || (problem.kv_heads > 0 && problem.heads % problem.kv_heads == 0));
+  FRACTILE_ASSERT((problem.key.row == 1 || problem.key.column == 1) && problem.value.column == 1 &&
+                  problem.output.column == 1);
+  const AttentionMethod method = has_few_queries(problem) ? row_attention(problem) : tiled_attention(problem);
+  routine_ = method.routine;
+  grain_ = method.grain;
+  tiles_ = ceil_div(problem.queries, method.max_queries);
+  scratch_floats_ = round_up(method.scratch_floats, kAlignment / sizeof(float));
+}
+
+double Attention::estimate_ns(const AttentionProblem& p) {
+  constexpr double kNsPerVectorProduct = 0.02;  // Per lane.
+  constexpr double kSoftmaxProducts = 20;       // What a score's exponential costs, in products.
+  const int64_t lanes = has_few_queries(p) ? 4 * p.queries : round_up(p.queries, float_lanes());
+  const double keys =
+      static_cast<double>(p.causal ? std::clamp<int64_t>(p.causal_offset + p.queries / 2, 0, p.keys) : p.keys);
+  const double products = static_cast<double>(p.head_size + p.value_size) + kSoftmaxProducts;
+  const double slowdown = float_lanes() < 8 ? 4 : 1;
+  return static_cast<double>(p.batch * p.heads * lanes) * (keys + 16) * products * kNsPerVectorProduct * slowdown;
+}
+
+void Attention::run(const AttentionOperands& operands, void* workspace) const {
+  const AttentionProblem& p = problem_;
+  const int64_t grains = ceil_div(p.queries, grain_);
+  threads_.run(p.batch * p.heads * tiles_, [&](int64_t task, int worker) {
+    const int64_t tile = task % tiles_;
+    const int64_t head = task / tiles_ % p.heads;
+    const int64_t batch = task / tiles_ / p.heads;
+    const int64_t kv_head = head / (p.heads / p.kv_heads);
+    const AttentionOperands at{
+        .query = operands.query + offset(p.query, batch, head),
+        .key = operands.key + offset(p.key, batch, kv_head),
+        .value = operands.value + offset(p.value, batch, kv_head),
+        .mask = p.has_mask ? operands.mask + offset(p.mask, batch, head) : nullptr,
+        .output = operands.output + offset(p.output, batch, head),
+    };
+    const int64_t first = grains * tile / tiles_ * grain_;
+    const int64_t end = std::min(p.queries, grains * (tile + 1) / tiles_ * grain_);
+    routine_(p, at, first, end - first, static_cast<float*>(workspace) + worker * scratch_floats_);
+  });
+}
+
+}  // namespace fractile::kernels

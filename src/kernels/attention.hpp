@@ -1,0 +1,72 @@
+#pragma once
+
+#include "core/shape.hpp"
+#include "core/threads.hpp"
+
+namespace fractile::kernels {
+
+// One matrix per batch and head, in elements. A stride of 0 broadcasts.
+struct HeadStrides {
+  int64_t batch = 0;
+  int64_t head = 0;
+  int64_t row = 0;
+  int64_t column = 1;
+};
+
+// output = softmax(scale * query key^T + mask) value, for each batch and head.
+struct AttentionProblem {
+  int64_t batch = 1;
+  int64_t heads = 1;
+  int64_t kv_heads = 1;  // Divides `heads`. Consecutive query heads share a key and value head.
+  int64_t queries = 0;
+  int64_t keys = 0;
+  int64_t head_size = 0;
+  int64_t value_size = 0;
+  float scale = 1;
+
+  HeadStrides query;   // [queries, head_size]
+  HeadStrides key;     // [keys, head_size]. A transposed key has a row stride of 1; any other, a column stride of 1.
+  HeadStrides value;   // [keys, value_size], with a column stride of 1.
+  HeadStrides output;  // [queries, value_size], with a column stride of 1.
+  bool has_mask = false;
+  HeadStrides mask;  // [queries, keys]
+
+  // Adds -Inf to the score of query q and key k where k > q + causal_offset.
+  bool causal = false;
+  int64_t causal_offset = 0;
+  // Whether a query whose scores are all -Inf gives zeros. The plain formula gives NaN.
+  bool zero_masked_rows = false;
+};
+
+struct AttentionOperands {
+  const float* query = nullptr;
+  const float* key = nullptr;
+  const float* value = nullptr;
+  const float* mask = nullptr;
+  float* output = nullptr;
+};
+
+// Never stores the score matrix, and reads keys and values where they lie.
+class Attention {
+ public:
+  // Computes queries [first, first + count) of the head that `head` points at.
+  using Routine = void (*)(const AttentionProblem&, const AttentionOperands& head, int64_t first, int64_t count,
+                           float* scratch);
+
+  Attention(const AttentionProblem& problem, Threads threads);
+  static double estimate_ns(const AttentionProblem& problem);  // On one thread.
+
+  size_t workspace_bytes() const { return threads_.count() * scratch_floats_ * sizeof(float); }
+  // The workspace is aligned to kAlignment.
+  void run(const AttentionOperands& operands, void* workspace) const;
+
+ private:
+  AttentionProblem problem_;
+  Threads threads_;
+  Routine routine_;
+  int64_t grain_;  // Tiles start at multiples of this many queries.
+  int64_t tiles_;  // Per head.
+  int64_t scratch_floats_;
+};
+
+}  // namespace fractile::kernels

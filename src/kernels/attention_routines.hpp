@@ -1,0 +1,20 @@
+#pragma once
+
+#include "kernels/attention.hpp"
+
+namespace fractile::kernels {
+
+// One way to compute attention, on the active instruction set.
+struct AttentionMethod {
+  Attention::Routine routine;
+  int64_t grain;        // Queries that it computes at once, whether or not they exist.
+  int64_t max_queries;  // In one call.
+  int64_t scratch_floats;
+};
+
+// For many queries: at the speed of a matrix product.
+AttentionMethod tiled_attention(const AttentionProblem& problem);
+// For a few: at the speed at which the keys and values can be read.
+AttentionMethod row_attention(const AttentionProblem& problem);
+
+}  // namespace fractile::kernels

@@ -1,0 +1,131 @@
+#include "kernels/attention_routines.hpp"
+
+#include <bit>
+
+#include "kernels/isa.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/attention_rows.cpp"
+#include <hwy/foreach_target.h>
+
+#include "kernels/loops-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace fractile::kernels::HWY_NAMESPACE {
+namespace {
+
+// result[r] = dot(vector, row r), for kRows contiguous rows.
+template <int kRows>
+HWY_INLINE void dot_rows(const float* vector, int64_t size, const float* rows, int64_t stride, float* result) {
+  Floats sums[kRows];
+  FRACTILE_UNROLL
+  for (Floats& sum : sums) sum = zeros();
+  for_vectors(size, [&](int64_t i, Part part) HWY_ATTR {
+    const Floats x = load(vector + i);
+    FRACTILE_UNROLL
+    for (int r = 0; r < kRows; ++r) sums[r] = hn::MulAdd(x, part.read(rows + r * stride + i), sums[r]);
+  });
+  if constexpr (kRows == kLanes) {
+    // Each round adds neighbouring lanes and halves the vectors, until one holds a sum per row.
+    constexpr int kRounds = std::countr_zero(unsigned{kRows});
+    FRACTILE_UNROLL
+    for (int round = 1; round <= kRounds; ++round) {
+      FRACTILE_UNROLL
+      for (int r = 0; r < kRows >> round; ++r) {
+        sums[r] = hn::Add(hn::ConcatEven(kFloats, sums[2 * r + 1], sums[2 * r]),
+                          hn::ConcatOdd(kFloats, sums[2 * r + 1], sums[2 * r]));
+      }
+    }
+    store(sums[0], result);
+  } else {
+    static_assert(kRows == 1);
+    *result = Sum::of_lanes(sums[0]);
+  }
+}
+
+// `vector` is padded with zeros to whole vectors.
+HWY_FLATTEN void matrix_times_vector(const float* matrix, int64_t stride, int64_t rows, int64_t columns,
+                                     const float* vector, float* result) {
+  int64_t row = 0;
+  for (; row + kLanes <= rows; row += kLanes) {
+    dot_rows<kLanes>(vector, columns, matrix + row * stride, stride, result + row);
+  }
+  for (; row < rows; ++row) dot_rows<1>(vector, columns, matrix + row * stride, stride, result + row);
+}
+
+HWY_FLATTEN HWY_NOINLINE void vector_times_matrix(const float* matrix, int64_t stride, int64_t rows, int64_t columns,
+                                                  const float* vector, float* result) {
+  constexpr int64_t kBandRows = 16;  // Few enough that memory is read almost in order.
+  fill(result, columns, 0);
+  for (int64_t top = 0; top < rows; top += kBandRows) {
+    for_vectors(columns, [&](int64_t i, Part part) HWY_ATTR {
+      const Floats band = fold_terms<Sum>(std::min(kBandRows, rows - top), [&](int64_t r) HWY_ATTR {
+        return hn::Mul(splat(vector[top + r]), part.read(matrix + (top + r) * stride + i));
+      });
+      part.write(hn::Add(part.read(result + i), band), result + i);
+    });
+  }
+}
+
+HWY_FLATTEN void add_mask(const AttentionProblem& p, const float* mask, int64_t query, float* scores) {
+  if (mask != nullptr) {
+    mask += query * p.mask.row;
+    if (p.mask.column == 1) {
+      for_vectors(p.keys, [&](int64_t k, Part part) HWY_ATTR {
+        part.write(hn::Add(part.read(scores + k), part.read(mask + k)), scores + k);
+      });
+    } else {
+      for (int64_t k = 0; k < p.keys; ++k) scores[k] += mask[k * p.mask.column];
+    }
+  }
+  if (p.causal) {
+    for (int64_t k = std::max<int64_t>(query + p.causal_offset + 1, 0); k < p.keys; ++k) scores[k] -= kInfinity;
+  }
+}
+
+HWY_FLATTEN HWY_NOINLINE float largest(const float* scores, int64_t size) { return fold_row<Maximum>(scores, size); }
+
+HWY_FLATTEN HWY_NOINLINE float exponentiate(float* scores, int64_t size, float peak) {
+  return exponentiate_row(scores, scores, size, peak);
+}
+
+void attend_row(const AttentionProblem& p, const AttentionOperands& head, int64_t query, int64_t /*count*/,
+                float* scratch) {
+  const int64_t padded_size = round_up(p.head_size, kLanes);
+  float* scaled_query = scratch;
+  float* scores = scratch + padded_size;
+  float* output = head.output + query * p.output.row;
+  for (int64_t i = 0; i < padded_size; ++i) {
+    scaled_query[i] = i < p.head_size ? p.scale * head.query[query * p.query.row + i * p.query.column] : 0;
+  }
+  if (p.key.column == 1) {
+    matrix_times_vector(head.key, p.key.row, p.keys, p.head_size, scaled_query, scores);
+  } else {
+    vector_times_matrix(head.key, p.key.column, p.head_size, p.keys, scaled_query, scores);
+  }
+  add_mask(p, head.mask, query, scores);
+
+  const float peak = largest(scores, p.keys);
+  if (peak == -kInfinity && (p.zero_masked_rows || p.keys == 0)) return fill(output, p.value_size, 0);
+  const Floats factor = splat(1 / exponentiate(scores, p.keys, peak));
+  vector_times_matrix(head.value, p.value.row, p.keys, p.value_size, scores, output);
+  for_vectors(p.value_size,
+              [&](int64_t i, Part part) HWY_ATTR { part.write(hn::Mul(part.read(output + i), factor), output + i); });
+}
+
+}  // namespace
+}  // namespace fractile::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace fractile::kernels {
+
+HWY_EXPORT(attend_row);
+
+AttentionMethod row_attention(const AttentionProblem& problem) {
+  const int64_t lanes = float_lanes();
+  return {&HWY_DYNAMIC_DISPATCH(attend_row), 1, 1, round_up(problem.head_size, lanes) + problem.keys};
+}
+
+}  // namespace fractile::kernels
+#endif

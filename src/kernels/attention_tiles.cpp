@@ -1,0 +1,288 @@
+#include "kernels/attention_routines.hpp"
+
+#include "kernels/isa.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/attention_tiles.cpp"
+#include <hwy/foreach_target.h>
+
+#include "kernels/loops-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace fractile::kernels::HWY_NAMESPACE {
+namespace {
+
+constexpr int kMaxVectors = 3;
+constexpr int kRows = kRegisters / 4;  // Of the register tile, which then fills three quarters of the registers.
+constexpr int64_t kTileKeys = 64;
+
+// While queries, keys and values are this small, no score comes near a mask of kBuryingMask, and zero times any of
+// them is zero. A tile under such a mask then adds exactly nothing to rows that have a better score.
+constexpr float kModerate = 1e9F;
+constexpr float kBuryingMask = -1e32F;
+constexpr float kAliveScore = -1e30F;
+
+// A matrix where it lies.
+struct Matrix {
+  const float* data;
+  int64_t rows;
+  int64_t columns;
+  int64_t row_stride;
+  int64_t column_stride;
+
+  Matrix transposed() const { return {data, columns, rows, column_stride, row_stride}; }
+};
+
+Matrix rows_of(const float* head, const HeadStrides& strides, int64_t first, int64_t rows, int64_t columns) {
+  return {head + first * strides.row, rows, columns, strides.row, strides.column};
+}
+
+// Whether every element is in [low, high].
+HWY_FLATTEN HWY_NOINLINE bool all_within(Matrix m, float low, float high) {
+  if (m.column_stride != 1) m = m.transposed();
+  if (m.column_stride != 1) return false;
+  if (m.row_stride == 0) m.rows = 1;
+  for (int64_t row = 0; row < m.rows; ++row) {
+    auto within = hn::FirstN(kFloats, kLanes);
+    for_vectors(m.columns, [&](int64_t i, Part part) HWY_ATTR {
+      const Floats x = part.fill_rest(part.read(m.data + row * m.row_stride + i), splat(high));
+      within = hn::And(within, hn::And(hn::Le(splat(low), x), hn::Le(x, splat(high))));
+    });
+    if (!hn::AllTrue(kFloats, within)) return false;
+  }
+  return true;
+}
+
+bool is_moderate(const Matrix& m) { return all_within(m, -kModerate, kModerate); }
+
+HWY_INLINE void transpose_4x4(const float* from, int64_t from_stride, float* to, int64_t to_stride) {
+  const hn::FixedTag<float, 4> four;
+  const auto r0 = hn::LoadU(four, from);
+  const auto r1 = hn::LoadU(four, from + from_stride);
+  const auto r2 = hn::LoadU(four, from + 2 * from_stride);
+  const auto r3 = hn::LoadU(four, from + 3 * from_stride);
+  const auto left02 = hn::InterleaveLower(four, r0, r2);
+  const auto left13 = hn::InterleaveLower(four, r1, r3);
+  const auto right02 = hn::InterleaveUpper(four, r0, r2);
+  const auto right13 = hn::InterleaveUpper(four, r1, r3);
+  hn::StoreU(hn::InterleaveLower(four, left02, left13), four, to);
+  hn::StoreU(hn::InterleaveUpper(four, left02, left13), four, to + to_stride);
+  hn::StoreU(hn::InterleaveLower(four, right02, right13), four, to + 2 * to_stride);
+  hn::StoreU(hn::InterleaveUpper(four, right02, right13), four, to + 3 * to_stride);
+}
+
+HWY_NOINLINE void transpose(Matrix m, float* to, int64_t to_stride) {
+  const int64_t block_rows = m.column_stride == 1 ? m.rows / 4 * 4 : 0;
+  const int64_t block_columns = m.columns / 4 * 4;
+  for (int64_t r = 0; r < block_rows; r += 4) {
+    for (int64_t c = 0; c < block_columns; c += 4) {
+      transpose_4x4(m.data + r * m.row_stride + c, m.row_stride, to + c * to_stride + r, to_stride);
+    }
+  }
+  for (int64_t r = 0; r < m.rows; ++r) {
+    for (int64_t c = r < block_rows ? block_columns : 0; c < m.columns; ++c) {
+      to[c * to_stride + r] = m.data[r * m.row_stride + c * m.column_stride];
+    }
+  }
+}
+
+// c = a b + keep * c, or a b if `keep` is null. The rows of b and c, and `keep`, are kVectors vectors. c has rows up to
+// the next multiple of kRows, which repeat the last.
+template <int kVectors>
+HWY_NOINLINE void multiply(Matrix a, const float* b, const float* keep, float* c) {
+  constexpr int kWidth = kVectors * kLanes;
+  for (int64_t top = 0; top < a.rows; top += kRows, c += kRows * kWidth) {
+    const float* rows[kRows];
+    Floats sums[kRows][kVectors];
+    FRACTILE_UNROLL
+    for (int r = 0; r < kRows; ++r) {
+      rows[r] = a.data + std::min(top + r, a.rows - 1) * a.row_stride;
+      FRACTILE_UNROLL
+      for (int v = 0; v < kVectors; ++v) sums[r][v] = zeros();
+    }
+    int64_t column = 0;
+    for (const float* line = b; line != b + a.columns * kWidth; line += kWidth, column += a.column_stride) {
+      Floats right[kVectors];
+      FRACTILE_UNROLL
+      for (int v = 0; v < kVectors; ++v) right[v] = load(line + v * kLanes);
+      FRACTILE_UNROLL
+      for (int r = 0; r < kRows; ++r) {
+        const Floats left = splat(rows[r][column]);
+        FRACTILE_UNROLL
+        for (int v = 0; v < kVectors; ++v) sums[r][v] = hn::MulAdd(left, right[v], sums[r][v]);
+      }
+    }
+    FRACTILE_UNROLL
+    for (int v = 0; v < kVectors; ++v) {
+      float* column_top = c + v * kLanes;
+      if (keep != nullptr) {
+        const Floats factor = load(keep + v * kLanes);
+        FRACTILE_UNROLL
+        for (int r = 0; r < kRows; ++r) sums[r][v] = hn::MulAdd(load(column_top + r * kWidth), factor, sums[r][v]);
+      }
+      FRACTILE_UNROLL
+      for (int r = 0; r < kRows; ++r) store(sums[r][v], column_top + r * kWidth);
+    }
+  }
+}
+
+// A few vectors of queries on their way through the keys. Everything is held transposed, with a query in each lane:
+// keys and values are then broadcast from where they lie, whatever their strides, and softmax never crosses lanes.
+class QueryTile {
+ public:
+  static int64_t scratch_floats(const AttentionProblem& p) {
+    return kMaxVectors * kLanes * (3 + kTileKeys + round_up(p.value_size, kRows) + p.head_size);
+  }
+
+  QueryTile(const AttentionProblem& problem, const AttentionOperands& head, int64_t first, int64_t count,
+            float* scratch)
+      : p_(problem),
+        head_(head),
+        first_(first),
+        count_(count),
+        width_(round_up(count, kLanes)),
+        peaks_(scratch),
+        totals_(peaks_ + width_),
+        keep_(totals_ + width_),
+        scores_(keep_ + width_),
+        outputs_(scores_ + kTileKeys * width_),
+        queries_(outputs_ + round_up(problem.value_size, kRows) * width_) {}
+
+  void run() {
+    pack_queries();
+    fill(peaks_, width_, -kInfinity);
+    fill(totals_, width_, 0);
+    fill(outputs_, queries_ - outputs_, 0);
+    for (int64_t key = 0; key < p_.keys; key += kTileKeys) attend(key, std::min(kTileKeys, p_.keys - key));
+    write_outputs();
+  }
+
+ private:
+  void pack_queries() {
+    const int64_t size = p_.head_size * width_;
+    if (count_ < width_) fill(queries_, size, 0);
+    transpose(rows_of(head_.query, p_.query, first_, count_, p_.head_size), queries_, width_);
+    const Floats scale = splat(p_.scale);
+    for (float* q = queries_; q != queries_ + size; q += kLanes) store(hn::Mul(load(q), scale), q);
+    may_skip_ = (p_.causal || p_.has_mask) && is_moderate({queries_, 1, size, 0, 1});
+  }
+
+  void attend(int64_t key, int64_t count) {
+    const Matrix keys = rows_of(head_.key, p_.key, key, count, p_.head_size);
+    const Matrix values = rows_of(head_.value, p_.value, key, count, p_.value_size);
+    if (may_skip_ && is_hidden(key, count) && is_moderate(keys) && is_moderate(values)) return;
+    const auto product = width_ == kLanes ? multiply<1> : width_ == 2 * kLanes ? multiply<2> : multiply<kMaxVectors>;
+    product(keys, queries_, start_scores(key, count) ? keep_ : nullptr, scores_);
+    for (int64_t lane = 0; lane < width_; lane += kLanes) exponentiate(lane, count);
+    product(values.transposed(), scores_, keep_, outputs_);
+  }
+
+  Matrix mask_tile(int64_t key, int64_t count) const {
+    return rows_of(head_.mask + key * p_.mask.column, p_.mask, first_, count_, count);
+  }
+
+  bool is_hidden(int64_t key, int64_t count) const {
+    const bool is_future = p_.causal && key >= first_ + count_ + p_.causal_offset;
+    if (!p_.has_mask) return is_future;
+    if (is_future) return all_within(mask_tile(key, count), -kInfinity, kModerate);
+    const bool all_alive = all_within({peaks_, 1, count_, 0, 1}, kAliveScore, kInfinity);
+    return all_within(mask_tile(key, count), -kInfinity, all_alive ? kBuryingMask : -kInfinity);
+  }
+
+  // Sets the scores to what the masks add to them, unless that is nothing.
+  bool start_scores(int64_t key, int64_t count) {
+    const bool masked = p_.has_mask && !all_within(mask_tile(key, count), 0, 0);
+    const bool has_future = p_.causal && key + count - 1 > first_ + p_.causal_offset;
+    if (!masked && !has_future) return false;
+    fill(keep_, width_, 1);
+    fill(scores_, round_up(count, kRows) * width_, 0);
+    if (masked && p_.mask.row == 0) {
+      for (int64_t k = 0; k < count; ++k) fill(scores_ + k * width_, width_, head_.mask[(key + k) * p_.mask.column]);
+    } else if (masked) {
+      transpose(mask_tile(key, count), scores_, width_);
+    }
+    for (int64_t k = 0; has_future && k < count; ++k) {
+      const int64_t blind_queries = std::clamp<int64_t>(key + k - p_.causal_offset - first_, 0, width_);
+      float* row = scores_ + k * width_;
+      for (int64_t lane = 0; lane < blind_queries; lane += kLanes) {
+        const Floats bias = keep_first(splat(-kInfinity), std::min<int64_t>(blind_queries - lane, kLanes));
+        store(hn::Add(load(row + lane), bias), row + lane);
+      }
+    }
+    return true;
+  }
+
+  // Turns one vector's scores into weights below its new peak, and sets how much of the earlier sums to keep.
+  HWY_FLATTEN void exponentiate(int64_t lane, int64_t count) {
+    // A NaN need not survive here: it will through its own weight.
+    struct AnyMaximum : Maximum {
+      static HWY_ATTR HWY_INLINE Floats combine(Floats a, Floats b) { return hn::Max(a, b); }
+    };
+    float* scores = scores_ + lane;
+    const int64_t width = width_;
+    const Floats old_peak = load(peaks_ + lane);
+    const Floats peak = hn::Max(old_peak, fold_columns<AnyMaximum>(scores, Part{}, count, width));
+    const Floats shift = hn::IfThenZeroElse(hn::Eq(peak, splat(-kInfinity)), peak);
+    const Floats total = fold_terms<Sum>(count, [&](int64_t k) HWY_ATTR {
+      const Floats weights = exp_below_zero(hn::Sub(load(scores + k * width), shift));
+      store(weights, scores + k * width);
+      return weights;
+    });
+    const Floats keep = exp_below_zero(hn::Sub(old_peak, shift));
+    store(peak, peaks_ + lane);
+    store(keep, keep_ + lane);
+    store(hn::MulAdd(load(totals_ + lane), keep, total), totals_ + lane);
+  }
+
+  void write_outputs() {
+    const bool zero_masked_rows = p_.zero_masked_rows || p_.keys == 0;
+    for (int64_t lane = 0; lane < width_; lane += kLanes) {
+      const Floats total = load(totals_ + lane);
+      const Floats factor = hn::Div(splat(1), total);
+      const auto is_zero = hn::Eq(total, splat(zero_masked_rows ? 0 : -1));
+      for (float* row = outputs_ + lane; row < outputs_ + p_.value_size * width_; row += width_) {
+        store(hn::IfThenZeroElse(is_zero, hn::Mul(load(row), factor)), row);
+      }
+    }
+    transpose({outputs_, p_.value_size, count_, width_, 1}, head_.output + first_ * p_.output.row, p_.output.row);
+  }
+
+  const AttentionProblem& p_;
+  const AttentionOperands& head_;
+  int64_t first_;
+  int64_t count_;
+  int64_t width_;  // Of each row of the arrays below.
+  float* peaks_;
+  float* totals_;
+  float* keep_;
+  float* scores_;   // A row per key.
+  float* outputs_;  // A row per element of a value.
+  float* queries_;  // A row per element of a query, scaled.
+  bool may_skip_ = false;
+};
+
+void attend_tile(const AttentionProblem& p, const AttentionOperands& head, int64_t first, int64_t count,
+                 float* scratch) {
+  QueryTile(p, head, first, count, scratch).run();
+}
+
+AttentionMethod describe(const AttentionProblem& p) {
+  return {attend_tile, kLanes, kMaxVectors * kLanes, QueryTile::scratch_floats(p)};
+}
+
+}  // namespace
+}  // namespace fractile::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace fractile::kernels {
+
+HWY_EXPORT(describe);
+
+AttentionMethod tiled_attention(const AttentionProblem& problem) {
+  active_isa();
+  return HWY_DYNAMIC_DISPATCH(describe)(problem);
+}
+
+}  // namespace fractile::kernels
+#endif

@@ -1,0 +1,127 @@
+#pragma once
+
+#include <initializer_list>
+#include <optional>
+#include <vector>
+
+#include "core/shape.hpp"
+#include "core/threads.hpp"
+#include "kernels/activation.hpp"
+
+namespace fractile::kernels {
+
+// Truth values are floats: comparisons give 1 or 0, and kSelect takes any other value than 0 as true.
+enum class ElementOp {
+  kInput,
+  kConstant,
+  // One operand.
+  kActivation,
+  kNeg,
+  kAbs,
+  kSign,
+  kFloor,
+  kCeil,
+  kRound,
+  kSqrt,
+  kReciprocal,
+  kExp,
+  kExpm1,
+  kLog,
+  kErf,
+  kSin,
+  kCos,
+  kSoftplus,
+  kIsNaN,
+  // Two.
+  kAdd,
+  kSub,
+  kMul,
+  kDiv,
+  kMin,
+  kMax,
+  kPRelu,
+  kPow,
+  kLess,
+  kLessOrEqual,
+  kEqual,
+  // Three.
+  kSelect,
+};
+
+// A straight-line program over one element of each input. Each method appends steps and returns the number of the
+// resulting value. The last value is the output.
+class ElementwiseProgram {
+ public:
+  static constexpr size_t kMaxSteps = 64;
+
+  struct Step {
+    ElementOp op = ElementOp::kInput;
+    std::array<int, 3> operands{};  // For kInput, the first is the input's position.
+    float constant = 0;
+    Activation activation;
+  };
+
+  int input();  // The next one.
+  int constant(float value);
+  int apply(ElementOp op, std::initializer_list<int> operands);
+  int activate(const Activation& activation, int x);
+  int power(int x, float exponent);  // Far faster than kPow for 0.5 and for small whole exponents.
+  int elu(int x, float alpha);
+
+  const std::vector<Step>& steps() const { return steps_; }
+  int inputs() const { return inputs_; }
+
+ private:
+  int append(const Step& step);
+
+  std::vector<Step> steps_;
+  int inputs_ = 0;
+};
+
+// The last axis holds a block of channels, and the last block along `block_axis` has only `used_lanes` of them.
+struct BlockPadding {
+  size_t block_axis = 1;
+  int64_t used_lanes = 0;
+};
+
+struct ElementwiseProblem {
+  ElementwiseProgram program;
+  Shape shape;
+  std::vector<Shape> input_strides;  // In elements, one per axis of `shape`; 0 broadcasts.
+  Shape output_strides;
+  std::optional<BlockPadding> padding;  // Left zero in the output.
+};
+
+// Runs a program in one pass over memory, a tile at a time. With no step but an input it is a strided copy.
+class Elementwise {
+ public:
+  using Routine = void (*)(const ElementwiseProgram::Step&, const float* const* values, float* result, int64_t count);
+
+  Elementwise(const ElementwiseProblem& problem, Threads threads);
+  static double estimate_ns(const ElementwiseProblem& problem);  // On one thread.
+
+  // The output may be an input that has the same strides.
+  void run(const float* const* inputs, float* output) const;
+
+ private:
+  class TileRunner;
+
+  void add_axis(const ElementwiseProblem& problem, size_t axis);
+  void zero_padding(float* output) const;
+
+  std::vector<ElementwiseProgram::Step> steps_;
+  Threads threads_;
+  Routine routine_;
+  // Merged axes, at least two. A tile is whole rows of the last two, or a part of one row.
+  Shape shape_;
+  std::vector<Shape> strides_;  // Of each input, then of the output.
+  Shape tile_grid_;
+  int64_t tile_rows_ = 1;
+  int64_t tile_columns_ = 1;
+  // The output's padding lanes, as a view of it.
+  int64_t padding_offset_ = 0;
+  Shape padding_shape_{0};
+  Shape padding_strides_;
+};
+
+}  // namespace fractile::kernels

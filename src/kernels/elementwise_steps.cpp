@@ -1,0 +1,135 @@
+#include "kernels/elementwise_steps.hpp"
+
+#include <cmath>
+
+#include "kernels/isa.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/elementwise_steps.cpp"
+#include <hwy/foreach_target.h>
+
+// After foreach_target.h.
+#include <hwy/contrib/math/math-inl.h>
+
+#include "kernels/loops-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace fractile::kernels::HWY_NAMESPACE {
+namespace {
+
+// The dense operands and result of one step.
+struct Tile {
+  const float* a;
+  const float* b;
+  const float* c;
+  float* result;
+  int64_t count;
+};
+
+template <class Function>
+HWY_FLATTEN HWY_NOINLINE void map(Tile tile, Function function) {
+  for_vectors(tile.count,
+              [function, a = tile.a, b = tile.b, c = tile.c, result = tile.result](int64_t i, Part part) HWY_ATTR {
+                if constexpr (requires { function(zeros()); }) {
+                  part.write(function(part.read(a + i)), result + i);
+                } else if constexpr (requires { function(zeros(), zeros()); }) {
+                  part.write(function(part.read(a + i), part.read(b + i)), result + i);
+                } else {
+                  part.write(function(part.read(a + i), part.read(b + i), part.read(c + i)), result + i);
+                }
+              });
+}
+
+HWY_INLINE Floats truth(hn::Mask<FloatTag> holds) { return hn::IfThenElseZero(holds, splat(1)); }
+
+HWY_INLINE Floats sign(Floats x) {
+  return hn::IfThenElse(hn::Gt(hn::Abs(x), zeros()), hn::CopySignToAbs(splat(1), x), x);
+}
+
+// Highway's functions hold over a range. These extend them to every float.
+HWY_INLINE Floats log(Floats x) {
+  const Floats beyond = hn::IfThenElse(hn::Eq(x, zeros()), splat(-kInfinity), hn::Sqrt(x));
+  return hn::IfThenElse(hn::And(hn::Gt(x, zeros()), hn::Lt(x, splat(kInfinity))), hn::Log(kFloats, x), beyond);
+}
+
+HWY_INLINE Floats expm1(Floats x) {
+  return hn::IfThenElse(hn::Lt(hn::Abs(x), splat(1)), hn::Expm1(kFloats, x), hn::Sub(exp(x), splat(1)));
+}
+
+HWY_INLINE Floats softplus(Floats x) {
+  return hn::Add(at_least(x, zeros()), hn::Log1p(kFloats, exp(hn::Neg(hn::Abs(x)))));
+}
+
+HWY_NOINLINE void map_periodic(Tile tile, bool sine) {
+  constexpr float kLargestAngle = 39000;
+  const float largest =
+      fold_run<Maximum>(tile.count, [&](int64_t i, Part part) HWY_ATTR { return hn::Abs(part.read(tile.a + i)); });
+  if (largest <= kLargestAngle) {
+    map(tile, [sine](Floats x) HWY_ATTR { return sine ? hn::Sin(kFloats, x) : hn::Cos(kFloats, x); });
+  } else {
+    for (int64_t i = 0; i < tile.count; ++i) tile.result[i] = sine ? std::sin(tile.a[i]) : std::cos(tile.a[i]);
+  }
+}
+
+void map_power(Tile tile) {
+  for (int64_t i = 0; i < tile.count; ++i) tile.result[i] = std::pow(tile.a[i], tile.b[i]);
+}
+
+void evaluate_step(const ElementwiseProgram::Step& step, const float* const* values, float* result, int64_t count) {
+  using enum ElementOp;
+  using V = Floats;
+  if (step.op == kConstant) return fill(result, count, step.constant);
+  const Tile tile{values[step.operands[0]], values[step.operands[1]], values[step.operands[2]], result, count};
+  // clang-format off
+  switch (step.op) {
+    case kInput:
+    case kConstant: return;
+    case kActivation: return with_activation(step.activation, [&](auto function) HWY_ATTR { map(tile, function); });
+    case kNeg: return map(tile, [](V x) HWY_ATTR { return hn::Neg(x); });
+    case kAbs: return map(tile, [](V x) HWY_ATTR { return hn::Abs(x); });
+    case kSign: return map(tile, [](V x) HWY_ATTR { return sign(x); });
+    case kFloor: return map(tile, [](V x) HWY_ATTR { return hn::Floor(x); });
+    case kCeil: return map(tile, [](V x) HWY_ATTR { return hn::Ceil(x); });
+    case kRound: return map(tile, [](V x) HWY_ATTR { return hn::Round(x); });
+    case kSqrt: return map(tile, [](V x) HWY_ATTR { return hn::Sqrt(x); });
+    case kReciprocal: return map(tile, [](V x) HWY_ATTR { return hn::Div(splat(1), x); });
+    case kExp: return map(tile, [](V x) HWY_ATTR { return exp(x); });
+    case kExpm1: return map(tile, [](V x) HWY_ATTR { return expm1(x); });
+    case kLog: return map(tile, [](V x) HWY_ATTR { return log(x); });
+    case kErf: return map(tile, [](V x) HWY_ATTR { return erf(x); });
+    case kSin:
+    case kCos: return map_periodic(tile, step.op == kSin);
+    case kSoftplus: return map(tile, [](V x) HWY_ATTR { return softplus(x); });
+    case kIsNaN: return map(tile, [](V x) HWY_ATTR { return truth(hn::IsNaN(x)); });
+    case kAdd: return map(tile, [](V a, V b) HWY_ATTR { return hn::Add(a, b); });
+    case kSub: return map(tile, [](V a, V b) HWY_ATTR { return hn::Sub(a, b); });
+    case kMul: return map(tile, [](V a, V b) HWY_ATTR { return hn::Mul(a, b); });
+    case kDiv: return map(tile, [](V a, V b) HWY_ATTR { return hn::Div(a, b); });
+    case kMin: return map(tile, [](V a, V b) HWY_ATTR { return Minimum::combine(a, b); });
+    case kMax: return map(tile, [](V a, V b) HWY_ATTR { return Maximum::combine(a, b); });
+    case kPRelu: return map(tile, [](V a, V b) HWY_ATTR { return hn::IfThenElse(hn::Lt(a, zeros()), a * b, a); });
+    case kPow: return map_power(tile);
+    case kLess: return map(tile, [](V a, V b) HWY_ATTR { return truth(hn::Lt(a, b)); });
+    case kLessOrEqual: return map(tile, [](V a, V b) HWY_ATTR { return truth(hn::Le(a, b)); });
+    case kEqual: return map(tile, [](V a, V b) HWY_ATTR { return truth(hn::Eq(a, b)); });
+    case kSelect: return map(tile, [](V a, V b, V c) HWY_ATTR { return hn::IfThenElse(hn::Eq(a, zeros()), c, b); });
+  }
+  // clang-format on
+}
+
+}  // namespace
+}  // namespace fractile::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace fractile::kernels {
+
+HWY_EXPORT(evaluate_step);
+
+Elementwise::Routine elementwise_routine() {
+  active_isa();
+  return &HWY_DYNAMIC_DISPATCH(evaluate_step);
+}
+
+}  // namespace fractile::kernels
+#endif

@@ -1,0 +1,73 @@
+#pragma once
+
+#include "core/threads.hpp"
+#include "kernels/image.hpp"
+
+namespace fractile::kernels {
+
+// The scale and the bias may be null, and the output may be the input.
+struct NormOperands {
+  const float* input = nullptr;
+  const float* scale = nullptr;
+  const float* bias = nullptr;
+  float* output = nullptr;
+};
+
+// Each row of dense [rows, columns], with a scale and a bias per column.
+struct LayerNormProblem {
+  int64_t rows = 0;
+  int64_t columns = 0;
+  float epsilon = 1e-5F;
+  bool subtract_mean = true;  // False for RMSNorm.
+};
+
+class LayerNorm {
+ public:
+  using Routine = void (*)(const LayerNormProblem&, const NormOperands&, int64_t first_row, int64_t end_row);
+
+  LayerNorm(const LayerNormProblem& problem, Threads threads);
+  static double estimate_ns(const LayerNormProblem& problem);  // On one thread.
+
+  void run(const NormOperands& operands) const;
+
+ private:
+  LayerNormProblem problem_;
+  Threads threads_;
+  Routine routine_;
+};
+
+// Each group of channels of each image, with a scale and a bias per channel. Instance normalisation has as many
+// groups as channels.
+struct GroupNormProblem {
+  Image image;         // Of the input and of the output.
+  int64_t groups = 1;  // Divides the channels.
+  float epsilon = 1e-5F;
+};
+
+class GroupNorm {
+ public:
+  // One value per channel of each plane.
+  struct Moments {
+    float* mean;
+    float* spread;  // The variance once measured, then the factor to normalise by.
+    float* bias;
+  };
+  using Routine = void (*)(const Image&, const float* input, float* output, const Moments& moments);
+
+  GroupNorm(const GroupNormProblem& problem, Threads threads);
+  static double estimate_ns(const GroupNormProblem& problem);  // On one thread.
+
+  size_t workspace_bytes() const { return 3 * problem_.image.planes() * problem_.image.block * sizeof(float); }
+  void run(const NormOperands& operands, void* workspace) const;
+
+ private:
+  void run_strips(Routine routine, const NormOperands& operands, const Moments& moments) const;
+  void merge_groups(int64_t image, const NormOperands& operands, const Moments& moments) const;
+
+  GroupNormProblem problem_;
+  Threads threads_;
+  Routine measure_;
+  Routine apply_;
+};
+
+}  // namespace fractile::kernels

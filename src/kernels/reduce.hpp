@@ -1,0 +1,39 @@
+#pragma once
+
+#include "core/threads.hpp"
+#include "kernels/image.hpp"
+
+namespace fractile::kernels {
+
+enum class Reduction { kSum, kMean, kMax, kMin };
+
+// Dense [outer, axis, inner] to dense [outer, inner].
+struct ReduceProblem {
+  Reduction reduction = Reduction::kSum;
+  int64_t outer = 1;
+  int64_t axis = 0;
+  int64_t inner = 1;
+};
+
+// Global pooling of a dense image, to one pixel in the same layout.
+inline ReduceProblem global_pool(Reduction reduction, const Image& image) {
+  return {reduction, image.planes(), image.pixels(), image.block};
+}
+
+class Reduce {
+ public:
+  // Computes elements [begin, end) of the output.
+  using Routine = void (*)(const ReduceProblem&, const float* input, float* output, int64_t begin, int64_t end);
+
+  Reduce(const ReduceProblem& problem, Threads threads);
+  static double estimate_ns(const ReduceProblem& problem);  // On one thread.
+
+  void run(const float* input, float* output) const;
+
+ private:
+  ReduceProblem problem_;
+  Threads threads_;
+  Routine routine_;
+};
+
+}  // namespace fractile::kernels

@@ -1,0 +1,33 @@
+#pragma once
+
+#include "core/shape.hpp"
+#include "core/threads.hpp"
+
+namespace fractile::kernels {
+
+// Along the middle axis of dense [outer, axis, inner].
+struct SoftmaxProblem {
+  int64_t outer = 1;
+  int64_t axis = 0;
+  int64_t inner = 1;
+  bool log = false;
+};
+
+class Softmax {
+ public:
+  // Normalises lines [begin, end) of the outer * inner.
+  using Routine = void (*)(const SoftmaxProblem&, const float* input, float* output, int64_t begin, int64_t end);
+
+  Softmax(const SoftmaxProblem& problem, Threads threads);
+  static double estimate_ns(const SoftmaxProblem& problem);  // On one thread.
+
+  // The output may be the input.
+  void run(const float* input, float* output) const;
+
+ private:
+  SoftmaxProblem problem_;
+  Threads threads_;
+  Routine routine_;
+};
+
+}  // namespace fractile::kernels

@@ -1,0 +1,157 @@
+#include "kernels/elementwise.hpp"
+
+#include <functional>
+
+#include "kernels/expected.hpp"
+
+namespace fractile::kernels::numbers {
+namespace {
+
+using enum ElementOp;
+
+// Checks a program of two inputs on every pair of some ordinary and some awkward values.
+void expect_function(const std::function<void(ElementwiseProgram&, int, int)>& build,
+                     const std::function<double(double, double)>& function, bool awkward = true) {
+  std::vector<float> values = {0, -0.0F, 1e-4F, 0.3F, 0.5F, -0.5F, 1, -1, 2.5F, -1.7F, 3.5F, -6, 20, -30, 100, -200};
+  if (awkward) values.insert(values.end(), {1e5F, -1e30F, INFINITY, -INFINITY});
+  values.push_back(NAN);
+  const int64_t n = std::ssize(values);
+  ElementwiseProblem problem{.shape = {n, n}, .input_strides = {{1, 0}, {0, 1}}, .output_strides = {n, 1}};
+  const int first = problem.program.input();
+  build(problem.program, first, problem.program.input());
+  SCOPED_TRACE(static_cast<int>(problem.program.steps().back().op));
+  Expected expected(n * n);
+  for (int64_t i = 0; i < n * n; ++i) expected[i] = function(values[i / n], values[i % n]);
+  on_each_isa([&] {
+    const Buffer output(n * n);
+    const float* inputs[] = {values.data(), values.data()};
+    Elementwise(problem, Threads()).run(inputs, output.data());
+    EXPECT_TRUE(expected.matches(output, 2e-6));
+  });
+}
+
+void expect_unary(ElementOp op, double (*function)(double)) {
+  for (bool awkward : {false, true}) {
+    expect_function([&](ElementwiseProgram& program, int x, int) { program.apply(op, {x}); },
+                    [&](double x, double) { return function(x); }, awkward);
+  }
+}
+
+void expect_binary(ElementOp op, const std::function<double(double, double)>& function) {
+  expect_function([&](ElementwiseProgram& program, int a, int b) { program.apply(op, {a, b}); }, function);
+}
+
+TEST(Elementwise, UnaryOperators) {
+  expect_unary(kNeg, [](double x) { return -x; });
+  expect_unary(kAbs, std::abs);
+  expect_unary(kSign, [](double x) { return x > 0 ? 1 : x < 0 ? -1 : x; });
+  expect_unary(kFloor, std::floor);
+  expect_unary(kCeil, std::ceil);
+  expect_unary(kRound, std::nearbyint);
+  expect_unary(kSqrt, std::sqrt);
+  expect_unary(kReciprocal, [](double x) { return 1 / x; });
+  expect_unary(kExp, std::exp);
+  expect_unary(kExpm1, std::expm1);
+  expect_unary(kLog, std::log);
+  expect_unary(kErf, std::erf);
+  expect_unary(kSin, std::sin);
+  expect_unary(kCos, std::cos);
+  expect_unary(kSoftplus, [](double x) { return x > 50 ? x : std::log1p(std::exp(x)); });
+  expect_unary(kIsNaN, [](double x) { return std::isnan(x) ? 1.0 : 0.0; });
+}
+
+TEST(Elementwise, PeriodicFunctionsOfOrdinaryAngles) {
+  run_trials(2, [](Random& random, Threads threads) {
+    const Buffer x(500, random);
+    const Buffer y(x.size());
+    ElementwiseProblem p{.shape = {x.size()}, .input_strides = {{1}}, .output_strides = {1}};
+    const int angle = p.program.apply(kMul, {p.program.input(), p.program.constant(32768)});
+    p.program.apply(kSub, {p.program.apply(kSin, {angle}), p.program.apply(kCos, {angle})});
+    const float* inputs[] = {x.data()};
+    Elementwise(p, threads).run(inputs, y.data());
+    Expected expected(y.size());
+    for (int64_t i = 0; i < y.size(); ++i) {
+      expected[i] = std::sin(32768.0 * x.data()[i]) - std::cos(32768.0 * x.data()[i]);
+    }
+    EXPECT_TRUE(expected.matches(y, 2e-6));
+  });
+}
+
+TEST(Elementwise, BinaryOperators) {
+  expect_binary(kAdd, std::plus());
+  expect_binary(kSub, std::minus());
+  expect_binary(kMul, std::multiplies());
+  expect_binary(kDiv, std::divides());
+  expect_binary(kMin, [](double a, double b) { return -max_or_nan(-a, -b); });
+  expect_binary(kMax, max_or_nan);
+  expect_binary(kPRelu, [](double a, double b) { return a < 0 ? a * b : a; });
+  expect_binary(kPow, [](double a, double b) { return std::pow(a, b); });
+  expect_binary(kLess, std::less());
+  expect_binary(kLessOrEqual, std::less_equal());
+  expect_binary(kEqual, std::equal_to());
+}
+
+TEST(Elementwise, ComposedFunctions) {
+  for (int kind = 0; kind <= static_cast<int>(Activation::Kind::kGeluTanh); ++kind) {
+    const Activation activation{static_cast<Activation::Kind>(kind), 0.25F, 0.75F};
+    expect_function([&](ElementwiseProgram& program, int x, int) { program.activate(activation, x); },
+                    [&](double x, double) { return activate(activation, x); });
+  }
+  for (float exponent : {-2.0F, -1.0F, 0.0F, 0.5F, 1.0F, 1.5F, 2.0F, 3.0F, 4.0F}) {
+    expect_function([&](ElementwiseProgram& program, int x, int) { program.power(x, exponent); },
+                    [&](double x, double) { return std::pow(x, exponent); });
+  }
+  expect_function([](ElementwiseProgram& program, int x, int) { program.elu(x, 2); },
+                  [](double x, double) { return x < 0 ? 2 * std::expm1(x) : x; });
+  expect_function([](ElementwiseProgram& program, int, int) { program.constant(3); }, [](double, double) { return 3; });
+  expect_function([](ElementwiseProgram&, int, int) {}, [](double, double b) { return b; });
+}
+
+// Dense strides, but for gaps after some axes and, if allowed, for some that repeat. Returns the buffer's size too.
+std::pair<Shape, int64_t> random_strides(Random& random, const Shape& shape, bool may_broadcast, bool may_skip_lanes) {
+  Shape strides = shape;
+  int64_t size = may_skip_lanes && random.chance(8) ? 2 : 1;
+  for (size_t axis = shape.size(); axis-- > 0;) {
+    strides[axis] = may_broadcast && random.chance(3) ? 0 : size;
+    if (strides[axis] != 0) size = size * shape[axis] + (random.chance(8) ? 1 : 0);
+  }
+  return {strides, size};
+}
+
+TEST(Elementwise, FollowsStridesAndZeroesPadding) {
+  run_trials(250, [](Random& random, Threads threads) {
+    ElementwiseProblem p;
+    for (int64_t rank = random.between(0, 4); rank > 0; --rank) {
+      p.shape.push_back(p.shape.product() > 500 ? 2 : random.pick({0, 1, 1, 2, 3, 4, 8, 16, 17, 49, 70, 1100}));
+      if (p.shape.product() > 20'000) p.shape.back() = 16;
+    }
+    if (p.shape.size() > 2 && random.chance(2)) p.padding = BlockPadding{1, random.between(0, p.shape.back())};
+    const bool in_place = random.chance(3);
+    const auto [y_strides, y_size] = random_strides(random, p.shape, false, !p.padding);
+    const auto [a_strides, a_size] = random_strides(random, p.shape, true, true);
+    const auto [b_strides, b_size] = random_strides(random, p.shape, true, true);
+    p.input_strides = {in_place ? y_strides : a_strides, b_strides};
+    p.output_strides = y_strides;
+    const int x = p.program.input();
+    p.program.apply(kSub,
+                    {p.program.apply(kMul, {x, p.program.apply(kAdd, {p.program.input(), p.program.constant(2)})}), x});
+
+    const Buffer a(a_size, random);
+    const Buffer b(b_size, random);
+    const Buffer y(y_size);
+    Expected expected(y_size);
+    Shape index = Shape::filled(p.shape.size(), 0);
+    for (int64_t left = p.shape.product(); left > 0; --left, next_index(index, p.shape)) {
+      const float value = a.data()[offset_of(index, a_strides)];
+      if (in_place) y.data()[offset_of(index, y_strides)] = value;
+      const bool is_padding = p.padding && index[1] == p.shape[1] - 1 && index.back() >= p.padding->used_lanes;
+      expected[offset_of(index, y_strides)] = is_padding ? 0 : value * (b.data()[offset_of(index, b_strides)] + 1.0);
+    }
+    const float* inputs[] = {in_place ? y.data() : a.data(), b.data()};
+    Elementwise(p, threads).run(inputs, y.data());
+    EXPECT_TRUE(expected.matches(y, 1e-6));
+  });
+}
+
+}  // namespace
+}  // namespace fractile::kernels::numbers
