@@ -1,7 +1,53 @@
 #include "onnx/upgrade.hpp"
+#include "ops/composer.hpp"
+#include "ops/rules.hpp"
 
 namespace fractile::onnx {
+namespace {
 
-void register_network_upgrades(Upgrades& /*upgrades*/) {}
+// Before opset 13, all axes from `axis` on were normalised as one.
+void upgrade_softmax(SourceNode& node) {
+  if (node.opset >= 13) return;
+  const auto axis = node.take<int64_t>("axis", 1);
+  Value* x = node.input(0);
+  if (axis == -1 || (x->fact.shape && resolve_axis(axis, x->rank()) == x->rank() - 1)) return;
+  const Composer make(node.builder, node.inputs);
+  Value* rows = make(node.op, {make("Flatten", {x}, {{"axis", axis}})}, node.attributes);
+  node.outputs = {make.reshape_to(rows, {make("Shape", {x})})};
+}
+
+void upgrade_batch_normalization(SourceNode& node) {
+  if (node.opset >= 14) return;
+  node.take<int64_t>("is_test", 0);
+  if (node.output_count > 3) throw unsupported("the outputs saved_mean and saved_var are not supported");
+  if (node.output_count > 1) node.attributes.emplace_back("training_mode", 1);
+  if (node.take("spatial", true)) return;
+
+  // Each element of a sample has statistics of its own, as if it were a channel.
+  const Composer make(node.builder, node.inputs);
+  Values flat = {make("Flatten", {node.input(0)})};
+  for (size_t i = 1; i < node.inputs.size(); ++i) flat.push_back(make.reshape(node.input(i), {-1}));
+  node.outputs = node.builder.add_multi(node.op, flat, node.attributes, node.output_count);
+  for (size_t i = 0; i < node.output_count; ++i) {
+    node.outputs[i] = make.reshape_to(node.outputs[i], {make("Shape", {node.input(i == 0 ? 0 : i + 2)})});
+  }
+}
+
+void upgrade_group_normalization(SourceNode& node) {
+  if (node.opset < 21) node.attributes.emplace_back("per_group", 1);
+}
+
+void upgrade_gemm(SourceNode& node) {
+  if (node.opset < 7) node.take<int64_t>("broadcast", 0);
+}
+
+}  // namespace
+
+void register_network_upgrades(Upgrades& upgrades) {
+  for (const char* op : {"Softmax", "LogSoftmax", "Hardmax"}) upgrades[op] = upgrade_softmax;
+  upgrades["BatchNormalization"] = upgrade_batch_normalization;
+  upgrades["GroupNormalization"] = upgrade_group_normalization;
+  upgrades["Gemm"] = upgrade_gemm;
+}
 
 }  // namespace fractile::onnx

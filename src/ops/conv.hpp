@@ -40,7 +40,7 @@ struct ConvTranspose : Named<ConvTranspose> {
   double flops(const Evaluation& shapes) const override;
 
   // That of the convolution which this transposes: `input` is Y's extents and `output` is X's. So tap k of X's
-  // position i adds to Y's position i * stride - pad_begin + k * dilation. Pads can be negative.
+  // position i adds to Y's position i * stride - pad_begin + k * dilation. End pads can be negative.
   WindowGeometry geometry(const Shape& x, const Shape& w) const;
 };
 

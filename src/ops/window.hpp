@@ -16,11 +16,15 @@ struct WindowGeometry {
   Shape pads_end;  // With ceil_mode, the last window may reach past these.
 
   size_t rank() const { return input.size(); }
+  int64_t start(size_t axis, int64_t position) const { return position * strides[axis] - pads_begin[axis]; }
 };
 
 // Where each tap of `count` consecutive output positions lies in an input plane, as offsets[tap * count + i].
 inline constexpr int64_t kInPadding = -1;
 void locate_taps(const WindowGeometry& geometry, int64_t first_position, int64_t count, std::span<int64_t> offsets);
+
+// An attribute with one value per axis must be empty, or have `length` values from `least` up.
+void require_window_list(std::string_view name, const std::vector<int64_t>& values, size_t length, int64_t least);
 
 // The attributes that convolution and pooling share. An empty list stands for its default on every axis.
 struct Window {
@@ -41,6 +45,10 @@ struct Window {
   int64_t pad_begin(size_t axis) const { return has_explicit_pads() ? pads[axis] : 0; }
   int64_t pad_end(size_t axis) const { return has_explicit_pads() ? pads[pads.size() / 2 + axis] : 0; }
   bool has_explicit_pads() const { return auto_pad == AutoPad::kNotSet && !pads.empty(); }
+  // How much of an automatic padding goes at the beginning.
+  int64_t leading_share(int64_t total) const { return auto_pad == AutoPad::kSameUpper ? total / 2 : total - total / 2; }
+  // The extent of the dilated kernel.
+  Dim reach(size_t axis, const Dim& kernel) const { return (kernel - 1) * dilation(axis) + 1; }
 
   // In these, `input` and `kernel` are spatial extents alone.
   // Throws unless the attributes are in range and fit the kernel.
