@@ -2,6 +2,7 @@
 
 # mypy: disable-error-code="import-not-found"
 
+import logging
 import sys
 import time
 import traceback
@@ -208,6 +209,7 @@ def export(name: str) -> None:
 
 def main() -> int:
     warnings.simplefilter("ignore")
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     status = 0
