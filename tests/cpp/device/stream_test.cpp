@@ -1,5 +1,6 @@
 #include "device/stream.hpp"
 
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -128,7 +129,8 @@ TEST_F(Streams, WorkInTheChildOfAFork) {
   call_on(*a, increment);
   a->synchronize();
   call_on(*b, gate);
-  const auto child = [&] {
+  const pid_t child = fork();
+  if (child == 0) {
     alarm(20);
     call_on(*a, increment);
     a->synchronize();
@@ -137,8 +139,10 @@ TEST_F(Streams, WorkInTheChildOfAFork) {
     call_on(*b, increment);
     b->synchronize();
     _exit(HasFailure() ? 0 : count);
-  };
-  EXPECT_EXIT(child(), testing::ExitedWithCode(3), "");
+  }
+  int status = 0;
+  waitpid(child, &status, 0);
+  EXPECT_TRUE(WIFEXITED(status) && WEXITSTATUS(status) == 3) << status;
   gate.is_open = true;
   b->synchronize();
 }
