@@ -14,6 +14,9 @@ struct ViewOp : Op {
   static Traits view_traits(size_t min_inputs, size_t max_inputs, size_t max_outputs = 1) {
     return {min_inputs, max_inputs, max_outputs, ~1U, Traits::Kind::kView};
   }
+  // Sets each output's shape, and its contents if those of input 0 are known.
+  void set_outputs(Inference& facts, std::span<const Dims> shapes) const;
+  void set_output(Inference& facts, const Dims& shape) const { set_outputs(facts, {&shape, 1}); }
 };
 
 // The same elements in the same order, in another shape.
