@@ -1,0 +1,44 @@
+#include "onnx/source.hpp"
+
+#include <filesystem>
+
+#include "core/error.hpp"
+#include "core/file.hpp"
+
+namespace fractile::onnx {
+namespace {
+
+namespace fs = std::filesystem;
+
+fs::path real_path(const fs::path& path) {
+  std::error_code failure;
+  fs::path real = fs::canonical(path, failure);
+  if (failure) throw Error(ErrorKind::kIo, text("{}: cannot open: {}", path.string(), failure.message()));
+  return real;
+}
+
+bool climbs_out(const fs::path& relative) { return relative.empty() || *relative.begin() == ".."; }
+
+}  // namespace
+
+Blob map_file(const std::string& path) {
+  auto file = std::make_shared<const MappedFile>(path);
+  return {file->bytes(), file};
+}
+
+std::function<Blob(const std::string&)> external_data_in(std::string folder, std::string model_path) {
+  return [folder = std::move(folder), model_path = std::move(model_path)](const std::string& location) {
+    if (folder.empty()) {
+      throw invalid_argument("its data is in the file \"{}\": for a model given as bytes, name that file's folder with external_data", location);
+    }
+    const auto outside = [&] { return invalid_model("its external data \"{}\" lies outside the model's folder", location); };
+    const fs::path relative = fs::path(location).lexically_normal();
+    if (relative.is_absolute() || climbs_out(relative)) throw outside();
+    const fs::path file = real_path(fs::path(folder) / relative);
+    const bool beside_model = !model_path.empty() && file.parent_path() == real_path(model_path).parent_path();
+    if (!beside_model && climbs_out(file.lexically_relative(real_path(folder)))) throw outside();
+    return map_file(file.string());
+  };
+}
+
+}  // namespace fractile::onnx

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <string_view>
+
+namespace fractile::onnx {
+
+// Bytes, and what keeps them alive.
+struct Blob {
+  std::string_view bytes;
+  std::shared_ptr<const void> owner;
+};
+
+Blob map_file(const std::string& path);
+
+// A model and its external data. Imported constants point into these, and share their owners.
+struct Source {
+  Blob model;
+  std::function<Blob(const std::string& location)> open_external;
+};
+
+// Opens external data in `folder` or below, and nowhere else. A symbolic link may also lead to the folder that
+// `model_path` really lies in, as in a Hugging Face cache. An empty `folder` refuses all external data.
+std::function<Blob(const std::string& location)> external_data_in(std::string folder, std::string model_path = "");
+
+}  // namespace fractile::onnx
