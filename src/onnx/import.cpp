@@ -19,7 +19,8 @@ bool is_importable(const std::string& op, const OpRegistry& ops) {
 int64_t opset_of(const NodeProto& node, const OpsetImports& opsets) {
   for (const auto& [domain, version] : opsets) {
     if (domain != node.domain) continue;
-    if (domain.empty() && version > kNewestOpset) throw unsupported("opset {} is newer than {}, the newest supported", version, kNewestOpset);
+    if (domain.empty() && version > kNewestOpset)
+      throw unsupported("opset {} is newer than {}, the newest supported", version, kNewestOpset);
     return version;
   }
   if (node.domain.empty()) throw invalid_model("the model does not say which opset it uses");
@@ -27,14 +28,18 @@ int64_t opset_of(const NodeProto& node, const OpsetImports& opsets) {
 }
 
 Value* import_constant(SourceNode& node) {
-  if (node.attributes.size() != 1) throw invalid_model("it must have one attribute, but has {}", node.attributes.size());
+  if (node.attributes.size() != 1)
+    throw invalid_model("it must have one attribute, but has {}", node.attributes.size());
   if (node.attributes[0].name.starts_with("value_string")) throw unsupported("string tensors are not supported");
   node.attribute_to_input(std::string(node.attributes[0].name), 0);
   return node.inputs[0];
 }
 
 // Batch 1, images of 224 x 224, and sequences of 128.
-int64_t default_extent(size_t axis, size_t rank) { return axis == 0 && rank > 1 ? 1 : rank >= 4 ? 224 : 128; }
+int64_t default_extent(size_t axis, size_t rank) {
+  if (axis == 0 && rank > 1) return 1;
+  return rank < 4 ? 128 : rank == 4 ? 224 : 8;
+}
 
 bool is_identifier(std::string_view name) {
   const auto is_word = [](unsigned char c) { return std::isalnum(c) != 0 || c == '_'; };
@@ -54,16 +59,19 @@ class InputSymbols {
     const size_t rank = type.shape->size();
     const auto given = options_.typical_shapes.find(std::string(input.name));
     const bool is_given = given != options_.typical_shapes.end();
-    if (is_given && given->second.size() != rank) throw invalid_argument("it has {} axes, but its shape was given as {}", rank, given->second);
+    if (is_given && given->second.size() != rank)
+      throw invalid_argument("it has {} axes, but its shape was given as {}", rank, given->second);
     std::set<std::string_view> seen;
     Shape least;
     fact.shape.emplace();
     for (const auto& [value, param] : *type.shape) {
       const size_t axis = fact.shape->size();
       const int64_t typical = is_given ? given->second[axis] : default_extent(axis, rank);
-      if (is_given && value >= 0 && value != typical) throw invalid_argument("axis {} is {}, but its shape was given as {}", axis, value, given->second);
+      if (is_given && value >= 0 && value != typical)
+        throw invalid_argument("axis {} is {}, but its shape was given as {}", axis, value, given->second);
       // Within one input a repeated name is a placeholder more often than a promise.
-      const bool is_named = options_.trust_dimension_names && !param.empty() && param != "?" && seen.insert(param).second;
+      const bool is_named =
+          options_.trust_dimension_names && !param.empty() && param != "?" && seen.insert(param).second;
       fact.shape->push_back(value >= 0 ? value : is_named ? symbol(param, typical) : Dim::unknown(typical));
       least.push_back(value >= 0 ? value : 1);
     }
@@ -73,7 +81,8 @@ class InputSymbols {
 
  private:
   Dim symbol(std::string_view name, int64_t typical) {
-    return symbols_.emplace(name, is_identifier(name) ? Dim::symbol(std::string(name), typical) : Dim::unknown(typical)).first->second;
+    return symbols_.emplace(name, is_identifier(name) ? Dim::symbol(std::string(name), typical) : Dim::unknown(typical))
+        .first->second;
   }
 
   const ImportOptions& options_;
@@ -84,7 +93,8 @@ class InputSymbols {
 
 Value* Scope::find(std::string_view name) const {
   const auto found = values.find(name);
-  if (found == values.end()) throw invalid_model("tensor \"{}\" is not an input, an initializer or the output of a node", name);
+  if (found == values.end())
+    throw invalid_model("tensor \"{}\" is not an input, an initializer or the output of a node", name);
   return found->second;
 }
 
@@ -95,13 +105,15 @@ const AttributeProto* Scope::resolve(const AttributeProto& attribute) const {
 }
 
 Scope Scope::nested(Graph& into) const {
-  if (depth >= limits::kNesting) throw unsupported("graphs and function calls are nested more than {} deep", limits::kNesting);
+  if (depth >= limits::kNesting)
+    throw unsupported("graphs and function calls are nested more than {} deep", limits::kNesting);
   return {into, opsets, prefix, arguments, depth + 1};
 }
 
 Importer::Importer(const ModelProto& model, const Source& source, const ImportOptions& options)
     : model_(model), options_(options), tensors_(source) {
-  for (const FunctionProto& function : model.functions) functions_[{function.domain, function.body.name, function.overload}] = &function;
+  for (const FunctionProto& function : model.functions)
+    functions_[{function.domain, function.body.name, function.overload}] = &function;
 }
 
 const FunctionProto* Importer::find_function(const NodeProto& node) const {
@@ -128,7 +140,8 @@ void Importer::require_supported_ops() const {
   }
   std::vector<std::string> lines;
   for (const auto& [op, nodes] : missing) {
-    lines.push_back(text("{} (node \"{}\"{})", op, nodes.second, nodes.first > 1 ? text(" and {} more", nodes.first - 1) : ""));
+    lines.push_back(
+        text("{} (node \"{}\"{})", op, nodes.second, nodes.first > 1 ? text(" and {} more", nodes.first - 1) : ""));
   }
   if (!lines.empty()) throw unsupported("unsupported operators: {}", join(lines));
 }
@@ -140,13 +153,15 @@ void Importer::add_inputs(Scope& scope) const {
   InputSymbols symbols(options_);
   for (const ValueInfoProto& input : model_.graph.inputs) {
     try {
-      if (!constants.contains(input.name)) scope.values[input.name] = scope.graph.add_input(std::string(input.name), symbols.fact_of(input));
+      if (!constants.contains(input.name))
+        scope.values[input.name] = scope.graph.add_input(std::string(input.name), symbols.fact_of(input));
     } catch (const Error& error) {
       throw within(text("input \"{}\"", input.name), error);
     }
   }
   for (const auto& [name, shape] : options_.typical_shapes) {
-    if (!scope.values.contains(name)) throw invalid_argument("a shape was given for \"{}\", which is not an input", name);
+    if (!scope.values.contains(name))
+      throw invalid_argument("a shape was given for \"{}\", which is not an input", name);
   }
 }
 
@@ -164,18 +179,22 @@ std::unique_ptr<Graph> Importer::run() {
 Values Importer::import_body(const GraphProto& proto, Scope& scope) {
   for (const TensorProto& initializer : proto.initializers) {
     if (scope.values.contains(initializer.name)) continue;
-    scope.values[initializer.name] = scope.graph.add_constant(tensors_.read(initializer), std::string(initializer.name));
+    scope.values[initializer.name] =
+        scope.graph.add_constant(tensors_.read(initializer), std::string(initializer.name));
   }
   for (const NodeProto& node : proto.nodes) {
     try {
-      if (++imported_nodes_ > limits::kNodes) throw unsupported("the model expands past the limit of {} nodes", limits::kNodes);
+      if (++imported_nodes_ > limits::kNodes)
+        throw unsupported("the model expands past the limit of {} nodes", limits::kNodes);
       const Values outputs = import_node(node, scope);
       for (size_t i = 0; i < node.outputs.size(); ++i) {
         if (node.outputs[i].empty()) continue;
-        if (i >= outputs.size() || outputs[i] == nullptr) throw invalid_model("it does not give output \"{}\"", node.outputs[i]);
+        if (i >= outputs.size() || outputs[i] == nullptr)
+          throw invalid_model("it does not give output \"{}\"", node.outputs[i]);
         scope.values[node.outputs[i]] = outputs[i];
         // What a function returns is known by its caller's name.
-        const bool rename = outputs[i]->name.empty() || (find_function(node) != nullptr && outputs[i]->name.starts_with(scope.prefix + node.name + "/"));
+        const bool rename = outputs[i]->name.empty() || (find_function(node) != nullptr &&
+                                                         outputs[i]->name.starts_with(scope.prefix + node.name + "/"));
         if (rename) outputs[i]->name = scope.prefix + std::string(node.outputs[i]);
       }
     } catch (const Error& error) {
@@ -200,24 +219,29 @@ Values Importer::import_node(const NodeProto& proto, Scope& scope) {
   SourceNode node{builder, qualified_name(proto), opset_of(proto, scope.opsets), {}, std::move(inputs), output_count};
   for (const AttributeProto& attribute : proto.attributes) {
     const AttributeProto* resolved = scope.resolve(attribute);
-    if (resolved != nullptr && !(resolved->graph && is_control_flow(node.op))) node.attributes.push_back(convert_attribute(attribute.name, *resolved));
+    if (resolved != nullptr && !(resolved->graph && is_control_flow(node.op)))
+      node.attributes.push_back(convert_attribute(attribute.name, *resolved));
   }
   if (node.op == "Constant") return {import_constant(node)};
   if (is_control_flow(node.op)) return import_control_flow(proto, scope, node);
   try {
     if (const auto upgrade = upgrades().find(node.op); upgrade != upgrades().end()) upgrade->second(node);
   } catch (const NotKnown&) {
-    throw unsupported("in opset {} it needs a rank or a constant that is not known when the model is loaded", node.opset);
+    throw unsupported("in opset {} it needs a rank or a constant that is not known when the model is loaded",
+                      node.opset);
   }
   if (!node.outputs.empty()) return node.outputs;
   return builder.add_multi(options_.ops->create(node.op, std::move(node.attributes)), node.inputs, node.output_count);
 }
 
-Values Importer::call_function(const FunctionProto& function, const NodeProto& call, const Values& inputs, const Scope& caller) {
+Values Importer::call_function(const FunctionProto& function, const NodeProto& call, const Values& inputs,
+                               const Scope& caller) {
   const std::vector<ValueInfoProto>& parameters = function.body.inputs;
-  if (inputs.size() > parameters.size()) throw invalid_model("it has {} inputs, but its function takes {}", inputs.size(), parameters.size());
+  if (inputs.size() > parameters.size())
+    throw invalid_model("it has {} inputs, but its function takes {}", inputs.size(), parameters.size());
   Scope scope{caller.graph, function.opsets, caller.prefix + call.name + "/", {}, caller.nested(caller.graph).depth};
-  for (size_t i = 0; i < parameters.size(); ++i) scope.values[parameters[i].name] = i < inputs.size() ? inputs[i] : nullptr;
+  for (size_t i = 0; i < parameters.size(); ++i)
+    scope.values[parameters[i].name] = i < inputs.size() ? inputs[i] : nullptr;
   for (const AttributeProto& attribute : function.defaults) scope.arguments[attribute.name] = &attribute;
   for (const AttributeProto& attribute : call.attributes) {
     if (const AttributeProto* resolved = caller.resolve(attribute)) scope.arguments[attribute.name] = resolved;
@@ -230,7 +254,8 @@ Attribute Importer::convert_attribute(std::string_view name, const AttributeProt
   const std::string key(name);
   if (proto.tensor) return {key, tensors_.read(*proto.tensor)};
   // Only Optional has a type attribute. It arrives as {element type, whether it is a sequence}.
-  if (proto.type_proto) return {key, std::vector<int64_t>{proto.type_proto->elem_type, proto.type_proto->is_sequence ? 1 : 0}};
+  if (proto.type_proto)
+    return {key, std::vector<int64_t>{proto.type_proto->elem_type, proto.type_proto->is_sequence ? 1 : 0}};
   // A writer may leave out a scalar that is zero.
   if (proto.type == kFloat) return {key, proto.floats.empty() ? 0.0F : proto.floats.back()};
   if (proto.type == kInt) return {key, proto.ints.empty() ? 0 : proto.ints.back()};
@@ -238,7 +263,8 @@ Attribute Importer::convert_attribute(std::string_view name, const AttributeProt
   if (proto.type == kFloats) return {key, proto.floats};
   if (proto.type == kInts) return {key, proto.ints};
   if (proto.type == kStrings) return {key, std::vector<std::string>(proto.strings.begin(), proto.strings.end())};
-  throw unsupported("attribute \"{}\" has type {}, which this operator does not take", name, static_cast<int>(proto.type));
+  throw unsupported("attribute \"{}\" has type {}, which this operator does not take", name,
+                    static_cast<int>(proto.type));
 }
 
 std::unique_ptr<Graph> import_model(const ModelProto& model, const Source& source, const ImportOptions& options) {
