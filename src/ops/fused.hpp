@@ -9,6 +9,10 @@
 namespace fractile {
 
 class Node;
+class OpRegistry;
+
+// They are not among builtin_ops(): a model cannot name them.
+void register_fused_ops(OpRegistry& registry);
 
 // What a float32 node computes from its input 0, if a kernel can apply that before storing a result.
 std::optional<kernels::Activation> as_activation(const Node& node);
