@@ -56,6 +56,12 @@ void require_integer(const Inference& facts, size_t input) {
   }
 }
 
+void require_number(const Inference& facts, size_t input) {
+  if (facts.has(input) && facts.dtype(input) == DType::kBool) {
+    throw invalid_model("input {} must hold numbers, but is {}", input, facts.fact(input));
+  }
+}
+
 void require_dtype(const Inference& facts, size_t input, DType dtype) {
   if (facts.has(input) && facts.dtype(input) != dtype) {
     throw invalid_model("input {} must be {}, but is {}", input, dtype, facts.fact(input));

@@ -20,6 +20,7 @@ Dim unify(const Dim& a, const Dim& b, std::string_view what);
 // Each passes over an absent input.
 void require_float(const Inference& facts, size_t input);
 void require_integer(const Inference& facts, size_t input);
+void require_number(const Inference& facts, size_t input);  // Not bool.
 void require_dtype(const Inference& facts, size_t input, DType dtype);
 void require_element_count(const Inference& facts, size_t input, const Dim& count);
 
