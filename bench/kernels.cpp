@@ -7,6 +7,7 @@
 
 #include "core/memory.hpp"
 #include "core/text.hpp"
+#include "kernels/conv.hpp"
 #include "kernels/gemm.hpp"
 #include "measure.hpp"
 
@@ -48,7 +49,31 @@ class Bench {
            });
   }
 
+  // With every algorithm that applies, in both of the fast layouts.
+  void conv(ConvProblem problem) {
+    const bool first_layer = problem.in_channels < 4;
+    for (ConvAlgorithm algorithm : conv_algorithms(problem)) {
+      if (algorithm == ConvAlgorithm::kDirect && problem.groups == problem.in_channels) continue;
+      for (ImageLayout layout : {ImageLayout::kChannelsLast, ImageLayout::kBlocked}) {
+        problem.input_layout = first_layer ? ImageLayout::kPlain : layout;
+        problem.output_layout = layout;
+        conv(algorithm, problem);
+      }
+    }
+  }
+
  private:
+  void conv(ConvAlgorithm algorithm, const ConvProblem& p) {
+    const auto conv = make_conv(algorithm, p, threads_);
+    const int64_t pixels = p.transposed ? p.height.input * p.width.input : p.height.output * p.width.output;
+    report(text("{} {} {}x{} {}>{} k{} s{}", algorithm, p.output_layout == ImageLayout::kBlocked ? "blocked" : "nhwc",
+                p.height.input, p.width.input, p.in_channels, p.out_channels, p.width.kernel, p.width.stride),
+           2.0 * pixels * p.taps() * p.out_channels * p.group_inputs(), packed_filter_bytes(algorithm, p),
+           conv->estimate_ns(), [&](const float* weights) {
+             conv->run({input_.data(), weights, weights, nullptr, output_.data()}, workspace_.data());
+           });
+  }
+
   void report(const std::string& name, double flops, size_t weight_bytes, double estimate_ns,
               FunctionRef<void(const float*)> run) {
     if (name.find(filter_) == std::string::npos) return;
@@ -85,6 +110,36 @@ void run_gemms(Bench& bench) {
   bench.gemm(1024, 1024, 1024);
 }
 
+ConvProblem square(int64_t size, int64_t in, int64_t out, int64_t kernel, int64_t stride = 1, int64_t groups = 1) {
+  const ConvAxis axis{size, size / stride, kernel, stride, 1, kernel / 2};
+  return {.in_channels = in,
+          .out_channels = out,
+          .groups = groups,
+          .height = axis,
+          .width = axis,
+          .activation = {Activation::Kind::kRelu}};
+}
+
+void run_convolutions(Bench& bench) {
+  bench.conv(square(224, 3, 64, 7, 2));
+  bench.conv(square(224, 3, 32, 3, 2));
+  for (int64_t size = 56, channels = 64; size >= 7; size /= 2, channels *= 2) {
+    bench.conv(square(size, channels, channels, 3));
+    bench.conv(square(size, channels, 4 * channels, 1));
+    bench.conv(square(size, 4 * channels, channels, 1));
+  }
+  bench.conv(square(28, 128, 256, 3, 2));
+  bench.conv(square(112, 16, 96, 1));
+  bench.conv(square(56, 144, 24, 1));
+  bench.conv(square(112, 96, 96, 3, 2, 96));
+  bench.conv(square(56, 144, 144, 3, 1, 144));
+  bench.conv(square(14, 384, 384, 3, 1, 384));
+  bench.conv(square(14, 672, 672, 5, 1, 672));
+  bench.conv(square(56, 96, 96, 7, 1, 96));
+  bench.conv({.in_channels = 64, .out_channels = 64, .width = {12800, 12800, 7, 1, 3, 9}});
+  bench.conv({.in_channels = 256, .out_channels = 128, .width = {200, 1600, 16, 8, 1, 4}, .transposed = true});
+}
+
 }  // namespace
 }  // namespace fractile::bench
 
@@ -98,4 +153,5 @@ int main(int argc, char** argv) {
   const FlushDenormals flush;
   bench::Bench bench(Threads(threads), argc > 2 ? argv[2] : "");
   bench::run_gemms(bench);
+  bench::run_convolutions(bench);
 }

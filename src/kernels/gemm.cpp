@@ -48,10 +48,10 @@ Gemm::Gemm(const GemmProblem& problem, Threads threads) : problem_(problem), ker
                            .n = problem.n,
                            .k = k,
                            .most_rows = rows_in_cache(depth),
-                           .cold_b = problem.packed_b,
+                           .distinct_b = problem.packed_b ? 1 : 0,
                            .row_floats = static_cast<double>(k),
                            .row_setup_ns = copies_a ? 1.5 * Machine::kCycleNs * static_cast<double>(k) : 0,
-                           .activation = problem.activation},
+                           .finishing_operations = activation_operations(problem.activation)},
                           threads);
   if (split_.blocks() == 0) return;
   if (copies_a) a_floats_ = round_up(ceil_div(problem.m, split_.row_blocks) * k, kLineFloats);

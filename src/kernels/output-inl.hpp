@@ -24,6 +24,18 @@ HWY_INLINE int64_t offset_of(const BlockStrides& strides, int64_t row, size_t co
          static_cast<int64_t>(column % kLanes) * strides.lane;
 }
 
+// Turns kLanes rows into kLanes columns, by log2(kLanes) rounds of separating even and odd lanes.
+HWY_INLINE void transpose_square(Floats (&rows)[kLanes]) {
+  FRACTILE_UNROLL for (int round = 1; round < kLanes; round *= 2) {
+    Floats next[kLanes];
+    FRACTILE_UNROLL for (int i = 0; i < kLanes / 2; ++i) {
+      next[i] = hn::ConcatEven(kFloats, rows[2 * i + 1], rows[2 * i]);
+      next[i + kLanes / 2] = hn::ConcatOdd(kFloats, rows[2 * i + 1], rows[2 * i]);
+    }
+    FRACTILE_UNROLL for (int i = 0; i < kLanes; ++i) rows[i] = next[i];
+  }
+}
+
 // None, Relu and Clip as one clamp, which is cheap enough to compile into every micro-kernel.
 struct Bounds {
   explicit Bounds(const Activation& activation) {

@@ -30,6 +30,15 @@ HWY_INLINE Floats splat(float value) { return hn::Set(kFloats, value); }
 HWY_INLINE Floats load(const float* from) { return hn::LoadU(kFloats, from); }
 HWY_INLINE void store(Floats values, float* to) { hn::StoreU(values, kFloats, to); }
 
+// sum += a * b. Given the intrinsic, GCC rotates a tile of sums through the registers, and pays in moves and spills.
+HWY_INLINE void add_product(Floats& sum, Floats a, Floats b) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2 && HWY_COMPILER_GCC_ACTUAL
+  asm("vfmadd231ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+#else
+  sum = hn::MulAdd(a, b, sum);
+#endif
+}
+
 // Zeroes the lanes from `count` on, for `count` in [0, kLanes].
 HWY_INLINE Floats keep_first(Floats values, std::int64_t count) {
   return hn::IfThenElseZero(hn::FirstN(kFloats, count), values);

@@ -1,0 +1,114 @@
+#include "kernels/conv.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "core/error.hpp"
+#include "core/memory.hpp"
+#include "kernels/conv_method.hpp"
+#include "kernels/isa.hpp"
+
+namespace fractile::kernels {
+namespace {
+
+// In the order of ConvAlgorithm.
+constexpr std::array kMethods = {&kDirectConv, &kDepthwiseConv, &kWinograd2Conv, &kWinograd4Conv};
+
+const ConvMethod& method(ConvAlgorithm algorithm) { return *kMethods[static_cast<size_t>(algorithm)]; }
+
+// Keeps the arithmetic on padded windows far from overflow.
+bool is_moderate(const ConvAxis& axis) {
+  constexpr int64_t kMost = 1 << 16;
+  return axis.kernel >= 1 && std::max({axis.kernel, axis.stride, axis.dilation, std::abs(axis.pad_begin)}) <= kMost;
+}
+
+}  // namespace
+
+std::string to_string(ConvAlgorithm algorithm) { return std::string(method(algorithm).name); }
+
+std::vector<ConvAlgorithm> conv_algorithms(const ConvProblem& problem) {
+  std::vector<ConvAlgorithm> algorithms;
+  if (!is_moderate(problem.height) || !is_moderate(problem.width)) return algorithms;
+  for (size_t i = 0; i < kMethods.size(); ++i) {
+    if (kMethods[i]->applies(problem)) algorithms.push_back(static_cast<ConvAlgorithm>(i));
+  }
+  return algorithms;
+}
+
+size_t packed_filter_bytes(ConvAlgorithm algorithm, const ConvProblem& problem) {
+  return method(algorithm).packed_floats(problem) * sizeof(float);
+}
+
+void pack_filter(ConvAlgorithm algorithm, const ConvProblem& problem, const float* filter, float* packed,
+                 Threads threads) {
+  method(algorithm).pack(problem, filter, packed, threads);
+}
+
+std::unique_ptr<const Conv> make_conv(ConvAlgorithm algorithm, const ConvProblem& problem, Threads threads) {
+  FRACTILE_ASSERT(method(algorithm).applies(problem));
+  return method(algorithm).make(problem, threads);
+}
+
+ImageForm::ImageForm(ImageLayout layout, int64_t channels, int64_t height, int64_t width)
+    : height(height), width(width) {
+  const int64_t lanes = float_lanes();
+  const int64_t pixels = height * width;
+  if (layout == ImageLayout::kPlain) strides = {1, lanes * pixels, pixels};
+  if (layout == ImageLayout::kChannelsLast) strides = {channels, lanes, 1};
+  if (layout == ImageLayout::kBlocked) strides = {lanes, lanes * pixels, 1};
+  image_floats = pixels * (layout == ImageLayout::kBlocked ? round_up(channels, lanes) : channels);
+}
+
+ImageForm input_form(const ConvProblem& p) { return {p.input_layout, p.in_channels, p.height.input, p.width.input}; }
+
+ImageForm output_form(const ConvProblem& p) {
+  return {p.output_layout, p.out_channels, p.height.output, p.width.output};
+}
+
+Output output_at(const ConvProblem& problem, const ConvArguments& arguments, const BlockStrides& strides,
+                 int64_t offset) {
+  return {.c = arguments.output + offset,
+          .c_strides = strides,
+          .bias = arguments.bias,
+          .addend = arguments.residual != nullptr ? arguments.residual + offset : nullptr,
+          .addend_strides = strides,
+          .activation = problem.activation,
+          .zero_padding = problem.output_layout == ImageLayout::kBlocked};
+}
+
+void for_each_filter_piece(const ConvProblem& problem, const float* filter, Threads threads,
+                           FunctionRef<void(const FilterPiece&)> visit) {
+  const ProductKernels& kernels = product_kernels();
+  const int64_t inputs = problem.group_inputs();
+  const int64_t outputs = problem.group_outputs();
+  const int64_t taps = problem.taps();
+  const int64_t panels = ceil_div(outputs, kernels.panel_columns);
+  // Whole squares for the vector transposition, and few enough to stay in cache.
+  const int64_t channels_at_once = std::min(inputs, kernels.lanes * std::max<int64_t>(1, 8 / taps));
+  const int64_t piece_floats =
+      kernels.packed_floats(channels_at_once * taps, std::min<int64_t>(outputs, kernels.panel_columns));
+  threads = threads.for_work(static_cast<double>(problem.out_channels * inputs * taps));
+  const auto scratch = allocate(threads.count() * piece_floats * sizeof(float));
+
+  threads.run(problem.groups * panels, [&](int64_t task, int worker) {
+    float* values = reinterpret_cast<float*>(scratch.get()) + worker * piece_floats;
+    const Range columns = part_of(outputs, panels, task % panels, kernels.panel_columns);
+    const int64_t width = round_up(columns.size(), kernels.lanes);
+    const float* group = filter + task / panels * inputs * outputs * taps;
+    for (int64_t first = 0; first < inputs; first += channels_at_once) {
+      const Range channels{first, std::min(inputs, first + channels_at_once)};
+      if (problem.transposed) {
+        for (int64_t c = channels.begin; c < channels.end; ++c) {
+          kernels.pack({group + (c * outputs + columns.begin) * taps, 1, taps}, taps, columns.size(),
+                       values + (c - first) * taps * width);
+        }
+      } else {
+        kernels.pack({group + (columns.begin * inputs + first) * taps, 1, inputs * taps}, channels.size() * taps,
+                     columns.size(), values);
+      }
+      visit({task / panels, columns, channels, width, values});
+    }
+  });
+}
+
+}  // namespace fractile::kernels

@@ -1,0 +1,338 @@
+// Convolution as matrix products whose rows of A are pixels, read tap by tap where they lie. A task whose pixels need
+// padding or another layout first copies its window of the input. A transposed convolution is one ordinary
+// convolution for each phase of its stride, over the taps that reach the outputs of that phase.
+#include <algorithm>
+#include <utility>
+
+#include "core/memory.hpp"
+#include "kernels/conv_method.hpp"
+#include "kernels/conv_window.hpp"
+#include "kernels/machine.hpp"
+
+namespace fractile::kernels {
+namespace {
+
+int64_t floor_div(int64_t a, int64_t b) { return a / b - (a % b < 0 ? 1 : 0); }
+
+// The taps of an axis, by phase.
+std::vector<std::vector<int64_t>> phases_of(const ConvAxis& axis, bool transposed) {
+  std::vector<std::vector<int64_t>> phases(transposed ? axis.stride : 1);
+  for (int64_t tap = 0; tap < axis.kernel; ++tap) phases[tap * axis.dilation % phases.size()].push_back(tap);
+  return phases;
+}
+
+// Along one axis, position q of phase r makes output q * out_step + out_offset + r. Through each tap of the phase it
+// reads input q * in_step + in_offset + shifts[tap].
+struct Walk {
+  Walk(const ConvAxis& axis, bool transposed) : phases(phases_of(axis, transposed)), outputs(axis.output) {
+    out_step = static_cast<int64_t>(phases.size());
+    reach = (axis.kernel - 1) * axis.dilation / out_step;
+    for (int64_t tap = 0; tap < axis.kernel; ++tap) {
+      shifts.push_back(transposed ? reach - tap * axis.dilation / out_step : tap * axis.dilation);
+    }
+    const int64_t first = floor_div(axis.pad_begin, out_step);
+    in_step = transposed ? 1 : axis.stride;
+    in_offset = transposed ? first - reach : -axis.pad_begin;
+    out_offset = first * out_step - axis.pad_begin;
+    positions = outputs == 0 ? 0 : ceil_div(outputs - out_offset, out_step);
+    inside = in_offset >= 0 && in_offset + span(positions) + reach <= axis.input;
+  }
+
+  // The inputs that one tap reads for `count` positions, and those between them.
+  int64_t span(int64_t count) const { return (count - 1) * in_step + 1; }
+  int64_t output(int64_t position, int64_t phase) const { return position * out_step + out_offset + phase; }
+
+  // The part of `block` whose outputs in this phase exist.
+  Range producing(Range block, int64_t phase) const {
+    return {block.begin + (output(block.begin, phase) < 0 ? 1 : 0),
+            block.end - (output(block.end - 1, phase) >= outputs ? 1 : 0)};
+  }
+
+  // A copy for `count` positions is one strip, or one for each tap where dilation spreads them far apart.
+  void size_copy(int64_t count) {
+    const auto taps = static_cast<int64_t>(shifts.size());
+    strips = taps * span(count) < span(count) + reach ? taps : 1;
+    strip_length = span(count) + (strips == 1 ? reach : 0);
+  }
+  int64_t shift_in_source(int64_t tap) const { return strips == 1 ? shifts[tap] : tap * strip_length; }
+  Range strip(int64_t index, Range block) const {
+    const int64_t begin = block.begin * in_step + in_offset + (strips == 1 ? 0 : shifts[index]);
+    return {begin, begin + span(block.size()) + (strips == 1 ? reach : 0)};
+  }
+
+  std::vector<std::vector<int64_t>> phases;
+  std::vector<int64_t> shifts;
+  int64_t outputs, positions, in_step, in_offset, out_step, out_offset;
+  int64_t reach;  // The largest shift.
+  bool inside;    // Whether it reads no padding.
+  int64_t strips = 1;
+  int64_t strip_length = 0;
+};
+
+// A pointwise convolution does not care where rows, or even images, end.
+ConvProblem flattened(ConvProblem p) {
+  const auto is_pointwise = [](const ConvAxis& axis) {
+    return axis.kernel == 1 && axis.stride == 1 && axis.pad_begin == 0 && axis.input == axis.output;
+  };
+  if (!is_pointwise(p.height) || !is_pointwise(p.width)) return p;
+  int64_t pixels = p.height.input * p.width.input;
+  if (p.input_layout == ImageLayout::kChannelsLast && p.output_layout == ImageLayout::kChannelsLast) {
+    pixels *= std::exchange(p.batch, 1);
+  }
+  p.height = {};
+  p.width = {pixels, pixels};
+  return p;
+}
+
+// The packed filter holds a matrix of [tap][input channel] by output channel for each group and phase.
+int64_t packed_floats(const ConvProblem& p) {
+  return p.groups * product_kernels().packed_floats(p.taps() * p.group_inputs(), p.group_outputs());
+}
+
+void pack(const ConvProblem& p, const float* filter, float* packed, Threads threads) {
+  const auto row_phases = phases_of(p.height, p.transposed);
+  const auto column_phases = phases_of(p.width, p.transposed);
+  const int64_t inputs = p.group_inputs();
+  const int64_t padded_outputs = product_kernels().packed_floats(1, p.group_outputs());
+  const auto pack_phase = [&](const FilterPiece& piece, const auto& row_taps, const auto& column_taps, float* matrix) {
+    const auto k = static_cast<int64_t>(row_taps.size() * column_taps.size()) * inputs;
+    float* to = matrix + piece.columns.begin * k + piece.channels.begin * piece.width;
+    for (int64_t y : row_taps) {
+      for (int64_t x : column_taps) {
+        for (int64_t c = 0; c < piece.channels.size(); ++c) {
+          std::copy_n(piece.values + (c * p.taps() + y * p.width.kernel + x) * piece.width, piece.width,
+                      to + c * piece.width);
+        }
+        to += inputs * piece.width;
+      }
+    }
+    return matrix + k * padded_outputs;
+  };
+  for_each_filter_piece(p, filter, threads, [&](const FilterPiece& piece) {
+    float* matrix = packed + piece.group * p.taps() * inputs * padded_outputs;
+    for (const auto& row_taps : row_phases) {
+      for (const auto& column_taps : column_phases) matrix = pack_phase(piece, row_taps, column_taps, matrix);
+    }
+  });
+}
+
+class DirectConv final : public Conv {
+ public:
+  DirectConv(const ConvProblem& problem, Threads threads)
+      : problem_(flattened(problem)),
+        input_(input_form(problem_)),
+        output_(output_form(problem_)),
+        y_(problem_.height, problem_.transposed),
+        x_(problem_.width, problem_.transposed) {
+    copies_ = !y_.inside || !x_.inside || problem_.groups > 1 || problem_.input_layout == ImageLayout::kPlain;
+    choose_split(threads);
+    if (split_.blocks() == 0) return;
+    describe_source();
+    for (int64_t row_phase = 0; row_phase < y_.out_step; ++row_phase) {
+      for (int64_t column_phase = 0; column_phase < x_.out_step; ++column_phase) add_phase(row_phase, column_phase);
+    }
+  }
+
+  double estimate_ns() const override { return split_.estimate_ns; }
+  size_t workspace_bytes() const override { return split_.threads.count() * copy_floats_ * sizeof(float); }
+
+  void run(const ConvArguments& arguments, void* workspace) const override {
+    split_.threads.run(problem_.batch * problem_.groups * bands() * split_.blocks(), [&](int64_t index, int worker) {
+      run_task(task(index), arguments, static_cast<float*>(workspace) + worker * copy_floats_);
+    });
+  }
+
+ private:
+  struct Phase {
+    int64_t row;
+    int64_t column;
+    int64_t k = 0;
+    std::vector<Segment> segments;
+  };
+
+  struct Task {
+    int64_t image;
+    int64_t group;
+    Range rows;  // Of positions, as are the columns.
+    Range columns;
+    Range channels;       // Of the group's outputs.
+    bool repeats_filter;  // Whether the next task has the same weights.
+  };
+
+  // A task takes whole rows of positions if they are short, and otherwise part of one.
+  int64_t bands() const { return whole_rows_ ? 1 : y_.positions; }
+
+  void choose_split(Threads threads) {
+    const ConvProblem& p = problem_;
+    const int64_t phases = y_.out_step * x_.out_step;
+    const int64_t k = p.taps() * p.group_inputs();
+    const int64_t pixel_floats = p.group_inputs() * (copies_ ? y_.in_step * x_.in_step : 1);
+    const int64_t most_rows = rows_in_cache(std::min(pixel_floats, kernels_->block_depth * (copies_ ? 4 : 1)));
+    whole_rows_ = y_.positions > 1 && x_.positions <= most_rows;
+
+    const int64_t lanes = kernels_->lanes;
+    const bool scatters = p.output_layout == ImageLayout::kPlain || (p.groups > 1 && p.group_outputs() % lanes != 0);
+    const int64_t scatter_operations =
+        7 * std::min(lanes, p.group_outputs()) * ceil_div(k + 1, phases * kernels_->block_depth);
+    const double copy_cycles = p.input_layout == ImageLayout::kPlain ? 8 : 3;  // Per vector.
+    const double copied_vectors = copies_ ? static_cast<double>(pixel_floats) / static_cast<double>(lanes) : 0;
+    split_ = split_products({.count = p.batch * p.groups * bands(),
+                             .m = (whole_rows_ ? y_.positions : 1) * x_.positions,
+                             .n = p.group_outputs(),
+                             .k = k,
+                             .most_rows = most_rows,
+                             .row_grain = whole_rows_ ? std::max<int64_t>(1, x_.positions) : 1,
+                             .distinct_b = p.groups,
+                             .row_floats = static_cast<double>(pixel_floats),
+                             .row_setup_ns = copied_vectors * copy_cycles * Machine::kCycleNs,
+                             .finishing_operations = static_cast<int>(
+                                 phases * (activation_operations(p.activation) + (scatters ? scatter_operations : 0)))},
+                            threads);
+  }
+
+  // The products read the input itself, or a task's copy of it.
+  void describe_source() {
+    const int64_t rows = whole_rows_ ? ceil_div(y_.positions, split_.row_blocks) : 1;
+    const int64_t columns = whole_rows_ ? x_.positions : ceil_div(x_.positions, split_.row_blocks);
+    source_ = input_.strides;
+    pitch_ = input_.width * source_.row;
+    if (copies_) {
+      y_.size_copy(rows);
+      x_.size_copy(columns);
+      source_ = {problem_.group_inputs(), kernels_->lanes, 1};
+      pitch_ = checked_mul(x_.strips * x_.strip_length, source_.row);
+      copy_floats_ = round_up(checked_mul(y_.strips * y_.strip_length, pitch_), kAlignment / sizeof(float));
+    }
+    // Rows of a transposed convolution are multiplied one by one, as their outputs are not evenly spaced.
+    if (rows == 1 || y_.out_step * x_.out_step > 1) return;
+    pixel_offsets_.reserve(rows * columns);
+    for (int64_t y = 0; y < rows; ++y) {
+      for (int64_t x = 0; x < columns; ++x)
+        pixel_offsets_.push_back(y * y_.in_step * pitch_ + x * x_.in_step * source_.row);
+    }
+  }
+
+  void add_phase(int64_t row_phase, int64_t column_phase) {
+    Phase& phase = phases_.emplace_back(Phase{row_phase, column_phase});
+    const int64_t channels = problem_.group_inputs();
+    const int64_t lanes = kernels_->lanes;
+    for (int64_t y : y_.phases[row_phase]) {
+      for (int64_t x : x_.phases[column_phase]) {
+        const int64_t pixel = y_.shift_in_source(y) * pitch_ + x_.shift_in_source(x) * source_.row;
+        for (int64_t c = 0; c < channels; c += lanes)
+          append(phase, {pixel + c / lanes * source_.block, std::min(lanes, channels - c)});
+      }
+    }
+    // The product cuts a row that is all of a piece more evenly by itself.
+    if (problem_.taps() == 1 && source_.block == lanes) phase.segments.clear();
+  }
+
+  void append(Phase& phase, Segment next) const {
+    phase.k += next.depth;
+    Segment* last = phase.segments.empty() ? nullptr : &phase.segments.back();
+    if (last != nullptr && last->offset + last->depth == next.offset && last->depth < kernels_->block_depth) {
+      last->depth += next.depth;
+    } else {
+      phase.segments.push_back(next);
+    }
+  }
+
+  Task task(int64_t index) const {
+    const auto take = [&](int64_t count) { return std::exchange(index, index / count) % count; };
+    const int64_t block = take(split_.row_blocks);
+    const int64_t band = take(bands());
+    const int64_t image = take(problem_.batch);
+    const int64_t column_block = take(split_.column_blocks);
+    return {.image = image,
+            .group = index,
+            .rows = whole_rows_ ? part_of(y_.positions, split_.row_blocks, block) : Range{band, band + 1},
+            .columns = whole_rows_ ? Range{0, x_.positions} : part_of(x_.positions, split_.row_blocks, block),
+            .channels = part_of(problem_.group_outputs(), split_.column_blocks, column_block, kernels_->panel_columns),
+            .repeats_filter = block + 1 < split_.row_blocks};
+  }
+
+  // Returns the address of the task's first position.
+  const float* prepare_source(const Task& task, const float* image, float* copy) const {
+    if (!copies_) return image + y_.strip(0, task.rows).begin * pitch_ + x_.strip(0, task.columns).begin * source_.row;
+    const Range channels = part_of(problem_.in_channels, problem_.groups, task.group);
+    for (int64_t y = 0; y < y_.strips; ++y) {
+      for (int64_t x = 0; x < x_.strips; ++x) {
+        copy_window_(image, input_, {y_.strip(y, task.rows), x_.strip(x, task.columns), channels},
+                     copy + y * y_.strip_length * pitch_ + x * x_.strip_length * source_.row, pitch_);
+      }
+    }
+    return copy;
+  }
+
+  void run_task(const Task& task, const ConvArguments& arguments, float* copy) const {
+    const ConvProblem& p = problem_;
+    const float* source = prepare_source(task, arguments.input + task.image * input_.image_floats, copy);
+    const int64_t padded_outputs = kernels_->packed_floats(1, p.group_outputs());
+    const float* matrix = arguments.filter + task.group * p.taps() * p.group_inputs() * padded_outputs;
+    const float* repeated = task.repeats_filter ? matrix + task.channels.begin * phases_[0].k : nullptr;
+    for (const Phase& phase : phases_) {
+      const float* b = matrix + task.channels.begin * phase.k;
+      matrix += phase.k * padded_outputs;
+      multiply_phase(task, phase, arguments,
+                     {.n = task.channels.size(),
+                      .k = phase.k,
+                      .a = source,
+                      .a_stride = x_.in_step * source_.row,
+                      .a_rows = pixel_offsets_.empty() ? nullptr : pixel_offsets_.data(),
+                      .segments = phase.segments,
+                      .b = b,
+                      .cold_b = true,
+                      .next_b = &phase == &phases_.back() ? repeated : matrix + task.channels.begin * (&phase)[1].k,
+                      .first_column = task.group * p.group_outputs() + task.channels.begin});
+    }
+  }
+
+  void multiply_phase(const Task& task, const Phase& phase, const ConvArguments& arguments, Product product) const {
+    const Range rows = y_.producing(task.rows, phase.row);
+    const Range columns = x_.producing(task.columns, phase.column);
+    if (columns.size() <= 0) return;
+    const float* source = product.a + (columns.begin - task.columns.begin) * product.a_stride;
+    const int64_t rows_at_once = product.a_rows != nullptr ? rows.size() : 1;
+    const BlockStrides strides{output_.strides.row * x_.out_step, output_.strides.block, output_.strides.lane};
+    product.m = rows_at_once * columns.size();
+    for (int64_t y = rows.begin; y < rows.end; y += rows_at_once, product.cold_b = false) {
+      const int64_t pixel = y_.output(y, phase.row) * output_.width + x_.output(columns.begin, phase.column);
+      product.a = source + (y - task.rows.begin) * y_.in_step * pitch_;
+      product.output =
+          output_at(problem_, arguments, strides, task.image * output_.image_floats + pixel * output_.strides.row);
+      product.output.zero_padding &= product.first_column + product.n == problem_.out_channels;
+      kernels_->multiply(product);
+    }
+  }
+
+  const ProductKernels* kernels_ = &product_kernels();
+  CopyWindow copy_window_ = window_copier();
+  ConvProblem problem_;
+  ImageForm input_;
+  ImageForm output_;
+  Walk y_;
+  Walk x_;
+  bool copies_ = false;
+  bool whole_rows_ = false;
+  Split split_;
+  BlockStrides source_;
+  int64_t pitch_ = 0;  // From one row of the source to the next.
+  int64_t copy_floats_ = 0;
+  std::vector<int64_t> pixel_offsets_;
+  std::vector<Phase> phases_;
+};
+
+bool applies(const ConvProblem& p) {
+  constexpr int64_t kMostPhases = 4096;
+  return !p.transposed || p.height.stride * p.width.stride <= kMostPhases;
+}
+
+std::unique_ptr<const Conv> make(const ConvProblem& p, Threads threads) {
+  return std::make_unique<DirectConv>(p, threads);
+}
+
+}  // namespace
+
+const ConvMethod kDirectConv{"direct", applies, packed_floats, pack, make};
+
+}  // namespace fractile::kernels

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <string_view>
+
+#include "kernels/conv.hpp"
+#include "kernels/product.hpp"
+#include "kernels/split.hpp"
+
+// What the algorithms of conv.hpp provide, and what they share.
+namespace fractile::kernels {
+
+struct ConvMethod {
+  std::string_view name;
+  bool (*applies)(const ConvProblem& problem);
+  int64_t (*packed_floats)(const ConvProblem& problem);
+  void (*pack)(const ConvProblem& problem, const float* filter, float* packed, Threads threads);
+  std::unique_ptr<const Conv> (*make)(const ConvProblem& problem, Threads threads);
+};
+
+extern const ConvMethod kDirectConv;
+extern const ConvMethod kDepthwiseConv;
+extern const ConvMethod kWinograd2Conv;
+extern const ConvMethod kWinograd4Conv;
+
+// The addressing of a batch of images, each a matrix of pixels by channels.
+struct ImageForm {
+  ImageForm(ImageLayout layout, int64_t channels, int64_t height, int64_t width);
+
+  int64_t height;
+  int64_t width;
+  BlockStrides strides;
+  int64_t image_floats;
+};
+
+ImageForm input_form(const ConvProblem& problem);
+ImageForm output_form(const ConvProblem& problem);
+
+// The problem's epilogue, for the pixels from `offset` floats into the output on.
+Output output_at(const ConvProblem& problem, const ConvArguments& arguments, const BlockStrides& strides,
+                 int64_t offset);
+
+// A piece of a filter on its way to being packed: one panel of output channels by some input channels of one group.
+struct FilterPiece {
+  int64_t group;
+  Range columns;  // Within the group, as are the channels.
+  Range channels;
+  int64_t width;        // The columns, padded with zeros to whole vectors.
+  const float* values;  // [channel][tap][width]
+};
+
+void for_each_filter_piece(const ConvProblem& problem, const float* filter, Threads threads,
+                           FunctionRef<void(const FilterPiece&)> visit);
+
+}  // namespace fractile::kernels
