@@ -51,6 +51,8 @@ fractile_layer(device fractile_kernels fractile_graph)
 fractile_layer(providers fractile_device fractile_ops)
 fractile_layer(onnx fractile_ops)
 fractile_layer(rewrite fractile_ops)
+fractile_layer(compile fractile_device fractile_rewrite)
+fractile_layer(runtime fractile_compile)
 
 if(FRACTILE_BUILD_TESTS)
   enable_testing()

@@ -1,0 +1,29 @@
+#pragma once
+
+#include "compile/stages.hpp"
+#include "device/provider.hpp"
+
+namespace fractile {
+
+// A signature that lost.
+struct Rival {
+  std::string description;
+  double cost_ns;
+  double conversions_ns;  // What it would add to the conversions around it, with its neighbours as they are.
+};
+
+struct Choice {
+  std::string provider;
+  Signature signature;
+  std::vector<Rival> rivals;
+  std::vector<std::string> refusals;
+};
+
+// Replaces each fused node that no provider accepts by its decomposition.
+void take_apart_unaccepted(Graph& graph, const Target& target);
+
+// Chooses a signature for each node so that kernel cost plus conversion cost is least over the whole graph.
+// Its inputs and outputs are plain host tensors.
+std::vector<Choice> select_kernels(const Graph& graph, const std::vector<StagedNode>& nodes, const Target& target);
+
+}  // namespace fractile

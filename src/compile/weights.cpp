@@ -1,0 +1,97 @@
+#include "compile/weights.hpp"
+
+#include <algorithm>
+#include <atomic>
+#include <cstring>
+
+#include "core/file.hpp"
+#include "core/memory.hpp"
+#include "graph/constants.hpp"
+#include "kernels/trans_data.hpp"
+
+namespace fractile {
+namespace {
+
+// A weight is copied in pieces of this size, so that the file's pages go as fast as the copy's come.
+constexpr size_t kCopyPieceBytes = size_t{2} << 20;
+
+WeightBlock& block_for(Weights& weights, const Storage& storage) { return storage.device != nullptr ? weights.device : weights.host; }
+
+}  // namespace
+
+void WeightStore::request(const Value& value, Slot& slot, std::shared_ptr<const Kernel> kernel, size_t input) {
+  const Shape shape = concrete(value.shape());
+  // Sub-graphs hold copies of a Value, but share its contents.
+  const void* identity = value.fact.constant ? value.fact.constant.data() : &value;
+  const auto [found, is_new] = entry_of_.try_emplace({identity, text("{} {} {}", value.fact, slot.storage, slot.packing)}, entries_.size());
+  if (is_new) {
+    if (slot.packing.empty()) kernel = nullptr;
+    const size_t bytes = kernel ? kernel->packed_bytes(input) : slot.storage.size_bytes(shape);
+    WeightBlock& block = block_for(sizes_, slot.storage);
+    entries_.push_back({&value, slot.storage, std::move(kernel), input, block.bytes, bytes, {}});
+    block.bytes = checked_add(static_cast<int64_t>(block.bytes), round_up(static_cast<int64_t>(bytes), kAlignment));
+  }
+  entries_[found->second].slots.push_back(&slot);
+}
+
+void WeightStore::fill(const Entry& entry, std::byte* destination) {
+  const Tensor weight = materialize(*entry.value);
+  const TensorView source = view_of(weight);
+  if (entry.packer) {
+    entry.packer->pack(entry.input, weight, destination);
+  } else if (!entry.storage.layout.is_plain() || entry.storage.dtype != source.dtype) {
+    // A mask's "lowest float" must stay finite in a narrower type, or it would turn into NaN.
+    kernels::TransData(source.shape, Layout(), source.dtype, entry.storage.layout, entry.storage.dtype, Threads(), Overflow::kSaturate)
+        .run(source.data, destination);
+  } else {
+    for (size_t start = 0; start < entry.bytes; start += kCopyPieceBytes) {
+      const size_t bytes = std::min(kCopyPieceBytes, entry.bytes - start);
+      std::memcpy(destination + start, source.bytes() + start, bytes);
+      release_file_pages(source.bytes() + start, bytes);
+    }
+  }
+  release_file_pages(source.data, source.size_bytes());
+}
+
+Weights WeightStore::make(Threads threads) const {
+  Weights weights = sizes_;
+  for (WeightBlock* block : {&weights.host, &weights.device}) block->memory = allocate_pages(block->bytes);
+  // Largest first: their temporaries then come while little else is resident, and the threads finish together.
+  std::vector<const Entry*> order;
+  for (const Entry& entry : entries_) order.push_back(&entry);
+  std::stable_sort(order.begin(), order.end(), [](const Entry* a, const Entry* b) { return a->bytes > b->bytes; });
+  std::atomic<size_t> next = 0;
+  std::vector<std::exception_ptr> failures(threads.count());
+  threads.for_work(static_cast<double>(sizes_.host.bytes + sizes_.device.bytes) / 100).run(std::ssize(order), [&](int64_t, int worker) {
+    const Entry& entry = *order[next++];
+    try {
+      fill(entry, block_for(weights, entry.storage).memory.get() + entry.offset_bytes);
+    } catch (...) {
+      failures[worker] = std::current_exception();
+    }
+  });
+  for (const std::exception_ptr& failure : failures) {
+    if (failure) std::rethrow_exception(failure);
+  }
+  return weights;
+}
+
+Weights WeightStore::install(Weights made, Device* device) const {
+  FRACTILE_ASSERT(made.host.bytes == sizes_.host.bytes && made.device.bytes == sizes_.device.bytes);
+  if (made.device.bytes > 0) {
+    std::shared_ptr<std::byte> uploaded = device->allocate(made.device.bytes);
+    device->copy_to_device(made.device.memory.get(), uploaded.get(), made.device.bytes);
+    made.device.memory = std::move(uploaded);
+  }
+  for (const Entry& entry : entries_) {
+    const WeightBlock& block = block_for(made, entry.storage);
+    for (Slot* slot : entry.slots) {
+      slot->constant_address = block.memory.get() + entry.offset_bytes;
+      if (entry.packer || entry.storage != Storage{slot->type.dtype}) continue;
+      slot->type.constant = Tensor::borrow(slot->type.dtype, concrete(*slot->type.shape), slot->constant_address, block.memory);
+    }
+  }
+  return made;
+}
+
+}  // namespace fractile

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <map>
+
+#include "compile/plan.hpp"
+
+namespace fractile {
+
+// Collects the constants that plans need, each in each storage once, and then makes them all.
+class WeightStore {
+ public:
+  // Has `slot`, which must not move afterwards, point at `value` in its storage or packing. A packing is that of
+  // `kernel` for its input `input`.
+  void request(const Value& value, Slot& slot, std::shared_ptr<const Kernel> kernel, size_t input);
+
+  // Blocks of the right sizes, not yet allocated.
+  Weights sizes() const { return sizes_; }
+  // Evaluates, converts and packs the weights, in parallel. Both blocks are in host memory.
+  Weights make(Threads threads) const;
+  // Uploads the accelerator's block, and points the slots into the blocks.
+  Weights install(Weights made, Device* device) const;
+
+ private:
+  struct Entry {
+    const Value* value;
+    Storage storage;
+    std::shared_ptr<const Kernel> packer;
+    size_t input;
+    size_t offset_bytes;
+    size_t bytes;
+    std::vector<Slot*> slots;
+  };
+
+  static void fill(const Entry& entry, std::byte* destination);
+
+  std::vector<Entry> entries_;
+  std::map<std::pair<const void*, std::string>, size_t> entry_of_;
+  Weights sizes_;
+};
+
+}  // namespace fractile

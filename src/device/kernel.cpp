@@ -1,0 +1,43 @@
+#include "device/kernel.hpp"
+
+#include "core/error.hpp"
+
+namespace fractile {
+namespace {
+
+class FunctionKernel final : public Kernel {
+ public:
+  explicit FunctionKernel(std::function<Task(const BindArguments&)> bind) : bind_(std::move(bind)) {}
+  Task bind(const BindArguments& arguments) const override { return bind_(arguments); }
+
+ private:
+  std::function<Task(const BindArguments&)> bind_;
+};
+
+}  // namespace
+
+size_t Storage::size_bytes(const Shape& logical) const {
+  return checked_bytes({layout.is_plain() ? logical.product() : layout.physical_shape(logical).product()}, size_of(dtype));
+}
+
+std::string to_string(const Storage& storage) {
+  std::string spelling(short_name(storage.dtype));
+  if (!storage.layout.is_plain()) spelling += text(" {}", storage.layout);
+  return storage.device != nullptr ? text("{} @{}", spelling, storage.device->name()) : spelling;
+}
+
+bool any_strides(const Shape& /*shape*/, const Shape& /*strides*/) { return true; }
+
+bool contiguous_rows(const Shape& shape, const Shape& strides) { return shape.empty() || shape.back() <= 1 || strides.back() == 1; }
+
+size_t Kernel::packed_bytes(size_t /*input*/) const { fail_assertion("a kernel that packs", __FILE_NAME__, __LINE__); }
+
+void Kernel::pack(size_t /*input*/, const Tensor& /*weights*/, void* /*packed*/) const {
+  fail_assertion("a kernel that packs", __FILE_NAME__, __LINE__);
+}
+
+std::shared_ptr<const Kernel> make_kernel(std::function<Task(const BindArguments&)> bind) {
+  return std::make_shared<FunctionKernel>(std::move(bind));
+}
+
+}  // namespace fractile

@@ -1,0 +1,96 @@
+#include "device/provider.hpp"
+
+#include <algorithm>
+
+namespace fractile {
+namespace {
+
+// Measured on plain double-precision loops. They need only rank a reference behind any tuned kernel.
+constexpr double kReferenceCallNs = 300;
+constexpr double kReferenceElementNs = 3;
+constexpr double kReferenceFlopNs = 0.7;
+constexpr double kCopiedByteNs = 0.15;
+
+std::vector<TensorView> typical_views(const Values& values) {
+  std::vector<TensorView> views;
+  for (const Value* value : values) {
+    views.push_back(value == nullptr ? TensorView() : TensorView{value->dtype(), typical_shape(value->fact), value->fact.constant.data()});
+  }
+  return views;
+}
+
+Task bind_reference(const OpPtr& op, const BindArguments& arguments) {
+  std::vector<TensorView> views;
+  for (const auto& operands : {arguments.inputs, arguments.outputs}) {
+    for (const Operand& operand : operands) views.push_back({operand.dtype, operand.shape});
+  }
+  return {[op, views = std::move(views), input_count = arguments.inputs.size()](const Launch& launch) {
+    launch.scratch->reset();  // An evaluation that threw has left it in use.
+    const std::span placed(static_cast<TensorView*>(launch.scratch->take(views.size() * sizeof(TensorView))), views.size());
+    std::uninitialized_copy(views.begin(), views.end(), placed.begin());
+    for (size_t i = 0; i < views.size(); ++i) placed[i].data = i < input_count ? launch.inputs[i] : launch.outputs[i - input_count];
+    Evaluation tensors(placed.first(input_count), placed.subspan(input_count), *launch.scratch, launch.seed);
+    op->reference(tensors);
+    tensors.finish();
+  }};
+}
+
+}  // namespace
+
+Signature plain_signature(const Node& node, std::string name, Device* device) {
+  Signature signature{std::move(name)};
+  const Traits traits = node.op().traits();
+  for (const Value* input : node.inputs()) {
+    Port& port = signature.inputs.emplace_back();
+    port.is_read = input != nullptr;
+    if (input != nullptr) port.dtype = input->dtype();
+    if (!traits.is_shape_input(signature.inputs.size() - 1)) port.device = device;
+  }
+  for (const Value* output : node.outputs()) signature.outputs.push_back({{output->dtype(), Layout(), device}});
+  return signature;
+}
+
+Shape typical_shape(const Fact& fact) { return fact.shape ? typical(*fact.shape) : Shape{4096}; }
+
+double typical_elements(const Fact& fact) {
+  double elements = 1;
+  for (int64_t extent : typical_shape(fact)) elements *= static_cast<double>(extent);
+  return elements;
+}
+
+double typical_flops(const Node& node) {
+  const auto is_open = [](const Value* value) { return value != nullptr && !value->fact.shape; };
+  if (std::ranges::any_of(node.inputs(), is_open) || std::ranges::any_of(node.outputs(), is_open)) return 0;
+  std::vector<TensorView> outputs = typical_views(node.outputs());
+  try {
+    return node.op().flops(Evaluation(typical_views(node.inputs()), outputs));
+  } catch (const Error&) {
+    return 0;  // Typical extents are guesses, and need not fit each other.
+  }
+}
+
+Signature view_signature(const Node& node, Device* device) {
+  Signature signature = plain_signature(node, "view", device);
+  signature.kind = Signature::Kind::kView;
+  signature.inputs[0].accepts = any_strides;
+  for (size_t i = 1; i < signature.inputs.size(); ++i) signature.inputs[i].is_read &= node.op().traits().is_shape_input(i);
+  // Whether its reader takes the strides shows only at concrete shapes. A Transpose usually ends up copied.
+  if (node.op().name() == "Transpose") {
+    signature.cost_ns = kCopiedByteNs * typical_elements(node.output()->fact) * static_cast<double>(size_of(node.output()->dtype()));
+  }
+  return signature;
+}
+
+Signature reference_signature(const Node& node, Device* device) {
+  Signature signature = plain_signature(node, "reference", device);
+  signature.cost_ns = kReferenceCallNs + kReferenceFlopNs * typical_flops(node);
+  for (const Values* values : {&node.inputs(), &node.outputs()}) {
+    for (const Value* value : *values) {
+      if (value != nullptr && !value->fact.is_constant()) signature.cost_ns += kReferenceElementNs * typical_elements(value->fact);
+    }
+  }
+  signature.kernel = make_kernel([op = node.shared_op()](const BindArguments& arguments) { return bind_reference(op, arguments); });
+  return signature;
+}
+
+}  // namespace fractile

@@ -1,0 +1,48 @@
+#pragma once
+
+#include "device/kernel.hpp"
+#include "graph/graph.hpp"
+
+namespace fractile {
+
+// What providers answer about one node.
+struct Offers {
+  std::vector<Signature> signatures;
+  std::vector<std::string> refusals;  // For `explain`.
+
+  void add(Signature signature) { signatures.push_back(std::move(signature)); }
+  void decline(std::string_view kernel, std::string_view reason) { refusals.push_back(text("{}: {}", kernel, reason)); }
+};
+
+class Provider {
+ public:
+  virtual ~Provider() = default;
+  virtual std::string_view name() const = 0;
+  // Adds each way that it has to compute `node`, for all shapes that the node's facts allow. It may read small
+  // constants (Fact::constant), but no weights. Dynamic and shape-only nodes are never asked about.
+  virtual void offer(const Node& node, Offers& offers) const = 0;
+};
+
+// A set of providers that compete for a graph's nodes.
+struct Target {
+  std::string name;
+  std::vector<std::shared_ptr<const Provider>> providers;
+  std::shared_ptr<Device> device;  // The accelerator, or null.
+  int streams = 1;                 // On the accelerator.
+  Overflow overflow = Overflow::kInfinity;  // Of inserted casts.
+};
+
+// Dense plain ports in the model's dtypes, for a provider to edit. Shape inputs stay on the host.
+Signature plain_signature(const Node& node, std::string name, Device* device = nullptr);
+
+// The shape at which costs are taken: one axis of a guessed length if the rank is open.
+Shape typical_shape(const Fact& fact);
+double typical_elements(const Fact& fact);
+double typical_flops(const Node& node);
+
+// Signatures that every device can offer for the operators that need no tuning.
+Signature view_signature(const Node& node, Device* device = nullptr);
+// Op::reference() on memory that the CPU can address.
+Signature reference_signature(const Node& node, Device* device = nullptr);
+
+}  // namespace fractile

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "device/provider.hpp"
+
+namespace fractile {
+
+// The reference evaluations, on the host: the fallback of every target, and the oracle of every kernel.
+std::shared_ptr<const Provider> generic_provider();
+
+}  // namespace fractile
