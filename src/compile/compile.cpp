@@ -15,7 +15,8 @@ constexpr size_t kLeastStoredBytes = 1024;
 // Builds one graph's plan: a step for each node, and a conversion wherever a reader wants another storage.
 class PlanBuilder {
  public:
-  PlanBuilder(Graph& graph, Program& program, WeightStore& weights) : graph_(graph), program_(program), weights_(weights) {}
+  PlanBuilder(Graph& graph, Program& program, WeightStore& weights)
+      : graph_(graph), program_(program), weights_(weights) {}
 
   Plan build() {
     take_apart_unaccepted(graph_, program_.target);
@@ -31,7 +32,8 @@ class PlanBuilder {
     }
     connect_segments(plan_);
     assign_streams(plan_, program_.target.streams);
-    for (const Request& request : requests_) weights_.request(*request.value, plan_.slots[request.slot], request.kernel, request.input);
+    for (const Request& request : requests_)
+      weights_.request(*request.value, plan_.slots[request.slot], request.kernel, request.input);
     return std::move(plan_);
   }
 
@@ -49,7 +51,8 @@ class PlanBuilder {
     return slots_of_[value.id()].emplace_back(plan_.slots.size() - 1);
   }
 
-  SlotId slot_for(const Value& value, const Port& port, const std::shared_ptr<const Kernel>& kernel = nullptr, size_t input = 0) {
+  SlotId slot_for(const Value& value, const Port& port, const std::shared_ptr<const Kernel>& kernel = nullptr,
+                  size_t input = 0) {
     const std::vector<SlotId>& existing = slots_of_[value.id()];
     const bool is_small = value.fact.constant && value.fact.constant.size_bytes() < kLeastStoredBytes;
     if (!port.is_read && !existing.empty() && !value.fact.is_constant()) return existing[0];
@@ -71,7 +74,8 @@ class PlanBuilder {
 
   SlotId add_conversion(const Value& value, const Storage& to) {
     const Storage from = step_before(plan_.slots[slots_of_[value.id()][0]].storage, to);
-    KernelInfo step{{"runtime", conversion_signature(value.fact, from, to, program_.target.overflow)}, KernelInfo::Role::kConversion};
+    KernelInfo step{{"runtime", conversion_signature(value.fact, from, to, program_.target.overflow)},
+                    KernelInfo::Role::kConversion};
     step.inputs = {slot_for(value, {from})};
     step.outputs = {add_slot(value, to)};
     return add_step(std::move(step)).outputs[0];
@@ -82,17 +86,22 @@ class PlanBuilder {
     const bool is_dynamic = staged.stage % 2 == 1;
     starts_segment_ |= staged.stage != stage_ && !is_dynamic;
     stage_ = staged.stage;
-    KernelInfo step{std::move(choice), is_dynamic ? KernelInfo::Role::kDynamic : staged.at_bind ? KernelInfo::Role::kAtBind : KernelInfo::Role::kNode};
+    KernelInfo step{std::move(choice), is_dynamic       ? KernelInfo::Role::kDynamic
+                                       : staged.at_bind ? KernelInfo::Role::kAtBind
+                                                        : KernelInfo::Role::kNode};
     Node& record = program_.nodes.insert(nullptr, node.shared_op(), {}, node.outputs().size());
     static_cast<Provenance&>(record) = node;
     record.notes = node.notes;
     step.node = &record;
     for (size_t i = 0; i < node.inputs().size(); ++i) {
       const Value* input = node.input(i);
-      step.inputs.push_back(input != nullptr ? slot_for(*input, step.signature.inputs[i], step.signature.kernel, i) : kAbsent);
+      step.inputs.push_back(input != nullptr ? slot_for(*input, step.signature.inputs[i], step.signature.kernel, i)
+                                             : kAbsent);
     }
-    for (size_t i = 0; i < node.outputs().size(); ++i) step.outputs.push_back(add_slot(*node.output(i), step.signature.outputs[i]));
-    for (const auto& subgraph : node.subgraphs) step.subplans.push_back(PlanBuilder(*subgraph, program_, weights_).build());
+    for (size_t i = 0; i < node.outputs().size(); ++i)
+      step.outputs.push_back(add_slot(*node.output(i), step.signature.outputs[i]));
+    for (const auto& subgraph : node.subgraphs)
+      step.subplans.push_back(PlanBuilder(*subgraph, program_, weights_).build());
     add_step(std::move(step));
   }
 
@@ -104,7 +113,8 @@ class PlanBuilder {
       if (std::find(rules.begin(), rules.end(), port.accepts) == rules.end()) rules.push_back(port.accepts);
     }
     const bool is_dynamic = step.role == KernelInfo::Role::kDynamic;
-    if (starts_segment_ || is_dynamic) plan_.segments.push_back({program_.segment_count++, plan_.steps.size(), 0, is_dynamic});
+    if (starts_segment_ || is_dynamic)
+      plan_.segments.push_back({program_.segment_count++, plan_.steps.size(), 0, is_dynamic});
     starts_segment_ = is_dynamic;
     plan_.segments.back().end_step = plan_.steps.size() + 1;
     return plan_.steps.emplace_back(std::move(step));

@@ -29,7 +29,8 @@ Task bind_transfer(const BindArguments& arguments) {
 Task bind_trans_data(const BindArguments& arguments, Overflow overflow) {
   const Operand& from = arguments.inputs[0];
   const Operand& to = arguments.outputs[0];
-  const kernels::TransData engine(from.shape, from.layout, from.dtype, to.layout, to.dtype, arguments.threads, overflow);
+  const kernels::TransData engine(from.shape, from.layout, from.dtype, to.layout, to.dtype, arguments.threads,
+                                  overflow);
   return {[engine](const Launch& launch) { engine.run(launch.inputs[0], launch.outputs[0]); }};
 }
 
@@ -49,7 +50,8 @@ bool moves_nothing(const Fact& fact, const Storage& from, const Storage& to) {
 
 Storage step_before(const Storage& from, const Storage& to) {
   if (from.device == to.device) return from;
-  const Storage transferred = to.device != nullptr ? Storage{from.dtype, from.layout, to.device} : Storage{to.dtype, to.layout, from.device};
+  const Storage transferred =
+      to.device != nullptr ? Storage{from.dtype, from.layout, to.device} : Storage{to.dtype, to.layout, from.device};
   return transferred == to ? from : transferred;
 }
 
@@ -71,7 +73,8 @@ Signature conversion_signature(const Fact& fact, const Storage& from, const Stor
     signature.kind = Signature::Kind::kAlias;
   } else {
     signature.name = from.layout == to.layout ? "Cast" : "TransData";
-    signature.kernel = make_kernel([overflow](const BindArguments& arguments) { return bind_trans_data(arguments, overflow); });
+    signature.kernel =
+        make_kernel([overflow](const BindArguments& arguments) { return bind_trans_data(arguments, overflow); });
   }
   return signature;
 }

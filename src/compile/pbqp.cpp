@@ -19,7 +19,8 @@ size_t cheapest(const Pbqp::Costs& costs) { return std::min_element(costs.begin(
 // Takes variables out of its copy of the problem one by one, and then chooses their options in reverse order.
 class Pbqp::Solver {
  public:
-  Solver(Pbqp problem, int& budget) : problem_(std::move(problem)), budget_(budget), choices_(problem_.variables_.size()) {
+  Solver(Pbqp problem, int& budget)
+      : problem_(std::move(problem)), budget_(budget), choices_(problem_.variables_.size()) {
     for (size_t v = 0; v < choices_.size(); ++v) remaining_.insert(rank(v));
   }
 
@@ -83,7 +84,8 @@ class Pbqp::Solver {
       Matrix best(to_a[0].size(), Costs(to_b[0].size(), std::numeric_limits<double>::infinity()));
       for (size_t i = 0; i < costs.size(); ++i) {
         for (size_t j = 0; j < best.size(); ++j) {
-          for (size_t k = 0; k < best[j].size(); ++k) best[j][k] = std::min(best[j][k], costs[i] + to_a[i][j] + (a == b ? 0 : to_b[i][k]));
+          for (size_t k = 0; k < best[j].size(); ++k)
+            best[j][k] = std::min(best[j][k], costs[i] + to_a[i][j] + (a == b ? 0 : to_b[i][k]));
         }
       }
       problem_.add_edge(a, b, best);
@@ -156,7 +158,8 @@ double Pbqp::total_cost(const std::vector<size_t>& choices) const {
   double total = 0;
   for (size_t v = 0; v < variables_.size(); ++v) {
     total += variables_[v].costs[choices[v]];
-    for (const auto& [neighbour, matrix] : variables_[v].edges) total += neighbour > v ? matrix[choices[v]][choices[neighbour]] : 0;
+    for (const auto& [neighbour, matrix] : variables_[v].edges)
+      total += neighbour > v ? matrix[choices[v]][choices[neighbour]] : 0;
   }
   return total;
 }

@@ -3,7 +3,8 @@
 namespace fractile {
 
 std::string describe(const Plan& plan, const KernelInfo& step) {
-  return step.node != nullptr ? describe(*step.node) : text("{} of \"{}\"", step.signature.name, plan.slots[step.inputs[0]].name);
+  return step.node != nullptr ? describe(*step.node)
+                              : text("{} of \"{}\"", step.signature.name, plan.slots[step.inputs[0]].name);
 }
 
 std::string decisions_of(const Plan& plan) {
@@ -12,7 +13,8 @@ std::string decisions_of(const Plan& plan) {
     lines += text("{} {}:{} stream {}", describe(plan, step), step.provider, step.signature.name, step.stream);
     for (const std::vector<SlotId>* slots : {&step.inputs, &step.outputs}) {
       lines += " |";
-      for (SlotId slot : *slots) lines += slot == kAbsent ? " -" : text(" {}:{}:{}", slot, plan.slots[slot].storage, plan.slots[slot].packing);
+      for (SlotId slot : *slots)
+        lines += slot == kAbsent ? " -" : text(" {}:{}:{}", slot, plan.slots[slot].storage, plan.slots[slot].packing);
     }
     lines += '\n';
     for (const Plan& subplan : step.subplans) lines += text("{{\n{}}}\n", decisions_of(subplan));

@@ -36,7 +36,8 @@ Candidates candidates_for(const StagedNode& staged, const Target& target) {
   }
   Candidates candidates = query(node, target);
   if (candidates.signatures.empty()) {
-    throw unsupported("{}: target {} has no kernel for it: {}", describe(node), target.name, join(candidates.refusals, "; "));
+    throw unsupported("{}: target {} has no kernel for it: {}", describe(node), target.name,
+                      join(candidates.refusals, "; "));
   }
   return candidates;
 }
@@ -60,7 +61,8 @@ class Selector {
   Selector(const Graph& graph, const std::vector<StagedNode>& nodes, const Target& target) {
     for (const StagedNode& staged : nodes) {
       Pbqp::Costs costs;
-      for (const Signature& signature : candidates_.emplace_back(candidates_for(staged, target)).signatures) costs.push_back(signature.cost_ns);
+      for (const Signature& signature : candidates_.emplace_back(candidates_for(staged, target)).signatures)
+        costs.push_back(signature.cost_ns);
       variable_of_[staged.node] = problem_.add_variable(std::move(costs));
     }
     caller_ = problem_.add_variable({0});
@@ -105,7 +107,8 @@ class Selector {
       std::vector<const Flow*>& touched = flows_of_[reader.variable];
       if (touched.empty() || touched.back() != &flow) touched.push_back(&flow);
       for (const Storage* storage : reader.storages) {
-        if (storage != nullptr && std::find(wanted.begin(), wanted.end(), *storage) == wanted.end()) wanted.push_back(*storage);
+        if (storage != nullptr && std::find(wanted.begin(), wanted.end(), *storage) == wanted.end())
+          wanted.push_back(*storage);
       }
     }
     const bool is_shared = flow.readers.size() > 1 && wanted.size() <= kMostSharedStorages;
@@ -118,7 +121,8 @@ class Selector {
       Pbqp::Matrix costs;
       for (const Storage* from : flow.writer.storages) {
         Pbqp::Costs& row = costs.emplace_back();
-        for (const Storage* to : reader.storages) row.push_back(to != nullptr ? conversion_cost_ns(*flow.fact, *from, *to) : 0);
+        for (const Storage* to : reader.storages)
+          row.push_back(to != nullptr ? conversion_cost_ns(*flow.fact, *from, *to) : 0);
       }
       problem_.add_edge(flow.writer.variable, reader.variable, costs);
     }
@@ -143,7 +147,8 @@ class Selector {
       for (const Storage* to : reader.storages) {
         Pbqp::Costs& row = costs.emplace_back(set_count);
         const size_t i = to != nullptr ? std::find(wanted.begin(), wanted.end(), *to) - wanted.begin() : wanted.size();
-        for (size_t set = 0; i < wanted.size() && set < set_count; ++set) row[set] = (set >> i & 1U) != 0 ? 0 : Pbqp::kForbidden;
+        for (size_t set = 0; i < wanted.size() && set < set_count; ++set)
+          row[set] = (set >> i & 1U) != 0 ? 0 : Pbqp::kForbidden;
       }
       problem_.add_edge(reader.variable, sets, costs);
     }
@@ -158,7 +163,8 @@ class Selector {
       for (const End& reader : std::span(flow->readers).first(std::min(flow->readers.size(), kMostCountedReaders))) {
         const Storage* to = reader.storages[options_[reader.variable]];
         if (to == nullptr || std::find(made.begin(), made.end(), *to) != made.end()) continue;
-        total += conversion_cost_ns(*flow->fact, *flow->writer.storages[options_[flow->writer.variable]], made.emplace_back(*to));
+        total += conversion_cost_ns(*flow->fact, *flow->writer.storages[options_[flow->writer.variable]],
+                                    made.emplace_back(*to));
       }
     }
     return total;

@@ -6,8 +6,8 @@ namespace fractile {
 namespace {
 
 struct Availability {
-  size_t stage = 0;          // The first in which a task can read it.
-  size_t bind_stage = 0;     // The first in which a shape rule can read its contents.
+  size_t stage = 0;       // The first in which a task can read it.
+  size_t bind_stage = 0;  // The first in which a shape rule can read its contents.
   bool needed_at_bind = false;
 };
 
@@ -31,9 +31,10 @@ StagedNode place(const Node& node, std::vector<Availability>& values) {
     return value->fact.shape && product(value->shape()).is_constant() &&
            product(value->shape()).value() <= Fact::kMostSymbolicValues;
   };
-  const bool follows = traits.kind == Traits::Kind::kShapeOnly ||
-                       (!is_dynamic && !traits.is_random && traits.kind != Traits::Kind::kFused && inputs_bind_stage <= stage &&
-                        std::all_of(node.inputs().begin(), node.inputs().end(), is_short));
+  const bool follows =
+      traits.kind == Traits::Kind::kShapeOnly ||
+      (!is_dynamic && !traits.is_random && traits.kind != Traits::Kind::kFused && inputs_bind_stage <= stage &&
+       std::all_of(node.inputs().begin(), node.inputs().end(), is_short));
   for (const Value* output : node.outputs()) values[output->id()] = {stage, follows ? stage : next_even(stage + 1)};
   return {&node, stage};
 }
@@ -59,7 +60,8 @@ std::vector<StagedNode> assign_stages(const Graph& graph) {
       input.needed_at_bind |= input.stage == staged->stage;
     }
   }
-  std::stable_sort(nodes.begin(), nodes.end(), [](const StagedNode& a, const StagedNode& b) { return a.stage < b.stage; });
+  std::stable_sort(nodes.begin(), nodes.end(),
+                   [](const StagedNode& a, const StagedNode& b) { return a.stage < b.stage; });
   return nodes;
 }
 

@@ -15,7 +15,9 @@ namespace {
 // A weight is copied in pieces of this size, so that the file's pages go as fast as the copy's come.
 constexpr size_t kCopyPieceBytes = size_t{2} << 20;
 
-WeightBlock& block_for(Weights& weights, const Storage& storage) { return storage.device != nullptr ? weights.device : weights.host; }
+WeightBlock& block_for(Weights& weights, const Storage& storage) {
+  return storage.device != nullptr ? weights.device : weights.host;
+}
 
 }  // namespace
 
@@ -23,7 +25,8 @@ void WeightStore::request(const Value& value, Slot& slot, std::shared_ptr<const 
   const Shape shape = concrete(value.shape());
   // Sub-graphs hold copies of a Value, but share its contents.
   const void* identity = value.fact.constant ? value.fact.constant.data() : &value;
-  const auto [found, is_new] = entry_of_.try_emplace({identity, text("{} {} {}", value.fact, slot.storage, slot.packing)}, entries_.size());
+  const auto [found, is_new] =
+      entry_of_.try_emplace({identity, text("{} {} {}", value.fact, slot.storage, slot.packing)}, entries_.size());
   if (is_new) {
     if (slot.packing.empty()) kernel = nullptr;
     const size_t bytes = kernel ? kernel->packed_bytes(input) : slot.storage.size_bytes(shape);
@@ -41,7 +44,8 @@ void WeightStore::fill(const Entry& entry, std::byte* destination) {
     entry.packer->pack(entry.input, weight, destination);
   } else if (!entry.storage.layout.is_plain() || entry.storage.dtype != source.dtype) {
     // A mask's "lowest float" must stay finite in a narrower type, or it would turn into NaN.
-    kernels::TransData(source.shape, Layout(), source.dtype, entry.storage.layout, entry.storage.dtype, Threads(), Overflow::kSaturate)
+    kernels::TransData(source.shape, Layout(), source.dtype, entry.storage.layout, entry.storage.dtype, Threads(),
+                       Overflow::kSaturate)
         .run(source.data, destination);
   } else {
     for (size_t start = 0; start < entry.bytes; start += kCopyPieceBytes) {
@@ -62,14 +66,15 @@ Weights WeightStore::make(Threads threads) const {
   std::stable_sort(order.begin(), order.end(), [](const Entry* a, const Entry* b) { return a->bytes > b->bytes; });
   std::atomic<size_t> next = 0;
   std::vector<std::exception_ptr> failures(threads.count());
-  threads.for_work(static_cast<double>(sizes_.host.bytes + sizes_.device.bytes) / 100).run(std::ssize(order), [&](int64_t, int worker) {
-    const Entry& entry = *order[next++];
-    try {
-      fill(entry, block_for(weights, entry.storage).memory.get() + entry.offset_bytes);
-    } catch (...) {
-      failures[worker] = std::current_exception();
-    }
-  });
+  threads.for_work(static_cast<double>(sizes_.host.bytes + sizes_.device.bytes) / 100)
+      .run(std::ssize(order), [&](int64_t, int worker) {
+        const Entry& entry = *order[next++];
+        try {
+          fill(entry, block_for(weights, entry.storage).memory.get() + entry.offset_bytes);
+        } catch (...) {
+          failures[worker] = std::current_exception();
+        }
+      });
   for (const std::exception_ptr& failure : failures) {
     if (failure) std::rethrow_exception(failure);
   }
@@ -88,7 +93,8 @@ Weights WeightStore::install(Weights made, Device* device) const {
     for (Slot* slot : entry.slots) {
       slot->constant_address = block.memory.get() + entry.offset_bytes;
       if (entry.packer || entry.storage != Storage{slot->type.dtype}) continue;
-      slot->type.constant = Tensor::borrow(slot->type.dtype, concrete(*slot->type.shape), slot->constant_address, block.memory);
+      slot->type.constant =
+          Tensor::borrow(slot->type.dtype, concrete(*slot->type.shape), slot->constant_address, block.memory);
     }
   }
   return made;

@@ -17,7 +17,8 @@ class FunctionKernel final : public Kernel {
 }  // namespace
 
 size_t Storage::size_bytes(const Shape& logical) const {
-  return checked_bytes({layout.is_plain() ? logical.product() : layout.physical_shape(logical).product()}, size_of(dtype));
+  return checked_bytes({layout.is_plain() ? logical.product() : layout.physical_shape(logical).product()},
+                       size_of(dtype));
 }
 
 std::string to_string(const Storage& storage) {
@@ -28,7 +29,9 @@ std::string to_string(const Storage& storage) {
 
 bool any_strides(const Shape& /*shape*/, const Shape& /*strides*/) { return true; }
 
-bool contiguous_rows(const Shape& shape, const Shape& strides) { return shape.empty() || shape.back() <= 1 || strides.back() == 1; }
+bool contiguous_rows(const Shape& shape, const Shape& strides) {
+  return shape.empty() || shape.back() <= 1 || strides.back() == 1;
+}
 
 size_t Kernel::packed_bytes(size_t /*input*/) const { fail_assertion("a kernel that packs", __FILE_NAME__, __LINE__); }
 

@@ -107,7 +107,7 @@ struct Signature {
     kAlias,  // No kernel: output 0 has the very bytes of input 0, as a Transpose between two layouts may.
   };
 
-  std::string name;  // "conv.winograd"
+  std::string name;          // "conv.winograd"
   std::vector<Port> inputs;  // One for each of the node's, absent ones too.
   std::vector<Port> outputs;
   double cost_ns = 0;  // On one thread, at typical shapes.

@@ -14,7 +14,9 @@ constexpr double kCopiedByteNs = 0.15;
 std::vector<TensorView> typical_views(const Values& values) {
   std::vector<TensorView> views;
   for (const Value* value : values) {
-    views.push_back(value == nullptr ? TensorView() : TensorView{value->dtype(), typical_shape(value->fact), value->fact.constant.data()});
+    views.push_back(value == nullptr
+                        ? TensorView()
+                        : TensorView{value->dtype(), typical_shape(value->fact), value->fact.constant.data()});
   }
   return views;
 }
@@ -26,9 +28,11 @@ Task bind_reference(const OpPtr& op, const BindArguments& arguments) {
   }
   return {[op, views = std::move(views), input_count = arguments.inputs.size()](const Launch& launch) {
     launch.scratch->reset();  // An evaluation that threw has left it in use.
-    const std::span placed(static_cast<TensorView*>(launch.scratch->take(views.size() * sizeof(TensorView))), views.size());
+    const std::span placed(static_cast<TensorView*>(launch.scratch->take(views.size() * sizeof(TensorView))),
+                           views.size());
     std::uninitialized_copy(views.begin(), views.end(), placed.begin());
-    for (size_t i = 0; i < views.size(); ++i) placed[i].data = i < input_count ? launch.inputs[i] : launch.outputs[i - input_count];
+    for (size_t i = 0; i < views.size(); ++i)
+      placed[i].data = i < input_count ? launch.inputs[i] : launch.outputs[i - input_count];
     Evaluation tensors(placed.first(input_count), placed.subspan(input_count), *launch.scratch, launch.seed);
     op->reference(tensors);
     tensors.finish();
@@ -73,10 +77,12 @@ Signature view_signature(const Node& node, Device* device) {
   Signature signature = plain_signature(node, "view", device);
   signature.kind = Signature::Kind::kView;
   signature.inputs[0].accepts = any_strides;
-  for (size_t i = 1; i < signature.inputs.size(); ++i) signature.inputs[i].is_read &= node.op().traits().is_shape_input(i);
+  for (size_t i = 1; i < signature.inputs.size(); ++i)
+    signature.inputs[i].is_read &= node.op().traits().is_shape_input(i);
   // Whether its reader takes the strides shows only at concrete shapes. A Transpose usually ends up copied.
   if (node.op().name() == "Transpose") {
-    signature.cost_ns = kCopiedByteNs * typical_elements(node.output()->fact) * static_cast<double>(size_of(node.output()->dtype()));
+    signature.cost_ns =
+        kCopiedByteNs * typical_elements(node.output()->fact) * static_cast<double>(size_of(node.output()->dtype()));
   }
   return signature;
 }
@@ -86,10 +92,12 @@ Signature reference_signature(const Node& node, Device* device) {
   signature.cost_ns = kReferenceCallNs + kReferenceFlopNs * typical_flops(node);
   for (const Values* values : {&node.inputs(), &node.outputs()}) {
     for (const Value* value : *values) {
-      if (value != nullptr && !value->fact.is_constant()) signature.cost_ns += kReferenceElementNs * typical_elements(value->fact);
+      if (value != nullptr && !value->fact.is_constant())
+        signature.cost_ns += kReferenceElementNs * typical_elements(value->fact);
     }
   }
-  signature.kernel = make_kernel([op = node.shared_op()](const BindArguments& arguments) { return bind_reference(op, arguments); });
+  signature.kernel =
+      make_kernel([op = node.shared_op()](const BindArguments& arguments) { return bind_reference(op, arguments); });
   return signature;
 }
 

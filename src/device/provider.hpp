@@ -27,8 +27,8 @@ class Provider {
 struct Target {
   std::string name;
   std::vector<std::shared_ptr<const Provider>> providers;
-  std::shared_ptr<Device> device;  // The accelerator, or null.
-  int streams = 1;                 // On the accelerator.
+  std::shared_ptr<Device> device;           // The accelerator, or null.
+  int streams = 1;                          // On the accelerator.
   Overflow overflow = Overflow::kInfinity;  // Of inserted casts.
 };
 

@@ -1,0 +1,1 @@
+// One line for each file here that defines offer_NAME(node, offers), which ignores the operators of other families.
