@@ -10,6 +10,7 @@
 #include "core/threads.hpp"
 #include "fractile/device.hpp"
 #include "graph/evaluation.hpp"
+#include "graph/graph.hpp"
 
 namespace fractile {
 
@@ -115,7 +116,8 @@ struct Signature {
   // Bit i is set if output 0 may overwrite input i when both have the same shape and storage.
   unsigned in_place = 0;
   Kind kind = Kind::kKernel;
-  std::string note;  // For `explain`, such as "narrowed to float16".
+  std::string note;                           // For `explain`, such as "narrowed to float16".
+  Precision precision = Precision::kFloat32;  // What the kernel computes in.
 };
 
 }  // namespace fractile
