@@ -41,6 +41,28 @@ void upgrade_gemm(SourceNode& node) {
   if (node.opset < 7) node.take<int64_t>("broadcast", 0);
 }
 
+// Upsample, and Resize before opset 11, took only scales, and had one rule for coordinates.
+void upgrade_resize(SourceNode& node) {
+  if (node.op == "Resize" && node.opset >= 11) return;
+  node.attribute_to_input("scales", 1);
+  node.op = "Resize";
+  node.inputs = {node.input(0), nullptr, node.input(1)};
+  node.attributes.emplace_back("coordinate_transformation_mode", "asymmetric");
+  node.attributes.emplace_back("nearest_mode", "ceil_if_shrinking");
+}
+
+void upgrade_grid_sample(SourceNode& node) {
+  if (node.opset >= 20) return;
+  const auto mode = node.take<std::string>("mode", "bilinear");
+  node.attributes.emplace_back("mode", mode == "bilinear" ? "linear" : mode == "bicubic" ? "cubic" : mode);
+}
+
+void upgrade_roi_align(SourceNode& node) {
+  if (node.opset >= 16) return;
+  const std::string name = "coordinate_transformation_mode";
+  node.attributes.emplace_back(name, node.take<std::string>(name, "output_half_pixel"));
+}
+
 }  // namespace
 
 void register_network_upgrades(Upgrades& upgrades) {
@@ -48,6 +70,9 @@ void register_network_upgrades(Upgrades& upgrades) {
   upgrades["BatchNormalization"] = upgrade_batch_normalization;
   upgrades["GroupNormalization"] = upgrade_group_normalization;
   upgrades["Gemm"] = upgrade_gemm;
+  upgrades["Resize"] = upgrades["Upsample"] = upgrade_resize;
+  upgrades["GridSample"] = upgrade_grid_sample;
+  upgrades["RoiAlign"] = upgrade_roi_align;
 }
 
 }  // namespace fractile::onnx

@@ -119,12 +119,9 @@ struct DeformConv : Named<DeformConv> {
     require_groups(facts.shape_of_rank(kX, y.size())[1], offset_group);
     const Dim taps = product(facts.shape_of_rank(kW, y.size()), 2) * offset_group;
     for (size_t input : {kOffset, kMask}) {
-      if (!facts.has(input)) continue;
       Dims expected = y;
       expected[1] = input == kOffset ? taps * (std::ssize(y) - 2) : taps;
-      if (!std::ranges::equal(facts.shape_of_rank(input, y.size()), expected, std::not_fn(differ))) {
-        throw invalid_model("input {} must have shape {}, but is {}", input, expected, facts.fact(input));
-      }
+      require_shape(facts, input, expected);
     }
     facts.set(0, facts.dtype(kX), y);
   }

@@ -68,6 +68,16 @@ void require_dtype(const Inference& facts, size_t input, DType dtype) {
   }
 }
 
+void require_shape(const Inference& facts, size_t input, const Dims& expected) {
+  if (!facts.has(input)) return;
+  const Dims shape = facts.shape_of_rank(input, expected.size());
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    if (differ(shape[axis], expected[axis])) {
+      throw invalid_model("input {} must have shape {}, but is {}", input, expected, facts.fact(input));
+    }
+  }
+}
+
 void require_element_count(const Inference& facts, size_t input, const Dim& count) {
   if (facts.has(input) && facts.fact(input).shape && differ(product(facts.shape(input)), count)) {
     throw invalid_model("input {} must have {} elements, but is {}", input, count, facts.fact(input));

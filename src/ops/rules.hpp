@@ -23,6 +23,7 @@ void require_integer(const Inference& facts, size_t input);
 void require_number(const Inference& facts, size_t input);  // Not bool.
 void require_dtype(const Inference& facts, size_t input, DType dtype);
 void require_element_count(const Inference& facts, size_t input, const Dim& count);
+void require_shape(const Inference& facts, size_t input, const Dims& expected);
 
 // A tensor seen as [outer, extent, inner] around one axis.
 struct AxisSplit {

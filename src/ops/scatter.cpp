@@ -65,15 +65,6 @@ void scatter_replace(const Evaluation& tensors, const Runs& runs) {
   }
 }
 
-void require_shape(const Inference& facts, size_t input, const Dims& expected) {
-  const Dims shape = facts.shape_of_rank(input, expected.size());
-  for (size_t axis = 0; axis < shape.size(); ++axis) {
-    if (differ(shape[axis], expected[axis])) {
-      throw invalid_model("input {} must have the shape {}, but is {}", input, expected, facts.fact(input));
-    }
-  }
-}
-
 // Inputs: data, indices, updates.
 struct Scatter : Op {
   Reduction reduction = Reduction::kNone;

@@ -1,0 +1,249 @@
+#include "ops/attention.hpp"
+
+#include "ops/registry.hpp"
+#include "ops/rules.hpp"
+
+namespace fractile {
+namespace {
+
+void require_heads(const Value* x) {
+  if (x->rank() != 4 || !is_float(x->dtype())) throw invalid_model("expected floats with 4 axes, but got {}", x->fact);
+}
+
+// Repeats each head of K or V for the heads of Q that share it.
+Value* share_heads(const Composer& make, Value* x, Value* query) {
+  const Dim& own = x->shape()[1];
+  const Dim& wanted = query->shape()[1];
+  if (own == wanted) return x;
+  if (own == 0 || differ(floor_div(wanted, own) * own, wanted)) {
+    throw invalid_model("{} query heads cannot share {} key and value heads", wanted, own);
+  }
+  Value* repeats = make("Div", {make.extent(query, 1), make.extent(x, 1)});
+  Value* shape = make.concat({make.extents(x, 0, 2), repeats, make.extents(x, 2, 4)}, 0);
+  Value* repeated = make("Expand", {make.unsqueeze(x, {2}), shape});
+  return make.reshape_to(repeated, {make.extent(x, 0), make.extent(query, 1), make.extents(x, 2, 4)});
+}
+
+Value* scale_scores(const Composer& make, Value* scores, Value* query, std::optional<float> scale) {
+  if (scale) return make.times(scores, *scale);
+  const Dim& size = query->shape()[3];
+  if (size.is_constant()) return make.times(scores, 1 / std::sqrt(static_cast<double>(size.value())));
+  return make("Div", {scores, make("Sqrt", {make.cast(make.extent(query, 3), scores->dtype())})});
+}
+
+// Whether a query sees no key, as bool [batch, heads, queries, 1] or what broadcasts to it.
+Value* find_masked_rows(const Composer& make, Value* bias) {
+  std::vector<int64_t> missing_axes;
+  while (missing_axes.size() + bias->rank() < 4) missing_axes.push_back(std::ssize(missing_axes));
+  Value* largest = make("ReduceMax", {make.unsqueeze(bias, missing_axes), make.ints({-1})});
+  return make("Equal", {largest, make.like(bias, -HUGE_VAL)});
+}
+
+struct Attention : Composite<Attention, 3, 7, 4> {
+  static constexpr std::string_view kName = "Attention";
+  enum Input : size_t { kQuery, kKey, kValue, kMask, kPastKey, kPastValue, kLengths };
+  DotProductAttention core;
+  bool is_causal = false;
+  int64_t q_num_heads = 0;
+  int64_t kv_num_heads = 0;
+  int64_t left_window_size = -1;
+  int64_t right_window_size = -1;
+  int64_t qk_matmul_output_mode = 0;
+
+  void attributes(AttributeVisitor& visit) override {
+    visit("scale", core.scale);
+    visit("softcap", core.softcap);
+    visit("softmax_precision", core.softmax_dtype);
+    visit("is_causal", is_causal);
+    visit("q_num_heads", q_num_heads);
+    visit("kv_num_heads", kv_num_heads);
+    visit("left_window_size", left_window_size);
+    visit("right_window_size", right_window_size);
+    visit("qk_matmul_output_mode", qk_matmul_output_mode);
+  }
+
+  void check(const Composer& make) const {
+    if (qk_matmul_output_mode < 0 || qk_matmul_output_mode > 3) {
+      throw invalid_model("attribute \"qk_matmul_output_mode\" must be 0 to 3, but is {}", qk_matmul_output_mode);
+    }
+    if (std::min(left_window_size, right_window_size) < -1) throw invalid_model("a window size is less than -1");
+    const bool has_past = make.input(kPastKey) != nullptr;
+    if (has_past != (make.input(kPastValue) != nullptr)) throw invalid_model("past_key and past_value go together");
+    if (has_past && make.input(kLengths) != nullptr) throw invalid_model("nonpad_kv_seqlen cannot go with past_key");
+  }
+
+  static Value* heads_of(const Composer& make, Value* x, int64_t heads) {
+    // Only an input with 3 axes has the number of its heads as an attribute.
+    if (x->fact.shape ? x->rank() == 3 : heads != 0) x = swap_heads(make, unpack_heads(make, x, heads));
+    require_heads(x);
+    return x;
+  }
+
+  DotProductAttention with_masks(const Composer& make, Value* query, Value* key) const {
+    DotProductAttention masked = core;
+    if (Value* mask = make.input(kMask)) {
+      mask->dtype() == DType::kBool ? masked.add_mask(make, query, mask) : masked.add_bias(make, query, mask);
+      if (mask->rank() > 0 && mask->shape().back() != key->shape()[2]) {
+        masked.bias = pad_last_axis(make, masked.bias, make.extent(key, 2), -HUGE_VAL);
+      }
+    }
+    Value* offset = make.input(kPastKey) != nullptr ? make.extent(make.input(kPastKey), 2) : nullptr;
+    if (Value* lengths = make.input(kLengths, 1)) {
+      offset = make("Sub", {make.unsqueeze(lengths, {1, 2, 3}), make.extent(query, 2)});
+      masked.add_mask(make, query, leading_keys(make, key, lengths));
+    }
+    // Causality alone always leaves the first key.
+    masked.zero_masked_rows = masked.bias != nullptr || left_window_size >= 0;
+    const int64_t after = is_causal ? 0 : right_window_size;
+    masked.add_mask(make, query, visible_keys(make, query, key, offset, left_window_size, after));
+    return masked;
+  }
+
+  Values decompose(Builder& builder, const Values& inputs, size_t /*output_count*/) const override {
+    const Composer make(builder, inputs);
+    check(make);
+    Value* query = heads_of(make, inputs[kQuery], q_num_heads);
+    Value* key = make.concat({make.input(kPastKey), heads_of(make, inputs[kKey], kv_num_heads)}, 2);
+    Value* value = make.concat({make.input(kPastValue), heads_of(make, inputs[kValue], kv_num_heads)}, 2);
+    const auto [output, scores] = with_masks(make, query, key).build(make, query, key, value);
+    return {query == inputs[kQuery] ? swap_heads(make, output) : pack_heads(make, output), key, value,
+            make.cast(scores[qk_matmul_output_mode], query->dtype())};
+  }
+};
+
+struct RotaryEmbedding : Composite<RotaryEmbedding, 3, 4> {
+  static constexpr std::string_view kName = "RotaryEmbedding";
+  Rotary rotary;
+
+  void attributes(AttributeVisitor& visit) override { rotary.attributes(visit); }
+
+  Values decompose(Builder& builder, const Values& inputs, size_t /*output_count*/) const override {
+    const Composer make(builder, inputs);
+    Value* positions = make.input(3, 2);
+    const auto angles = [&](size_t cache) {
+      return positions != nullptr ? make("Gather", {make.input(cache, 2), positions}) : make.input(cache, 3);
+    };
+    return {rotary.apply(make, inputs[0], angles(1), angles(2))};
+  }
+};
+
+}  // namespace
+
+Value* unpack_heads(const Composer& make, Value* x, int64_t heads) {
+  if (heads < 1) throw invalid_model("the number of heads must be positive, but is {}", heads);
+  if (x->fact.shape && x->rank() != 3) throw invalid_model("expected 3 axes, but got {}", x->fact);
+  if (!x->fact.shape || !x->shape()[2].is_constant()) return make.reshape(x, {0, 0, heads, -1});
+  const int64_t width = x->shape()[2].value();
+  if (width % heads != 0) throw invalid_model("a width of {} does not divide into {} heads", width, heads);
+  return make.reshape(x, {0, 0, heads, width / heads});
+}
+
+Value* pack_heads(const Composer& make, Value* x) {
+  const Dim width = product(x->shape(), 2);
+  return make.reshape(x, {0, 0, width.is_constant() ? width.value() : -1});
+}
+
+Value* swap_heads(const Composer& make, Value* x) { return make.transpose(x, {0, 2, 1, 3}); }
+
+Value* pad_last_axis(const Composer& make, Value* x, Value* extent, double fill) {
+  Value* shape = make.concat({make.extents(x, 0, -1), make("Sub", {extent, make.extent(x, -1)})}, 0);
+  return make.concat({x, make("Expand", {make.like(x, fill), shape})}, -1);
+}
+
+Value* visible_keys(const Composer& make, Value* query, Value* key, Value* offset, int64_t before, int64_t after) {
+  if (before < 0 && after < 0) return nullptr;
+  Value* own = make.plus(make.unsqueeze(make.positions(query, 2), {1}), offset);
+  Value* keys = make.positions(key, 2);
+  // No tensor is longer than this, and a larger window could overflow.
+  const auto moved = [&](Value* positions, int64_t distance) {
+    return distance == 0 ? positions : make.plus(positions, make.integer(std::min(distance, limits::kTensorBytes)));
+  };
+  Value* not_late = after < 0 ? nullptr : make("LessOrEqual", {keys, moved(own, after)});
+  if (before < 0) return not_late;
+  Value* not_early = make("LessOrEqual", {own, moved(keys, before)});
+  return after < 0 ? not_early : make("And", {not_late, not_early});
+}
+
+Value* leading_keys(const Composer& make, Value* key, Value* lengths) {
+  return make("Less", {make.positions(key, 2), make.unsqueeze(make.cast(lengths, DType::kInt64), {1, 2, 3})});
+}
+
+DType DotProductAttention::working_dtype(const Value* query) {
+  return query->dtype() == DType::kFloat64 ? DType::kFloat64 : DType::kFloat32;
+}
+
+void DotProductAttention::add_bias(const Composer& make, const Value* query, Value* addend) {
+  bias = make.plus(bias, make.cast(addend, working_dtype(query)));
+}
+
+void DotProductAttention::add_mask(const Composer& make, const Value* query, Value* visible, double fill) {
+  if (visible == nullptr) return;
+  const auto constant = [&](double value) { return make.builder().scalar(value, working_dtype(query)); };
+  add_bias(make, query, make("Where", {visible, constant(0), constant(fill)}));
+}
+
+DotProductAttention::Result DotProductAttention::build(const Composer& make, Value* query, Value* key,
+                                                       Value* value) const {
+  for (const Value* operand : {query, key, value}) require_heads(operand);
+  const DType dtype = working_dtype(query);
+  Value* keys = make.swap_last_axes(share_heads(make, make.cast(key, dtype), query));
+  Value* scaled = scale_scores(make, make("MatMul", {make.cast(query, dtype), keys}), query, scale);
+  Value* capped = softcap > 0 ? make.times(make("Tanh", {make.times(scaled, 1.0 / softcap)}), softcap) : scaled;
+  if (bias != nullptr) require_broadcastable(bias->shape(), capped->shape(), "the mask");
+  Value* biased = make.plus(capped, bias);
+  const bool is_as_usual = softmax_dtype == DType::kUndefined || softmax_dtype == query->dtype();
+  Value* weights = make.cast(make("Softmax", {is_as_usual ? biased : make.cast(biased, softmax_dtype)}), dtype);
+  Value* output = swap_heads(make, make("MatMul", {weights, share_heads(make, make.cast(value, dtype), query)}));
+  // The rows are cleared after the product, which leaves it in the plain form.
+  if (zero_masked_rows && bias != nullptr) {
+    Value* is_masked = find_masked_rows(make, bias);
+    weights = make("Where", {is_masked, make.like(weights, 0), weights});
+    output = make("Where", {swap_heads(make, is_masked), make.like(output, 0), output});
+  }
+  return {make.cast(output, query->dtype()), {scaled, capped, biased, weights}};
+}
+
+Value* rotate_heads(const Composer& make, Value* x, int64_t heads_axis, Value* cosines, Value* sines,
+                    bool interleaved) {
+  require_heads(x);
+  const int64_t pairs = cosines->shape().back().value();
+  const int64_t width = 2 * pairs;
+  const Dim& size = x->shape()[3];
+  if (pairs == 0 || (size.is_constant() && size.value() < width)) {
+    throw invalid_model("{} pairs cannot be rotated in a head of size {}", pairs, size);
+  }
+  Value* first = interleaved ? make.slice(x, 3, 0, width, 2) : make.slice(x, 3, 0, pairs);
+  Value* second = interleaved ? make.slice(x, 3, 1, width, 2) : make.slice(x, 3, pairs, width);
+  cosines = make.unsqueeze(cosines, {heads_axis});
+  sines = make.unsqueeze(sines, {heads_axis});
+  for (const Value* angles : {cosines, sines}) require_broadcastable(angles->shape(), first->shape(), "the cache");
+  Values parts = {make("Sub", {make("Mul", {first, cosines}), make("Mul", {second, sines})}),
+                  make("Add", {make("Mul", {first, sines}), make("Mul", {second, cosines})})};
+  if (interleaved) {
+    Value* joined = make.concat({make.unsqueeze(parts[0], {4}), make.unsqueeze(parts[1], {4})}, 4);
+    parts = {make.reshape(joined, {0, 0, 0, width})};
+  }
+  if (size != width) parts.push_back(make.slice(x, 3, width, limits::kTensorBytes));
+  return make.concat(parts, 3);
+}
+
+void Rotary::attributes(AttributeVisitor& visit) {
+  visit("interleaved", interleaved);
+  visit("num_heads", num_heads);
+  visit("rotary_embedding_dim", rotary_embedding_dim);
+}
+
+Value* Rotary::apply(const Composer& make, Value* x, Value* cosines, Value* sines) const {
+  const bool is_packed = x->rank() == 3;
+  Value* heads = is_packed ? unpack_heads(make, x, num_heads) : x;
+  require_heads(heads);
+  const Dim width = unify(rotary_embedding_dim != 0 ? rotary_embedding_dim : heads->shape()[3],
+                          cosines->shape().back() * 2, "the rotated width and twice the cache's");
+  if (!cosines->shape().back().is_constant()) cosines = make.reshape(cosines, {0, 0, width.value() / 2});
+  Value* rotated = rotate_heads(make, heads, is_packed ? 2 : 1, cosines, sines, interleaved);
+  return is_packed ? pack_heads(make, rotated) : rotated;
+}
+
+void register_attention_ops(OpRegistry& registry) { registry.add<Attention, RotaryEmbedding>(); }
+
+}  // namespace fractile

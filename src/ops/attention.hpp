@@ -1,0 +1,61 @@
+#pragma once
+
+#include <cmath>
+
+#include "ops/composer.hpp"
+
+// The steps that the attention operators of every domain are made of. They build the form that exporters write, which
+// is the one that the fusions know. Heads are [batch, heads, sequence, head size] unless a comment says otherwise.
+namespace fractile {
+
+// [batch, sequence, heads * size] to [batch, sequence, heads, size], and back.
+Value* unpack_heads(const Composer& make, Value* x, int64_t heads);
+Value* pack_heads(const Composer& make, Value* x);
+// Exchanges the heads and the sequence.
+Value* swap_heads(const Composer& make, Value* x);
+// Lengthens the last axis to `extent`, an int64 tensor of one element.
+Value* pad_last_axis(const Composer& make, Value* x, Value* extent, double fill);
+
+// Which keys each query may see, as bool [..., queries, keys]; null if all. Query i stands at key `offset` + i, and
+// sees `before` keys before that and `after` after it: all of them if that is negative. `offset` is null for 0, or
+// broadcasts to [batch, 1, 1, 1].
+Value* visible_keys(const Composer& make, Value* query, Value* key, Value* offset, int64_t before, int64_t after);
+// The first lengths[b] keys of each sample, as bool [batch, 1, 1, keys].
+Value* leading_keys(const Composer& make, Value* key, Value* lengths);
+
+// softmax(softcap(scale * Q K^T) + bias) V. Consecutive heads of Q share one of K and V.
+struct DotProductAttention {
+  std::optional<float> scale;  // The default is 1 / sqrt(head size).
+  float softcap = 0;
+  DType softmax_dtype = DType::kUndefined;
+  Value* bias = nullptr;          // Broadcasts to [batch, heads, queries, keys].
+  bool zero_masked_rows = false;  // A query whose bias is all -Inf gives zeros, not NaN.
+
+  struct Result {
+    Value* output;                 // [batch, queries, heads, value size]
+    std::array<Value*, 4> scores;  // Scaled, capped, biased and normalised.
+  };
+
+  // 16-bit floats are widened, so that the scores cannot overflow.
+  static DType working_dtype(const Value* query);
+  void add_bias(const Composer& make, const Value* query, Value* addend);
+  // Adds `fill` where `visible` is false. Each passes over a null.
+  void add_mask(const Composer& make, const Value* query, Value* visible, double fill = -HUGE_VAL);
+  Result build(const Composer& make, Value* query, Value* key, Value* value) const;
+};
+
+// Turns pairs of the leading elements of each head by the angles whose cosines and sines are [batch, sequence, pairs].
+// `heads_axis` is 1 or 2. A pair is two neighbours if `interleaved`, else one from each half.
+Value* rotate_heads(const Composer& make, Value* x, int64_t heads_axis, Value* cosines, Value* sines, bool interleaved);
+
+// The attributes that both RotaryEmbedding operators have. X is heads, or [batch, sequence, heads * size].
+struct Rotary {
+  bool interleaved = false;
+  int64_t num_heads = 0;
+  int64_t rotary_embedding_dim = 0;  // 0 for the whole head.
+
+  void attributes(AttributeVisitor& visit);
+  Value* apply(const Composer& make, Value* x, Value* cosines, Value* sines) const;
+};
+
+}  // namespace fractile
