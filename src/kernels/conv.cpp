@@ -79,34 +79,26 @@ Output output_at(const ConvProblem& problem, const ConvArguments& arguments, con
 void for_each_filter_piece(const ConvProblem& problem, const float* filter, Threads threads,
                            FunctionRef<void(const FilterPiece&)> visit) {
   const ProductKernels& kernels = product_kernels();
-  const int64_t inputs = problem.group_inputs();
   const int64_t outputs = problem.group_outputs();
   const int64_t taps = problem.taps();
+  const int64_t k = problem.group_inputs() * taps;
   const int64_t panels = ceil_div(outputs, kernels.panel_columns);
-  // Whole squares for the vector transposition, and few enough to stay in cache.
-  const int64_t channels_at_once = std::min(inputs, kernels.lanes * std::max<int64_t>(1, 8 / taps));
-  const int64_t piece_floats =
-      kernels.packed_floats(channels_at_once * taps, std::min<int64_t>(outputs, kernels.panel_columns));
-  threads = threads.for_work(static_cast<double>(problem.out_channels * inputs * taps));
-  const auto scratch = allocate(threads.count() * piece_floats * sizeof(float));
-
-  threads.run(problem.groups * panels, [&](int64_t task, int worker) {
-    float* values = reinterpret_cast<float*>(scratch.get()) + worker * piece_floats;
+  threads.for_work(static_cast<double>(problem.out_channels * k)).run(problem.groups * panels, [&](int64_t task, int) {
+    alignas(kAlignment) float values[FilterPiece::kMostRows * ProductKernels::kMostPanelColumns];
     const Range columns = part_of(outputs, panels, task % panels, kernels.panel_columns);
     const int64_t width = round_up(columns.size(), kernels.lanes);
-    const float* group = filter + task / panels * inputs * outputs * taps;
-    for (int64_t first = 0; first < inputs; first += channels_at_once) {
-      const Range channels{first, std::min(inputs, first + channels_at_once)};
-      if (problem.transposed) {
-        for (int64_t c = channels.begin; c < channels.end; ++c) {
-          kernels.pack({group + (c * outputs + columns.begin) * taps, 1, taps}, taps, columns.size(),
-                       values + (c - first) * taps * width);
-        }
-      } else {
-        kernels.pack({group + (columns.begin * inputs + first) * taps, 1, inputs * taps}, channels.size() * taps,
-                     columns.size(), values);
+    const float* group = filter + task / panels * outputs * k;
+    for (int64_t first = 0; first < k; first += FilterPiece::kMostRows) {
+      const Range rows{first, std::min(k, first + FilterPiece::kMostRows)};
+      if (!problem.transposed)
+        kernels.pack({group + columns.begin * k + first, 1, k}, rows.size(), columns.size(), values);
+      for (int64_t row = first; problem.transposed && row < rows.end;) {
+        const int64_t count = std::min(taps - row % taps, rows.end - row);
+        kernels.pack({group + (row / taps * outputs + columns.begin) * taps + row % taps, 1, taps}, count,
+                     columns.size(), values + (row - first) * width);
+        row += count;
       }
-      visit({task / panels, columns, channels, width, values});
+      visit({task / panels, columns, rows, width, values});
     }
   });
 }

@@ -89,29 +89,38 @@ int64_t packed_floats(const ConvProblem& p) {
   return p.groups * product_kernels().packed_floats(p.taps() * p.group_inputs(), p.group_outputs());
 }
 
-void pack(const ConvProblem& p, const float* filter, float* packed, Threads threads) {
-  const auto row_phases = phases_of(p.height, p.transposed);
-  const auto column_phases = phases_of(p.width, p.transposed);
-  const int64_t inputs = p.group_inputs();
-  const int64_t padded_outputs = product_kernels().packed_floats(1, p.group_outputs());
-  const auto pack_phase = [&](const FilterPiece& piece, const auto& row_taps, const auto& column_taps, float* matrix) {
-    const auto k = static_cast<int64_t>(row_taps.size() * column_taps.size()) * inputs;
-    float* to = matrix + piece.columns.begin * k + piece.channels.begin * piece.width;
-    for (int64_t y : row_taps) {
-      for (int64_t x : column_taps) {
-        for (int64_t c = 0; c < piece.channels.size(); ++c) {
-          std::copy_n(piece.values + (c * p.taps() + y * p.width.kernel + x) * piece.width, piece.width,
-                      to + c * piece.width);
-        }
-        to += inputs * piece.width;
-      }
+// Where a tap stands when those of its axis are sorted by phase.
+struct TapOrder {
+  TapOrder(const ConvAxis& axis, bool transposed, int64_t tap) : index(tap), in_phase(axis.kernel) {
+    if (!transposed) return;
+    index = in_phase = 0;
+    const int64_t phase = tap * axis.dilation % axis.stride;
+    for (int64_t other = 0; other < axis.kernel; ++other) {
+      const int64_t other_phase = other * axis.dilation % axis.stride;
+      before_phase += other_phase < phase ? 1 : 0;
+      in_phase += other_phase == phase ? 1 : 0;
+      index += other_phase == phase && other < tap ? 1 : 0;
     }
-    return matrix + k * padded_outputs;
-  };
+  }
+  int64_t index;  // Within its phase.
+  int64_t in_phase;
+  int64_t before_phase = 0;
+};
+
+void pack(const ConvProblem& p, const float* filter, float* packed, Threads threads) {
+  const int64_t inputs = p.group_inputs();
+  const int64_t taps = p.taps();
+  const int64_t tap_floats = product_kernels().packed_floats(inputs, p.group_outputs());
   for_each_filter_piece(p, filter, threads, [&](const FilterPiece& piece) {
-    float* matrix = packed + piece.group * p.taps() * inputs * padded_outputs;
-    for (const auto& row_taps : row_phases) {
-      for (const auto& column_taps : column_phases) matrix = pack_phase(piece, row_taps, column_taps, matrix);
+    for (int64_t first = piece.rows.begin; first < std::min(piece.rows.end, piece.rows.begin + taps); ++first) {
+      const TapOrder y(p.height, p.transposed, first % taps / p.width.kernel);
+      const TapOrder x(p.width, p.transposed, first % p.width.kernel);
+      const int64_t earlier_taps = piece.group * taps + y.before_phase * p.width.kernel + y.in_phase * x.before_phase;
+      float* to = packed + earlier_taps * tap_floats + piece.columns.begin * y.in_phase * x.in_phase * inputs +
+                  ((y.index * x.in_phase + x.index) * inputs + first / taps) * piece.width;
+      for (int64_t row = first; row < piece.rows.end; row += taps) {
+        to = std::copy_n(piece.values + (row - piece.rows.begin) * piece.width, piece.width, to);
+      }
     }
   });
 }

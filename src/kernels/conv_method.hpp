@@ -39,13 +39,15 @@ ImageForm output_form(const ConvProblem& problem);
 Output output_at(const ConvProblem& problem, const ConvArguments& arguments, const BlockStrides& strides,
                  int64_t offset);
 
-// A piece of a filter on its way to being packed: one panel of output channels by some input channels of one group.
+// A piece of a filter on its way to being packed: one panel of output channels by some rows of one group.
 struct FilterPiece {
+  static constexpr int64_t kMostRows = 16 * 9;  // Whole squares for the vector transposition, and whole 3x3 filters.
+
   int64_t group;
-  Range columns;  // Within the group, as are the channels.
-  Range channels;
+  Range columns;        // Within the group, as are the rows.
+  Range rows;           // Row channel * taps + tap.
   int64_t width;        // The columns, padded with zeros to whole vectors.
-  const float* values;  // [channel][tap][width]
+  const float* values;  // [row][width]
 };
 
 void for_each_filter_piece(const ConvProblem& problem, const float* filter, Threads threads,

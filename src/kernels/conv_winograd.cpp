@@ -123,10 +123,10 @@ void pack(const ConvProblem& p, const float* filter, float* packed, Threads thre
   constexpr int kSize = kTile + 2;
   const int64_t matrix_floats = p.in_channels * round_up(p.out_channels, kLanes);
   for_each_filter_piece(p, filter, threads, [&](const FilterPiece& piece) HWY_ATTR {
-    for (int64_t c = 0; c < piece.channels.size(); ++c) {
+    for (int64_t c = 0; c < piece.rows.size() / 9; ++c) {
       for (int64_t j = 0; j < piece.width; j += kLanes) {
         const float* from = piece.values + c * 9 * piece.width + j;
-        float* to = packed + piece.columns.begin * p.in_channels + (piece.channels.begin + c) * piece.width + j;
+        float* to = packed + piece.columns.begin * p.in_channels + (piece.rows.begin / 9 + c) * piece.width + j;
         transform_square<kSize, 3, kSize, Transforms<kTile>::filter>(
             [&](int y, int x) HWY_ATTR { return load(from + (y * 3 + x) * piece.width); },
             [&](int y, const Floats* row) HWY_ATTR {
@@ -149,7 +149,7 @@ class WinogradConv final : public Conv {
         tiles_(p.batch * tiles_down_ * tiles_across_),
         channels_(round_up(p.in_channels, kLanes)) {
     // Fewer tiles would wait for the filter, which passes by once for each block of them.
-    static const int64_t kFewestTiles = getenv("WT") ? atoi(getenv("WT")) : 36;
+    constexpr int64_t kFewestTiles = 36;
     const int64_t tile_floats = kPoints * (channels_ + p.out_channels);
     split_ = split_products({.m = tiles_,
                              .n = p.out_channels,

@@ -107,7 +107,7 @@ struct Tile {
 
   HWY_INLINE void prefetch_output(const Pass& pass, int64_t row) {
     const Output& output = pass.output;
-    const auto fetch = [](const Floats&, const float* address) HWY_ATTR { __builtin_prefetch(address, 0, 2); };
+    const auto fetch = [](const Floats&, const float* address) HWY_ATTR { prefetch(address); };
     for_each(output.c, output.c_strides, row, pass.column, fetch);
     if (output.addend != nullptr && output.addend != output.c) {
       for_each(output.addend, output.addend_strides, row, pass.column, fetch);

@@ -66,6 +66,8 @@ struct StridedMatrix {
 // A packed B is a row of panels of `panel_columns` columns, each stored row by row. The last is narrower, and padded
 // with zeros to whole vectors.
 struct ProductKernels {
+  static constexpr int kMostPanelColumns = 64;
+
   int lanes;
   int panel_columns;
   int tile_rows;             // Rows of A that a full panel is multiplied with at once.

@@ -30,6 +30,12 @@ HWY_INLINE Floats splat(float value) { return hn::Set(kFloats, value); }
 HWY_INLINE Floats load(const float* from) { return hn::LoadU(kFloats, from); }
 HWY_INLINE void store(Floats values, float* to) { hn::StoreU(values, kFloats, to); }
 
+// Into L1. GCC would drop a call of a function that does nothing else, but for the empty statement.
+HWY_INLINE void prefetch(const float* address) {
+  __builtin_prefetch(address);
+  asm volatile("");
+}
+
 // sum += a * b. Given the intrinsic, GCC rotates a tile of sums through the registers, and pays in moves and spills.
 HWY_INLINE void add_product(Floats& sum, Floats a, Floats b) {
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2 && HWY_COMPILER_GCC_ACTUAL

@@ -1,0 +1,17 @@
+#pragma once
+
+#include "device/provider.hpp"
+#include "kernels/conv.hpp"
+#include "ops/fused.hpp"
+
+namespace fractile::simd {
+
+// The attributes of a float32 Conv, ConvTranspose or FusedConv.
+std::optional<FusedConv> as_fused_conv(const Node& node);
+
+// Over the last two spatial axes of X and W, or their only one. The layouts are left to the caller.
+kernels::ConvProblem conv_problem(const FusedConv& op, const Shape& x, const Shape& w);
+
+Layout layout_of(kernels::ImageLayout layout);
+
+}  // namespace fractile::simd
