@@ -219,8 +219,14 @@ Values Importer::import_node(const NodeProto& proto, Scope& scope) {
   SourceNode node{builder, qualified_name(proto), opset_of(proto, scope.opsets), {}, std::move(inputs), output_count};
   for (const AttributeProto& attribute : proto.attributes) {
     const AttributeProto* resolved = scope.resolve(attribute);
-    if (resolved != nullptr && !(resolved->graph && is_control_flow(node.op)))
+    if (resolved == nullptr) continue;
+    if (const GraphProto* graph = resolved->graph.get()) {
+      node.graphs[attribute.name] = [&, graph](const Values& arguments) {
+        return inline_graph(*graph, arguments, scope);
+      };
+    } else {
       node.attributes.push_back(convert_attribute(attribute.name, *resolved));
+    }
   }
   if (node.op == "Constant") return {import_constant(node)};
   if (is_control_flow(node.op)) return import_control_flow(proto, scope, node);
@@ -230,8 +236,20 @@ Values Importer::import_node(const NodeProto& proto, Scope& scope) {
     throw unsupported("in opset {} it needs a rank or a constant that is not known when the model is loaded",
                       node.opset);
   }
+  if (!node.graphs.empty()) throw invalid_model("it does not take the graph \"{}\"", node.graphs.begin()->first);
   if (!node.outputs.empty()) return node.outputs;
   return builder.add_multi(options_.ops->create(node.op, std::move(node.attributes)), node.inputs, node.output_count);
+}
+
+Values Importer::inline_graph(const GraphProto& proto, const Values& arguments, const Scope& outer) {
+  if (proto.inputs.size() != arguments.size()) {
+    throw invalid_model("graph \"{}\" must have {} inputs, but has {}", proto.name, arguments.size(),
+                        proto.inputs.size());
+  }
+  Scope scope = outer.nested(outer.graph);
+  for (std::string_view name : proto.captures) scope.values[name] = outer.find(name);
+  for (size_t i = 0; i < arguments.size(); ++i) scope.values[proto.inputs[i].name] = arguments[i];
+  return import_body(proto, scope);
 }
 
 Values Importer::call_function(const FunctionProto& function, const NodeProto& call, const Values& inputs,

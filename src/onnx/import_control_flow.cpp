@@ -33,7 +33,8 @@ Fact without_axis(const Fact& fact, int64_t axis) {
 
 // The iteration number and the condition are scalars, or of shape [1] where the body declares that.
 Fact loop_counter(const GraphProto& body, size_t index, DType dtype) {
-  const bool is_vector = index < body.inputs.size() && body.inputs[index].type.shape && body.inputs[index].type.shape->size() == 1;
+  const bool is_vector =
+      index < body.inputs.size() && body.inputs[index].type.shape && body.inputs[index].type.shape->size() == 1;
   return {dtype, is_vector ? Dims{1} : Dims{}};
 }
 
@@ -56,9 +57,7 @@ class Importer::ControlFlow {
     const GraphProto& else_branch = graph_attribute("else_branch");
     if (const Tensor& condition = node_.input(0)->fact.constant; condition && condition.size() == 1) {
       const GraphProto& taken = to_vector<int64_t>(condition)[0] != 0 ? then_branch : else_branch;
-      Scope inlined = scope_.nested(scope_.graph);
-      for (std::string_view name : taken.captures) inlined.values[name] = scope_.find(name);
-      return importer_.import_body(taken, inlined);
+      return importer_.inline_graph(taken, {}, scope_);
     }
     subgraphs_.push_back(import_subgraph(then_branch, {}));
     subgraphs_.push_back(import_subgraph(else_branch, {}));
@@ -114,7 +113,8 @@ class Importer::ControlFlow {
 
  private:
   void lower_batched_scan() {
-    if (node_.inputs.empty() || node_.inputs[0] != nullptr) throw unsupported("sequence_lens of opset 8 is not supported");
+    if (node_.inputs.empty() || node_.inputs[0] != nullptr)
+      throw unsupported("sequence_lens of opset 8 is not supported");
     node_.inputs.erase(node_.inputs.begin());
     node_.attributes.emplace_back("scan_input_directions", node_.take("directions", std::vector<int64_t>()));
   }
@@ -134,7 +134,8 @@ class Importer::ControlFlow {
 
   std::unique_ptr<Graph> import_subgraph(const GraphProto& proto, const std::vector<Fact>& parameters) {
     if (proto.inputs.size() != parameters.size()) {
-      throw invalid_model("graph \"{}\" has {} inputs, but is given {}", proto.name, proto.inputs.size(), parameters.size());
+      throw invalid_model("graph \"{}\" has {} inputs, but is given {}", proto.name, proto.inputs.size(),
+                          parameters.size());
     }
     auto graph = std::make_unique<Graph>();
     graph->may_be_skipped = true;
@@ -162,7 +163,8 @@ class Importer::ControlFlow {
 
   // Carried values may change shape between iterations, whatever the body declares. So this assumes that they keep
   // their first shapes, and imports the body again with each extent open that it does not provably keep.
-  void import_until_stable(const GraphProto& body, std::vector<Fact> parameters, size_t first_input, size_t first_output, size_t count) {
+  void import_until_stable(const GraphProto& body, std::vector<Fact> parameters, size_t first_input,
+                           size_t first_output, size_t count) {
     if (body.outputs.size() < first_output + count) {
       throw invalid_model("its body has {} outputs, but needs at least {}", body.outputs.size(), first_output + count);
     }
@@ -172,7 +174,8 @@ class Importer::ControlFlow {
       subgraphs_[0] = import_subgraph(body, parameters);
       changed = false;
       for (size_t i = 0; i < count; ++i) {
-        changed |= widen(parameters[first_input + i], subgraphs_[0]->outputs()[first_output + i].value->fact, open_axes[i]);
+        changed |=
+            widen(parameters[first_input + i], subgraphs_[0]->outputs()[first_output + i].value->fact, open_axes[i]);
       }
     }
   }
@@ -183,7 +186,8 @@ class Importer::ControlFlow {
       if (is_passed(outer)) inputs.push_back(outer);
     }
     const size_t output_count = subgraphs_[0]->outputs().size() - (node_.op == "Loop" ? 1 : 0);
-    if (output_count < node_.output_count) throw invalid_model("it has {} outputs, but its graph gives {}", node_.output_count, output_count);
+    if (output_count < node_.output_count)
+      throw invalid_model("it has {} outputs, but its graph gives {}", node_.output_count, output_count);
     return node_.builder.add_with_subgraphs(op, std::move(inputs), output_count, std::move(subgraphs_));
   }
 
@@ -195,7 +199,9 @@ class Importer::ControlFlow {
   std::vector<std::unique_ptr<Graph>> subgraphs_;
 };
 
-bool Importer::is_control_flow(std::string_view op) { return op == "If" || op == "Loop" || op == "Scan" || op == "SequenceMap"; }
+bool Importer::is_control_flow(std::string_view op) {
+  return op == "If" || op == "Loop" || op == "Scan" || op == "SequenceMap";
+}
 
 Values Importer::import_control_flow(const NodeProto& proto, const Scope& scope, SourceNode& node) {
   ControlFlow flow(*this, proto, scope, node);

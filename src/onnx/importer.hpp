@@ -13,7 +13,7 @@ namespace fractile::onnx {
 struct Scope {
   Graph& graph;
   const OpsetImports& opsets;
-  std::string prefix;  // Of names inside a function: the call's.
+  std::string prefix;                                           // Of names inside a function: the call's.
   std::map<std::string_view, const AttributeProto*> arguments;  // The attributes of that call.
   size_t depth = 0;
   std::unordered_map<std::string_view, Value*> values;
@@ -41,6 +41,7 @@ class Importer {
   // Imports a graph whose inputs and captures the scope already has.
   Values import_body(const GraphProto& proto, Scope& scope);
   Values import_node(const NodeProto& proto, Scope& scope);
+  Values inline_graph(const GraphProto& proto, const Values& arguments, const Scope& outer);
   Values call_function(const FunctionProto& function, const NodeProto& call, const Values& inputs, const Scope& caller);
   Attribute convert_attribute(std::string_view name, const AttributeProto& proto);
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <map>
 
 #include "ops/builder.hpp"
@@ -16,6 +17,8 @@ struct SourceNode {
   Values inputs;  // Null for an absent one.
   size_t output_count;
   Values outputs;
+  // Its graph attributes, as functions that add the graph's nodes in place. An upgrade removes those that it knows.
+  std::map<std::string_view, std::function<Values(const Values&)>> graphs;
 
   // Removes an attribute and gives its value.
   template <class T>

@@ -1,5 +1,5 @@
 #include "onnx/upgrade.hpp"
-#include "ops/composer.hpp"
+#include "ops/attention.hpp"
 #include "ops/rules.hpp"
 
 namespace fractile::onnx {
@@ -63,6 +63,31 @@ void upgrade_roi_align(SourceNode& node) {
   node.attributes.emplace_back(name, node.take<std::string>(name, "output_half_pixel"));
 }
 
+// Removes a graph attribute that turns one tensor into another of its type. Empty if it is absent.
+std::function<Value*(Value*)> take_modifier(SourceNode& node, std::string_view name) {
+  const auto entry = node.graphs.extract(name);
+  if (entry.empty()) return {};
+  return [name, graph = entry.mapped()](Value* x) {
+    const Values results = graph({x});
+    if (results.size() != 1 || results[0] == nullptr || results[0]->dtype() != x->dtype()) {
+      throw invalid_model("graph \"{}\" must give one tensor of {}", name, x->dtype());
+    }
+    return results[0];
+  };
+}
+
+// Its graphs are inlined, so it needs no operator.
+void expand_flex_attention(SourceNode& node) {
+  const Composer make(node.builder, node.inputs);
+  const DotProductAttention core{
+      .scale = node.take<std::optional<float>>("scale", {}),
+      .softmax_dtype = node.take("softmax_precision", DotProductAttention::working_dtype(node.input(0))),
+      .edit_scores = take_modifier(node, "score_mod"),
+      .edit_weights = take_modifier(node, "prob_mod")};
+  if (!node.attributes.empty()) throw unsupported("attribute \"{}\" is not supported", node.attributes[0].name);
+  node.outputs = {swap_heads(make, core.build(make, node.input(0), node.input(1), node.input(2)))};
+}
+
 }  // namespace
 
 void register_network_upgrades(Upgrades& upgrades) {
@@ -73,6 +98,7 @@ void register_network_upgrades(Upgrades& upgrades) {
   upgrades["Resize"] = upgrades["Upsample"] = upgrade_resize;
   upgrades["GridSample"] = upgrade_grid_sample;
   upgrades["RoiAlign"] = upgrade_roi_align;
+  upgrades["ai.onnx.preview.FlexAttention"] = expand_flex_attention;
 }
 
 }  // namespace fractile::onnx

@@ -1,5 +1,6 @@
 #include "ops/attention.hpp"
 
+#include "ops/fused.hpp"
 #include "ops/registry.hpp"
 #include "ops/rules.hpp"
 
@@ -10,14 +11,33 @@ void require_heads(const Value* x) {
   if (x->rank() != 4 || !is_float(x->dtype())) throw invalid_model("expected floats with 4 axes, but got {}", x->fact);
 }
 
-// Repeats each head of K or V for the heads of Q that share it.
-Value* share_heads(const Composer& make, Value* x, Value* query) {
-  const Dim& own = x->shape()[1];
+void require_operands(const Value* query, const Value* key, const Value* value) {
+  for (const Value* operand : {query, key, value}) require_heads(operand);
   const Dim& wanted = query->shape()[1];
-  if (own == wanted) return x;
-  if (own == 0 || differ(floor_div(wanted, own) * own, wanted)) {
+  const Dim own = unify(key->shape()[1], value->shape()[1], "the heads of K and V");
+  if (own != wanted && (own == 0 || differ(floor_div(wanted, own) * own, wanted))) {
     throw invalid_model("{} query heads cannot share {} key and value heads", wanted, own);
   }
+}
+
+bool has_usual_softmax(const DotProductAttention& core, const Value* query) {
+  return core.softmax_dtype == DType::kUndefined || core.softmax_dtype == query->dtype() ||
+         core.softmax_dtype == DotProductAttention::working_dtype(query);
+}
+
+bool is_fusable(const DotProductAttention& core, const Value* query, const Value* key, const Value* value) {
+  const auto is_known = [](const Dim& extent) { return extent.is_constant() && extent.value() > 0; };
+  const bool is_plain =
+      !(core.softcap > 0) && !core.edit_scores && !core.edit_weights && has_usual_softmax(core, query);
+  return is_plain && DotProductAttention::working_dtype(query) == DType::kFloat32 && is_known(query->shape()[1]) &&
+         is_known(key->shape()[1]) && is_known(value->shape()[1]) && is_known(query->shape()[3]);
+}
+
+double default_scale(const Dim& head_size) { return 1 / std::sqrt(static_cast<double>(head_size.value())); }
+
+// Repeats each head of K or V for the heads of Q that share it.
+Value* share_heads(const Composer& make, Value* x, Value* query) {
+  if (x->shape()[1] == query->shape()[1]) return x;
   Value* repeats = make("Div", {make.extent(query, 1), make.extent(x, 1)});
   Value* shape = make.concat({make.extents(x, 0, 2), repeats, make.extents(x, 2, 4)}, 0);
   Value* repeated = make("Expand", {make.unsqueeze(x, {2}), shape});
@@ -27,15 +47,13 @@ Value* share_heads(const Composer& make, Value* x, Value* query) {
 Value* scale_scores(const Composer& make, Value* scores, Value* query, std::optional<float> scale) {
   if (scale) return make.times(scores, *scale);
   const Dim& size = query->shape()[3];
-  if (size.is_constant()) return make.times(scores, 1 / std::sqrt(static_cast<double>(size.value())));
+  if (size.is_constant()) return make.times(scores, default_scale(size));
   return make("Div", {scores, make("Sqrt", {make.cast(make.extent(query, 3), scores->dtype())})});
 }
 
 // Whether a query sees no key, as bool [batch, heads, queries, 1] or what broadcasts to it.
 Value* find_masked_rows(const Composer& make, Value* bias) {
-  std::vector<int64_t> missing_axes;
-  while (missing_axes.size() + bias->rank() < 4) missing_axes.push_back(std::ssize(missing_axes));
-  Value* largest = make("ReduceMax", {make.unsqueeze(bias, missing_axes), make.ints({-1})});
+  Value* largest = bias->rank() == 0 ? bias : make("ReduceMax", {bias, make.ints({-1})});
   return make("Equal", {largest, make.like(bias, -HUGE_VAL)});
 }
 
@@ -99,13 +117,15 @@ struct Attention : Composite<Attention, 3, 7, 4> {
     return masked;
   }
 
-  Values decompose(Builder& builder, const Values& inputs, size_t /*output_count*/) const override {
+  Values decompose(Builder& builder, const Values& inputs, size_t output_count) const override {
     const Composer make(builder, inputs);
     check(make);
     Value* query = heads_of(make, inputs[kQuery], q_num_heads);
     Value* key = make.concat({make.input(kPastKey), heads_of(make, inputs[kKey], kv_num_heads)}, 2);
     Value* value = make.concat({make.input(kPastValue), heads_of(make, inputs[kValue], kv_num_heads)}, 2);
-    const auto [output, scores] = with_masks(make, query, key).build(make, query, key, value);
+    const DotProductAttention masked = with_masks(make, query, key);
+    const auto [output, scores] = output_count > 3 ? masked.spell_out(make, query, key, value)
+                                                   : DotProductAttention::Result{masked.build(make, query, key, value)};
     return {query == inputs[kQuery] ? swap_heads(make, output) : pack_heads(make, output), key, value,
             make.cast(scores[qk_matmul_output_mode], query->dtype())};
   }
@@ -182,24 +202,32 @@ void DotProductAttention::add_mask(const Composer& make, const Value* query, Val
   add_bias(make, query, make("Where", {visible, constant(0), constant(fill)}));
 }
 
-DotProductAttention::Result DotProductAttention::build(const Composer& make, Value* query, Value* key,
-                                                       Value* value) const {
-  for (const Value* operand : {query, key, value}) require_heads(operand);
+Value* DotProductAttention::build(const Composer& make, Value* query, Value* key, Value* value) const {
+  require_operands(query, key, value);
+  if (!is_fusable(*this, query, key, value)) return spell_out(make, query, key, value).output;
+  FusedAttention fused;
+  fused.scale = scale ? *scale : static_cast<float>(default_scale(query->shape()[3]));
+  fused.zero_masked_rows = zero_masked_rows;
+  const auto wide = [&](Value* x) { return make.cast(x, DType::kFloat32); };
+  return make.cast(make.builder().add(fused, {wide(query), wide(key), wide(value), bias}), query->dtype());
+}
+
+DotProductAttention::Result DotProductAttention::spell_out(const Composer& make, Value* query, Value* key,
+                                                           Value* value) const {
+  require_operands(query, key, value);
   const DType dtype = working_dtype(query);
   Value* keys = make.swap_last_axes(share_heads(make, make.cast(key, dtype), query));
   Value* scaled = scale_scores(make, make("MatMul", {make.cast(query, dtype), keys}), query, scale);
   Value* capped = softcap > 0 ? make.times(make("Tanh", {make.times(scaled, 1.0 / softcap)}), softcap) : scaled;
   if (bias != nullptr) require_broadcastable(bias->shape(), capped->shape(), "the mask");
   Value* biased = make.plus(capped, bias);
-  const bool is_as_usual = softmax_dtype == DType::kUndefined || softmax_dtype == query->dtype();
-  Value* weights = make.cast(make("Softmax", {is_as_usual ? biased : make.cast(biased, softmax_dtype)}), dtype);
+  Value* scores =
+      has_usual_softmax(*this, query) && !edit_scores && !edit_weights ? biased : make.cast(biased, softmax_dtype);
+  Value* weights = make("Softmax", {edit_scores ? edit_scores(scores) : scores});
+  weights = make.cast(edit_weights ? edit_weights(weights) : weights, dtype);
+  if (zero_masked_rows && bias != nullptr)
+    weights = make("Where", {find_masked_rows(make, bias), make.like(weights, 0), weights});
   Value* output = swap_heads(make, make("MatMul", {weights, share_heads(make, make.cast(value, dtype), query)}));
-  // The rows are cleared after the product, which leaves it in the plain form.
-  if (zero_masked_rows && bias != nullptr) {
-    Value* is_masked = find_masked_rows(make, bias);
-    weights = make("Where", {is_masked, make.like(weights, 0), weights});
-    output = make("Where", {swap_heads(make, is_masked), make.like(output, 0), output});
-  }
   return {make.cast(output, query->dtype()), {scaled, capped, biased, weights}};
 }
 

@@ -1,11 +1,12 @@
 #pragma once
 
 #include <cmath>
+#include <functional>
 
 #include "ops/composer.hpp"
 
-// The steps that the attention operators of every domain are made of. They build the form that exporters write, which
-// is the one that the fusions know. Heads are [batch, heads, sequence, head size] unless a comment says otherwise.
+// The steps that the attention operators of every domain are made of. Heads are [batch, heads, sequence, head size]
+// unless a comment says otherwise.
 namespace fractile {
 
 // [batch, sequence, heads * size] to [batch, sequence, heads, size], and back.
@@ -30,9 +31,12 @@ struct DotProductAttention {
   DType softmax_dtype = DType::kUndefined;
   Value* bias = nullptr;          // Broadcasts to [batch, heads, queries, keys].
   bool zero_masked_rows = false;  // A query whose bias is all -Inf gives zeros, not NaN.
+  // What happens to the softmax's input and output, if anything. Both are in softmax_dtype, which must be set.
+  std::function<Value*(Value*)> edit_scores;
+  std::function<Value*(Value*)> edit_weights;
 
   struct Result {
-    Value* output;                 // [batch, queries, heads, value size]
+    Value* output;
     std::array<Value*, 4> scores;  // Scaled, capped, biased and normalised.
   };
 
@@ -41,7 +45,10 @@ struct DotProductAttention {
   void add_bias(const Composer& make, const Value* query, Value* addend);
   // Adds `fill` where `visible` is false. Each passes over a null.
   void add_mask(const Composer& make, const Value* query, Value* visible, double fill = -HUGE_VAL);
-  Result build(const Composer& make, Value* query, Value* key, Value* value) const;
+  // Gives [batch, queries, heads, value size], from one FusedAttention where that can compute it.
+  Value* build(const Composer& make, Value* query, Value* key, Value* value) const;
+  // The same from plain operators, for a caller that wants the scores.
+  Result spell_out(const Composer& make, Value* query, Value* key, Value* value) const;
 };
 
 // Turns pairs of the leading elements of each head by the angles whose cosines and sines are [batch, sequence, pairs].

@@ -68,7 +68,7 @@ struct MultiHead {
       core.add_mask(make, query, visible_keys(make, query, key, offset, -1, 0));
     }
     core.add_bias(make, query, bias);
-    return pack_heads(make, core.build(make, query, key, value).output);
+    return pack_heads(make, core.build(make, query, key, value));
   }
 };
 
@@ -273,7 +273,7 @@ struct GroupQueryAttention : Composite<GroupQueryAttention, 1, 17, 4> {
     const int64_t before = local_window_size > 0 ? local_window_size - 1 : -1;
     Value* visible = visible_keys(make, query, key, make.unsqueeze(starts, {1, 2, 3}), before, 0);
     core.add_mask(make, query, make("And", {visible, leading_keys(make, key, lengths)}));
-    return {pack_heads(make, core.build(make, query, key, value).output), key, value};
+    return {pack_heads(make, core.build(make, query, key, value)), key, value};
   }
 };
 
