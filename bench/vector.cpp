@@ -8,6 +8,7 @@
 #include "core/text.hpp"
 #include "kernels/attention.hpp"
 #include "kernels/elementwise.hpp"
+#include "kernels/gemm.hpp"
 #include "kernels/isa.hpp"
 #include "kernels/normalize.hpp"
 #include "kernels/pool.hpp"
@@ -45,13 +46,20 @@ class Bench {
     });
   }
 
+  // The speed for attention to approach.
+  void gemm(int64_t m, int64_t n, int64_t k) {
+    const Gemm kernel({.m = m, .n = n, .k = k, .packed_b = true, .a = {k}, .c = {n}}, threads_);
+    report(text("gemm {}x{}x{}, beside attention", m, n, k), kernel.estimate_ns(), 2 * m * n * k, m * k + k * n + m * n,
+           [&] { kernel.run({.a = input_, .b = input_ + m * k, .c = output_}, workspace_); });
+  }
+
   // activation(a + b), with b broadcast as `strides` say.
   void add(const Shape& shape, const Shape& strides, Activation::Kind kind) {
     ElementwiseProblem p{{}, shape, {dense_strides(shape), strides}, dense_strides(shape)};
     const int sum = p.program.apply(ElementOp::kAdd, {p.program.input(), p.program.input()});
     if (kind != Activation::Kind::kNone) p.program.activate({kind, 1}, sum);
     const Elementwise kernel(p, threads_);
-    const float* inputs[] = {input_, input_ + shape.product()};
+    const void* inputs[] = {input_, input_ + shape.product()};
     report(text("add {} by {}, {} steps", shape, strides, p.program.steps().size()), Elementwise::estimate_ns(p), 0,
            2 * shape.product(), [&] { kernel.run(inputs, output_); });
   }
@@ -123,6 +131,7 @@ void run_all(Bench bench) {
   using enum Bench::Mask;
   using Kind = Activation::Kind;
   const FlushDenormals flush;
+  bench.gemm(128, 384, 384);
   for (Bench::Mask mask : {kNone, kPerKey, kFull}) bench.attention(12, 128, 128, 32, mask);
   bench.attention(12, 16, 16, 32, kPerKey);
   bench.attention(12, 197, 197, 64);

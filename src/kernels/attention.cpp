@@ -10,6 +10,8 @@
 namespace fractile::kernels {
 namespace {
 
+constexpr int64_t kTasksPerThread = 6;
+
 // A tile's cost is that of whole vectors of queries; a lone row costs about three lanes.
 bool has_few_queries(const AttentionProblem& p) { return 3 * p.queries <= float_lanes(); }
 
@@ -24,10 +26,14 @@ Attention::Attention(const AttentionProblem& problem, Threads threads)
   FRACTILE_ASSERT(problem.heads == 0 || (problem.kv_heads > 0 && problem.heads % problem.kv_heads == 0));
   FRACTILE_ASSERT((problem.key.row == 1 || problem.key.column == 1) && problem.value.column == 1 &&
                   problem.output.column == 1);
-  const AttentionMethod method = has_few_queries(problem) ? row_attention(problem) : tiled_attention(problem);
+  const AttentionMethod method = attention_method(problem, has_few_queries(problem));
   routine_ = method.routine;
   grain_ = method.grain;
-  tiles_ = ceil_div(problem.queries, method.max_queries);
+  // Larger tiles read the keys and values less often, and smaller ones balance the threads.
+  const int64_t wanted_tasks = threads_.count() == 1 ? 1 : kTasksPerThread * threads_.count();
+  const int64_t wanted_tiles = ceil_div(wanted_tasks, std::max<int64_t>(problem.batch * problem.heads, 1));
+  tiles_ = std::max(ceil_div(problem.queries, method.max_queries),
+                    std::min(wanted_tiles, ceil_div(problem.queries, 2 * grain_)));
   scratch_floats_ = round_up(method.scratch_floats, kAlignment / sizeof(float));
 }
 

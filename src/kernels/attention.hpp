@@ -46,7 +46,7 @@ struct AttentionOperands {
   float* output = nullptr;
 };
 
-// Never stores the score matrix, and reads keys and values where they lie.
+// Never stores the score matrix, nor more than a tile of the keys and values.
 class Attention {
  public:
   // Computes queries [first, first + count) of the head that `head` points at.

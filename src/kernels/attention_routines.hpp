@@ -12,9 +12,7 @@ struct AttentionMethod {
   int64_t scratch_floats;
 };
 
-// For many queries: at the speed of a matrix product.
-AttentionMethod tiled_attention(const AttentionProblem& problem);
-// For a few: at the speed at which the keys and values can be read.
-AttentionMethod row_attention(const AttentionProblem& problem);
+// A few queries run at the speed at which the keys and values can be read, and many at that of a matrix product.
+AttentionMethod attention_method(const AttentionProblem& problem, bool few_queries);
 
 }  // namespace fractile::kernels

@@ -6,8 +6,9 @@
 
 #include "core/error.hpp"
 #include "core/memory.hpp"
-#include "kernels/elementwise_steps.hpp"
 #include "kernels/isa.hpp"
+#include "kernels/machine.hpp"
+#include "kernels/vector_routines.hpp"
 
 namespace fractile::kernels {
 namespace {
@@ -16,7 +17,6 @@ namespace {
 constexpr int64_t kScratchFloats = 5120;
 constexpr int64_t kMaxTileFloats = 1024;
 constexpr int64_t kLineFloats = kAlignment / sizeof(float);
-constexpr double kMemoryNsPerElement = 0.06;
 
 size_t arity(ElementOp op) {
   if (op < ElementOp::kActivation) return 0;
@@ -32,7 +32,7 @@ double step_ns_per_vector(const ElementwiseProgram::Step& step) {
   if (step.op == kPow) return 8.0 * float_lanes();
   const bool transcendental = (step.op >= kExp && step.op <= kSoftplus) || kind == Kind::kSigmoid ||
                               kind == Kind::kTanh || kind == Kind::kSilu || kind >= Kind::kGelu;
-  return transcendental ? 5 : 0.7;
+  return transcendental ? 10 : 1;
 }
 
 }  // namespace
@@ -42,7 +42,9 @@ int ElementwiseProgram::append(const Step& step) {
   return static_cast<int>(steps_.size()) - 1;
 }
 
-int ElementwiseProgram::input() { return append({.op = ElementOp::kInput, .operands = {inputs_++}}); }
+int ElementwiseProgram::input(bool is_bool) {
+  return append({.op = ElementOp::kInput, .operands = {inputs_++}, .is_bool = is_bool});
+}
 
 int ElementwiseProgram::constant(float value) { return append({.op = ElementOp::kConstant, .constant = value}); }
 
@@ -82,11 +84,21 @@ int ElementwiseProgram::elu(int x, float alpha) {
   return apply(kSelect, {apply(kLess, {x, constant(0)}), apply(kMul, {apply(kExpm1, {x}), constant(alpha)}), x});
 }
 
+bool ElementwiseProgram::keeps_zero() const {
+  std::vector<float> results(steps_.size());
+  std::vector<const float*> values;
+  for (const float& result : results) values.push_back(&result);
+  for (size_t i = 0; i < steps_.size(); ++i) {
+    if (steps_[i].op != ElementOp::kInput) vector_routines().evaluate_step(steps_[i], values.data(), &results[i], 1);
+  }
+  return results.back() == 0 && !std::signbit(results.back());
+}
+
 // Every step sees dense operands. An input that is not dense over the tile is first copied to a buffer, which the
 // next tiles reuse for as long as they start at the same address: a broadcast operand costs next to nothing.
 class Elementwise::TileRunner {
  public:
-  TileRunner(const Elementwise& kernel, const float* const* inputs, float* output)
+  TileRunner(const Elementwise& kernel, const void* const* inputs, void* output)
       : kernel_(kernel), inputs_(inputs), output_(output), row_axis_(kernel.shape_.size() - 2) {
     std::fill_n(buffered_.begin(), kernel.steps_.size(), Buffered{nullptr, 0});
   }
@@ -102,7 +114,7 @@ class Elementwise::TileRunner {
 
  private:
   struct Buffered {
-    const float* source;
+    const void* source;
     int64_t count;
   };
 
@@ -114,13 +126,18 @@ class Elementwise::TileRunner {
     columns_ = std::min(kernel_.tile_columns_, kernel_.shape_.back() - corner_.back());
 
     const Shape& output_strides = kernel_.strides_.back();
-    float* output = output_ + offset_of(corner_, output_strides);
+    const int64_t offset = offset_of(corner_, output_strides);
     const size_t last = kernel_.steps_.size() - 1;
     for (size_t i = 0; i < last; ++i) values_[i] = evaluate(i, buffer(i));
-    if (is_dense_tile(output_strides)) {
-      evaluate(last, output);
+    const auto write = [&](CopyRoutine copy, auto* output) {
+      copy(evaluate(last, buffer(last)), {columns_, 1}, output + offset, tile_strides(output_strides), rows_, columns_);
+    };
+    if (kernel_.narrow_ != nullptr) {
+      write(kernel_.narrow_, static_cast<std::uint8_t*>(output_));
+    } else if (is_dense_tile(output_strides)) {
+      evaluate(last, static_cast<float*>(output_) + offset);
     } else {
-      scatter(evaluate(last, buffer(last)), output, output_strides);
+      write(kernel_.copy_, static_cast<float*>(output_));
     }
   }
 
@@ -128,45 +145,24 @@ class Elementwise::TileRunner {
     const ElementwiseProgram::Step& step = kernel_.steps_[position];
     if (step.op == ElementOp::kInput) {
       const Shape& strides = kernel_.strides_[step.operands[0]];
-      const float* source = inputs_[step.operands[0]] + offset_of(corner_, strides);
-      if (is_dense_tile(strides)) return source;
-      if (needs_refill(position, source)) gather(source, strides, result);
+      const void* source = static_cast<const std::byte*>(inputs_[step.operands[0]]) +
+                           offset_of(corner_, strides) * (step.is_bool ? 1 : sizeof(float));
+      if (!step.is_bool && is_dense_tile(strides)) return static_cast<const float*>(source);
+      const CopyRoutine copy = step.is_bool ? kernel_.widen_ : kernel_.copy_;
+      if (needs_refill(position, source)) copy(source, tile_strides(strides), result, {columns_, 1}, rows_, columns_);
     } else if (step.op != ElementOp::kConstant || needs_refill(position, nullptr)) {
       kernel_.routine_(step, values_.data(), result, rows_ * columns_);
     }
     return result;
   }
 
-  bool needs_refill(size_t position, const float* source) {
+  bool needs_refill(size_t position, const void* source) {
     if (buffered_[position].source == source && buffered_[position].count >= rows_ * columns_) return false;
     buffered_[position] = {source, rows_ * columns_};
     return true;
   }
 
-  void gather(const float* source, const Shape& strides, float* tile) const {
-    const int64_t stride = strides.back();
-    for (int64_t row = 0; row < rows_; ++row, source += strides[row_axis_], tile += columns_) {
-      if (stride == 1) {
-        std::copy_n(source, columns_, tile);
-      } else if (stride == 0) {
-        kernel_.routine_({.op = ElementOp::kConstant, .constant = *source}, values_.data(), tile, columns_);
-      } else {
-        for (int64_t column = 0; column < columns_; ++column) tile[column] = source[column * stride];
-      }
-    }
-  }
-
-  void scatter(const float* tile, float* destination, const Shape& strides) const {
-    const int64_t stride = strides.back();
-    for (int64_t row = 0; row < rows_; ++row, destination += strides[row_axis_], tile += columns_) {
-      if (stride == 1) {
-        std::copy_n(tile, columns_, destination);
-      } else {
-        for (int64_t column = 0; column < columns_; ++column) destination[column * stride] = tile[column];
-      }
-    }
-  }
-
+  TileStrides tile_strides(const Shape& strides) const { return {strides[row_axis_], strides.back()}; }
   bool is_dense_tile(const Shape& strides) const {
     return strides.back() == 1 && (rows_ == 1 || strides[row_axis_] == columns_);
   }
@@ -176,8 +172,8 @@ class Elementwise::TileRunner {
 
   alignas(kAlignment) std::array<float, kScratchFloats> scratch_;
   const Elementwise& kernel_;
-  const float* const* inputs_;
-  float* output_;
+  const void* const* inputs_;
+  void* output_;
   size_t row_axis_;
   Shape corner_;
   int64_t rows_ = 0;
@@ -190,7 +186,10 @@ class Elementwise::TileRunner {
 Elementwise::Elementwise(const ElementwiseProblem& problem, Threads threads)
     : steps_(problem.program.steps()),
       threads_(threads.for_work(estimate_ns(problem))),
-      routine_(elementwise_routine()),
+      routine_(vector_routines().evaluate_step),
+      copy_(vector_routines().copy_rows),
+      widen_(vector_routines().widen_rows),
+      narrow_(problem.bool_output ? vector_routines().narrow_rows : nullptr),
       strides_(problem.input_strides.size() + 1) {
   FRACTILE_ASSERT(!steps_.empty() && steps_.size() <= ElementwiseProgram::kMaxSteps);
   FRACTILE_ASSERT(std::ssize(problem.input_strides) == problem.program.inputs());
@@ -241,27 +240,37 @@ void Elementwise::add_axis(const ElementwiseProblem& problem, size_t axis) {
 }
 
 double Elementwise::estimate_ns(const ElementwiseProblem& problem) {
-  double element_ns = kMemoryNsPerElement * (problem.program.inputs() + 1);
-  for (const ElementwiseProgram::Step& step : problem.program.steps()) {
-    element_ns += step_ns_per_vector(step) / float_lanes();
+  const auto size = static_cast<double>(problem.shape.product());
+  double floats = size;
+  for (const Shape& strides : problem.input_strides) {
+    double distinct = 1;
+    for (size_t axis = 0; axis < strides.size(); ++axis) {
+      if (strides[axis] != 0) distinct *= static_cast<double>(problem.shape[axis]);
+    }
+    floats += distinct;
   }
-  return element_ns * static_cast<double>(problem.shape.product());
+  double vector_ns = 0;
+  for (const ElementwiseProgram::Step& step : problem.program.steps()) vector_ns += step_ns_per_vector(step);
+  return vector_ns * size / float_lanes() + machine().traffic_ns(floats * sizeof(float));
 }
 
-void Elementwise::run(const float* const* inputs, float* output) const {
+void Elementwise::run(const void* const* inputs, void* output) const {
   if (tile_grid_.product() == 0) return;
   threads_.run_ranges(tile_grid_.product(), 1,
                       [&](int64_t begin, int64_t end, int) { TileRunner(*this, inputs, output).run(begin, end); });
-  zero_padding(output);
+  zero_padding(static_cast<float*>(output));
 }
 
 void Elementwise::zero_padding(float* output) const {
   if (padding_shape_.product() == 0) return;
-  const Shape pixels = padding_shape_.slice(0, padding_shape_.size() - 1);
-  Shape pixel = Shape::filled(pixels.size(), 0);
+  const float zero = 0;
+  const size_t row_axis = padding_shape_.size() - 2;
+  const Shape planes = padding_shape_.slice(0, row_axis);
+  Shape plane = Shape::filled(row_axis, 0);
   do {
-    std::fill_n(output + padding_offset_ + offset_of(pixel, padding_strides_), padding_shape_.back(), 0.0F);
-  } while (next_index(pixel, pixels));
+    copy_(&zero, {0, 0}, output + padding_offset_ + offset_of(plane, padding_strides_), {padding_strides_[row_axis], 1},
+          padding_shape_[row_axis], padding_shape_.back());
+  } while (next_index(plane, planes));
 }
 
 }  // namespace fractile::kernels

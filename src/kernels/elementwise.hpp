@@ -59,9 +59,10 @@ class ElementwiseProgram {
     std::array<int, 3> operands{};  // For kInput, the first is the input's position.
     float constant = 0;
     Activation activation;
+    bool is_bool = false;  // For kInput.
   };
 
-  int input();  // The next one.
+  int input(bool is_bool = false);  // The next one: of floats, or of bytes that are true unless 0.
   int constant(float value);
   int apply(ElementOp op, std::initializer_list<int> operands);
   int activate(const Activation& activation, int x);
@@ -70,6 +71,7 @@ class ElementwiseProgram {
 
   const std::vector<Step>& steps() const { return steps_; }
   int inputs() const { return inputs_; }
+  bool keeps_zero() const;  // Whether the output is zero where all inputs are.
 
  private:
   int append(const Step& step);
@@ -89,19 +91,27 @@ struct ElementwiseProblem {
   Shape shape;
   std::vector<Shape> input_strides;  // In elements, one per axis of `shape`; 0 broadcasts.
   Shape output_strides;
-  std::optional<BlockPadding> padding;  // Left zero in the output.
+  std::optional<BlockPadding> padding;  // Left zero in the output, which then holds floats.
+  bool bool_output = false;
 };
 
 // Runs a program in one pass over memory, a tile at a time. With no step but an input it is a strided copy.
 class Elementwise {
  public:
   using Routine = void (*)(const ElementwiseProgram::Step&, const float* const* values, float* result, int64_t count);
+  struct TileStrides {
+    int64_t row;
+    int64_t column;
+  };
+  // Between floats and floats, or between dense floats and bytes.
+  using CopyRoutine = void (*)(const void* from, TileStrides from_strides, void* to, TileStrides to_strides,
+                               int64_t rows, int64_t columns);
 
   Elementwise(const ElementwiseProblem& problem, Threads threads);
   static double estimate_ns(const ElementwiseProblem& problem);  // On one thread.
 
   // The output may be an input that has the same strides.
-  void run(const float* const* inputs, float* output) const;
+  void run(const void* const* inputs, void* output) const;
 
  private:
   class TileRunner;
@@ -112,6 +122,9 @@ class Elementwise {
   std::vector<ElementwiseProgram::Step> steps_;
   Threads threads_;
   Routine routine_;
+  CopyRoutine copy_;
+  CopyRoutine widen_;
+  CopyRoutine narrow_;  // Null for an output of floats.
   // Merged axes, at least two. A tile is whole rows of the last two, or a part of one row.
   Shape shape_;
   std::vector<Shape> strides_;  // Of each input, then of the output.

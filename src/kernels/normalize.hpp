@@ -59,8 +59,11 @@ class GroupNorm {
 
   size_t workspace_bytes() const { return 3 * problem_.image.planes() * problem_.image.block * sizeof(float); }
   void run(const NormOperands& operands, void* workspace) const;
+  // With each channel's statistics given, as in batch normalisation.
+  void run(const NormOperands& operands, const float* mean, const float* variance, void* workspace) const;
 
  private:
+  Moments moments_in(void* workspace) const;
   void run_strips(Routine routine, const NormOperands& operands, const Moments& moments) const;
   void merge_groups(int64_t image, const NormOperands& operands, const Moments& moments) const;
 

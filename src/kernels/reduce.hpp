@@ -5,7 +5,7 @@
 
 namespace fractile::kernels {
 
-enum class Reduction { kSum, kMean, kMax, kMin };
+enum class Reduction { kSum, kMean, kMax, kMin, kSumSquare, kL1, kL2 };
 
 // Dense [outer, axis, inner] to dense [outer, inner].
 struct ReduceProblem {

@@ -1,88 +1,19 @@
 #include "kernels/softmax.hpp"
 
-#include <cmath>
-
 #include "kernels/isa.hpp"
+#include "kernels/machine.hpp"
+#include "kernels/vector_routines.hpp"
 
-#undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "kernels/softmax.cpp"
-#include <hwy/foreach_target.h>
-
-#include "kernels/loops-inl.hpp"
-
-HWY_BEFORE_NAMESPACE();
-namespace fractile::kernels::HWY_NAMESPACE {
-namespace {
-
-HWY_FLATTEN void softmax_row(const float* input, float* output, int64_t size) {
-  const Floats factor = splat(1 / exponentiate_row(input, output, size, fold_row<Maximum>(input, size)));
-  for_vectors(size,
-              [&](int64_t i, Part part) HWY_ATTR { part.write(hn::Mul(part.read(output + i), factor), output + i); });
-}
-
-HWY_FLATTEN void log_softmax_row(const float* input, float* output, int64_t size) {
-  const Floats peak = splat(fold_row<Maximum>(input, size));
-  const auto shifted = [&](int64_t i, Part part) HWY_ATTR { return hn::Sub(part.read(input + i), peak); };
-  const float sum =
-      fold_run<Sum>(size, [&](int64_t i, Part part) HWY_ATTR { return exp_below_zero(shifted(i, part)); });
-  const Floats log_sum = splat(std::log(sum));
-  for_vectors(size, [&](int64_t i, Part part) HWY_ATTR { part.write(hn::Sub(shifted(i, part), log_sum), output + i); });
-}
-
-HWY_FLATTEN void softmax_columns(const SoftmaxProblem& p, const float* input, float* output, Part part) {
-  const Floats peak = fold_columns<Maximum>(input, part, p.axis, p.inner);
-  const Floats sum = fold_terms<Sum>(p.axis, [&](int64_t row) HWY_ATTR {
-    const Floats shifted = hn::Sub(part.read(input + row * p.inner), peak);
-    const Floats weights = exp_below_zero(shifted);
-    part.write(p.log ? shifted : weights, output + row * p.inner);
-    return weights;
-  });
-  float logs[kLanes] = {};
-  if (p.log) {
-    store(sum, logs);
-    for (float& lane : logs) lane = std::log(lane);
-  }
-  const Floats factor = p.log ? splat(1) : hn::Div(splat(1), sum);
-  const Floats log_sum = load(logs);
-  for (int64_t row = 0; row < p.axis; ++row, output += p.inner) {
-    part.write(hn::MulSub(part.read(output), factor, log_sum), output);
-  }
-}
-
-void softmax(const SoftmaxProblem& p, const float* input, float* output, int64_t begin, int64_t end) {
-  if (p.inner == 1) {
-    const auto normalize = p.log ? log_softmax_row : softmax_row;
-    for (int64_t row = begin; row < end; ++row) normalize(input + row * p.axis, output + row * p.axis, p.axis);
-    return;
-  }
-  while (begin < end) {
-    const int64_t column = begin % p.inner;
-    const int64_t offset = (begin - column) * p.axis + column;
-    const Part part{std::min<int64_t>({kLanes, p.inner - column, end - begin})};
-    softmax_columns(p, input + offset, output + offset, part);
-    begin += part.count;
-  }
-}
-
-}  // namespace
-}  // namespace fractile::kernels::HWY_NAMESPACE
-HWY_AFTER_NAMESPACE();
-
-#if HWY_ONCE
 namespace fractile::kernels {
 
-HWY_EXPORT(softmax);
-
 Softmax::Softmax(const SoftmaxProblem& problem, Threads threads)
-    : problem_(problem), threads_(threads.for_work(estimate_ns(problem))) {
-  active_isa();
-  routine_ = &HWY_DYNAMIC_DISPATCH(softmax);
-}
+    : problem_(problem), threads_(threads.for_work(estimate_ns(problem))), routine_(vector_routines().softmax) {}
 
 double Softmax::estimate_ns(const SoftmaxProblem& p) {
   const int64_t lines = p.outer * ceil_div(p.inner, float_lanes());
   const int64_t line_vectors = p.inner == 1 ? ceil_div(p.axis, float_lanes()) : p.axis;
-  return static_cast<double>(lines * (20 + 5 * line_vectors));
+  return static_cast<double>(lines * (20 + 6 * line_vectors)) +
+         machine().traffic_ns(8.0 * static_cast<double>(p.outer * p.axis * p.inner));
 }
 
 void Softmax::run(const float* input, float* output) const {
@@ -92,4 +23,3 @@ void Softmax::run(const float* input, float* output) const {
 }
 
 }  // namespace fractile::kernels
-#endif

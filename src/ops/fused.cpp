@@ -99,8 +99,12 @@ std::optional<Activation> as_activation(const Node& node) {
     if (low && high) return Activation{Activation::Kind::kClip, *low, *high};
   }
   const auto* unary = node.op_if<Unary>();
+  return unary != nullptr ? as_activation(*unary) : std::nullopt;
+}
+
+std::optional<Activation> as_activation(const Unary& op) {
   for (const auto& [kind, unary_kind] : kUnaryActivations) {
-    if (unary != nullptr && unary->kind == unary_kind) return Activation{kind, unary->alpha, unary->beta};
+    if (op.kind == unary_kind) return Activation{kind, op.alpha, op.beta};
   }
   return std::nullopt;
 }

@@ -10,12 +10,14 @@ namespace fractile {
 
 class Node;
 class OpRegistry;
+struct Unary;
 
 // They are not among builtin_ops(): a model cannot name them.
 void register_fused_ops(OpRegistry& registry);
 
 // What a float32 node computes from its input 0, if a kernel can apply that before storing a result.
 std::optional<kernels::Activation> as_activation(const Node& node);
+std::optional<kernels::Activation> as_activation(const Unary& op);
 
 // activation(convolution(X, W) + Bias + Residual). Bias is [M], Residual has the result's shape, and both are optional.
 struct FusedConv : Named<FusedConv> {

@@ -21,6 +21,7 @@ AttentionProblem random_problem(Random& random) {
   AttentionProblem p{.batch = random.pick({1, 1, 2}), .kv_heads = random.between(1, 2)};
   p.heads = p.kv_heads * random.between(1, 2);
   p.queries = random.chance(3) ? random.between(1, 2) : size_near_an_edge(random);
+  if (random.chance(20)) p.queries = random.between(230, 270);
   p.keys = size_near_an_edge(random) + random.pick({0, 0, 64, 128});
   p.head_size = random.pick({0, 1, 3, 4, 8, 9, 16, 21});
   p.value_size = random.pick({0, 1, 3, 4, 7, 8, 9, 16, 21});

@@ -24,7 +24,7 @@ void expect_function(const std::function<void(ElementwiseProgram&, int, int)>& b
   for (int64_t i = 0; i < n * n; ++i) expected[i] = function(values[i / n], values[i % n]);
   on_each_isa([&] {
     const Buffer output(n * n);
-    const float* inputs[] = {values.data(), values.data()};
+    const void* inputs[] = {values.data(), values.data()};
     Elementwise(problem, Threads()).run(inputs, output.data());
     EXPECT_TRUE(expected.matches(output, 2e-6));
   });
@@ -67,7 +67,7 @@ TEST(Elementwise, PeriodicFunctionsOfOrdinaryAngles) {
     ElementwiseProblem p{.shape = {x.size()}, .input_strides = {{1}}, .output_strides = {1}};
     const int angle = p.program.apply(kMul, {p.program.input(), p.program.constant(32768)});
     p.program.apply(kSub, {p.program.apply(kSin, {angle}), p.program.apply(kCos, {angle})});
-    const float* inputs[] = {x.data()};
+    const void* inputs[] = {x.data()};
     Elementwise(p, threads).run(inputs, y.data());
     Expected expected(y.size());
     for (int64_t i = 0; i < y.size(); ++i) {
@@ -147,7 +147,7 @@ TEST(Elementwise, FollowsStridesAndZeroesPadding) {
       const bool is_padding = p.padding && index[1] == p.shape[1] - 1 && index.back() >= p.padding->used_lanes;
       expected[offset_of(index, y_strides)] = is_padding ? 0 : value * (b.data()[offset_of(index, b_strides)] + 1.0);
     }
-    const float* inputs[] = {in_place ? y.data() : a.data(), b.data()};
+    const void* inputs[] = {in_place ? y.data() : a.data(), b.data()};
     Elementwise(p, threads).run(inputs, y.data());
     EXPECT_TRUE(expected.matches(y, 1e-6));
   });

@@ -1,13 +1,8 @@
-#include "kernels/attention_routines.hpp"
-
+// Attention for one query at a time.
+// attention_routines.cpp includes this once per target.
 #include <bit>
 
-#include "kernels/isa.hpp"
-
-#undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "kernels/attention_rows.cpp"
-#include <hwy/foreach_target.h>
-
+#include "kernels/attention_routines.hpp"
 #include "kernels/loops-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -89,6 +84,8 @@ HWY_FLATTEN HWY_NOINLINE float exponentiate(float* scores, int64_t size, float p
   return exponentiate_row(scores, scores, size, peak);
 }
 
+int64_t row_scratch_floats(const AttentionProblem& p) { return round_up(p.head_size, kLanes) + p.keys; }
+
 void attend_row(const AttentionProblem& p, const AttentionOperands& head, int64_t query, int64_t /*count*/,
                 float* scratch) {
   const int64_t padded_size = round_up(p.head_size, kLanes);
@@ -116,16 +113,3 @@ void attend_row(const AttentionProblem& p, const AttentionOperands& head, int64_
 }  // namespace
 }  // namespace fractile::kernels::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
-
-#if HWY_ONCE
-namespace fractile::kernels {
-
-HWY_EXPORT(attend_row);
-
-AttentionMethod row_attention(const AttentionProblem& problem) {
-  const int64_t lanes = float_lanes();
-  return {&HWY_DYNAMIC_DISPATCH(attend_row), 1, 1, round_up(problem.head_size, lanes) + problem.keys};
-}
-
-}  // namespace fractile::kernels
-#endif

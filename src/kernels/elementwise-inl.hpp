@@ -1,16 +1,10 @@
-#include "kernels/elementwise_steps.hpp"
+// The arithmetic of Elementwise.
+// vector_routines.cpp includes this once per target.
+#include <hwy/contrib/math/math-inl.h>
 
 #include <cmath>
 
-#include "kernels/isa.hpp"
-
-#undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "kernels/elementwise_steps.cpp"
-#include <hwy/foreach_target.h>
-
-// After foreach_target.h.
-#include <hwy/contrib/math/math-inl.h>
-
+#include "kernels/elementwise.hpp"
 #include "kernels/loops-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -75,6 +69,55 @@ void map_power(Tile tile) {
   for (int64_t i = 0; i < tile.count; ++i) tile.result[i] = std::pow(tile.a[i], tile.b[i]);
 }
 
+HWY_FLATTEN void copy_rows(const void* source, Elementwise::TileStrides from_strides, void* destination,
+                           Elementwise::TileStrides to_strides, int64_t rows, int64_t columns) {
+  const auto* from = static_cast<const float*>(source);
+  auto* to = static_cast<float*>(destination);
+  if (columns == kLanes && from_strides.column == 1 && to_strides.column == 1) {
+    for (int64_t row = 0; row < rows; ++row) store(load(from + row * from_strides.row), to + row * to_strides.row);
+    return;
+  }
+  for (int64_t row = 0; row < rows; ++row, from += from_strides.row, to += to_strides.row) {
+    if (to_strides.column == 1 && from_strides.column == 1) {
+      for_vectors(columns, [&](int64_t i, Part part) HWY_ATTR { part.write(part.read(from + i), to + i); });
+    } else if (to_strides.column == 1 && from_strides.column == 0) {
+      fill(to, columns, *from);
+    } else {
+      for (int64_t i = 0; i < columns; ++i) to[i * to_strides.column] = from[i * from_strides.column];
+    }
+  }
+}
+
+constexpr hn::RebindToSigned<FloatTag> kInts;
+constexpr hn::Rebind<std::uint8_t, FloatTag> kBytes;
+
+HWY_FLATTEN void widen_rows(const void* source, Elementwise::TileStrides from_strides, void* destination,
+                            Elementwise::TileStrides to_strides, int64_t rows, int64_t columns) {
+  const auto* from = static_cast<const std::uint8_t*>(source);
+  auto* to = static_cast<float*>(destination);
+  for (int64_t row = 0; row < rows; ++row, from += from_strides.row, to += to_strides.row) {
+    int64_t i = 0;
+    for (; from_strides.column == 1 && i + kLanes <= columns; i += kLanes) {
+      store(at_most(hn::ConvertTo(kFloats, hn::PromoteTo(kInts, hn::LoadU(kBytes, from + i))), splat(1)), to + i);
+    }
+    for (; i < columns; ++i) to[i] = from[i * from_strides.column] != 0 ? 1 : 0;
+  }
+}
+
+HWY_FLATTEN void narrow_rows(const void* source, Elementwise::TileStrides from_strides, void* destination,
+                             Elementwise::TileStrides to_strides, int64_t rows, int64_t columns) {
+  const auto* from = static_cast<const float*>(source);
+  auto* to = static_cast<std::uint8_t*>(destination);
+  for (int64_t row = 0; row < rows; ++row, from += from_strides.row, to += to_strides.row) {
+    int64_t i = 0;
+    for (; to_strides.column == 1 && i + kLanes <= columns; i += kLanes) {
+      const Floats bits = hn::IfThenZeroElse(hn::Eq(load(from + i), zeros()), splat(1));
+      hn::StoreU(hn::DemoteTo(kBytes, hn::ConvertTo(kInts, bits)), kBytes, to + i);
+    }
+    for (; i < columns; ++i) to[i * to_strides.column] = from[i] != 0 ? 1 : 0;
+  }
+}
+
 void evaluate_step(const ElementwiseProgram::Step& step, const float* const* values, float* result, int64_t count) {
   using enum ElementOp;
   using V = Floats;
@@ -120,16 +163,3 @@ void evaluate_step(const ElementwiseProgram::Step& step, const float* const* val
 }  // namespace
 }  // namespace fractile::kernels::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
-
-#if HWY_ONCE
-namespace fractile::kernels {
-
-HWY_EXPORT(evaluate_step);
-
-Elementwise::Routine elementwise_routine() {
-  active_isa();
-  return &HWY_DYNAMIC_DISPATCH(evaluate_step);
-}
-
-}  // namespace fractile::kernels
-#endif

@@ -1,11 +1,8 @@
+// Attention for tiles of queries, with a running softmax.
+// attention_routines.cpp includes this once per target.
+#include <optional>
+
 #include "kernels/attention_routines.hpp"
-
-#include "kernels/isa.hpp"
-
-#undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "kernels/attention_tiles.cpp"
-#include <hwy/foreach_target.h>
-
 #include "kernels/loops-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -14,7 +11,10 @@ namespace {
 
 constexpr int kMaxVectors = 3;
 constexpr int kRows = kRegisters / 4;  // Of the register tile, which then fills three quarters of the registers.
+constexpr int64_t kTileQueries = kMaxVectors * kLanes;
 constexpr int64_t kTileKeys = 64;
+// Tiles of queries that take each tile of keys in turn, while it is in the cache.
+constexpr int64_t kMaxTiles = 256 / kTileQueries;
 
 // While queries, keys and values are this small, no score comes near a mask of kBuryingMask, and zero times any of
 // them is zero. A tile under such a mask then adds exactly nothing to rows that have a better score.
@@ -55,6 +55,14 @@ HWY_FLATTEN HWY_NOINLINE bool all_within(Matrix m, float low, float high) {
 
 bool is_moderate(const Matrix& m) { return all_within(m, -kModerate, kModerate); }
 
+// Asks for contiguous rows to be brought to the second-level cache.
+HWY_INLINE void prefetch(const Matrix& m, int64_t first_row, int64_t rows) {
+  constexpr int64_t kLineFloats = 16;
+  for (int64_t row = first_row; row < std::min(first_row + rows, m.rows); ++row) {
+    for (int64_t i = 0; i < m.columns; i += kLineFloats) __builtin_prefetch(m.data + row * m.row_stride + i, 0, 2);
+  }
+}
+
 HWY_INLINE void transpose_4x4(const float* from, int64_t from_stride, float* to, int64_t to_stride) {
   const hn::FixedTag<float, 4> four;
   const auto r0 = hn::LoadU(four, from);
@@ -71,15 +79,23 @@ HWY_INLINE void transpose_4x4(const float* from, int64_t from_stride, float* to,
   hn::StoreU(hn::InterleaveUpper(four, right02, right13), four, to + 3 * to_stride);
 }
 
-HWY_NOINLINE void transpose(Matrix m, float* to, int64_t to_stride) {
+HWY_FLATTEN HWY_NOINLINE void transpose(Matrix m, float* to, int64_t to_stride) {
   const int64_t block_rows = m.column_stride == 1 ? m.rows / 4 * 4 : 0;
   const int64_t block_columns = m.columns / 4 * 4;
-  for (int64_t r = 0; r < block_rows; r += 4) {
+  const auto move_block = [&](int64_t r, int64_t c) HWY_ATTR {
+    transpose_4x4(m.data + r * m.row_stride + c, m.row_stride, to + c * to_stride + r, to_stride);
+  };
+  // The side whose rows are further apart is walked along them.
+  if (m.row_stride >= to_stride) {
+    for (int64_t r = 0; r < block_rows; r += 4) {
+      for (int64_t c = 0; c < block_columns; c += 4) move_block(r, c);
+    }
+  } else {
     for (int64_t c = 0; c < block_columns; c += 4) {
-      transpose_4x4(m.data + r * m.row_stride + c, m.row_stride, to + c * to_stride + r, to_stride);
+      for (int64_t r = 0; r < block_rows; r += 4) move_block(r, c);
     }
   }
-  for (int64_t r = 0; r < m.rows; ++r) {
+  for (int64_t r = block_columns == m.columns ? block_rows : 0; r < m.rows; ++r) {
     for (int64_t c = r < block_rows ? block_columns : 0; c < m.columns; ++c) {
       to[c * to_stride + r] = m.data[r * m.row_stride + c * m.column_stride];
     }
@@ -87,11 +103,15 @@ HWY_NOINLINE void transpose(Matrix m, float* to, int64_t to_stride) {
 }
 
 // c = a b + keep * c, or a b if `keep` is null. The rows of b and c, and `keep`, are kVectors vectors. c has rows up to
-// the next multiple of kRows, which repeat the last.
+// the next multiple of kRows, which repeat the last. Meanwhile `next` is fetched: rows far apart defeat the hardware's
+// prefetcher.
 template <int kVectors>
-HWY_NOINLINE void multiply(Matrix a, const float* b, const float* keep, float* c) {
+HWY_NOINLINE void multiply(Matrix a, const float* b, const float* keep, float* c, Matrix next) {
   constexpr int kWidth = kVectors * kLanes;
+  if (next.column_stride != 1) next = next.transposed();
+  const int64_t next_share = next.rows == 0 ? 0 : ceil_div(next.rows, std::max<int64_t>(ceil_div(a.rows, kRows), 1));
   for (int64_t top = 0; top < a.rows; top += kRows, c += kRows * kWidth) {
+    prefetch(next, top / kRows * next_share, next_share);
     const float* rows[kRows];
     Floats sums[kRows][kVectors];
     FRACTILE_UNROLL
@@ -126,35 +146,98 @@ HWY_NOINLINE void multiply(Matrix a, const float* b, const float* keep, float* c
   }
 }
 
+// A dense copy of a matrix that has contiguous rows or columns.
+HWY_FLATTEN HWY_NOINLINE Matrix compacted(Matrix m, float* to) {
+  const bool by_columns = m.column_stride != 1;
+  if (by_columns) m = m.transposed();
+  for (int64_t row = 0; row < m.rows; ++row) {
+    for_vectors(m.columns, [&](int64_t i, Part part) HWY_ATTR {
+      part.write(part.read(m.data + row * m.row_stride + i), to + row * m.columns + i);
+    });
+  }
+  const Matrix copy{to, m.rows, m.columns, m.columns, 1};
+  return by_columns ? copy.transposed() : copy;
+}
+
+// The keys and values of one step through a head.
+struct KeyTile {
+  KeyTile(const AttentionProblem& p, const AttentionOperands& head, int64_t first_key, float* room_for_copy)
+      : first(std::min(first_key, p.keys)),
+        keys(rows_of(head.key, p.key, first, std::min(kTileKeys, p.keys - first), p.head_size)),
+        values(rows_of(head.value, p.value, first, keys.rows, p.value_size)),
+        room(room_for_copy) {}
+
+  bool is_harmless() {
+    if (!checked) harmless = is_moderate(keys) && is_moderate(values);
+    checked = true;
+    return harmless;
+  }
+
+  // Rows that lie far apart share few cache sets, so a tile that is read several times is copied first.
+  void compact() {
+    if (room == nullptr) return;
+    keys = compacted(keys, room);
+    values = compacted(values, room + keys.rows * keys.columns);
+    room = nullptr;
+  }
+
+  int64_t first;
+  Matrix keys;
+  Matrix values;
+  float* room;
+  bool checked = false;
+  bool harmless = false;
+};
+
 // A few vectors of queries on their way through the keys. Everything is held transposed, with a query in each lane:
-// keys and values are then broadcast from where they lie, whatever their strides, and softmax never crosses lanes.
+// keys and values are then broadcast one by one, whatever their strides, and softmax never crosses lanes.
 class QueryTile {
  public:
   static int64_t scratch_floats(const AttentionProblem& p) {
-    return kMaxVectors * kLanes * (3 + kTileKeys + round_up(p.value_size, kRows) + p.head_size);
+    return kTileQueries * (3 + round_up(p.value_size, kRows) + p.head_size);
   }
 
-  QueryTile(const AttentionProblem& problem, const AttentionOperands& head, int64_t first, int64_t count,
-            float* scratch)
+  HWY_NOINLINE QueryTile(const AttentionProblem& problem, const AttentionOperands& head, int64_t first, int64_t count,
+                         float* scores, float* scratch)
       : p_(problem),
         head_(head),
         first_(first),
         count_(count),
         width_(round_up(count, kLanes)),
+        scores_(scores),
         peaks_(scratch),
         totals_(peaks_ + width_),
         keep_(totals_ + width_),
-        scores_(keep_ + width_),
-        outputs_(scores_ + kTileKeys * width_),
-        queries_(outputs_ + round_up(problem.value_size, kRows) * width_) {}
-
-  void run() {
+        outputs_(keep_ + width_),
+        queries_(outputs_ + round_up(problem.value_size, kRows) * width_) {
     pack_queries();
     fill(peaks_, width_, -kInfinity);
-    fill(totals_, width_, 0);
-    fill(outputs_, queries_ - outputs_, 0);
-    for (int64_t key = 0; key < p_.keys; key += kTileKeys) attend(key, std::min(kTileKeys, p_.keys - key));
-    write_outputs();
+    fill(totals_, queries_ - totals_, 0);
+  }
+
+  void attend(KeyTile& tile, const Matrix& fetch_first, const Matrix& fetch_second) {
+    const int64_t count = tile.keys.rows;
+    if (may_skip_ && is_hidden(tile.first, count) && tile.is_harmless()) return;
+    tile.compact();
+    const auto product = width_ == kLanes ? multiply<1> : width_ == 2 * kLanes ? multiply<2> : multiply<kMaxVectors>;
+    product(tile.keys, queries_, start_scores(tile.first, count) ? keep_ : nullptr, scores_, fetch_first);
+    for (int64_t lane = 0; lane < width_; lane += kLanes) exponentiate(lane, count);
+    product(tile.values.transposed(), scores_, keep_, outputs_, fetch_second);
+  }
+
+  Matrix output_rows() const { return rows_of(head_.output, p_.output, first_, count_, p_.value_size); }
+
+  void write_outputs() {
+    const bool zero_masked_rows = p_.zero_masked_rows || p_.keys == 0;
+    for (int64_t lane = 0; lane < width_; lane += kLanes) {
+      const Floats total = load(totals_ + lane);
+      const Floats factor = hn::Div(splat(1), total);
+      const auto is_zero = hn::Eq(total, splat(zero_masked_rows ? 0 : -1));
+      for (float* row = outputs_ + lane; row < outputs_ + p_.value_size * width_; row += width_) {
+        store(hn::IfThenZeroElse(is_zero, hn::Mul(load(row), factor)), row);
+      }
+    }
+    transpose({outputs_, p_.value_size, count_, width_, 1}, head_.output + first_ * p_.output.row, p_.output.row);
   }
 
  private:
@@ -165,16 +248,6 @@ class QueryTile {
     const Floats scale = splat(p_.scale);
     for (float* q = queries_; q != queries_ + size; q += kLanes) store(hn::Mul(load(q), scale), q);
     may_skip_ = (p_.causal || p_.has_mask) && is_moderate({queries_, 1, size, 0, 1});
-  }
-
-  void attend(int64_t key, int64_t count) {
-    const Matrix keys = rows_of(head_.key, p_.key, key, count, p_.head_size);
-    const Matrix values = rows_of(head_.value, p_.value, key, count, p_.value_size);
-    if (may_skip_ && is_hidden(key, count) && is_moderate(keys) && is_moderate(values)) return;
-    const auto product = width_ == kLanes ? multiply<1> : width_ == 2 * kLanes ? multiply<2> : multiply<kMaxVectors>;
-    product(keys, queries_, start_scores(key, count) ? keep_ : nullptr, scores_);
-    for (int64_t lane = 0; lane < width_; lane += kLanes) exponentiate(lane, count);
-    product(values.transposed(), scores_, keep_, outputs_);
   }
 
   Matrix mask_tile(int64_t key, int64_t count) const {
@@ -234,55 +307,54 @@ class QueryTile {
     store(hn::MulAdd(load(totals_ + lane), keep, total), totals_ + lane);
   }
 
-  void write_outputs() {
-    const bool zero_masked_rows = p_.zero_masked_rows || p_.keys == 0;
-    for (int64_t lane = 0; lane < width_; lane += kLanes) {
-      const Floats total = load(totals_ + lane);
-      const Floats factor = hn::Div(splat(1), total);
-      const auto is_zero = hn::Eq(total, splat(zero_masked_rows ? 0 : -1));
-      for (float* row = outputs_ + lane; row < outputs_ + p_.value_size * width_; row += width_) {
-        store(hn::IfThenZeroElse(is_zero, hn::Mul(load(row), factor)), row);
-      }
-    }
-    transpose({outputs_, p_.value_size, count_, width_, 1}, head_.output + first_ * p_.output.row, p_.output.row);
-  }
-
   const AttentionProblem& p_;
   const AttentionOperands& head_;
   int64_t first_;
   int64_t count_;
   int64_t width_;  // Of each row of the arrays below.
+  float* scores_;  // A row per key.
   float* peaks_;
   float* totals_;
   float* keep_;
-  float* scores_;   // A row per key.
   float* outputs_;  // A row per element of a value.
   float* queries_;  // A row per element of a query, scaled.
   bool may_skip_ = false;
 };
 
-void attend_tile(const AttentionProblem& p, const AttentionOperands& head, int64_t first, int64_t count,
-                 float* scratch) {
-  QueryTile(p, head, first, count, scratch).run();
+// Scratch memory holds the scores, a copy of the keys and values, and each tile of queries.
+constexpr int64_t kScoreFloats = kTileKeys * kTileQueries;
+int64_t query_tile_offset(const AttentionProblem& p, int64_t tile) {
+  return kScoreFloats + kTileKeys * (p.head_size + p.value_size) + tile * QueryTile::scratch_floats(p);
+}
+int64_t tiles_scratch_floats(const AttentionProblem& p) {
+  return query_tile_offset(p, std::min(kMaxTiles, ceil_div(p.queries, kTileQueries)));
 }
 
-AttentionMethod describe(const AttentionProblem& p) {
-  return {attend_tile, kLanes, kMaxVectors * kLanes, QueryTile::scratch_floats(p)};
+void attend_tiles(const AttentionProblem& p, const AttentionOperands& head, int64_t first, int64_t count,
+                  float* scratch) {
+  const int64_t vectors = ceil_div(count, kLanes);
+  const int64_t tile_count = ceil_div(vectors, kMaxVectors);
+  prefetch(rows_of(head.query, p.query, first, count, p.head_size), 0, count);
+  std::optional<QueryTile> tiles[kMaxTiles];
+  for (int64_t t = 0; t < tile_count; ++t) {
+    const int64_t begin = vectors * t / tile_count * kLanes;
+    const int64_t end = std::min(count, vectors * (t + 1) / tile_count * kLanes);
+    tiles[t].emplace(p, head, first + begin, end - begin, scratch, scratch + query_tile_offset(p, t));
+  }
+  for (int64_t key = 0; key < p.keys; key += kTileKeys) {
+    KeyTile tile(p, head, key, tile_count > 1 ? scratch + kScoreFloats : nullptr);
+    const KeyTile next(p, head, key + kTileKeys, nullptr);
+    for (int64_t t = 0; t < tile_count; ++t) {
+      if (next.keys.rows == 0) {
+        tiles[t]->attend(tile, tiles[t]->output_rows(), {});
+      } else {
+        tiles[t]->attend(tile, t == 0 ? next.keys : Matrix{}, t + 1 == tile_count ? next.values : Matrix{});
+      }
+    }
+  }
+  for (int64_t t = 0; t < tile_count; ++t) tiles[t]->write_outputs();
 }
 
 }  // namespace
 }  // namespace fractile::kernels::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
-
-#if HWY_ONCE
-namespace fractile::kernels {
-
-HWY_EXPORT(describe);
-
-AttentionMethod tiled_attention(const AttentionProblem& problem) {
-  active_isa();
-  return HWY_DYNAMIC_DISPATCH(describe)(problem);
-}
-
-}  // namespace fractile::kernels
-#endif
