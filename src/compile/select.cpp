@@ -22,6 +22,7 @@ Candidates query(const Node& node, const Target& target) {
   for (const auto& provider : target.providers) {
     provider->offer(node, candidates);
     candidates.providers.resize(candidates.signatures.size(), provider->name());
+    if (candidates.is_closed) break;
   }
   return candidates;
 }

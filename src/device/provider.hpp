@@ -9,6 +9,7 @@ namespace fractile {
 struct Offers {
   std::vector<Signature> signatures;
   std::vector<std::string> refusals;  // For `explain`.
+  bool is_closed = false;             // The target's later providers are not asked.
 
   void add(Signature signature) { signatures.push_back(std::move(signature)); }
   void decline(std::string_view kernel, std::string_view reason) { refusals.push_back(text("{}: {}", kernel, reason)); }
@@ -18,6 +19,8 @@ class Provider {
  public:
   virtual ~Provider() = default;
   virtual std::string_view name() const = 0;
+  // Sees the model's nodes before they are rewritten, and may mark those that must not be fused.
+  virtual void prepare(Graph& /*graph*/) const {}
   // Adds each way that it has to compute `node`, for all shapes that the node's facts allow. It may read small
   // constants (Fact::constant), but no weights. Dynamic and shape-only nodes are never asked about.
   virtual void offer(const Node& node, Offers& offers) const = 0;

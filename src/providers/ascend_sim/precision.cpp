@@ -1,0 +1,123 @@
+#include "providers/ascend_sim/precision.hpp"
+
+#include <algorithm>
+#include <map>
+
+#include "providers/ascend_sim/units.hpp"
+
+namespace fractile {
+namespace {
+
+struct ModeName {
+  PrecisionMode mode;
+  std::string_view name;
+  std::string_view v2_name = name;
+};
+
+constexpr ModeName kModeNames[] = {
+    {PrecisionMode::kForceFp16, "force_fp16", "fp16"},
+    {PrecisionMode::kAllowFp32ToFp16, "allow_fp32_to_fp16"},
+    {PrecisionMode::kAllowMixPrecision, "allow_mix_precision", "mixed_float16"},
+    {PrecisionMode::kMustKeepOriginDtype, "must_keep_origin_dtype", "origin"},
+    {PrecisionMode::kForceFp32, "force_fp32", "cube_fp16in_fp32out"},
+};
+
+}  // namespace
+
+PrecisionMode parse_precision_mode(std::string_view name) {
+  std::vector<std::string_view> names;
+  for (const ModeName& row : kModeNames) {
+    if (name == row.name || name == row.v2_name) return row.mode;
+    names.push_back(row.name);
+  }
+  throw invalid_argument("unknown precision mode \"{}\": expected one of {}", name, join(names));
+}
+
+Overflow parse_overflow_mode(std::string_view name) {
+  if (name == "inf") return Overflow::kInfinity;
+  if (name == "saturate") return Overflow::kSaturate;
+  throw invalid_argument("unknown overflow mode \"{}\": expected inf or saturate", name);
+}
+
+namespace ascend {
+namespace {
+
+// CANN's own lists are not published. These are the operators whose results or sums easily leave float16's range.
+bool is_black_listed(std::string_view op) {
+  constexpr std::string_view kNames[] = {"Exp", "Log", "Pow", "Sqrt", "Reciprocal", "Div", "Softplus"};
+  return std::ranges::count(kNames, op) != 0 || op.starts_with("Reduce") || op.ends_with("Softmax") ||
+         (op.ends_with("Normalization") && op != "BatchNormalization");
+}
+
+class Assigner {
+ public:
+  explicit Assigner(const AscendOptions& options) : mode_(options.mode) {
+    for (const std::string& entry : options.keep_dtype) is_matched_[entry] = false;
+  }
+
+  void assign(Graph& graph) {
+    for (Node& node : graph.nodes()) {
+      if (node.precision == Precision::kBFloat16 || node.precision == Precision::kInt8) {
+        throw unsupported("{}: target ascend-sim computes in float16 and float32 only", describe(node));
+      }
+      node.precision = runs_in_half(node, is_kept(node)) ? Precision::kFloat16 : Precision::kFloat32;
+      for (const auto& subgraph : node.subgraphs) assign(*subgraph);
+    }
+  }
+
+  void require_all_matched() const {
+    for (const auto& [entry, is_matched] : is_matched_) {
+      if (!is_matched) throw invalid_argument("keep_dtype lists \"{}\", which matches no node that runs", entry);
+    }
+  }
+
+ private:
+  bool is_kept(const Node& node) {
+    const auto match = [&](const std::string& entry) {
+      const auto found = is_matched_.find(entry);
+      if (found != is_matched_.end()) found->second = true;
+      return found != is_matched_.end();
+    };
+    bool kept = match(text("OpType::{}", node.op().name()));
+    for (const std::string& name : node.origins) kept |= match(name);
+    return kept;
+  }
+
+  bool runs_in_half(const Node& node, bool kept) const {
+    const Unit unit = unit_of(node);
+    const DType dtype = float_dtype(node);
+    if (dtype == DType::kFloat16) return mode_ != PrecisionMode::kForceFp32 || unit != Unit::kVector;
+    if (dtype != DType::kFloat32 || kept || unit == Unit::kAicpu || unit == Unit::kCast) return false;
+    if (node.precision == Precision::kFloat16) return true;
+    if (mode_ == PrecisionMode::kMustKeepOriginDtype) return false;
+    if (unit == Unit::kCube) return true;
+    if (mode_ == PrecisionMode::kForceFp16) return unit == Unit::kVector || follows_half(node);
+    return mode_ == PrecisionMode::kAllowMixPrecision && !is_black_listed(node.op().name()) && follows_half(node);
+  }
+
+  // Whether it has float operands that are computed, and all of them arrive in float16.
+  static bool follows_half(const Node& node) {
+    bool has_any = false;
+    for (const Value* input : node.inputs()) {
+      if (input == nullptr || input->fact.is_constant() || !is_float(input->dtype())) continue;
+      const Node* producer = input->producer();
+      if (producer == nullptr || producer->precision != Precision::kFloat16) return false;
+      has_any = true;
+    }
+    return has_any;
+  }
+
+  PrecisionMode mode_;
+  std::map<std::string, bool> is_matched_;  // By entry of keep_dtype.
+};
+
+}  // namespace
+
+void assign_precision(Graph& graph, const AscendOptions& options) {
+  Assigner assigner(options);
+  assigner.assign(graph);
+  assigner.require_all_matched();
+}
+
+}  // namespace ascend
+}  // namespace fractile
