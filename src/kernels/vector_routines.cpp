@@ -10,6 +10,7 @@
 #include "kernels/elementwise-inl.hpp"
 #include "kernels/normalize-inl.hpp"
 #include "kernels/pool-inl.hpp"
+#include "kernels/recurrent-inl.hpp"
 #include "kernels/reduce-inl.hpp"
 #include "kernels/resize-inl.hpp"
 #include "kernels/softmax-inl.hpp"
@@ -18,8 +19,8 @@ HWY_BEFORE_NAMESPACE();
 namespace fractile::kernels::HWY_NAMESPACE {
 
 VectorRoutines target_vector_routines() {
-  return {evaluate_step,   copy_rows, widen_rows, narrow_rows, layer_norm, measure_strip,
-          normalize_strip, pool,      reduce,     resize,      softmax};
+  return {evaluate_step,   copy_rows, widen_rows,  narrow_rows, layer_norm, measure_strip,
+          normalize_strip, pool,      update_cell, reduce,      resize,     softmax};
 }
 
 }  // namespace fractile::kernels::HWY_NAMESPACE

@@ -3,6 +3,7 @@
 #include "kernels/elementwise.hpp"
 #include "kernels/normalize.hpp"
 #include "kernels/pool.hpp"
+#include "kernels/recurrent.hpp"
 #include "kernels/reduce.hpp"
 #include "kernels/resize.hpp"
 #include "kernels/softmax.hpp"
@@ -19,6 +20,7 @@ struct VectorRoutines {
   GroupNorm::Routine measure_strip;
   GroupNorm::Routine normalize_strip;
   Pool::Routine pool;
+  Recurrent::Routine update_cell;
   Reduce::Routine reduce;
   Resize::Routine resize;
   Softmax::Routine softmax;

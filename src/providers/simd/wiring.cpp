@@ -64,7 +64,11 @@ double typical_cost_ns(const Node& node, const Signature& signature, Estimate es
   const std::vector<Operand> outputs = typical_operands(node.outputs(), signature.outputs);
   // Where layouts tie, the plain one leaves more views open.
   const double handicap_ns = signature.outputs[0].layout.is_plain() ? 0 : 1;
-  return kernels::Machine::kCallNs + handicap_ns + estimate({inputs, outputs, Threads(1)});
+  try {
+    return kernels::Machine::kCallNs + handicap_ns + estimate({inputs, outputs, Threads(1)});
+  } catch (const Error&) {
+    return 0;  // Typical extents need not fit each other, nor any memory.
+  }
 }
 
 void add_offer(Offers& offers, const Node& node, Signature signature, Estimate estimate, Bind bind) {

@@ -101,6 +101,30 @@ TEST(SimdReduce, AnyAxes) {
   check_simd("GlobalAveragePool(f32[1,40,60,60])");
 }
 
+TEST(SimdRecurrent, CellsDirectionsAndLengths) {
+  struct Cell {
+    const char* op;
+    int gates;
+    const char* attributes;
+  };
+  for (const Cell& cell :
+       {Cell{"RNN", 1, ""}, {"LSTM", 4, ""}, {"GRU", 3, ""}, {"GRU", 3, ", linear_before_reset = 1"}}) {
+    const size_t outputs = cell.gates == 4 ? 3 : 2;
+    for (int size : {1, 16, 37}) {
+      const auto check = [&](const char* x, int ways, const std::string& others, const char* attributes) {
+        check_simd(text("{0}(f32[{1}], f32[{2},{3},9]{{...}}, f32[{2},{3},{4}]{{...}}{5}) {{{6}{7}}}", cell.op, x, ways,
+                        cell.gates * size, size, others, attributes, cell.attributes),
+                   {.outputs = outputs, .ranges = {{2, {-0.2, 0.2}}}, .values = {{4, {5, 0, 2}}}});
+      };
+      check("5,3,9", 1, "", "direction = \"reverse\"");
+      check("5,3,9", 2, text(", f32[2,{}], i32[3], f32[2,3,{}]", 2 * cell.gates * size, size),
+            "direction = \"bidirectional\"");
+      const std::string state = text(", f32[8,1,{}]", size);
+      check("8,4,9", 1, ", _, _" + state + (cell.gates == 4 ? state : ""), "layout = 1");
+    }
+  }
+}
+
 TEST(SimdPool, Windows) {
   for (const char* window : {"kernel_shape = [3,3], strides = [2,2], pads = [1,1,1,1]",
                              "kernel_shape = [2,2], strides = [2,2], ceil_mode = 1",
