@@ -29,6 +29,21 @@ void reduce(SourceNode& node) {
   if (node.opset < (node.op == "ReduceSum" ? 13 : 18)) node.attribute_to_input("axes", 1);
 }
 
+void dft(SourceNode& node) {
+  if (node.opset >= 20) return;
+  if (find_attribute(node.attributes, "axis") == nullptr) node.attributes.emplace_back("axis", 1);
+  node.attribute_to_input("axis", 2);
+}
+
+void hamming_window(SourceNode& node) {
+  if (node.opset >= 29) return;
+  node.attributes.emplace_back("alpha", 25.0F / 46);
+  node.attributes.emplace_back("beta", 21.0F / 46);
+}
+
+// ONNX Runtime's quantiser writes these for types that the model's opset lacks.
+void drop_domain(SourceNode& node) { node.op.erase(0, node.op.rfind('.') + 1); }
+
 }  // namespace
 
 void register_math_upgrades(Upgrades& upgrades) {
@@ -37,6 +52,10 @@ void register_math_upgrades(Upgrades& upgrades) {
     upgrades[std::string("Reduce") + name] = reduce;
   }
   upgrades["Clip"] = clip;
+  upgrades["DFT"] = dft;
+  upgrades["HammingWindow"] = hamming_window;
+  for (const char* name : {"com.microsoft.QuantizeLinear", "com.microsoft.DequantizeLinear"})
+    upgrades[name] = drop_domain;
 }
 
 }  // namespace fractile::onnx
