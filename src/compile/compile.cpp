@@ -9,9 +9,6 @@
 namespace fractile {
 namespace {
 
-// A plain host constant below this size stays a tensor of its own.
-constexpr size_t kLeastStoredBytes = 1024;
-
 // Builds one graph's plan: a step for each node, and a conversion wherever a reader wants another storage.
 class PlanBuilder {
  public:
@@ -25,6 +22,7 @@ class PlanBuilder {
     plan_.id = program_.plan_count++;
     slots_of_.resize(graph_.value_count());
     for (const Value* input : graph_.inputs()) plan_.inputs.push_back(add_slot(*input, {input->dtype()}));
+    find_shape_sources(nodes);
     for (size_t i = 0; i < nodes.size(); ++i) add_node(nodes[i], std::move(choices[i]));
     for (const Graph::Output& output : graph_.outputs()) {
       plan_.outputs.push_back(slot_for(*output.value, {{output.value->dtype()}}));
@@ -45,6 +43,18 @@ class PlanBuilder {
     size_t input;
   };
 
+  void find_shape_sources(const std::vector<StagedNode>& nodes) {
+    decides_shapes_.resize(graph_.value_count());
+    for (const auto& [node, stage, at_bind] : nodes) {
+      const Traits traits = node->op().traits();
+      if (traits.kind == Traits::Kind::kShapeOnly) continue;
+      for (size_t i = 0; i < node->inputs().size(); ++i) {
+        if (node->input(i) != nullptr && (at_bind || traits.is_shape_input(i)))
+          decides_shapes_[node->input(i)->id()] = true;
+      }
+    }
+  }
+
   SlotId add_slot(const Value& value, const Storage& storage, std::string packing = "") {
     const std::string& name = value.name.empty() && value.producer() != nullptr ? value.producer()->name : value.name;
     plan_.slots.push_back({name, value.fact.type(), storage, value.fact.is_constant(), nullptr, std::move(packing)});
@@ -57,7 +67,7 @@ class PlanBuilder {
     const bool is_small = value.fact.constant && value.fact.constant.size_bytes() < kLeastStoredBytes;
     if (!port.is_read && !existing.empty() && !value.fact.is_constant()) return existing[0];
     // A slot of no storage carries just the shape of a weight that is not read.
-    const Storage storage = port.is_read ? port : is_small ? Storage{value.dtype()} : Storage();
+    const Storage storage = port.is_read ? Storage(port) : is_small ? Storage{value.dtype()} : Storage();
     for (SlotId slot : existing) {
       if (plan_.slots[slot].storage == storage && plan_.slots[slot].packing == port.packing) return slot;
     }
@@ -103,6 +113,10 @@ class PlanBuilder {
     for (const auto& subgraph : node.subgraphs)
       step.subplans.push_back(PlanBuilder(*subgraph, program_, weights_).build());
     add_step(std::move(step));
+    // It must be on the host before the segment that it shapes is bound.
+    for (const Value* output : node.outputs()) {
+      if (decides_shapes_[output->id()]) slot_for(*output, {{output->dtype()}});
+    }
   }
 
   const KernelInfo& add_step(KernelInfo step) {
@@ -125,6 +139,7 @@ class PlanBuilder {
   WeightStore& weights_;
   Plan plan_;
   std::vector<std::vector<SlotId>> slots_of_;  // By value. The first is the one that its producer writes.
+  std::vector<bool> decides_shapes_;           // By value.
   std::vector<Request> requests_;
   size_t stage_ = 0;
   bool starts_segment_ = true;

@@ -6,6 +6,9 @@
 
 namespace fractile {
 
+// A plain host constant below this size stays a tensor of its own.
+inline constexpr size_t kLeastStoredBytes = 1024;
+
 // Collects the constants that plans need, each in each storage once, and then makes them all.
 class WeightStore {
  public:

@@ -1,0 +1,107 @@
+#include "runtime/context.hpp"
+
+#include "core/memory.hpp"
+
+namespace fractile {
+
+std::span<Data> Context::values_of(const Plan& plan) {
+  values_[plan.id].resize(plan.slots.size());
+  return values_[plan.id];
+}
+
+void Context::drop_values() {
+  for (std::vector<Data>& values : values_) values.clear();
+}
+
+// SplitMix64.
+std::uint64_t Context::next_seed() {
+  std::uint64_t bits = seed_ += 0x9E3779B97F4A7C15;
+  bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9;
+  bits = (bits ^ bits >> 27) * 0x94D049BB133111EB;
+  return bits ^ bits >> 31;
+}
+
+void Context::perform(void* call) {
+  const auto& [plan, task, launch] = *static_cast<const Call*>(call);
+  try {
+    task->run(launch);
+  } catch (const Error& error) {
+    throw within(describe(*plan, plan->steps[task->step]), error);
+  }
+}
+
+void Context::prepare(const Plan& plan, const Segment& segment, const Binding& binding) {
+  const auto reserve = [](Arena& arena, size_t bytes, auto allocate) {
+    if (bytes > arena.bytes) {
+      // A sequence that grows by a token a run should not get new pages each time.
+      bytes = std::max(bytes, arena.bytes + arena.bytes / 4);
+      arena = {};
+      arena = {allocate(bytes), bytes};
+    }
+    return arena.memory.get();
+  };
+  bases_.assign(
+      {nullptr, reserve(host_arena_, binding.host_arena_bytes, allocate_pages),
+       reserve(device_arena_, binding.device_arena_bytes, [&](size_t bytes) { return device_->allocate(bytes); })});
+  for (const std::vector<SlotId>* slots : {&segment.inputs, &segment.outputs}) {
+    for (SlotId slot : *slots) bases_.push_back(static_cast<std::byte*>(values_[plan.id][slot].tensor().data()));
+  }
+  addresses_.clear();
+  for (const Location& location : binding.locations) addresses_.push_back(address_of(location, bases_));
+  if (calls_.size() < binding.tasks.size()) calls_.resize(binding.tasks.size());
+  if (binding.stream_count == 0) return;
+  while (lanes_.size() <= binding.stream_count) lanes_.push_back({Scratch(), device_->create_stream()});
+  while (events_.size() < binding.tasks.size()) events_.push_back(device_->create_event());
+}
+
+void Context::start(const Plan& plan, const Binding& binding, size_t index) {
+  const BoundTask& task = binding.tasks[index];
+  Lane& lane = lanes_[task.stream];
+  void* const* inputs = addresses_.data() + task.first_location;
+  const Launch launch{inputs,      inputs + task.input_count, addresses_[task.workspace_location()], &lane.scratch,
+                      next_seed(), lane.stream.get()};
+  Call& call = calls_[index] = {&plan, &task, launch};
+  if (!lane.stream) {
+    // Unlike an event, this also says whether the writer failed.
+    for (size_t writer : task.waits_for) lanes_[binding.tasks[writer].stream].stream->synchronize();
+    return perform(&call);
+  }
+  for (size_t writer : task.waits_for) lane.stream->wait(*events_[writer]);
+  lane.stream->enqueue(perform, &call);
+  if (task.is_waited_for) lane.stream->record(*events_[index]);
+}
+
+void Context::start_observed(const Plan& plan, const Segment& segment, const Binding& binding, Observer& observer) {
+  const Frame frame(plan, values_[plan.id], &binding, bases_);
+  size_t task = 0;
+  for (size_t step = segment.first_step; step < segment.end_step; ++step) {
+    observer.before(plan.steps[step], frame);
+    for (; task < binding.tasks.size() && binding.tasks[task].step == step; ++task) start(plan, binding, task);
+    synchronize();
+    observer.after(plan.steps[step], frame);
+  }
+}
+
+void Context::synchronize(std::exception_ptr failure) {
+  for (const Lane& lane : std::span(lanes_).subspan(1)) {
+    try {
+      lane.stream->synchronize();
+    } catch (...) {
+      if (!failure) failure = std::current_exception();
+    }
+  }
+  if (failure) std::rethrow_exception(failure);
+}
+
+void Context::replay(const Plan& plan, const Segment& segment, const Binding& binding, Observer* observer) {
+  prepare(plan, segment, binding);
+  try {
+    if (observer != nullptr) return start_observed(plan, segment, binding, *observer);
+    for (size_t task = 0; task < binding.tasks.size(); ++task) start(plan, binding, task);
+  } catch (...) {
+    synchronize(std::current_exception());
+  }
+  synchronize();
+}
+
+}  // namespace fractile

@@ -1,0 +1,56 @@
+#pragma once
+
+#include "runtime/observer.hpp"
+
+namespace fractile {
+
+// The memory and streams of one run at a time. It grows to the largest binding, and then allocates no more.
+class Context {
+ public:
+  explicit Context(const Program& program) : values_(program.plan_count), device_(program.target.device.get()) {}
+
+  // What passes between a plan's segments, by slot. A tensor here has its logical shape but its slot's storage.
+  std::span<Data> values_of(const Plan& plan);
+  void drop_values();
+  std::string& key() { return key_; }
+  void set_seed(std::uint64_t seed) { seed_ = seed; }
+  std::uint64_t next_seed();
+
+  // Runs a bound segment, whose inputs and outputs are among the plan's values. No stream is busy afterwards.
+  void replay(const Plan& plan, const Segment& segment, const Binding& binding, Observer* observer);
+
+ private:
+  struct Arena {
+    std::shared_ptr<std::byte> memory;
+    size_t bytes = 0;
+  };
+  struct Lane {
+    Scratch scratch;
+    std::unique_ptr<Stream> stream;  // Null for the caller's thread.
+  };
+  struct Call {
+    const Plan* plan;
+    const BoundTask* task;
+    Launch launch;
+  };
+
+  static void perform(void* call);
+  void prepare(const Plan& plan, const Segment& segment, const Binding& binding);
+  void start(const Plan& plan, const Binding& binding, size_t index);
+  void start_observed(const Plan& plan, const Segment& segment, const Binding& binding, Observer& observer);
+  void synchronize(std::exception_ptr failure = nullptr);
+
+  std::vector<std::vector<Data>> values_;  // By plan.
+  Device* device_;
+  std::string key_;
+  std::uint64_t seed_ = 0;
+  Arena host_arena_;
+  Arena device_arena_;
+  std::vector<std::byte*> bases_;
+  std::vector<void*> addresses_;
+  std::vector<Call> calls_;                     // By task.
+  std::vector<std::unique_ptr<Event>> events_;  // By task.
+  std::vector<Lane> lanes_{1};
+};
+
+}  // namespace fractile

@@ -1,0 +1,119 @@
+#include "runtime/execution.hpp"
+
+#include <algorithm>
+
+#include "core/memory.hpp"
+
+namespace fractile {
+namespace {
+
+Tensor allocate_for(const Operand& operand) {
+  const size_t bytes = operand.size_bytes(operand.shape);
+  const std::shared_ptr<std::byte> memory =
+      operand.device != nullptr ? operand.device->allocate(bytes) : allocate(bytes);
+  return Tensor::borrow(operand.dtype, operand.shape, memory.get(), memory);
+}
+
+Data value_of(const Plan& plan, SlotId slot, std::span<const Data> values) {
+  if (slot == kAbsent) return {};
+  return plan.slots[slot].is_constant ? plan.slots[slot].type.constant : values[slot];
+}
+
+// An evaluation trusts its shape rule to have seen the real shapes. Control flow checks as it goes.
+void check_shapes(const Plan& plan, const KernelInfo& step, std::span<const Data> inputs) {
+  if (!step.subplans.empty()) return;
+  std::vector<Fact> facts(inputs.size());
+  std::vector<const Fact*> present(inputs.size());
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (step.inputs[i] == kAbsent) continue;
+    present[i] = &(facts[i] = plan.slots[step.inputs[i]].type);
+    if (!inputs[i].is_tensor()) continue;
+    facts[i].shape = to_dims(inputs[i].tensor().shape());
+    if (step.node->op().traits().is_shape_input(i)) facts[i].constant = inputs[i].tensor();
+  }
+  infer_outputs(*step.node, present);
+}
+
+}  // namespace
+
+class Execution::Io final : public DynamicIo {
+ public:
+  Io(Execution& execution, const KernelInfo& step) : execution_(execution), step_(step) {}
+
+  std::vector<Data> call(size_t subgraph, std::span<const Data> arguments) override {
+    std::vector<Data> results(step_.subplans[subgraph].outputs.size());
+    execution_.run(step_.subplans[subgraph], arguments, results);
+    return results;
+  }
+
+ private:
+  Execution& execution_;
+  const KernelInfo& step_;
+};
+
+void Execution::poll() const {
+  if (control_.is_cancelled != nullptr && (*control_.is_cancelled)())
+    throw Error(ErrorKind::kCancelled, "the run was cancelled");
+}
+
+void Execution::run(const Plan& plan, std::span<const Data> inputs, std::span<Data> outputs) {
+  FRACTILE_ASSERT(inputs.size() == plan.inputs.size() && outputs.size() == plan.outputs.size());
+  const std::span<Data> values = context_.values_of(plan);
+  for (size_t i = 0; i < outputs.size(); ++i) values[plan.outputs[i]] = outputs[i];
+  for (size_t i = 0; i < inputs.size(); ++i) values[plan.inputs[i]] = inputs[i];
+  if (plan.segments.empty()) poll();
+  for (const Segment& segment : plan.segments) {
+    poll();
+    segment.is_dynamic ? run_dynamic(plan, segment, values) : run_static(plan, segment, values);
+    for (SlotId slot : segment.last_reads) values[slot] = {};
+  }
+  for (size_t i = 0; i < outputs.size(); ++i) outputs[i] = value_of(plan, plan.outputs[i], values);
+  for (const std::vector<SlotId>* slots : {&plan.inputs, &plan.outputs}) {
+    for (SlotId slot : *slots) values[slot] = {};
+  }
+}
+
+void Execution::run_static(const Plan& plan, const Segment& segment, std::span<Data> values) {
+  const std::shared_ptr<const Binding> binding = bindings_.get(plan, segment, values, context_.key());
+  for (size_t i = 0; i < segment.outputs.size(); ++i) {
+    const Operand& operand = binding->outputs[i];
+    Data& value = values[segment.outputs[i]];
+    const bool fits =
+        value.is_tensor() && value.tensor().dtype() == operand.dtype && operand.shape == value.tensor().shape();
+    if (!fits) value = allocate_for(operand);
+  }
+  context_.replay(plan, segment, *binding, control_.observer);
+}
+
+void Execution::run_dynamic(const Plan& plan, const Segment& segment, std::span<Data> values) {
+  const KernelInfo& step = plan.steps[segment.first_step];
+  std::vector<Data> inputs;
+  std::vector<TensorView> input_views;
+  for (SlotId slot : step.inputs) {
+    const Data& input = inputs.emplace_back(value_of(plan, slot, values));
+    input_views.push_back(input.is_tensor() ? view_of(input.tensor()) : TensorView());
+  }
+  std::vector<Data> outputs(step.outputs.size());
+  std::vector<TensorView> output_views(outputs.size());
+  Io io(*this, step);
+  io.inputs = inputs;
+  io.outputs = outputs;
+  const Frame frame(plan, values, nullptr, {});
+  if (control_.observer != nullptr) control_.observer->before(step, frame);
+  try {
+    check_shapes(plan, step, inputs);
+    Scratch scratch;
+    Evaluation tensors(input_views, output_views, scratch, context_.next_seed(), &io);
+    step.node->op().reference(tensors);
+    tensors.finish();
+  } catch (const Error& error) {
+    throw within(describe(plan, step), error);
+  }
+  for (size_t i = 0; i < outputs.size(); ++i) values[step.outputs[i]] = std::move(outputs[i]);
+  if (control_.observer != nullptr) control_.observer->after(step, frame);
+  for (SlotId slot : step.outputs) {
+    if (!std::binary_search(segment.outputs.begin(), segment.outputs.end(), slot)) values[slot] = {};
+  }
+}
+
+}  // namespace fractile

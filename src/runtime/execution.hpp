@@ -1,0 +1,36 @@
+#pragma once
+
+#include "runtime/binding_cache.hpp"
+#include "runtime/context.hpp"
+
+namespace fractile {
+
+struct RunControl {
+  Observer* observer = nullptr;
+  // Asked before each segment, and so in each iteration of a loop.
+  const std::function<bool()>* is_cancelled = nullptr;
+};
+
+// One run: a plan's segments in turn, and those of the sub-plans that its dynamic steps call.
+class Execution {
+ public:
+  Execution(BindingCache& bindings, Context& context, RunControl control)
+      : bindings_(bindings), context_(context), control_(control) {}
+
+  // An output that is a tensor already is written in place, if a kernel makes it and has its shape. Others are
+  // replaced, and may share memory with inputs, constants and each other.
+  void run(const Plan& plan, std::span<const Data> inputs, std::span<Data> outputs);
+
+ private:
+  class Io;
+
+  void poll() const;
+  void run_static(const Plan& plan, const Segment& segment, std::span<Data> values);
+  void run_dynamic(const Plan& plan, const Segment& segment, std::span<Data> values);
+
+  BindingCache& bindings_;
+  Context& context_;
+  RunControl control_;
+};
+
+}  // namespace fractile
