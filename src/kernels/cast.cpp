@@ -73,6 +73,21 @@ HWY_INLINE void from_bfloat16(const std::byte* from, std::byte* to) {
   store_bytes(canonical(hn::BitCast(Floats(), bits), kInfinityBits), Floats(), to);
 }
 
+template <class Integer>
+HWY_INLINE void from_integer(const std::byte* from, std::byte* to) {
+  const auto integers = load_bytes(hn::Rebind<Integer, Floats>(), from);
+  if constexpr (sizeof(Integer) == sizeof(float)) {
+    store_bytes(hn::ConvertTo(Floats(), integers), Floats(), to);
+  } else {
+    store_bytes(hn::ConvertTo(Floats(), hn::PromoteTo(Bits(), integers)), Floats(), to);
+  }
+}
+
+HWY_INLINE void from_bool(const std::byte* from, std::byte* to) {
+  const auto bytes = hn::PromoteTo(Bits(), load_bytes(hn::Rebind<uint8_t, Floats>(), from));
+  store_bytes(hn::ConvertTo(Floats(), hn::Min(bytes, hn::Set(Bits(), 1))), Floats(), to);
+}
+
 template <int64_t kFromBytes, int64_t kToBytes, void (*kCastVector)(const std::byte*, std::byte*)>
 void cast_all(const std::byte* source, std::byte* destination, int64_t count) {
   constexpr int64_t kLanes = hn::MaxLanes(Floats());
@@ -94,8 +109,13 @@ ElementCast::Function find_cast(DType from, DType to, Overflow overflow) {
   if (from == DType::kFloat32 && to == DType::kBFloat16) {
     return saturates ? cast_all<4, 2, to_bfloat16<kLargestBFloat16Bits>> : cast_all<4, 2, to_bfloat16<kInfinityBits>>;
   }
-  if (from == DType::kFloat16 && to == DType::kFloat32) return cast_all<2, 4, from_float16>;
-  if (from == DType::kBFloat16 && to == DType::kFloat32) return cast_all<2, 4, from_bfloat16>;
+  if (to != DType::kFloat32) return nullptr;
+  if (from == DType::kFloat16) return cast_all<2, 4, from_float16>;
+  if (from == DType::kBFloat16) return cast_all<2, 4, from_bfloat16>;
+  if (from == DType::kInt32) return cast_all<4, 4, from_integer<std::int32_t>>;
+  if (from == DType::kInt8) return cast_all<1, 4, from_integer<std::int8_t>>;
+  if (from == DType::kUInt8) return cast_all<1, 4, from_integer<uint8_t>>;
+  if (from == DType::kBool) return cast_all<1, 4, from_bool>;
   return nullptr;
 }
 

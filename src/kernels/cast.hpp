@@ -7,8 +7,8 @@
 
 namespace fractile::kernels {
 
-// convert() for one pair of dtypes, with the same bits, on vectors between float32 and float16 or bfloat16.
-// Those keep a bfloat16 denormal even where the thread flushes them.
+// convert() for one pair of dtypes, with the same bits. It uses vectors between float32 and float16 or bfloat16, which
+// keep a bfloat16 denormal even where the thread flushes them, and from int32, bytes and bool to float32.
 class ElementCast {
  public:
   using Function = void (*)(const std::byte* source, std::byte* destination, int64_t count);

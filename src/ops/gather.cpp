@@ -75,6 +75,15 @@ void Gather::reference(Evaluation& tensors) const {
   gather_along(data, along, resolved, tensors.output(0));
 }
 
+std::optional<Strided> Gather::view(const Shape& input_strides, const Evaluation& tensors, size_t /*slot*/) const {
+  const size_t along = resolve_axis(axis, input_strides.size());
+  const int64_t index = resolve_index(tensors.scalar<int64_t>(1), tensors.input(0).shape[along]);
+  Strided result{input_strides, index * input_strides[along]};
+  result.strides.erase(along);
+  for (size_t i = 0; i < tensors.input(1).rank(); ++i) result.strides.insert(along, 0);
+  return result;
+}
+
 void register_gather_ops(OpRegistry& registry) { registry.add<Gather, GatherElements, GatherND>(); }
 
 }  // namespace fractile

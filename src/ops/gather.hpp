@@ -13,6 +13,8 @@ struct Gather : Named<Gather> {
   void attributes(AttributeVisitor& visit) override { visit("axis", axis); }
   void infer(Inference& facts) const override;
   void reference(Evaluation& tensors) const override;
+  // For one constant index alone.
+  std::optional<Strided> view(const Shape& input_strides, const Evaluation& tensors, size_t slot) const override;
 };
 
 // Counts a negative index from the end. Throws if it is out of range.

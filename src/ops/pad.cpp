@@ -10,44 +10,18 @@
 namespace fractile {
 namespace {
 
-enum PadInput : size_t { kData, kPads, kValue, kAxes };
-
-// The part of the output that the input covers, when its first element lies at `leading`.
-struct Interior {
-  Interior(const Shape& input, const Shape& output, const Shape& leading) {
-    for (size_t axis = 0; axis < input.size(); ++axis) {
-      const int64_t shift = std::clamp(leading[axis], -input[axis], output[axis]);
-      source.push_back(std::max<int64_t>(-shift, 0));
-      first.push_back(std::max<int64_t>(shift, 0));
-      shape.push_back(std::min(input[axis] - source.back(), output[axis] - first.back()));
-    }
-  }
-
-  void copy(const TensorView& x, const TensorView& y) const {
-    if (shape.product() == 0) return;
-    const Shape from = dense_strides(x.shape);
-    const Shape to = dense_strides(y.shape);
-    copy_strided(shape, x.dtype, x.bytes() + offset_of(source, from) * size_of(x.dtype), from,
-                 y.bytes() + offset_of(first, to) * size_of(x.dtype), to);
-  }
-
-  Shape source;  // Its first index in the input,
-  Shape first;   // and in the output.
-  Shape shape;
-};
+void copy_interior(const Interior& interior, const TensorView& x, const TensorView& y) {
+  if (interior.shape.product() == 0) return;
+  const Shape from = dense_strides(x.shape);
+  const Shape to = dense_strides(y.shape);
+  copy_strided(interior.shape, x.dtype, x.bytes() + offset_of(interior.source, from) * size_of(x.dtype), from,
+               y.bytes() + offset_of(interior.first, to) * size_of(x.dtype), to);
+}
 
 int64_t modulo(int64_t value, int64_t period) { return (value % period + period) % period; }
 
-// The position in [0, extent) whose value a position outside it takes.
-int64_t mirrored(Pad::Mode mode, int64_t position, int64_t extent) {
-  if (mode == Pad::Mode::kWrap) return modulo(position, extent);
-  if (mode == Pad::Mode::kEdge || extent == 1) return std::clamp<int64_t>(position, 0, extent - 1);
-  const int64_t phase = modulo(position, 2 * extent - 2);
-  return phase < extent ? phase : 2 * extent - 2 - phase;
-}
-
 // Fills the borders of one axis from its interior. What it copies into the borders of later axes, they overwrite.
-void extend_axis(Pad::Mode mode, const TensorView& y, const Interior& interior, size_t axis) {
+void extend_axis(const Pad& pad, const TensorView& y, const Interior& interior, size_t axis) {
   const auto [outer, extent, inner] = AxisSplit(y.shape, axis);
   const int64_t first = interior.first[axis];
   const int64_t count = interior.shape[axis];
@@ -55,7 +29,7 @@ void extend_axis(Pad::Mode mode, const TensorView& y, const Interior& interior, 
   const kernels::StridedCopy slab({outer, inner}, size_of(y.dtype), strides, strides);
   const auto at = [&, step = inner * size_of(y.dtype)](int64_t position) { return y.bytes() + position * step; };
   const auto fill = [&](int64_t position) {
-    slab.run(at(first + mirrored(mode, position - first, count)), at(position));
+    slab.run(at(first + pad.mirrored(position - first, count)), at(position));
   };
   for (int64_t position = 0; position < first; ++position) fill(position);
   for (int64_t position = first + count; position < extent; ++position) fill(position);
@@ -85,11 +59,20 @@ struct CenterCropPad : Named<CenterCropPad> {
     Shape leading;
     for (size_t axis = 0; axis < x.rank(); ++axis) leading.push_back((y.shape[axis] - x.shape[axis]) / 2);
     fill_with(y, nullptr);
-    Interior(x.shape, y.shape, leading).copy(x, y);
+    copy_interior(Interior(x.shape, y.shape, leading), x, y);
   }
 };
 
 }  // namespace
+
+Interior::Interior(const Shape& input, const Shape& output, const Shape& leading) {
+  for (size_t axis = 0; axis < input.size(); ++axis) {
+    const int64_t shift = std::clamp(leading[axis], -input[axis], output[axis]);
+    source.push_back(std::max<int64_t>(-shift, 0));
+    first.push_back(std::max<int64_t>(shift, 0));
+    shape.push_back(std::min(input[axis] - source.back(), output[axis] - first.back()));
+  }
+}
 
 void Pad::infer(Inference& facts) const {
   require_dtype(facts, kValue, facts.dtype(kData));
@@ -110,24 +93,34 @@ void Pad::infer(Inference& facts) const {
   facts.set(0, facts.dtype(kData), std::move(shape));
 }
 
+Interior Pad::interior(const Evaluation& tensors) const {
+  const Shape& input = tensors.input(kData).shape;
+  const Shape& output = tensors.output(0).shape;
+  Shape leading = Shape::filled(input.size(), 0);
+  for (int64_t i = 0; i < tensors.input(kPads).size() / 2; ++i) {
+    leading[resolve_axis(tensors.scalar<int64_t>(kAxes, i, i), input.size())] = tensors.scalar<int64_t>(kPads, 0, i);
+  }
+  const Interior covered(input, output, leading);
+  if (mode != Mode::kConstant && covered.shape.product() == 0) {
+    throw invalid_argument("a tensor of shape {} has no elements left to fill the shape {} from", input, output);
+  }
+  return covered;
+}
+
+int64_t Pad::mirrored(int64_t position, int64_t extent) const {
+  if (mode == Mode::kWrap) return modulo(position, extent);
+  if (mode == Mode::kEdge || extent == 1) return std::clamp<int64_t>(position, 0, extent - 1);
+  const int64_t phase = modulo(position, 2 * extent - 2);
+  return phase < extent ? phase : 2 * extent - 2 - phase;
+}
+
 void Pad::reference(Evaluation& tensors) const {
-  const TensorView& x = tensors.input(kData);
   const TensorView& y = tensors.output(0);
   if (y.size() == 0) return;
-  Shape leading = Shape::filled(x.rank(), 0);
-  for (int64_t i = 0; i < tensors.input(kPads).size() / 2; ++i) {
-    leading[resolve_axis(tensors.scalar<int64_t>(kAxes, i, i), x.rank())] = tensors.scalar<int64_t>(kPads, 0, i);
-  }
-  const Interior interior(x.shape, y.shape, leading);
-  if (mode == Mode::kConstant) {
-    fill_with(y, tensors.has(kValue) ? tensors.input(kValue).data : nullptr);
-    return interior.copy(x, y);
-  }
-  if (interior.shape.product() == 0) {
-    throw invalid_argument("a tensor of shape {} has no elements left to fill the shape {} from", x.shape, y.shape);
-  }
-  interior.copy(x, y);
-  for (size_t axis = 0; axis < y.rank(); ++axis) extend_axis(mode, y, interior, axis);
+  const Interior covered = interior(tensors);
+  if (mode == Mode::kConstant) fill_with(y, tensors.has(kValue) ? tensors.input(kValue).data : nullptr);
+  copy_interior(covered, tensors.input(kData), y);
+  for (size_t axis = 0; mode != Mode::kConstant && axis < y.rank(); ++axis) extend_axis(*this, y, covered, axis);
 }
 
 void register_pad_ops(OpRegistry& registry) { registry.add<Pad, CenterCropPad>(); }

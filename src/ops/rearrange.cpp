@@ -1,4 +1,6 @@
 // Operators that repeat, reorder or mask the elements of one tensor.
+#include "ops/rearrange.hpp"
+
 #include <algorithm>
 
 #include "ops/movement.hpp"
@@ -9,7 +11,7 @@ namespace fractile {
 namespace {
 
 // Inputs: data, repeats.
-struct Tile : Named<Tile> {
+struct Tile : Named<Tile, Rearranging> {
   static constexpr std::string_view kName = "Tile";
 
   Traits traits() const override { return {.min_inputs = 2, .max_inputs = 2, .shape_inputs = 0b10}; }
@@ -27,10 +29,7 @@ struct Tile : Named<Tile> {
   }
 
   // Each axis becomes two, of which the outer does not advance in the input.
-  void reference(Evaluation& tensors) const override {
-    const TensorView& x = tensors.input(0);
-    const TensorView& y = tensors.output(0);
-    if (y.size() == 0) return;
+  Walk walk(const Shape& input, const Shape& output) const override {
     Shape shape;
     Shape strides;
     const auto add_axis = [&](int64_t extent, int64_t stride) {
@@ -38,16 +37,16 @@ struct Tile : Named<Tile> {
       shape.push_back(extent);
       strides.push_back(stride);
     };
-    for (size_t axis = 0; axis < x.rank(); ++axis) {
-      add_axis(y.shape[axis] / x.shape[axis], 0);
-      add_axis(x.shape[axis], x.shape.product(axis + 1));
+    for (size_t axis = 0; axis < input.size(); ++axis) {
+      add_axis(output[axis] / input[axis], 0);
+      add_axis(input[axis], input.product(axis + 1));
     }
-    copy_strided(shape, x.dtype, x.data, strides, y.data, dense_strides(shape));
+    return {shape, strides, dense_strides(shape)};
   }
 };
 
 // Relates a deep tensor [N, C * b * b, H, W] to a wide one [N, C, H * b, W * b].
-struct BlockShuffle : Op {
+struct BlockShuffle : Rearranging {
   enum class Mode { kDepthColumnRow, kColumnRowDepth };
   int64_t blocksize = 1;
   Mode mode = Mode::kDepthColumnRow;
@@ -88,11 +87,9 @@ struct DepthToSpace : Named<DepthToSpace, BlockShuffle> {
     facts.set(0, facts.dtype(0), {x[0], divided(x[1], Dim(blocksize) * blocksize), x[2] * blocksize, x[3] * blocksize});
   }
 
-  void reference(Evaluation& tensors) const override {
-    const TensorView& x = tensors.input(0);
-    if (x.size() == 0) return;
-    const auto [shape, strides] = blocks(x.shape);
-    copy_strided(shape, x.dtype, x.data, strides, tensors.output(0).data, dense_strides(shape));
+  Walk walk(const Shape& input, const Shape& /*output*/) const override {
+    const auto [shape, strides] = blocks(input);
+    return {shape, strides, dense_strides(shape)};
   }
 };
 
@@ -105,11 +102,9 @@ struct SpaceToDepth : Named<SpaceToDepth, BlockShuffle> {
               {x[0], x[1] * blocksize * blocksize, divided(x[2], blocksize), divided(x[3], blocksize)});
   }
 
-  void reference(Evaluation& tensors) const override {
-    const TensorView& y = tensors.output(0);
-    if (y.size() == 0) return;
-    const auto [shape, strides] = blocks(y.shape);
-    copy_strided(shape, y.dtype, tensors.input(0).data, dense_strides(shape), y.data, strides);
+  Walk walk(const Shape& /*input*/, const Shape& output) const override {
+    const auto [shape, strides] = blocks(output);
+    return {shape, dense_strides(shape), strides};
   }
 };
 
@@ -190,6 +185,14 @@ struct ReverseSequence : Named<ReverseSequence> {
 };
 
 }  // namespace
+
+void Rearranging::reference(Evaluation& tensors) const {
+  const TensorView& x = tensors.input(0);
+  const TensorView& y = tensors.output(0);
+  if (y.size() == 0) return;
+  const auto [shape, input_strides, output_strides] = walk(x.shape, y.shape);
+  copy_strided(shape, x.dtype, x.data, input_strides, y.data, output_strides);
+}
 
 void register_rearrange_ops(OpRegistry& registry) {
   registry.add<Tile, DepthToSpace, SpaceToDepth, Trilu, ReverseSequence>();

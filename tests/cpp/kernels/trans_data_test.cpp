@@ -103,7 +103,8 @@ void expect_converts(Dice& dice, const Shape& host, const Definition& from, DTyp
     Bytes actual(expected.size(), 0xAB);
     TransData(host, from_layout, from_dtype, to_layout, to_dtype, Threads(dice.pick({1, 3})))
         .run(source.data(), actual.data());
-    EXPECT_TRUE(actual == expected) << text("{} from {} {} to {} {}", host, from_dtype, from_layout, to_dtype, to_layout);
+    EXPECT_TRUE(actual == expected) << text("{} from {} {} to {} {}", host, from_dtype, from_layout, to_dtype,
+                                            to_layout);
   });
 }
 
@@ -176,6 +177,13 @@ TEST(TransData, WidensEveryHalfLikeTheReference) {
   std::iota(halves.begin(), halves.end(), 0);
   for (DType from : {kFloat16, kBFloat16}) {
     expect_casts_like_the_reference(from, halves.data(), std::ssize(halves), kFloat32);
+  }
+}
+
+TEST(TransData, ConvertsIntegersLikeTheReference) {
+  const Bytes bytes = Dice().bytes(4 * 5003);
+  for (DType from : {DType::kInt32, kInt8, DType::kUInt8, DType::kBool}) {
+    expect_casts_like_the_reference(from, bytes.data(), 5003, kFloat32);
   }
 }
 

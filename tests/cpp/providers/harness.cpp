@@ -98,6 +98,22 @@ class Trial {
     check_output(0, view_of(stored).bytes());
   }
 
+  void check_view() {
+    std::vector<TensorView> inputs;
+    std::vector<TensorView> outputs;
+    for (size_t i = 0; i < inputs_.size(); ++i) inputs.push_back(view_of(problem_.input(i)));
+    for (const Operand& y : outputs_) outputs.push_back({y.dtype, y.shape});
+    const std::byte* source = store_input(0).host();
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      const Tensor copy(outputs[i].dtype, outputs[i].shape);
+      if (copy.size() == 0) continue;
+      const Strided view = problem_.node().op().view(inputs_[0].strides, Evaluation(inputs, outputs), i).value();
+      kernels::StridedCopy(outputs[i].shape, size_of(copy.dtype()), view.strides, outputs_[i].strides)
+          .run(source + view.offset * size_of(copy.dtype()), copy.data());
+      check_output(i, view_of(copy).bytes());
+    }
+  }
+
   // Returns whether the task lets inputs be produced inside its output.
   bool check(int threads) {
     SCOPED_TRACE(text("{}, {} thread(s)", form_.name, threads));
@@ -238,9 +254,10 @@ void check_signature(const Problem& problem, const Signature& signature) {
   EXPECT_TRUE(std::isfinite(signature.cost_ns) && signature.cost_ns >= 0) << "the cost is " << signature.cost_ns;
   Trial dense(problem, signature, {});
   if (signature.kind == Signature::Kind::kAlias) return dense.check_alias();
+  if (signature.kind == Signature::Kind::kView) return dense.check_view();
   bool has_elements = false;
   for (size_t i = 0; i < signature.outputs.size(); ++i) has_elements |= problem.expected(i).size() > 0;
-  if (signature.kind == Signature::Kind::kView || !has_elements) return;
+  if (!has_elements) return;
 
   std::vector<Form> forms;
   for (const Form& form :
