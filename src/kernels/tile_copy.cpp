@@ -17,6 +17,8 @@ namespace {
 namespace hn = hwy::HWY_NAMESPACE;
 using std::uint8_t;
 
+constexpr int kToSecondLevel = 2;  // For __builtin_prefetch.
+
 // A tile whose runs are taken as single cells, with strides in bytes.
 struct Grid {
   Tile::Axis inner;
@@ -46,7 +48,6 @@ HWY_NOINLINE void move_cells(Grid grid, int64_t cell_bytes = kCellBytes) {
 template <int64_t kCellBytes>
 HWY_NOINLINE void move_vectors(Grid grid) {
   const hn::CappedTag<uint8_t, kCellBytes> d;
-  constexpr int kToSecondLevel = 2;
   const int64_t source_ahead = 4 * grid.outer.source_stride;
   const int64_t destination_ahead = 2 * grid.outer.destination_stride;
   for (int64_t row = 0; row < grid.outer.count; ++row) {
@@ -109,16 +110,38 @@ HWY_INLINE void transpose_patch(D d, const uint8_t* from, int64_t from_stride, u
   for (int i = 0; i < kSide; ++i) store_bytes(rows[i], d, to + i * to_stride);
 }
 
+// Where a tile is one piece of memory, as a block of small planes is, the next tile usually follows it. The hardware
+// does not foresee that, because a transposition jumps about in the piece.
+class NextTile {
+ public:
+  NextTile(const uint8_t* tile, int64_t bytes, bool is_one_piece) : next_(is_one_piece ? tile + bytes : nullptr) {}
+
+  template <int64_t kBytes>
+  HWY_INLINE void prefetch() {
+    if (next_ == nullptr) return;
+    for (int64_t line = 0; line < kBytes; line += 64) __builtin_prefetch(next_ + line, 0, kToSecondLevel);
+    next_ += kBytes;
+  }
+
+ private:
+  const uint8_t* next_;
+};
+
 // The grid holds at least one patch. The last patch on each axis overlaps its neighbour.
 template <class D>
 HWY_NOINLINE void transpose(D d, Grid grid) {
   constexpr int64_t kBytes = sizeof(hn::TFromD<D>);
   constexpr int64_t kSide = kBlockBytes / kBytes;
   constexpr int64_t kLanes = hn::MaxLanes(D());
+  const int64_t bytes = grid.inner.count * grid.outer.count * kBytes;
+  NextTile next_source(grid.source, bytes, grid.inner.source_stride == grid.outer.count * kBytes);
+  NextTile next_destination(grid.destination, bytes, grid.outer.destination_stride == grid.inner.count * kBytes);
   for (int64_t row = 0; row < grid.outer.count; row += kSide) {
     const int64_t y = std::min(row, grid.outer.count - kSide);
     for (int64_t column = 0; column < grid.inner.count; column += kLanes) {
       const int64_t x = std::min(column, grid.inner.count - kLanes);
+      next_source.prefetch<kLanes * kBlockBytes>();
+      next_destination.prefetch<kLanes * kBlockBytes>();
       transpose_patch(d, grid.source + x * grid.inner.source_stride + y * kBytes, grid.inner.source_stride,
                       grid.destination + y * grid.outer.destination_stride + x * kBytes, grid.outer.destination_stride);
     }
