@@ -14,7 +14,7 @@ constexpr int kRows = kRegisters / 4;  // Of the register tile, which then fills
 constexpr int64_t kTileQueries = kMaxVectors * kLanes;
 constexpr int64_t kTileKeys = 64;
 // Tiles of queries that take each tile of keys in turn, while it is in the cache.
-constexpr int64_t kMaxTiles = 256 / kTileQueries;
+constexpr int64_t kMaxTiles = 768 / kTileQueries;
 
 // While queries, keys and values are this small, no score comes near a mask of kBuryingMask, and zero times any of
 // them is zero. A tile under such a mask then adds exactly nothing to rows that have a better score.
@@ -129,7 +129,7 @@ HWY_NOINLINE void multiply(Matrix a, const float* b, const float* keep, float* c
       for (int r = 0; r < kRows; ++r) {
         const Floats left = splat(rows[r][column]);
         FRACTILE_UNROLL
-        for (int v = 0; v < kVectors; ++v) sums[r][v] = hn::MulAdd(left, right[v], sums[r][v]);
+        for (int v = 0; v < kVectors; ++v) add_product(sums[r][v], left, right[v]);
       }
     }
     FRACTILE_UNROLL

@@ -107,7 +107,7 @@ HWY_INLINE void fill(float* to, std::int64_t size, float value) {
 }
 
 // e^x for x <= 0, to within 1e-7 absolute: the numerator of a softmax.
-HWY_INLINE Floats exp_below_zero(Floats x) { return exp2_in_range(at_least(hn::Mul(x, splat(kLog2E)), splat(-160))); }
+HWY_INLINE Floats exp_below_zero(Floats x) { return exp2_below_zero(hn::Mul(x, splat(kLog2E))); }
 
 // Stores e^(from - peak) and returns its sum.
 HWY_INLINE float exponentiate_row(const float* from, float* to, std::int64_t size, float peak) {

@@ -37,11 +37,23 @@ HWY_INLINE Floats polynomial(Floats x, float highest, Lower... lower) {
 // Adding this rounds a float of magnitude below 2^22 to an integer, which the low bits of the sum then hold.
 inline constexpr float kRoundingBias = 0x1.8p23F;
 
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
+// x * 2^floor(n)
+HWY_INLINE Floats times_power_of_two(Floats x, Floats n) {
+  return Floats{_mm512_maskz_scalef_ps(0xFFFF, x.raw, n.raw)};
+}
+
+// Both instructions take any float, so nothing needs clamping.
+HWY_INLINE Floats exp2(Floats x) {
+  const Floats fraction{_mm512_maskz_reduce_ps(0xFFFF, x.raw, _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC)};
+  return times_power_of_two(
+      polynomial(fraction, 0.00186713052F, 0.00901702885F, 0.0557999127F, 0.240164444F, 0.693151295F, 1.0F), x);
+}
+HWY_INLINE Floats exp2_in_range(Floats x) { return exp2(x); }
+HWY_INLINE Floats exp2_below_zero(Floats x) { return exp2(x); }
+#else
 // x * 2^n, for whole n in [-250, 250].
 HWY_INLINE Floats times_power_of_two(Floats x, Floats n) {
-#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
-  return Floats{_mm512_maskz_scalef_ps(0xFFFF, x.raw, n.raw)};
-#else
   // Two factors, as 2^n itself may be out of range.
   const hn::RebindToSigned<FloatTag> ints;
   const auto biased = hn::BitCast(ints, hn::Add(n, splat(kRoundingBias + 2 * 127)));
@@ -49,7 +61,6 @@ HWY_INLINE Floats times_power_of_two(Floats x, Floats n) {
   const Floats first = hn::BitCast(kFloats, hn::ShiftLeft<23>(half));
   const Floats second = hn::BitCast(kFloats, hn::ShiftLeft<23>(hn::Sub(biased, half)));
   return hn::Mul(hn::Mul(x, first), second);
-#endif
 }
 
 // 2^x, for x in [-250, 250].
@@ -60,6 +71,8 @@ HWY_INLINE Floats exp2_in_range(Floats x) {
 }
 
 HWY_INLINE Floats exp2(Floats x) { return exp2_in_range(clamp(x, splat(-160), splat(160))); }
+HWY_INLINE Floats exp2_below_zero(Floats x) { return exp2_in_range(at_least(x, splat(-160))); }
+#endif
 
 HWY_INLINE Floats exp(Floats x) {
   x = clamp(x, splat(-110), splat(110));
@@ -98,8 +111,42 @@ HWY_INLINE Floats erf(Floats x) {
   return hn::CopySignToAbs(hn::IfThenElse(hn::Lt(size, splat(0.5F)), small, large), x);
 }
 
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
+// normal_tail() to within 2e-7, as a quartic around each multiple of 3/8. The coefficients of one power fill a
+// register, so a look-up is one instruction, and this takes half the time of the exponential form.
+alignas(64) inline constexpr float kTailPieces[5][16] = {
+    {-9.157605e-05F, -3.258036e-04F, -4.504524e-04F, -3.3927552e-04F, -1.2073791e-04F, 5.3345564e-05F, 1.2033158e-04F,
+     1.0676322e-04F, 6.58449e-05F, 3.149469e-05F, 1.219066e-05F, 3.9016395e-06F, 1.0456664e-06F, 2.365995e-07F,
+     4.5452257e-08F, 0},
+    {0.0035461981F, 0.0027930785F, 0.0011582499F, -4.8246732e-04F, -0.001409361F, -0.0015132428F, -0.0011321888F,
+     -6.6099723e-04F, -3.1417643e-04F, -1.241459e-04F, -4.1276064e-05F, -1.16352885e-05F, -2.7951687e-06F,
+     -5.743607e-07F, -1.0122458e-07F, 0},
+    {-7.096921e-06F, 0.009804517F, 0.015879998F, 0.016759645F, 0.013660123F, 0.009068639F, 0.005021409F, 0.0023485355F,
+     9.3483244e-04F, 3.182349e-04F, 9.29566e-05F, 2.3353785e-05F, 5.055163e-06F, 9.4403197e-07F, 1.5224934e-07F, 0},
+    {-0.14960292F, -0.1394447F, -0.11292656F, -0.079454504F, -0.048569944F, -0.02579533F, -0.0119024385F, -0.004771429F,
+     -0.0016617831F, -5.028151e-04F, -1.3217358e-04F, -3.018398e-05F, -5.9882013e-06F, -1.0320387e-06F, -1.5451327e-07F,
+     0},
+    {0.5F, 0.35383025F, 0.22662735F, 0.13029452F, 0.0668072F, 0.030396359F, 0.012224471F, 0.004332448F, 0.0013498982F,
+     3.690787e-04F, 8.8417466e-05F, 1.8536823e-05F, 3.3977037e-06F, 5.440511e-07F, 7.6051684e-08F, 0},
+};
+
+HWY_INLINE Floats rough_normal_tail(Floats t) {
+  const Floats place = at_most(hn::Mul(t, splat(1 / 0.375F)), splat(15));
+  const __m512i piece = _mm512_castps_si512(hn::Add(place, splat(kRoundingBias)).raw);
+  const Floats rest{_mm512_maskz_reduce_ps(0xFFFF, place.raw, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC)};
+  const auto coefficient = [&](int row) HWY_ATTR {
+    return Floats{_mm512_maskz_permutexvar_ps(0xFFFF, piece, load(kTailPieces[row]).raw)};
+  };
+  Floats tail = coefficient(0);
+  FRACTILE_UNROLL for (int row = 1; row < 5; ++row) tail = hn::MulAdd(tail, rest, coefficient(row));
+  return tail;
+}
+#else
+HWY_INLINE Floats rough_normal_tail(Floats t) { return normal_tail(t); }
+#endif
+
 HWY_INLINE Floats gelu(Floats x) {
-  const Floats tail = normal_tail(hn::Abs(x));
+  const Floats tail = rough_normal_tail(hn::Abs(x));
   return hn::Mul(x, hn::IfThenElse(hn::Lt(x, zeros()), tail, hn::Sub(splat(1), tail)));
 }
 
