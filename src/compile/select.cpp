@@ -27,6 +27,17 @@ Candidates query(const Node& node, const Target& target) {
   return candidates;
 }
 
+// A precision that was asked for is used wherever a kernel offers it, even where float32 would be faster.
+void keep_precision(Candidates& candidates, Precision precision) {
+  Candidates kept{{{}, candidates.refusals}};
+  for (size_t i = 0; i < candidates.signatures.size(); ++i) {
+    if (candidates.signatures[i].precision != precision) continue;
+    kept.add(candidates.signatures[i]);
+    kept.providers.push_back(candidates.providers[i]);
+  }
+  if (!kept.signatures.empty()) candidates = std::move(kept);
+}
+
 Candidates candidates_for(const StagedNode& staged, const Target& target) {
   const Node& node = *staged.node;
   const Traits::Kind kind = node.op().traits().kind;
@@ -40,6 +51,7 @@ Candidates candidates_for(const StagedNode& staged, const Target& target) {
     throw unsupported("{}: target {} has no kernel for it: {}", describe(node), target.name,
                       join(candidates.refusals, "; "));
   }
+  if (node.precision != Precision::kFloat32) keep_precision(candidates, node.precision);
   return candidates;
 }
 

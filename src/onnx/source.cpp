@@ -23,15 +23,19 @@ bool climbs_out(const fs::path& relative) { return relative.empty() || *relative
 
 Blob map_file(const std::string& path) {
   auto file = std::make_shared<const MappedFile>(path);
-  return {file->bytes(), file};
+  return {file->bytes(), file, file->stamp()};
 }
 
 std::function<Blob(const std::string&)> external_data_in(std::string folder, std::string model_path) {
   return [folder = std::move(folder), model_path = std::move(model_path)](const std::string& location) {
     if (folder.empty()) {
-      throw invalid_argument("its data is in the file \"{}\": for a model given as bytes, name that file's folder with external_data", location);
+      throw invalid_argument(
+          "its data is in the file \"{}\": for a model given as bytes, name that file's folder with external_data",
+          location);
     }
-    const auto outside = [&] { return invalid_model("its external data \"{}\" lies outside the model's folder", location); };
+    const auto outside = [&] {
+      return invalid_model("its external data \"{}\" lies outside the model's folder", location);
+    };
     const fs::path relative = fs::path(location).lexically_normal();
     if (relative.is_absolute() || climbs_out(relative)) throw outside();
     const fs::path file = real_path(fs::path(folder) / relative);

@@ -11,6 +11,7 @@ namespace fractile::onnx {
 struct Blob {
   std::string_view bytes;
   std::shared_ptr<const void> owner;
+  std::string stamp;  // MappedFile::stamp(), if it is a file.
 };
 
 Blob map_file(const std::string& path);

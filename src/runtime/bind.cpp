@@ -254,7 +254,7 @@ Task bind_copy(const Operand& from, Threads threads) {
   return {[copy](const Launch& launch) { copy.run(launch.inputs[0], launch.outputs[0]); }};
 }
 
-Binding bind(const Plan& plan, const Segment& segment, std::span<const Data> values, Threads threads) {
+Binding bind_segment(const Plan& plan, const Segment& segment, std::span<const Data> values, Threads threads) {
   return Binder(plan, segment, threads).run(values);
 }
 

@@ -33,7 +33,7 @@ std::shared_ptr<const Binding> BindingCache::get(const Plan& plan, const Segment
     return entries[0].binding;
   }
   lock.unlock();
-  auto binding = std::make_shared<const Binding>(bind(plan, segment, values, threads_));
+  auto binding = std::make_shared<const Binding>(bind_segment(plan, segment, values, threads_));
   Entry evicted;
   lock.lock();
   entries.insert(entries.begin(), {key, binding});

@@ -52,8 +52,7 @@ class Execution::Io final : public DynamicIo {
 };
 
 void Execution::poll() const {
-  if (control_.is_cancelled != nullptr && (*control_.is_cancelled)())
-    throw Error(ErrorKind::kCancelled, "the run was cancelled");
+  if (control_.is_cancelled && (*control_.is_cancelled)()) throw Error(ErrorKind::kCancelled, "the run was cancelled");
 }
 
 void Execution::run(const Plan& plan, std::span<const Data> inputs, std::span<Data> outputs) {

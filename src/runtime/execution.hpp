@@ -8,7 +8,7 @@ namespace fractile {
 struct RunControl {
   Observer* observer = nullptr;
   // Asked before each segment, and so in each iteration of a loop.
-  const std::function<bool()>* is_cancelled = nullptr;
+  std::optional<FunctionRef<bool()>> is_cancelled;
 };
 
 // One run: a plan's segments in turn, and those of the sub-plans that its dynamic steps call.

@@ -1,0 +1,54 @@
+#include <charconv>
+#include <cstdio>
+
+#include "commands.hpp"
+
+namespace fractile::cli {
+namespace {
+
+Error bad_usage(const std::string& message) { return {ErrorKind::kInvalidArgument, message}; }
+
+}  // namespace
+
+std::vector<std::int64_t> parse_shape(const std::string& text) {
+  std::vector<std::int64_t> shape;
+  const char* const end = text.data() + text.size();
+  for (const char* next = text.data(); next != end;) {
+    if (!shape.empty() && *next == 'x') ++next;
+    const std::from_chars_result parsed = std::from_chars(next, end, shape.emplace_back());
+    if (parsed.ec != std::errc() || shape.back() < 0)
+      throw bad_usage("expected a shape such as 1x3x224x224, got \"" + text + "\"");
+    next = parsed.ptr;
+  }
+  return shape;
+}
+
+NamedData load_inputs(const Arguments& arguments) {
+  NamedData inputs;
+  for (const std::string& input : arguments.inputs) {
+    const size_t equals = input.find('=');
+    if (equals == std::string::npos) throw bad_usage("-i: expected NAME=FILE.npy, got \"" + input + "\"");
+    const std::string name = input.substr(0, equals);
+    if (inputs.contains(name)) throw bad_usage("-i: input \"" + name + "\" is given twice");
+    inputs[name] = load_npy(input.substr(equals + 1));
+  }
+  return inputs;
+}
+
+SessionOptions session_options(const Arguments& arguments) {
+  SessionOptions options = arguments.session;
+  for (const std::string& shape : arguments.shapes) {
+    const size_t equals = shape.rfind('=');
+    if (equals == std::string::npos) throw bad_usage("--shape: expected NAME=1x3x224x224, got \"" + shape + "\"");
+    options.shapes[shape.substr(0, equals)] = parse_shape(shape.substr(equals + 1));
+  }
+  return options;
+}
+
+Session open_session(const Arguments& arguments) {
+  Session session(arguments.model, session_options(arguments));
+  for (const std::string& notice : session.notices()) std::fprintf(stderr, "fractile: note: %s\n", notice.c_str());
+  return session;
+}
+
+}  // namespace fractile::cli

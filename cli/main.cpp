@@ -1,0 +1,110 @@
+// The command line's grammar. CLI11 is slow to compile, so no other file includes it.
+#include <CLI/CLI.hpp>
+#include <csignal>
+#include <cstdio>
+
+#include "commands.hpp"
+
+namespace fractile::cli {
+namespace {
+
+constexpr int kCheckFailed = 1;
+constexpr int kBadInput = 2;
+
+class Grammar {
+ public:
+  Grammar() : app_("Compiles and runs ONNX models.", "fractile") {
+    app_.set_version_flag("--version", "fractile " + version());
+    app_.require_subcommand(1);
+    app_.footer(
+        "Exit status: 0 success, 1 a check failed, 2 bad usage or input.\nFRACTILE_ISA=avx512|avx2|neon|baseline caps "
+        "the instruction set.");
+    add_run();
+    add_bench();
+    add_model_command("explain", "Show each node's kernel, layouts and dtypes, and why they won", explain_command);
+    add_model_command("compile", "Save a plan, which loads faster", compile_command)
+        .add_option("-o,--output", arguments_.output, "The plan to write")
+        ->type_name("FILE.plan")
+        ->required();
+  }
+
+  int run(int argc, char** argv) {
+    try {
+      app_.parse(argc, argv);
+    } catch (const CLI::ParseError& error) {
+      return app_.exit(error) == 0 ? 0 : kBadInput;
+    }
+    const Report report = command_(arguments_);
+    const std::string& printed = arguments_.json ? report.json : report.text;
+    if (std::fwrite(printed.data(), 1, printed.size(), stdout) != printed.size() || std::fflush(stdout) != 0) {
+      throw Error(ErrorKind::kIo, "cannot write to standard output");
+    }
+    return report.passed ? 0 : kCheckFailed;
+  }
+
+ private:
+  using Command = Report (*)(const Arguments&);
+
+  CLI::App& add_command(const char* name, const char* description, Command command) {
+    CLI::App& app = *app_.add_subcommand(name, description);
+    app.callback([this, command] { command_ = command; });
+    app.add_flag("--json", arguments_.json, "Print one JSON object");
+    return app;
+  }
+
+  static void add_list(CLI::App& app, const char* flags, std::vector<std::string>& list, const char* type,
+                       const char* description) {
+    app.add_option(flags, list, description)->type_name(type)->allow_extra_args(false);
+  }
+
+  CLI::App& add_model_command(const char* name, const char* description, Command command) {
+    CLI::App& app = add_command(name, description, command);
+    SessionOptions& session = arguments_.session;
+    app.add_option("MODEL", arguments_.model, "An .onnx or .plan file")->type_name("FILE")->required();
+    app.add_option("--target", session.target, "cpu (default), generic, ascend-sim or cuda");
+    app.add_option("--threads", session.threads, "Default: all that this process may use");
+    app.add_option("--precision", session.precision, "fp32 (default), bf16, int8, fp16 or RECIPE.json");
+    app.add_flag("!--no-fuse", session.fuse, "Keep each of the model's tensors");
+    add_list(app, "--shape", arguments_.shapes, "NAME=1x3x224x224",
+             "The shape of an input that kernels are chosen for");
+    add_list(app, "--plugin", session.plugins, "LIB.so", "Load operators and kernels from a library");
+    app.add_option("--external-data", session.external_data, "The folder of the model's external data")
+        ->type_name("DIR");
+    app.add_option("--seed", session.seed, "Of random operators");
+    app.add_flag("--verify", session.verify, "Check the checksums of a plan's weights too");
+    return app;
+  }
+
+  void add_run() {
+    CLI::App& app = add_model_command("run", "Run a model once", run_command);
+    add_list(app, "-i,--input", arguments_.inputs, "NAME=FILE.npy", "An input");
+    app.add_option("-o,--output", arguments_.output, "Write NAME.npy for each output")->type_name("DIR");
+  }
+
+  void add_bench() {
+    CLI::App& app = add_model_command("bench", "Measure latency, load time and peak memory", bench_command);
+    BenchOptions& bench = arguments_.bench;
+    add_list(app, "-i,--input", arguments_.inputs, "NAME=FILE.npy", "An input; the others are made up");
+    app.add_option("--runs", bench.runs, "How often to run")->check(CLI::PositiveNumber);
+    app.add_option("--seconds", bench.seconds, "How long to run, without --runs")->capture_default_str();
+    app.add_flag("--profile", bench.profile, "Add time and GFLOP/s per node");
+    app.add_option("--trace", bench.trace, "Write one run as a trace for Perfetto")->type_name("FILE.json");
+  }
+
+  CLI::App app_;
+  Arguments arguments_;
+  Command command_ = nullptr;
+};
+
+}  // namespace
+}  // namespace fractile::cli
+
+int main(int argc, char** argv) {
+  std::signal(SIGXFSZ, SIG_IGN);  // A write past the file size limit then fails, and is cleaned up.
+  try {
+    return fractile::cli::Grammar().run(argc, argv);
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "fractile: error: %s\n", error.what());
+    return fractile::cli::kBadInput;
+  }
+}

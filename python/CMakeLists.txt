@@ -1,0 +1,24 @@
+find_package(Python 3.10 COMPONENTS Interpreter Development.Module)
+if(Python_FOUND)
+  execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
+                  OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+  find_package(nanobind CONFIG QUIET)
+endif()
+if(NOT nanobind_FOUND)
+  message(STATUS "Python with nanobind was not found: the Python package is not built")
+  return()
+endif()
+
+set(package ${PROJECT_BINARY_DIR}/python/fractile)
+file(GLOB sources CONFIGURE_DEPENDS bindings/*.cpp)
+nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN fractile ${sources})
+target_link_libraries(_core PRIVATE fractile)
+set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package})
+add_dependencies(product _core)
+
+# The build tree's package links to the sources, so that an edit needs no build.
+file(MAKE_DIRECTORY ${package})
+file(GLOB modules CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/fractile fractile/*.py fractile/*.pyi fractile/py.typed)
+foreach(module ${modules})
+  file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/fractile/${module} ${package}/${module} SYMBOLIC)
+endforeach()

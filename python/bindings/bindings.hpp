@@ -1,0 +1,33 @@
+#pragma once
+
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "fractile/fractile.hpp"
+
+// The module fractile._core: the public C++ interface as it is. The Python files make it idiomatic.
+namespace fractile::python {
+
+namespace nb = nanobind;
+
+// Bytes of a model's names that are not UTF-8 are replaced.
+nb::str to_text(std::string_view bytes);
+
+// Data is None, a _core.Tensor or a list of them.
+Data to_data(nb::handle value);
+nb::object from_data(const Data& data);
+
+// The memory of a contiguous Python buffer, held until the result is dropped, on any thread.
+std::shared_ptr<Py_buffer> hold_buffer(nb::handle object);
+
+// For a call that releases the GIL: its is_cancelled() runs Python's signal handlers now and then, and throws what
+// they raise.
+RunOptions interruptible();
+
+void bind_tensor(nb::module_& module);
+void bind_session(nb::module_& module);
+
+}  // namespace fractile::python

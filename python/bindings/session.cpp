@@ -1,0 +1,104 @@
+#include "bindings.hpp"
+
+namespace fractile::python {
+namespace {
+
+using ReleaseGil = nb::call_guard<nb::gil_scoped_release>;
+
+nb::list describe(const std::vector<ValueInfo>& infos) {
+  nb::list described;
+  for (const ValueInfo& info : infos) {
+    nb::list shape;
+    for (const auto& [extent, name] : info.shape.value_or(std::vector<Dimension>())) {
+      shape.append(extent >= 0 ? nb::int_(extent) : name.empty() ? nb::none() : nb::object(to_text(name)));
+    }
+    described.append(nb::make_tuple(to_text(info.name), static_cast<int>(info.dtype),
+                                    info.shape ? nb::object(nb::tuple(shape)) : nb::none(), info.is_sequence,
+                                    info.is_optional));
+  }
+  return described;
+}
+
+nb::tuple describe_model(const Session& session) {
+  const ModelInfo& info = session.model_info();
+  nb::dict metadata;
+  for (const auto& [key, value] : info.metadata) metadata[to_text(key)] = to_text(value);
+  return nb::make_tuple(to_text(info.producer_name), to_text(info.graph_name), to_text(info.graph_description),
+                        to_text(info.domain), to_text(info.description), info.version, metadata);
+}
+
+Session open_file(const nb::bytes& path, const SessionOptions& options) {
+  const std::string name(path.c_str(), path.size());
+  const nb::gil_scoped_release released;
+  return Session(name, options);
+}
+
+Session open_bytes(const nb::bytes& model, const SessionOptions& options) {
+  const std::shared_ptr<Py_buffer> buffer = hold_buffer(model);
+  const nb::gil_scoped_release released;
+  return Session(std::span(static_cast<const std::byte*>(buffer->buf), buffer->len), options, buffer);
+}
+
+nb::list run(const Session& session, const nb::list& given, const nb::list& destinations) {
+  std::vector<Data> inputs;
+  std::vector<Data> outputs;
+  for (nb::handle value : given) inputs.push_back(to_data(value));
+  for (nb::handle value : destinations) outputs.push_back(to_data(value));
+  {
+    const nb::gil_scoped_release released;
+    session.run(inputs, outputs, interruptible());
+  }
+  nb::list results;
+  for (const Data& output : outputs) results.append(from_data(output));
+  return results;
+}
+
+void save(const Session& session, const nb::bytes& path) {
+  const std::string name(path.c_str(), path.size());
+  const nb::gil_scoped_release released;
+  session.save(name);
+}
+
+nb::bytes serialize(const Session& session) {
+  const std::string plan = session.serialize();
+  return nb::bytes(plan.data(), plan.size());
+}
+
+}  // namespace
+
+void bind_session(nb::module_& module) {
+  nb::class_<SessionOptions>(module, "SessionOptions")
+      .def(nb::init<>())
+      .def_rw("target", &SessionOptions::target)
+      .def_rw("threads", &SessionOptions::threads)
+      .def_rw("precision", &SessionOptions::precision)
+      .def_rw("fuse", &SessionOptions::fuse)
+      .def_rw("shapes", &SessionOptions::shapes)
+      .def_rw("plugins", &SessionOptions::plugins)
+      .def_rw("external_data", &SessionOptions::external_data)
+      .def_rw("seed", &SessionOptions::seed, nb::arg().none())
+      .def_rw("verify", &SessionOptions::verify);
+
+  nb::class_<Report>(module, "Report")
+      .def_prop_ro("text", [](const Report& report) { return to_text(report.text); })
+      .def_prop_ro("html", [](const Report& report) { return to_text(report.html); })
+      .def_ro("json", &Report::json)
+      .def_ro("passed", &Report::passed);
+
+  nb::class_<Session>(module, "Session")
+      .def_static("open_file", open_file)
+      .def_static("open_bytes", open_bytes)
+      .def("inputs", [](const Session& session) { return describe(session.inputs()); })
+      .def("overridable_inputs", [](const Session& session) { return describe(session.overridable_inputs()); })
+      .def("outputs", [](const Session& session) { return describe(session.outputs()); })
+      .def("model_info", describe_model)
+      .def("notices", &Session::notices)
+      .def("run", run)
+      .def("cancel", &Session::cancel)
+      .def("explain", &Session::explain, ReleaseGil())
+      .def("save", save)
+      .def("serialize", serialize)
+      .def("trim", &Session::trim, ReleaseGil());
+}
+
+}  // namespace fractile::python

@@ -1,0 +1,179 @@
+"""A compiled model."""
+
+import json
+import os
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Literal, overload
+
+import numpy as np
+
+from fractile import _core
+from fractile._arrays import Array, from_data, numpy_dtype, to_destination, to_tensor
+from fractile._error import Error
+
+Path = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class ValueInfo:
+    """An input or output. An open extent is its name or None, and the shape is None if even the rank is open."""
+
+    name: str
+    _dtype: int
+    shape: tuple[int | str | None, ...] | None
+    is_sequence: bool
+    is_optional: bool
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return numpy_dtype(self._dtype)
+
+    def __repr__(self) -> str:
+        return f"ValueInfo(name={self.name!r}, dtype={_core.dtype_name(self._dtype)}, shape={self.shape})"
+
+
+def session_options(**given: Any) -> _core.SessionOptions:
+    options = _core.SessionOptions()
+    for name, value in given.items():
+        try:
+            if value is not None:
+                setattr(options, name, _plain(value))
+        except TypeError:
+            raise Error(f"{name} cannot be {value!r}") from None
+    return options
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def _to_data(info: ValueInfo, value: Any) -> "_core.Data":
+    role = f'input "{info.name}"'
+    if info.is_sequence and isinstance(value, list | tuple):
+        return [to_tensor(item, role) for item in value]
+    return None if value is None else to_tensor(value, role)
+
+
+def _unknown(kind: str, name: str, known: Sequence[ValueInfo]) -> Error:
+    names = ", ".join(f'"{info.name}"' for info in known) or "none"
+    return Error(f'there is no {kind} "{name}"; the model has {names}')
+
+
+class Session:
+    """A compiled ONNX model or plan. Any number of threads may run it at once.
+
+    Args:
+        model: the path or the bytes of an .onnx or .plan file.
+        target: "cpu" (the default), "generic", "ascend-sim" or "cuda".
+        threads: by default, all that the process may use.
+        precision: "fp32" (the default), "bf16", "int8", "fp16", or a recipe or its path.
+        shapes: the input shapes that kernels are chosen for. Others still run.
+        plugins: shared libraries that add operators and kernels.
+        fuse: without fusion, each of the model's tensors exists in a run.
+        external_data: the folder of the model's external data, if not that of its file.
+        seed: of random operators.
+        verify: check the checksums of a plan's weights too.
+    """
+
+    def __init__(
+        self,
+        model: Path | bytes,
+        *,
+        target: str | None = None,
+        threads: int | None = None,
+        precision: Path | Mapping[str, Any] | None = None,
+        shapes: Mapping[str, Sequence[int]] | None = None,
+        plugins: Sequence[Path] = (),
+        fuse: bool = True,
+        external_data: Path | None = None,
+        seed: int | None = None,
+        verify: bool = False,
+    ) -> None:
+        self._unsaved_options: dict[str, Any] = {"threads": threads, "plugins": plugins, "seed": seed}
+        options = session_options(
+            target=target,
+            precision=json.dumps(dict(precision)) if isinstance(precision, Mapping) else precision,
+            shapes=shapes,
+            fuse=fuse,
+            external_data=external_data,
+            verify=verify,
+            **self._unsaved_options,
+        )
+        if isinstance(model, bytes | bytearray | memoryview):
+            self._session = _core.Session.open_bytes(bytes(model), options)
+        elif isinstance(model, str | os.PathLike):
+            self._session = _core.Session.open_file(os.fsencode(model), options)
+        else:
+            raise Error(f"a model is a path or bytes, not {type(model).__name__}")
+        self.inputs = [ValueInfo(*fields) for fields in self._session.inputs()]
+        self.overridable_inputs = [ValueInfo(*fields) for fields in self._session.overridable_inputs()]
+        self.outputs = [ValueInfo(*fields) for fields in self._session.outputs()]
+        self._feedable = [*self.inputs, *self.overridable_inputs]
+        self._input_names = {info.name for info in self._feedable}
+        self._output_positions = {info.name: position for position, info in enumerate(self.outputs)}
+        for notice in self._session.notices():
+            warnings.warn(notice, stacklevel=2)
+
+    def _arguments(self, inputs: Mapping[str, Any]) -> "list[_core.Data]":
+        if not isinstance(inputs, Mapping):
+            raise Error(f"the inputs must be a dict by name, not {type(inputs).__name__}")
+        for name in inputs.keys() - self._input_names:
+            raise _unknown("input", name, self.inputs)
+        return [_to_data(info, inputs.get(info.name)) for info in self._feedable]
+
+    def _position(self, name: str) -> int:
+        if name not in self._output_positions:
+            raise _unknown("output", name, self.outputs)
+        return self._output_positions[name]
+
+    def run(
+        self, inputs: Mapping[str, Any], outputs: Sequence[str] | None = None, out: Mapping[str, Array] | None = None
+    ) -> dict[str, Any]:
+        """Gives the outputs by name, in the model's order. A sequence is a list, and an absent optional is None.
+
+        Args:
+            inputs: arrays by name. A contiguous one is not copied, and none is written.
+            outputs: the names of those to give, if not all.
+            out: arrays to write outputs into, by name.
+        """
+        wanted = self._output_positions if outputs is None else {name: self._position(name) for name in outputs}
+        out = out or {}
+        destinations: list[_core.Data] = [None] * len(self.outputs)
+        for name, array in out.items():
+            destinations[self._position(name)] = to_destination(array, f'out["{name}"]')
+        results = self._session.run(self._arguments(inputs), destinations)
+        return {name: out[name] if name in out else from_data(results[position]) for name, position in wanted.items()}
+
+    def cancel(self) -> None:
+        """Ends the runs in progress on other threads, which raise Error."""
+        self._session.cancel()
+
+    @overload
+    def explain(self, format: Literal["text", "html"] = "text") -> str: ...
+    @overload
+    def explain(self, format: Literal["json"]) -> dict[str, Any]: ...
+    def explain(self, format: str = "text") -> Any:
+        """Each node's kernel, layouts and dtypes, and why they won: as text, as a page, or as parsed JSON."""
+        if format not in ("text", "html", "json"):
+            raise Error(f'unknown format "{format}"; expected text, html or json')
+        report = self._session.explain()
+        return json.loads(report.json) if format == "json" else getattr(report, format)
+
+    def save(self, path: Path) -> None:
+        """Writes a plan file."""
+        self._session.save(os.fsencode(path))
+
+    def trim(self) -> None:
+        """Frees the memory that is kept for later runs."""
+        self._session.trim()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle holds the model and the options, and is compiled for the CPU that loads it."""
+        return partial(type(self), **self._unsaved_options), (self._session.serialize(),)

@@ -1,0 +1,151 @@
+#include "api/interface.hpp"
+
+#include <algorithm>
+#include <set>
+
+namespace fractile {
+namespace {
+
+ValueInfo declared(const onnx::ValueInfoProto& proto) {
+  const onnx::TypeProto& type = proto.type;
+  ValueInfo info{std::string(proto.name),
+                 dtype_from_onnx(type.elem_type).value_or(DType::kUndefined),
+                 {},
+                 type.is_sequence,
+                 type.is_optional};
+  if (!type.shape || type.is_sequence) return info;
+  info.shape.emplace();
+  for (const auto& [value, param] : *type.shape)
+    info.shape->push_back({std::max<int64_t>(value, -1), std::string(param)});
+  return info;
+}
+
+// What inference found fills in what the model leaves out.
+ValueInfo inferred(const onnx::ValueInfoProto& proto, const Fact& fact) {
+  ValueInfo info = declared(proto);
+  info.dtype = fact.dtype;
+  info.is_sequence = fact.is_sequence;
+  if (!fact.shape) return info;
+  if (!info.shape || info.shape->size() != fact.shape->size()) info.shape.emplace(fact.shape->size());
+  for (size_t axis = 0; axis < fact.shape->size(); ++axis) {
+    if (const Dim& dim = (*fact.shape)[axis]; dim.is_constant()) (*info.shape)[axis] = {dim.value()};
+  }
+  return info;
+}
+
+std::string expectation(const ValueInfo& info) {
+  if (info.is_sequence) return text("a sequence of {}", info.dtype);
+  if (!info.shape) return to_string(info.dtype);
+  std::vector<std::string> extents;
+  for (const auto& [extent, name] : *info.shape)
+    extents.push_back(extent >= 0 ? std::to_string(extent) : name.empty() ? "?" : name);
+  return text("{} [{}]", info.dtype, join(extents, ","));
+}
+
+bool fits(const ValueInfo& info, const Tensor& tensor) {
+  const auto allows = [](const Dimension& dimension, int64_t extent) {
+    return dimension.extent < 0 || dimension.extent == extent;
+  };
+  return tensor.dtype() == info.dtype && (!info.shape || std::ranges::equal(*info.shape, tensor.shape(), allows));
+}
+
+void check_input(const ValueInfo& info, const Data& data) {
+  const auto misfit = [&](std::string_view got) {
+    return invalid_argument("input \"{}\" must be {}, but is {}", info.name, expectation(info), got);
+  };
+  if (data.is_none()) {
+    if (!info.is_optional)
+      throw invalid_argument("input \"{}\" is missing; it must be {}", info.name, expectation(info));
+    return;
+  }
+  if (data.is_sequence() && !info.is_sequence) throw misfit("a sequence");
+  for (const Tensor& tensor : data.is_sequence() ? std::span(data.sequence()) : std::span(&data.tensor(), 1)) {
+    if (!fits(info, tensor) || data.is_sequence() != info.is_sequence) {
+      throw misfit(
+          text("{}{} {}", data.is_sequence() ? "a sequence that holds " : "", tensor.dtype(), Shape(tensor.shape())));
+    }
+    if (tensor.data() == nullptr && tensor.size() > 0) throw invalid_argument("input \"{}\" has no memory", info.name);
+  }
+}
+
+bool overlap(const Tensor& tensor, const Data& data) {
+  const auto overlaps = [&](const Tensor& other) {
+    const auto a = reinterpret_cast<std::uintptr_t>(tensor.data());
+    const auto b = reinterpret_cast<std::uintptr_t>(other.data());
+    return std::max(a, b) < std::min(a + tensor.size_bytes(), b + other.size_bytes());
+  };
+  return data.is_sequence() ? std::ranges::any_of(data.sequence(), overlaps)
+                            : data.is_tensor() && overlaps(data.tensor());
+}
+
+}  // namespace
+
+Interface::Interface(const onnx::ModelProto& model, const Plan& plan)
+    : info{std::string(model.producer_name), std::string(model.graph.name), std::string(model.graph.doc_string),
+           std::string(model.domain),        std::string(model.doc_string), model.model_version} {
+  for (const auto& [key, value] : model.metadata) info.metadata.emplace(key, value);
+  std::set<std::string_view> initializers;
+  for (const onnx::TensorProto& initializer : model.graph.initializers) initializers.insert(initializer.name);
+  for (const onnx::ValueInfoProto& proto : model.graph.inputs)
+    (initializers.contains(proto.name) ? overridable : inputs).push_back(declared(proto));
+  for (size_t i = 0; i < plan.outputs.size(); ++i)
+    outputs.push_back(inferred(model.graph.outputs[i], plan.slots[plan.outputs[i]].type));
+
+  std::map<std::string, Axis> first_named;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const std::optional<Dims>& shape = plan.slots[plan.inputs[i]].type.shape;
+    for (size_t axis = 0; shape && axis < shape->size(); ++axis) {
+      const std::string* symbol = (*shape)[axis].as_symbol();
+      if (symbol == nullptr) continue;
+      const auto [first, is_new] = first_named.try_emplace(*symbol, Axis{i, axis});
+      if (!is_new) named_alike_.emplace_back(first->second, Axis{i, axis});
+    }
+  }
+}
+
+const ValueInfo& Interface::input(size_t position) const {
+  return position < inputs.size() ? inputs[position] : overridable[position - inputs.size()];
+}
+
+std::vector<Data> Interface::by_position(const NamedData& named) const {
+  std::vector<Data> given(inputs.size() + overridable.size());
+  NamedData unknown = named;
+  for (size_t i = 0; i < given.size(); ++i) {
+    if (auto entry = unknown.extract(input(i).name)) given[i] = std::move(entry.mapped());
+  }
+  if (unknown.empty()) return given;
+  std::vector<std::string> names;
+  for (const ValueInfo& info : inputs) names.push_back(text("\"{}\"", info.name));
+  throw invalid_argument("there is no input \"{}\"; the model takes {}", unknown.begin()->first,
+                         names.empty() ? "none" : join(names));
+}
+
+void Interface::check(std::span<const Data> given, std::span<const Data> destinations) const {
+  if (given.size() != inputs.size() && given.size() != inputs.size() + overridable.size()) {
+    throw invalid_argument("the model takes {} inputs, but {} were given", inputs.size(), given.size());
+  }
+  if (destinations.size() != outputs.size()) {
+    throw invalid_argument("the model gives {} outputs, but there is room for {}", outputs.size(), destinations.size());
+  }
+  for (size_t i = 0; i < given.size(); ++i) {
+    if (i < inputs.size() || !given[i].is_none()) check_input(input(i), given[i]);
+  }
+  for (size_t i = 0; i < destinations.size(); ++i) {
+    if (!destinations[i].is_tensor()) continue;
+    const auto overlaps = [&](const Data& other) { return overlap(destinations[i].tensor(), other); };
+    if (std::ranges::any_of(given, overlaps) || std::ranges::any_of(destinations.first(i), overlaps)) {
+      throw invalid_argument("the tensor given for output \"{}\" overlaps an input or another output", outputs[i].name);
+    }
+  }
+}
+
+bool Interface::names_agree(std::span<const Data> given) const {
+  return std::ranges::all_of(named_alike_, [&](const std::pair<Axis, Axis>& pair) {
+    const Data& a = given[pair.first.input];
+    const Data& b = given[pair.second.input];
+    return !a.is_tensor() || !b.is_tensor() ||
+           a.tensor().shape()[pair.first.axis] == b.tensor().shape()[pair.second.axis];
+  });
+}
+
+}  // namespace fractile

@@ -1,0 +1,36 @@
+#pragma once
+
+#include "compile/plan.hpp"
+#include "fractile/fractile.hpp"
+#include "onnx/proto.hpp"
+
+namespace fractile {
+
+// What a model takes and gives, and the checks on a run's arguments.
+class Interface {
+ public:
+  Interface() = default;
+  Interface(const onnx::ModelProto& model, const Plan& plan);
+
+  std::vector<ValueInfo> inputs;
+  std::vector<ValueInfo> overridable;
+  std::vector<ValueInfo> outputs;
+  ModelInfo info;
+
+  // The inputs, and then the overridable ones.
+  std::vector<Data> by_position(const NamedData& named) const;
+  // These two allocate nothing unless they throw.
+  void check(std::span<const Data> given, std::span<const Data> destinations) const;
+  bool names_agree(std::span<const Data> given) const;
+  const ValueInfo& input(size_t position) const;
+
+ private:
+  struct Axis {
+    size_t input;
+    size_t axis;
+  };
+
+  std::vector<std::pair<Axis, Axis>> named_alike_;
+};
+
+}  // namespace fractile

@@ -1,0 +1,115 @@
+#include "api/session_state.hpp"
+
+#include <algorithm>
+#include <chrono>
+#include <filesystem>
+#include <random>
+
+#include "api/stored_options.hpp"
+#include "api/targets.hpp"
+#include "device/fork_safe_mutex.hpp"
+
+namespace fractile {
+namespace {
+
+constexpr size_t kMostVariants = 4;
+
+std::unique_ptr<ModelSource> model_source(const std::string& path, const onnx::Blob& bytes, const PlanFile* plan,
+                                          const std::string& folder) {
+  const std::string absolute = folder.empty() ? "" : std::filesystem::absolute(folder).string();
+  if (plan != nullptr) return std::make_unique<ModelSource>(path, plan->source());
+  if (!path.empty()) return std::make_unique<ModelSource>(path, absolute);
+  return std::make_unique<ModelSource>(path, onnx::Source{bytes, onnx::external_data_in(absolute)});
+}
+
+}  // namespace
+
+Session::State::State(const std::string& path, onnx::Blob bytes, SessionOptions given)
+    : options(std::move(given)),
+      threads(threads_for(options)),
+      seed(options.seed ? *options.seed : std::random_device()()) {
+  const auto start = std::chrono::steady_clock::now();
+  std::optional<PlanFile> plan;
+  if (is_plan(bytes.bytes)) options = with_stored_options(options, plan.emplace(bytes, options.verify).options_json());
+  model = model_source(path, bytes, plan ? &*plan : nullptr, options.external_data);
+  configuration = configure(options);
+  options.target = configuration.target.name;
+  options.precision = to_json(configuration.recipe);
+
+  const auto stored = [&](const Plan& compiled, const Weights& sizes) -> std::optional<Weights> {
+    if (!plan || !plan->has_weights()) return std::nullopt;
+    const std::optional<std::string> mismatch = plan->mismatch(plan_key(options), compiled, sizes);
+    if (!mismatch) return plan->weights();
+    notices.push_back(text("{} was compiled again: {}", path.empty() ? "the plan" : path, *mismatch));
+    return std::nullopt;
+  };
+  const OpenModel open(*model);
+  engine = std::make_unique<Engine>(compile_model(open, configuration, threads, stored), threads, seed);
+  interface = Interface(open.proto, engine->program().plan);
+  load_seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+}
+
+std::shared_ptr<const Session::State::Variant> Session::State::variant_for(std::span<const Data> inputs) {
+  Variant wanted{std::vector<bool>(interface.overridable.size())};
+  Configuration changed = configuration;
+  changed.trust_dimension_names = false;
+  for (size_t i = interface.inputs.size(); i < inputs.size(); ++i) {
+    wanted.is_fed[i - interface.inputs.size()] = !inputs[i].is_none();
+    if (!inputs[i].is_none()) changed.fed_initializers.insert(interface.input(i).name);
+  }
+  std::unique_lock lock(ForkSafeMutex<State>::get());
+  for (const auto& variant : variants_) {
+    if (variant->is_fed == wanted.is_fed) return variant;
+  }
+  lock.unlock();
+  wanted.engine = std::make_shared<Engine>(compile_model(OpenModel(*model), changed, threads), threads, seed);
+  std::map<std::string_view, size_t> position_of;
+  for (size_t i = 0; i < inputs.size(); ++i) position_of[interface.input(i).name] = i;
+  const Plan& plan = wanted.engine->program().plan;
+  for (SlotId slot : plan.inputs) wanted.positions.push_back(position_of.at(plan.slots[slot].name));
+  std::shared_ptr<const Variant> evicted;
+  const std::lock_guard relock(ForkSafeMutex<State>::get());
+  if (variants_.size() == kMostVariants) {
+    evicted = variants_.front();
+    variants_.erase(variants_.begin());
+  }
+  return variants_.emplace_back(std::make_shared<const Variant>(std::move(wanted)));
+}
+
+void Session::State::run(std::span<const Data> inputs, std::span<Data> outputs, const RunOptions& run_options,
+                         Observer* observer) {
+  interface.check(inputs, outputs);
+  const auto is_cancelled = [&, earlier = cancellations.load()] {
+    return cancellations.load(std::memory_order_relaxed) != earlier ||
+           (run_options.is_cancelled && run_options.is_cancelled());
+  };
+  const RunControl control{observer, is_cancelled};
+  const size_t required = interface.inputs.size();
+  if (std::ranges::all_of(inputs.subspan(required), &Data::is_none) && interface.names_agree(inputs)) {
+    return engine->run(inputs.first(required), outputs, control);
+  }
+  const std::shared_ptr<const Variant> variant = variant_for(inputs);
+  std::vector<Data> ordered;
+  for (size_t position : variant->positions) ordered.push_back(inputs[position]);
+  variant->engine->run(ordered, outputs, control);
+}
+
+NamedData Session::State::run(const NamedData& inputs, const RunOptions& run_options, Observer* observer) {
+  std::vector<Data> outputs(interface.outputs.size());
+  run(interface.by_position(inputs), outputs, run_options, observer);
+  NamedData named;
+  for (size_t i = 0; i < outputs.size(); ++i) named[interface.outputs[i].name] = std::move(outputs[i]);
+  return named;
+}
+
+void Session::State::trim() {
+  engine->trim();
+  std::vector<std::shared_ptr<const Variant>> dropped;
+  {
+    const std::lock_guard lock(ForkSafeMutex<State>::get());
+    dropped.swap(variants_);
+  }
+  if (configuration.target.device) configuration.target.device->trim();
+}
+
+}  // namespace fractile

@@ -1,0 +1,43 @@
+#pragma once
+
+#include "api/interface.hpp"
+#include "compile/pipeline.hpp"
+#include "runtime/engine.hpp"
+
+namespace fractile {
+
+struct Session::State {
+  // `bytes` are those of the file at `path`, or of no file if that is empty.
+  State(const std::string& path, onnx::Blob bytes, SessionOptions given);
+
+  // Checks the arguments, and runs the engine that suits them.
+  void run(std::span<const Data> inputs, std::span<Data> outputs, const RunOptions& run_options,
+           Observer* observer = nullptr);
+  NamedData run(const NamedData& inputs, const RunOptions& run_options, Observer* observer = nullptr);
+  void trim();
+
+  SessionOptions options;  // With a plan's filled in, the target named and the recipe as JSON.
+  std::unique_ptr<const ModelSource> model;
+  Configuration configuration;
+  Threads threads;
+  std::uint64_t seed;
+  Interface interface;
+  std::unique_ptr<Engine> engine;
+  std::vector<std::string> notices;
+  double load_seconds = 0;
+  std::atomic<std::uint64_t> cancellations = 0;
+
+ private:
+  // The model compiled for runs that feed initializers, or whose extents differ where the model names them alike.
+  struct Variant {
+    std::vector<bool> is_fed;  // By overridable input.
+    std::shared_ptr<Engine> engine;
+    std::vector<size_t> positions;  // Of its inputs among a run's.
+  };
+
+  std::shared_ptr<const Variant> variant_for(std::span<const Data> inputs);
+
+  std::vector<std::shared_ptr<const Variant>> variants_;
+};
+
+}  // namespace fractile

@@ -1,0 +1,31 @@
+#include "api/stored_options.hpp"
+
+#include "core/error.hpp"
+#include "core/json.hpp"
+
+namespace fractile {
+
+std::string options_to_json(const SessionOptions& options) {
+  return dump({{"target", options.target},
+               {"recipe", Json::parse(options.precision)},
+               {"fuse", options.fuse},
+               {"shapes", options.shapes}});
+}
+
+SessionOptions with_stored_options(SessionOptions given, const std::string& json) {
+  try {
+    const Json stored = Json::parse(json);
+    const auto fill = [&](const char* key, auto& option) {
+      if (option.empty() && stored.contains(key)) stored[key].get_to(option);
+    };
+    fill("target", given.target);
+    fill("shapes", given.shapes);
+    if (given.precision.empty()) given.precision = Json(stored.at("recipe").get_ref<const Json::object_t&>()).dump();
+    given.fuse = given.fuse && stored.at("fuse").get<bool>();
+    return given;
+  } catch (const Json::exception& error) {
+    throw invalid_model("the plan is damaged: {}", error.what());
+  }
+}
+
+}  // namespace fractile

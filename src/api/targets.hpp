@@ -1,0 +1,17 @@
+#pragma once
+
+#include "compile/pipeline.hpp"
+#include "compile/plan_file.hpp"
+#include "fractile/fractile.hpp"
+
+namespace fractile {
+
+// Checks the options, and loads the recipe and the plugins that they name.
+Configuration configure(const SessionOptions& options);
+
+Threads threads_for(const SessionOptions& options);
+
+// What weights that were packed in this process, with these options, depend on.
+PlanKey plan_key(const SessionOptions& options);
+
+}  // namespace fractile

@@ -1,0 +1,53 @@
+#include "fractile/tools.hpp"
+
+#include "api/errors.hpp"
+#include "api/session_state.hpp"
+#include "core/file_name.hpp"
+#include "core/npy.hpp"
+#include "inspect/bench.hpp"
+#include "inspect/summary.hpp"
+
+namespace fractile {
+
+Tensor load_npy(const std::string& path) {
+  return reporting(path, [&] { return read_npy(path); });
+}
+
+void save_npy(const std::string& path, const Tensor& tensor) {
+  reporting(path, [&] { write_npy(path, view_of(Data(tensor).tensor())); });
+}
+
+void save_npy_folder(const std::string& folder, const NamedData& values) {
+  std::map<std::string, Tensor> files;
+  const auto add = [&](const std::string& stem, const Tensor& tensor) {
+    if (!files.emplace(text("{}/{}.npy", folder, stem), tensor).second)
+      throw invalid_argument("two values would both be saved as {}.npy", stem);
+  };
+  for (const auto& [name, data] : values) {
+    if (data.is_tensor()) add(file_name_for(name), data.tensor());
+    for (size_t i = 0; data.is_sequence() && i < data.sequence().size(); ++i)
+      add(text("{}.{}", file_name_for(name), i), data.sequence()[i]);
+  }
+  make_folder(folder);
+  for (const auto& [path, tensor] : files) save_npy(path, tensor);
+}
+
+Report summarize(const std::vector<ValueInfo>& order, const NamedData& values) {
+  return reporting("", [&] { return summarize_values(order, values); });
+}
+
+Report bench(const Session& session, const NamedData& inputs, const BenchOptions& options) {
+  Session::State& state = session.state();
+  return reporting(state.model->name(), [&] {
+    const Program& program = state.engine->program();
+    std::vector<Data> given = state.interface.by_position(inputs);
+    make_up_inputs(program.plan, given);
+    const auto run = [&](Observer* observer) {
+      std::vector<Data> outputs(session.outputs().size());
+      state.run(given, outputs, {}, observer);
+    };
+    return bench({program, given, state.threads, state.load_seconds}, run, options);
+  });
+}
+
+}  // namespace fractile

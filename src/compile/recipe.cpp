@@ -1,0 +1,69 @@
+#include "compile/recipe.hpp"
+
+#include <algorithm>
+
+#include "core/file.hpp"
+#include "core/json.hpp"
+
+namespace fractile {
+namespace {
+
+constexpr std::string_view kFormat = "fractile-recipe";
+constexpr std::array<std::string_view, 4> kPrecisions{"fp32", "fp16", "bf16", "int8"};
+
+std::optional<Precision> precision_named(std::string_view name) {
+  const auto* found = std::find(kPrecisions.begin(), kPrecisions.end(), name);
+  return found != kPrecisions.end() ? std::optional(static_cast<Precision>(found - kPrecisions.begin())) : std::nullopt;
+}
+
+Precision precision_of(std::string_view owner, const Json& name) {
+  const std::optional<Precision> precision = name.is_string() ? precision_named(name.get<std::string>()) : std::nullopt;
+  return precision ? *precision : throw invalid_model("{} is not one of {}", owner, join(kPrecisions));
+}
+
+Recipe parse(std::string_view bytes) {
+  try {
+    const Json json = Json::parse(bytes);
+    if (!json.is_object() || json.value("format", "") != kFormat)
+      throw invalid_model("it is not a recipe: \"format\" is not \"{}\"", kFormat);
+    if (const int version = json.at("version"); version != Recipe::kVersion) {
+      throw unsupported("the recipe has version {}, but this release reads version {}", version, Recipe::kVersion);
+    }
+    Recipe recipe{precision_of("the default precision", json.at("default"))};
+    for (const auto& [name, precision] : json.at("nodes").get_ref<const Json::object_t&>()) {
+      recipe.nodes[name] = precision_of(text("the precision of node \"{}\"", name), precision);
+    }
+    return recipe;
+  } catch (const Json::exception& error) {
+    throw invalid_model("it is not a recipe: {}", error.what());
+  }
+}
+
+}  // namespace
+
+std::string to_string(Precision precision) { return std::string(kPrecisions.at(static_cast<size_t>(precision))); }
+
+std::string to_json(const Recipe& recipe) {
+  Json nodes = Json::object();
+  for (const auto& [name, precision] : recipe.nodes) nodes[name] = to_string(precision);
+  return dump(
+      {{"format", kFormat}, {"version", Recipe::kVersion}, {"default", to_string(recipe.fallback)}, {"nodes", nodes}});
+}
+
+Recipe read_recipe(const std::string& precision) {
+  if (precision.empty()) return {};
+  if (const std::optional<Precision> named = precision_named(precision)) return {*named};
+  if (precision.starts_with('{')) return parse(precision);
+  if (precision.find_first_of("./") == std::string::npos) {
+    throw invalid_argument("unknown precision \"{}\"; expected {} or a recipe's .json file", precision,
+                           join(kPrecisions));
+  }
+  const MappedFile file(precision);
+  try {
+    return parse(file.bytes());
+  } catch (const Error& error) {
+    throw within(precision, error);
+  }
+}
+
+}  // namespace fractile

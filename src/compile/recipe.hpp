@@ -1,0 +1,22 @@
+#pragma once
+
+#include <map>
+
+#include "graph/graph.hpp"
+
+namespace fractile {
+
+// The precision of each of a model's nodes.
+struct Recipe {
+  static constexpr int kVersion = 1;
+
+  Precision fallback = Precision::kFloat32;  // For the nodes that are not named, where a kernel offers it.
+  std::map<std::string, Precision> nodes;
+};
+
+std::string to_string(Precision precision);  // "bf16"
+std::string to_json(const Recipe& recipe);
+// From the name of a precision, a recipe's JSON, or the path of a file that holds it.
+Recipe read_recipe(const std::string& precision);
+
+}  // namespace fractile

@@ -1,0 +1,30 @@
+#include "core/file_name.hpp"
+
+#include <filesystem>
+
+#include "core/checksum.hpp"
+#include "core/error.hpp"
+
+namespace fractile {
+
+std::string file_name_for(std::string_view name) {
+  constexpr size_t kLongest = 160;  // Leaves room for a prefix and a suffix within 255 bytes.
+  std::string encoded;
+  for (const unsigned char c : name) {
+    const bool is_special =
+        c < ' ' || c == 0x7F || c == '%' || c == '/' || c == '\\' || (encoded.empty() && (c == '.' || c == '-'));
+    encoded += is_special ? text("%{:02X}", c) : std::string(1, static_cast<char>(c));
+  }
+  if (!encoded.empty() && encoded.size() <= kLongest) return encoded;
+  size_t kept = std::min(encoded.size(), kLongest);
+  while (kept > 0 && (encoded[kept] & 0xC0) == 0x80) --kept;  // Not inside a UTF-8 character.
+  return text("{}%-{:016x}", encoded.substr(0, kept), checksum(name));
+}
+
+void make_folder(const std::string& path) {
+  std::error_code failure;
+  std::filesystem::create_directories(path, failure);
+  if (failure) throw Error(ErrorKind::kIo, text("{}: cannot make the folder: {}", path, failure.message()));
+}
+
+}  // namespace fractile

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <nlohmann/json.hpp>
+#include <string>
+
+namespace fractile {
+
+using Json = nlohmann::json;
+
+// Indented. Bytes of a model's names that are not UTF-8 are replaced.
+inline std::string dump(const Json& json) { return json.dump(2, ' ', false, Json::error_handler_t::replace) + '\n'; }
+
+}  // namespace fractile

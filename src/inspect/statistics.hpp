@@ -1,0 +1,21 @@
+#pragma once
+
+#include <limits>
+
+#include "core/tensor.hpp"
+
+namespace fractile {
+
+// The range, mean and norm are those of the finite elements. With none, the range and the mean are NaN.
+struct Statistics {
+  double min = std::numeric_limits<double>::quiet_NaN();
+  double max = min;
+  double mean = min;
+  double norm = 0;
+  int64_t nans = 0;
+  int64_t infinities = 0;
+};
+
+Statistics statistics_of(const TensorView& tensor);
+
+}  // namespace fractile
