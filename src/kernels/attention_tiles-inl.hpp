@@ -4,6 +4,7 @@
 
 #include "kernels/attention_routines.hpp"
 #include "kernels/loops-inl.hpp"
+#include "kernels/output-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace fractile::kernels::HWY_NAMESPACE {
@@ -12,7 +13,9 @@ namespace {
 constexpr int kMaxVectors = 3;
 constexpr int kRows = kRegisters / 4;  // Of the register tile, which then fills three quarters of the registers.
 constexpr int64_t kTileQueries = kMaxVectors * kLanes;
-constexpr int64_t kTileKeys = 64;
+// Deep tiles of keys amortise the loads and stores of the sums. Shallow ones are more often hidden whole by a mask.
+constexpr int64_t kTileKeys = 128;
+constexpr int64_t kMaskedTileKeys = 48;
 // Tiles of queries that take each tile of keys in turn, while it is in the cache.
 constexpr int64_t kMaxTiles = 768 / kTileQueries;
 
@@ -63,42 +66,27 @@ HWY_INLINE void prefetch(const Matrix& m, int64_t first_row, int64_t rows) {
   }
 }
 
-HWY_INLINE void transpose_4x4(const float* from, int64_t from_stride, float* to, int64_t to_stride) {
-  const hn::FixedTag<float, 4> four;
-  const auto r0 = hn::LoadU(four, from);
-  const auto r1 = hn::LoadU(four, from + from_stride);
-  const auto r2 = hn::LoadU(four, from + 2 * from_stride);
-  const auto r3 = hn::LoadU(four, from + 3 * from_stride);
-  const auto left02 = hn::InterleaveLower(four, r0, r2);
-  const auto left13 = hn::InterleaveLower(four, r1, r3);
-  const auto right02 = hn::InterleaveUpper(four, r0, r2);
-  const auto right13 = hn::InterleaveUpper(four, r1, r3);
-  hn::StoreU(hn::InterleaveLower(four, left02, left13), four, to);
-  hn::StoreU(hn::InterleaveUpper(four, left02, left13), four, to + to_stride);
-  hn::StoreU(hn::InterleaveLower(four, right02, right13), four, to + 2 * to_stride);
-  hn::StoreU(hn::InterleaveUpper(four, right02, right13), four, to + 3 * to_stride);
-}
-
-HWY_FLATTEN HWY_NOINLINE void transpose(Matrix m, float* to, int64_t to_stride) {
-  const int64_t block_rows = m.column_stride == 1 ? m.rows / 4 * 4 : 0;
-  const int64_t block_columns = m.columns / 4 * 4;
-  const auto move_block = [&](int64_t r, int64_t c) HWY_ATTR {
-    transpose_4x4(m.data + r * m.row_stride + c, m.row_stride, to + c * to_stride + r, to_stride);
-  };
-  // The side whose rows are further apart is walked along them.
-  if (m.row_stride >= to_stride) {
-    for (int64_t r = 0; r < block_rows; r += 4) {
-      for (int64_t c = 0; c < block_columns; c += 4) move_block(r, c);
+// Puts each row of `m`, times `factor`, in a lane. The lanes past its last row become zero.
+HWY_FLATTEN HWY_NOINLINE void rows_to_lanes(Matrix m, float factor, float* to, int64_t width) {
+  if (m.column_stride != 1) {
+    for (int64_t c = 0; c < m.columns; ++c) {
+      for (int64_t r = 0; r < width; ++r)
+        to[c * width + r] = r < m.rows ? factor * m.data[r * m.row_stride + c * m.column_stride] : 0;
     }
-  } else {
-    for (int64_t c = 0; c < block_columns; c += 4) {
-      for (int64_t r = 0; r < block_rows; r += 4) move_block(r, c);
-    }
+    return;
   }
-  for (int64_t r = block_columns == m.columns ? block_rows : 0; r < m.rows; ++r) {
-    for (int64_t c = r < block_rows ? block_columns : 0; c < m.columns; ++c) {
-      to[c * to_stride + r] = m.data[r * m.row_stride + c * m.column_stride];
-    }
+  for (int64_t top = 0; top < m.rows; top += kLanes) {
+    for_vectors(m.columns, [&](int64_t c, Part part) HWY_ATTR {
+      Floats square[kLanes];
+      FRACTILE_UNROLL for (int r = 0; r < kLanes; ++r) {
+        square[r] =
+            top + r < m.rows ? hn::Mul(part.read(m.data + (top + r) * m.row_stride + c), splat(factor)) : zeros();
+      }
+      transpose_square(square);
+      FRACTILE_UNROLL for (int i = 0; i < kLanes; ++i) {
+        if (i < part.count) store(square[i], to + (c + i) * width + top);
+      }
+    });
   }
 }
 
@@ -146,26 +134,12 @@ HWY_NOINLINE void multiply(Matrix a, const float* b, const float* keep, float* c
   }
 }
 
-// A dense copy of a matrix that has contiguous rows or columns.
-HWY_FLATTEN HWY_NOINLINE Matrix compacted(Matrix m, float* to) {
-  const bool by_columns = m.column_stride != 1;
-  if (by_columns) m = m.transposed();
-  for (int64_t row = 0; row < m.rows; ++row) {
-    for_vectors(m.columns, [&](int64_t i, Part part) HWY_ATTR {
-      part.write(part.read(m.data + row * m.row_stride + i), to + row * m.columns + i);
-    });
-  }
-  const Matrix copy{to, m.rows, m.columns, m.columns, 1};
-  return by_columns ? copy.transposed() : copy;
-}
-
 // The keys and values of one step through a head.
 struct KeyTile {
-  KeyTile(const AttentionProblem& p, const AttentionOperands& head, int64_t first_key, float* room_for_copy)
+  KeyTile(const AttentionProblem& p, const AttentionOperands& head, int64_t first_key, int64_t count)
       : first(std::min(first_key, p.keys)),
-        keys(rows_of(head.key, p.key, first, std::min(kTileKeys, p.keys - first), p.head_size)),
-        values(rows_of(head.value, p.value, first, keys.rows, p.value_size)),
-        room(room_for_copy) {}
+        keys(rows_of(head.key, p.key, first, std::min(count, p.keys - first), p.head_size)),
+        values(rows_of(head.value, p.value, first, keys.rows, p.value_size)) {}
 
   bool is_harmless() {
     if (!checked) harmless = is_moderate(keys) && is_moderate(values);
@@ -173,18 +147,9 @@ struct KeyTile {
     return harmless;
   }
 
-  // Rows that lie far apart share few cache sets, so a tile that is read several times is copied first.
-  void compact() {
-    if (room == nullptr) return;
-    keys = compacted(keys, room);
-    values = compacted(values, room + keys.rows * keys.columns);
-    room = nullptr;
-  }
-
   int64_t first;
   Matrix keys;
   Matrix values;
-  float* room;
   bool checked = false;
   bool harmless = false;
 };
@@ -210,44 +175,53 @@ class QueryTile {
         keep_(totals_ + width_),
         outputs_(keep_ + width_),
         queries_(outputs_ + round_up(problem.value_size, kRows) * width_) {
-    pack_queries();
+    rows_to_lanes(rows_of(head.query, p_.query, first, count, p_.head_size), p_.scale, queries_, width_);
     fill(peaks_, width_, -kInfinity);
-    fill(totals_, queries_ - totals_, 0);
+    fill(totals_, width_, 0);
   }
 
   void attend(KeyTile& tile, const Matrix& fetch_first, const Matrix& fetch_second) {
     const int64_t count = tile.keys.rows;
-    if (may_skip_ && is_hidden(tile.first, count) && tile.is_harmless()) return;
-    tile.compact();
+    if (is_hidden(tile.first, count) && has_moderate_queries() && tile.is_harmless()) return;
     const auto product = width_ == kLanes ? multiply<1> : width_ == 2 * kLanes ? multiply<2> : multiply<kMaxVectors>;
     product(tile.keys, queries_, start_scores(tile.first, count) ? keep_ : nullptr, scores_, fetch_first);
     for (int64_t lane = 0; lane < width_; lane += kLanes) exponentiate(lane, count);
-    product(tile.values.transposed(), scores_, keep_, outputs_, fetch_second);
+    product(tile.values.transposed(), scores_, has_outputs_ ? keep_ : nullptr, outputs_, fetch_second);
+    has_outputs_ = true;
   }
 
   Matrix output_rows() const { return rows_of(head_.output, p_.output, first_, count_, p_.value_size); }
 
-  void write_outputs() {
+  HWY_FLATTEN HWY_NOINLINE void write_outputs() {
+    if (!has_outputs_) fill(outputs_, p_.value_size * width_, 0);
     const bool zero_masked_rows = p_.zero_masked_rows || p_.keys == 0;
-    for (int64_t lane = 0; lane < width_; lane += kLanes) {
+    const int64_t stride = p_.output.row;
+    const int64_t width = width_;
+    for (int64_t lane = 0; lane < width; lane += kLanes) {
       const Floats total = load(totals_ + lane);
       const Floats factor = hn::Div(splat(1), total);
       const auto is_zero = hn::Eq(total, splat(zero_masked_rows ? 0 : -1));
-      for (float* row = outputs_ + lane; row < outputs_ + p_.value_size * width_; row += width_) {
-        store(hn::IfThenZeroElse(is_zero, hn::Mul(load(row), factor)), row);
-      }
+      const float* from = outputs_ + lane;
+      float* to = head_.output + (first_ + lane) * stride;
+      const int64_t rows = count_ - lane;
+      for_vectors(p_.value_size, [&](int64_t c, Part part) HWY_ATTR {
+        Floats square[kLanes];
+        FRACTILE_UNROLL for (int i = 0; i < kLanes; ++i) {
+          square[i] =
+              i < part.count ? hn::IfThenZeroElse(is_zero, hn::Mul(load(from + (c + i) * width), factor)) : zeros();
+        }
+        transpose_square(square);
+        FRACTILE_UNROLL for (int r = 0; r < kLanes; ++r) {
+          if (r < rows) part.write(square[r], to + r * stride + c);
+        }
+      });
     }
-    transpose({outputs_, p_.value_size, count_, width_, 1}, head_.output + first_ * p_.output.row, p_.output.row);
   }
 
  private:
-  void pack_queries() {
-    const int64_t size = p_.head_size * width_;
-    if (count_ < width_) fill(queries_, size, 0);
-    transpose(rows_of(head_.query, p_.query, first_, count_, p_.head_size), queries_, width_);
-    const Floats scale = splat(p_.scale);
-    for (float* q = queries_; q != queries_ + size; q += kLanes) store(hn::Mul(load(q), scale), q);
-    may_skip_ = (p_.causal || p_.has_mask) && is_moderate({queries_, 1, size, 0, 1});
+  bool has_moderate_queries() {
+    if (!moderate_queries_) moderate_queries_ = is_moderate({queries_, 1, p_.head_size * width_, 0, 1});
+    return *moderate_queries_;
   }
 
   Matrix mask_tile(int64_t key, int64_t count) const {
@@ -268,11 +242,12 @@ class QueryTile {
     const bool has_future = p_.causal && key + count - 1 > first_ + p_.causal_offset;
     if (!masked && !has_future) return false;
     fill(keep_, width_, 1);
-    fill(scores_, round_up(count, kRows) * width_, 0);
+    const int64_t masked_floats = masked ? count * width_ : 0;
+    fill(scores_ + masked_floats, round_up(count, kRows) * width_ - masked_floats, 0);
     if (masked && p_.mask.row == 0) {
       for (int64_t k = 0; k < count; ++k) fill(scores_ + k * width_, width_, head_.mask[(key + k) * p_.mask.column]);
     } else if (masked) {
-      transpose(mask_tile(key, count), scores_, width_);
+      rows_to_lanes(mask_tile(key, count), 1, scores_, width_);
     }
     for (int64_t k = 0; has_future && k < count; ++k) {
       const int64_t blind_queries = std::clamp<int64_t>(key + k - p_.causal_offset - first_, 0, width_);
@@ -318,13 +293,14 @@ class QueryTile {
   float* keep_;
   float* outputs_;  // A row per element of a value.
   float* queries_;  // A row per element of a query, scaled.
-  bool may_skip_ = false;
+  bool has_outputs_ = false;
+  std::optional<bool> moderate_queries_;
 };
 
-// Scratch memory holds the scores, a copy of the keys and values, and each tile of queries.
+// Scratch memory holds the scores, and each tile of queries.
 constexpr int64_t kScoreFloats = kTileKeys * kTileQueries;
 int64_t query_tile_offset(const AttentionProblem& p, int64_t tile) {
-  return kScoreFloats + kTileKeys * (p.head_size + p.value_size) + tile * QueryTile::scratch_floats(p);
+  return kScoreFloats + tile * QueryTile::scratch_floats(p);
 }
 int64_t tiles_scratch_floats(const AttentionProblem& p) {
   return query_tile_offset(p, std::min(kMaxTiles, ceil_div(p.queries, kTileQueries)));
@@ -341,9 +317,11 @@ void attend_tiles(const AttentionProblem& p, const AttentionOperands& head, int6
     const int64_t end = std::min(count, vectors * (t + 1) / tile_count * kLanes);
     tiles[t].emplace(p, head, first + begin, end - begin, scratch, scratch + query_tile_offset(p, t));
   }
-  for (int64_t key = 0; key < p.keys; key += kTileKeys) {
-    KeyTile tile(p, head, key, tile_count > 1 ? scratch + kScoreFloats : nullptr);
-    const KeyTile next(p, head, key + kTileKeys, nullptr);
+  const int64_t even_step = round_up(ceil_div(p.keys, std::max<int64_t>(ceil_div(p.keys, kTileKeys), 1)), kRows);
+  const int64_t step = p.has_mask || p.causal ? kMaskedTileKeys : even_step;
+  for (int64_t key = 0; key < p.keys; key += step) {
+    KeyTile tile(p, head, key, step);
+    const KeyTile next(p, head, key + step, step);
     for (int64_t t = 0; t < tile_count; ++t) {
       if (next.keys.rows == 0) {
         tiles[t]->attend(tile, tiles[t]->output_rows(), {});
