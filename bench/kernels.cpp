@@ -1,5 +1,6 @@
 // Times kernels on kinds of shapes that models have, with weights that come from memory as they do in a model.
-// usage: fractile-kernels THREADS [FILTER]
+// usage: fractile-kernels THREADS [PART_OF_NAME]...
+#include <bit>
 #include <cstdio>
 #include <cstdlib>
 #include <string>
@@ -39,12 +40,12 @@ class Pool {
 
 class Bench {
  public:
-  Bench(Threads threads, std::string filter) : threads_(threads), filter_(std::move(filter)) {}
+  Bench(Threads threads, std::vector<std::string> filters) : threads_(threads), filters_(std::move(filters)) {}
 
   void gemm(int64_t m, int64_t n, int64_t k, Activation activation = {}) {
     const Gemm gemm({.m = m, .n = n, .k = k, .packed_b = true, .a = {k}, .c = {n}, .activation = activation}, threads_);
-    report(text("gemm {}x{}x{}", m, n, k), 2.0 * m * n * k, packed_matrix_bytes(k, n), gemm.estimate_ns(),
-           [&](const float* weights) {
+    report(text("gemm {}x{}x{} a{}", m, n, k, static_cast<int>(activation.kind)), 2.0 * m * n * k,
+           packed_matrix_bytes(k, n), gemm.estimate_ns(), [&](const float* weights) {
              gemm.run({input_.data(), weights, weights, nullptr, output_.data()}, workspace_.data());
            });
   }
@@ -76,21 +77,23 @@ class Bench {
 
   void report(const std::string& name, double flops, size_t weight_bytes, double estimate_ns,
               FunctionRef<void(const float*)> run) {
-    if (name.find(filter_) == std::string::npos) return;
-    const double peak = peak_gflops(threads_, 5);
+    if (std::ranges::none_of(filters_, [&](const std::string& part) { return name.find(part) != name.npos; })) return;
+    // Other tenants of a core only ever slow it down, so the best times say most about the code.
+    double peak = 0;
     std::vector<double> times;
     for (double total_ns = 0; total_ns < 4e7 || times.size() < 5; total_ns += times.back()) {
+      if (std::has_single_bit(times.size() + 1)) peak = std::max(peak, peak_gflops(threads_, 1));
       const float* weights = weights_.coldest(weight_bytes);
       times.push_back(time_ns([&] { run(weights); }));
     }
     std::sort(times.begin(), times.end());
-    const double ns = times[times.size() / 4];
+    const double ns = times[times.size() / 10];
     std::printf("%-44s %9.1f us (estimate %4.2fx) %6.1f GFLOP/s, %3.0f%% of %3.0f; weights %4.1f GB/s\n", name.c_str(),
                 ns / 1e3, estimate_ns / ns, flops / ns, 100 * flops / ns / peak, peak, weight_bytes / ns);
   }
 
   Threads threads_;
-  std::string filter_;
+  std::vector<std::string> filters_;
   Pool weights_{128 << 20};
   Pool input_{32 << 20};
   Pool output_{32 << 20};
@@ -108,6 +111,10 @@ void run_gemms(Bench& bench) {
     bench.gemm(m, 768, 3072);
   }
   bench.gemm(1024, 1024, 1024);
+  for (auto kind : {Activation::Kind::kNone, Activation::Kind::kHardSwish, Activation::Kind::kSilu,
+                    Activation::Kind::kGelu, Activation::Kind::kGeluTanh}) {
+    bench.gemm(784, 256, 40, {kind, 1, 0.5F});
+  }
 }
 
 ConvProblem square(int64_t size, int64_t in, int64_t out, int64_t kernel, int64_t stride = 1, int64_t groups = 1) {
@@ -147,11 +154,12 @@ int main(int argc, char** argv) {
   using namespace fractile;
   const int threads = argc >= 2 ? std::atoi(argv[1]) : 0;
   if (threads < 1 || threads > Threads::kMax) {
-    std::fprintf(stderr, "usage: fractile-kernels THREADS [FILTER]\n");
+    std::fprintf(stderr, "usage: fractile-kernels THREADS [PART_OF_NAME]...\n");
     return 2;
   }
   const FlushDenormals flush;
-  bench::Bench bench(Threads(threads), argc > 2 ? argv[2] : "");
+  bench::Bench bench(Threads(threads),
+                     argc > 2 ? std::vector<std::string>(argv + 2, argv + argc) : std::vector<std::string>{""});
   bench::run_gemms(bench);
   bench::run_convolutions(bench);
 }

@@ -47,7 +47,7 @@ Gemm::Gemm(const GemmProblem& problem, Threads threads) : problem_(problem), ker
                            .m = problem.m,
                            .n = problem.n,
                            .k = k,
-                           .most_rows = rows_in_cache(depth),
+                           .most_rows = rows_in_cache(depth / 2),  // Rows that spill into L3 are read slowly enough.
                            .distinct_b = problem.packed_b ? 1 : 0,
                            .row_floats = static_cast<double>(k),
                            .row_setup_ns = copies_a ? 1.5 * Machine::kCycleNs * static_cast<double>(k) : 0,

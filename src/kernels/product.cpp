@@ -18,16 +18,21 @@ HWY_BEFORE_NAMESPACE();
 namespace fractile::kernels::HWY_NAMESPACE {
 namespace {
 
-// A tile of sums, one row of its panel and one element of A fill the registers.
-constexpr int kPanelVectors = kRegisters / 8;
+// A tile of sums, one row of its panel and one element of A fill the registers. With 16 of them, 4 rows by 3 vectors
+// take fewer loads than 6 by 2 and run 5 to 8% faster, but leave none for a product that is not fused with its sum.
+constexpr int kPanelVectors = kRegisters == 32 ? 4 : kLanes == 8 ? 3 : 2;
 constexpr int kPanelColumns = kPanelVectors * kLanes;
 constexpr int kMaxTileRows = 8;  // Each takes an address register.
-constexpr int tile_rows(int vectors) { return vectors == kPanelVectors ? 6 : kMaxTileRows; }
+constexpr int tile_rows(int vectors) { return std::min(kMaxTileRows, kRegisters * 3 / 4 / vectors); }
 // Steps of k per turn of the inner loop: small tiles need several to hide the loop's own instructions.
 constexpr int kUnroll = kRegisters == 16 ? 4 : 2;
 // A block of a wide panel outgrows L1. Asking for its lines early gains 5% on Skylake.
 constexpr bool kPanelStreamsFromL2 = kLanes == 16;
 constexpr int kL1LeadFloats = 512;
+// Lines of the next panel that a turn asks for, when there are so few tiles that one would not keep memory busy.
+constexpr int kEagerFetches = kLanes == 16 ? 4 : 2;
+// Lower tiles wait for B whatever they do, and get it 15% sooner from the core's own prefetcher alone.
+constexpr int kLeastFetchingRows = 3;
 
 // All rows of A times one panel of B, over one block of k.
 struct Pass {
@@ -41,6 +46,7 @@ struct Pass {
   // The tiles fetch the next pass's B into L2 between them, advancing this far with each step of k.
   const char* ahead = nullptr;
   int64_t ahead_step_bytes = 0;
+  bool eager = false;
 };
 
 template <int kRows, int kVectors>
@@ -56,7 +62,7 @@ struct Tile {
   HWY_INLINE void step(const float* const* rows, int64_t k, const float* b) {
     Floats weights[kVectors];
     FRACTILE_UNROLL for (int v = 0; v < kVectors; ++v) weights[v] = load(b + v * kLanes);
-    if constexpr (kPanelStreamsFromL2) {
+    if constexpr (kPanelStreamsFromL2 && kRows >= kLeastFetchingRows) {
       FRACTILE_UNROLL for (int v = 0; v < kVectors; ++v) __builtin_prefetch(b + v * kLanes + kL1LeadFloats);
     }
     FRACTILE_UNROLL for (int r = 0; r < kRows; ++r) {
@@ -65,6 +71,7 @@ struct Tile {
     }
   }
 
+  template <int kFetches>
   HWY_INLINE void accumulate(Pass& pass, int64_t row) {
     const Product& product = pass.product;
     const float* rows[kRows];
@@ -79,7 +86,9 @@ struct Tile {
       for (const int64_t end = k + (segment.depth & -kUnroll); k != end; k += kUnroll) {
         asm("" : "+r"(k));  // Keeps one index for all rows, where the compiler would advance a pointer for each.
         FRACTILE_UNROLL for (int u = 0; u < kUnroll; ++u, b += kVectors * kLanes) {
-          if (u % (kUnroll / 2) == 0) __builtin_prefetch(ahead += ahead_step, 0, 2);
+          FRACTILE_UNROLL for (int fetch = u; fetch < kFetches; fetch += kUnroll) {
+            __builtin_prefetch(ahead += ahead_step, 0, 2);
+          }
           step(rows, k + u, b);
         }
       }
@@ -143,7 +152,11 @@ void multiply_tiles(Pass& pass, int64_t row, int64_t end_row) {
     Tile<kRows, kVectors> tile;
     tile.clear();
     tile.prefetch_output(pass, row);
-    tile.accumulate(pass, row);
+    if (kVectors == kPanelVectors && kRows >= kLeastFetchingRows && pass.eager) {
+      tile.template accumulate<kEagerFetches>(pass, row);
+    } else {
+      tile.template accumulate<kRows >= kLeastFetchingRows ? 1 : 0>(pass, row);
+    }
     if (pass.simple) {
       tile.store_simple(pass, row);
     } else {
@@ -170,28 +183,29 @@ constexpr auto kTileFunctions = tile_functions(std::make_integer_sequence<int, k
 void multiply_panel(Pass& pass, int64_t depth, const float* next_b, int64_t next_floats) {
   const int vectors = static_cast<int>(ceil_div(pass.columns, kLanes));
   const int64_t m = pass.product.m;
-  const int64_t tiles = vectors == kPanelVectors ? ceil_div(m, tile_rows(kPanelVectors)) : ceil_div(m, kMaxTileRows);
+  const int64_t tiles = ceil_div(m, tile_rows(vectors));
   const int64_t rows = m / tiles;
   const int64_t taller_end = (m - rows * tiles) * (rows + 1);
 
   pass.ahead = reinterpret_cast<const char*>(next_b != nullptr ? next_b : pass.b);
   pass.ahead_step_bytes = 0;
-  if (next_b != nullptr) {
-    const int64_t fetches = std::max<int64_t>(1, tiles * depth * 2 / kUnroll);
-    pass.ahead_step_bytes = std::min<int64_t>(ceil_div(next_floats * sizeof(float), fetches), 64);
+  pass.eager = false;
+  if (next_b != nullptr && tiles > 1) {
+    constexpr int64_t kLineBytes = 64;
+    const int64_t turns = std::max<int64_t>(1, tiles * depth / kUnroll);
+    const int64_t bytes_per_turn = ceil_div(next_floats * sizeof(float), turns);
+    pass.eager = bytes_per_turn > kLineBytes && vectors == kPanelVectors;
+    pass.ahead_step_bytes = std::min(ceil_div(bytes_per_turn, pass.eager ? kEagerFetches : 1), kLineBytes);
   }
   const TileFunction* functions = &kTileFunctions[(vectors - 1) * kMaxTileRows];
   if (taller_end != 0) functions[rows](pass, 0, taller_end);
   functions[rows - 1](pass, taller_end, m);
 }
 
-// A panel's block stays in L1 if a useful depth of it fits there. Otherwise two, in use and on its way, stay in L2.
+// Two blocks of a panel, one in use and one on its way, stay in L2.
 int64_t block_depth() {
-  static const int64_t depth = [] {
-    constexpr int64_t kRowBytes = kPanelColumns * sizeof(float);
-    const int64_t in_l1 = machine().l1_bytes / 2 / kRowBytes;
-    return std::clamp<int64_t>(in_l1 >= 256 ? in_l1 : machine().l2_bytes / 10 / kRowBytes / 64 * 64, 128, 512);
-  }();
+  static const int64_t depth =
+      std::clamp<int64_t>(machine().l2_bytes / 4 / (kPanelColumns * sizeof(float)) / 64 * 64, 128, 1024);
   return depth;
 }
 

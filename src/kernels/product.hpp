@@ -74,7 +74,7 @@ struct ProductKernels {
   std::int64_t block_depth;  // The most k that is summed in registers, but for a deeper single segment.
 
   void (*pack)(const StridedMatrix& b, std::int64_t k, std::int64_t n, float* packed);
-  // Fastest if m by `block_depth` floats fit in a third of the L2 cache.
+  // Fastest if m by `block_depth` floats fit in the L2 cache.
   void (*multiply)(const Product& product);
   // Does nothing but multiply-add in registers, and returns how many floating-point operations that was.
   double (*spin)(std::int64_t rounds);
