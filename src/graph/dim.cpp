@@ -129,6 +129,18 @@ std::optional<Terms> divide_exactly(Terms a, const Terms& b) {
   return a;
 }
 
+// floor(floor(x / m) + k, n) = floor(x + k * m, m * n), which keeps the extents of a deep network short.
+std::optional<Dim> merge_quotients(const Dim& a, const Dim& n) {
+  const auto is_stride = [](const Dim& dim) { return dim.is_constant() && dim.value() > 0 && dim.value() < 1 << 16; };
+  if (a.is_constant() || !is_stride(n)) return std::nullopt;
+  const Dim::Term last = DimAlgebra::terms(a).back();
+  const int64_t k = last.factors.empty() && std::abs(last.coefficient / 2) < kLargestTypical ? last.coefficient : 0;
+  const Dim rest = a - k;
+  const Atom* inner = DimAlgebra::as_atom(rest, Atom::Kind::kFloor);
+  if (inner == nullptr || !is_stride(inner->operands[1])) return std::nullopt;
+  return floor_div(inner->operands[0] + k * inner->operands[1], inner->operands[1] * n);
+}
+
 bool at_most(const Dim& a, const Dim& b) {
   // These stand for "no bound", and subtracting from them would overflow.
   constexpr int64_t kHuge = int64_t{1} << 62;
@@ -230,6 +242,7 @@ Dim floor_div(const Dim& a, const Dim& b) {
   if (std::optional<Terms> quotient = divide_exactly(DimAlgebra::terms(a), DimAlgebra::terms(b))) {
     return DimAlgebra::sum(*std::move(quotient), static_cast<double>(typical));
   }
+  if (std::optional<Dim> quotient = merge_quotients(a, b)) return *std::move(quotient);
   return DimAlgebra::call(Atom::Kind::kFloor, "floor", {a, b}, typical);
 }
 
@@ -262,6 +275,8 @@ Dim broadcast(const Dim& a, const Dim& b) {
     // A table of c positions sliced to n broadcasts against n only by giving n.
     const Atom* least = DimAlgebra::as_atom(x, Atom::Kind::kMin);
     if (least != nullptr && (least->operands[0] == y || least->operands[1] == y)) return y;
+    // An extent is not negative, whatever its expression allows.
+    if (x == max(y, 0)) return y;
     const Atom* nested = DimAlgebra::as_atom(x, Atom::Kind::kBroadcast);
     for (const Dim& operand : nested != nullptr ? nested->operands : Dims{x}) operands.push_back(operand);
   }

@@ -5,7 +5,8 @@
 #include "kernels/activation.hpp"
 #include "ops/conv.hpp"
 
-// The operators that src/rewrite makes. All of their inputs and outputs are float32.
+// The operators that src/rewrite makes. Their results are float32, and so are their inputs, but for the truth
+// values that an element-wise chain reads.
 namespace fractile {
 
 class Node;

@@ -50,7 +50,9 @@ void Replacement::commit(const Values& results) {
   Node* successor = std::any_of(results.begin(), results.end(), is_read) ? heir(results[0]) : nullptr;
   Names origins;
   graph().erase_if_dead(last_, [&](Node& erased) {
-    if (successor != nullptr && !erased.output()->fact.values) prepend(origins, std::move(erased.origins));
+    if (successor == nullptr || erased.output()->fact.values) return;
+    prepend(origins, std::move(erased.origins));
+    for (std::string& note : erased.notes) decline(*successor, std::move(note));
   });
   if (successor != nullptr && !origins.empty()) successor->origins = std::move(origins);
 }

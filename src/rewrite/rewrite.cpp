@@ -16,6 +16,21 @@ struct Pass {
 // The first one also runs without fusion.
 constexpr Pass kPasses[] = {
     {"shape_arithmetic", fold_shape_arithmetic},
+    {"widen_halves", widen_halves},
+    {"simplify", simplify},
+    {"common_subexpressions", merge_common_subexpressions},
+    {"conv_padding", fuse_conv_padding},
+    {"normalizations", fuse_normalizations},
+    {"activations", recognize_activations},
+    {"global_pools", recognize_global_pools},
+    {"attention", fuse_attention},
+    {"epilogues", fuse_epilogues},
+    {"conv_prologues", fuse_conv_prologues},
+    {"simplify_fused", simplify},
+    {"projections", join_projections},
+    {"common_fused_subexpressions", merge_common_subexpressions},
+    {"batch_norm", lower_batch_norm},
+    {"elementwise", fuse_elementwise},
 };
 
 // The pieces of one composite operator all name it.

@@ -1,12 +1,61 @@
 #include <algorithm>
+#include <unordered_map>
 
+#include "ops/fused.hpp"
 #include "ops/view.hpp"
 #include "rewrite/edit.hpp"
-#include "rewrite/extents.hpp"
 #include "rewrite/passes.hpp"
+#include "rewrite/views.hpp"
 
 namespace fractile {
 namespace {
+
+// Where symbolic extents can be read when a run is bound: for each symbol, the first tensor that has it as an extent.
+class ExtentSources {
+ public:
+  void add(Value* tensor);
+  bool can_compute(const Dims& values) const;
+  // An integer tensor that holds `values`.
+  Value* compute(Builder& builder, const Dims& values, DType dtype, const Shape& shape) const;
+
+ private:
+  struct Source {
+    Value* tensor;
+    size_t axis;
+  };
+  std::unordered_map<std::string, Source> sources_;
+};
+
+void ExtentSources::add(Value* tensor) {
+  if (!tensor->fact.shape || !tensor->fact.is_tensor()) return;
+  for (size_t axis = 0; axis < tensor->rank(); ++axis) {
+    if (const std::string* symbol = tensor->shape()[axis].as_symbol())
+      sources_.try_emplace(*symbol, Source{tensor, axis});
+  }
+}
+
+bool ExtentSources::can_compute(const Dims& values) const {
+  bool has_all = true;
+  for (const Dim& value : values) {
+    value.for_each_symbol([&](const std::string& symbol) { has_all = has_all && sources_.contains(symbol); });
+  }
+  return has_all;
+}
+
+Value* ExtentSources::compute(Builder& builder, const Dims& values, DType dtype, const Shape& shape) const {
+  Values inputs;
+  const auto extent = [&](const std::string& symbol) {
+    const Source& source = sources_.at(symbol);
+    const size_t input = std::find(inputs.begin(), inputs.end(), source.tensor) - inputs.begin();
+    if (input == inputs.size()) inputs.push_back(source.tensor);
+    return ShapeValues::extent(input, source.axis);
+  };
+  ShapeValues op;
+  op.dtype = dtype;
+  op.shape.assign(shape.begin(), shape.end());
+  for (const Dim& value : values) op.values.push_back(value.substitute(extent));
+  return builder.add(std::move(op), inputs);
+}
 
 // Most exported Reshapes spell out extents that 0 and -1 can stand for.
 void make_target_constant(Graph& graph, Node& node) {
@@ -14,8 +63,7 @@ void make_target_constant(Graph& graph, Node& node) {
   if (reshape == nullptr || !node.input(1)->fact.values || node.output()->fact.values) return;
   const std::optional<Dims>& from = node.input(0)->fact.shape;
   const std::optional<Dims>& to = node.output()->fact.shape;
-  // Unequal counts are for the Reshape to report.
-  if (!from || !to || product(*from) != product(*to)) return;
+  if (!from || !to) return;
   const std::optional<std::vector<int64_t>> target = constant_target(*from, *to);
   if (!target || node.input(0)->fact.is_constant()) return;
   Replacement replacement(graph, node);

@@ -1,0 +1,123 @@
+#include <algorithm>
+
+#include "ops/concat.hpp"
+#include "ops/pad.hpp"
+#include "ops/view.hpp"
+#include "rewrite/edit.hpp"
+#include "rewrite/match.hpp"
+#include "rewrite/passes.hpp"
+#include "rewrite/views.hpp"
+
+namespace fractile {
+namespace {
+
+// A longer constant is a weight, and is not read.
+constexpr int64_t kMostInspectedElements = 4096;
+
+bool is_filled_with(const Value* value, double element) {
+  const Tensor& tensor = value->fact.constant;
+  if (!tensor || tensor.size() > kMostInspectedElements) return false;
+  double first = element;
+  convert(tensor.dtype(), tensor.data(), DType::kFloat64, &first, std::min<int64_t>(tensor.size(), 1));
+  if (first != element) return false;
+  const std::vector<double> elements = to_vector<double>(tensor);
+  return std::all_of(elements.begin(), elements.end(), [&](double other) { return other == element; });
+}
+
+// x * 1, x + 0 and the like.
+Value* unchanged_operand(const Node& node, Binary::Kind kind) {
+  using enum Binary::Kind;
+  const bool commutes = kind == kAdd || kind == kMul || kind == kAnd || kind == kOr;
+  if (!commutes && kind != kSub && kind != kDiv && kind != kPow) return nullptr;
+  const double neutral = kind == kAdd || kind == kSub || kind == kOr ? 0 : 1;
+  if (is_filled_with(node.input(1), neutral)) return node.input(0);
+  return commutes && is_filled_with(node.input(0), neutral) ? node.input(1) : nullptr;
+}
+
+bool holds_every_value(DType wide, DType narrow) {
+  if (is_float(wide) && bit_width(wide) <= 8) return false;
+  if (narrow == DType::kBool) return true;
+  if (is_float(narrow)) return is_float(wide) && bit_width(narrow) >= 16 && bit_width(wide) > bit_width(narrow);
+  if (is_float(wide)) return 2 * bit_width(narrow) <= bit_width(wide);
+  return lowest_value(wide) <= lowest_value(narrow) && highest_value(wide) >= highest_value(narrow);
+}
+
+Value* uncast(const Node& node, DType to) {
+  Value* x = node.input(0);
+  // A cast to an 8-bit float saturates, even from the same type.
+  if (x->dtype() == to) return is_float(to) && bit_width(to) <= 8 ? nullptr : x;
+  const Node* earlier = producer<Cast>(x);
+  const bool cancels = earlier != nullptr && earlier->input(0)->dtype() == to && holds_every_value(x->dtype(), to);
+  return cancels ? earlier->input(0) : nullptr;
+}
+
+// The earlier value that a node gives again, provided that it has the result's shape.
+Value* repeated_value(const Node& node) {
+  if (const auto* binary = node.op_if<Binary>()) return unchanged_operand(node, binary->kind);
+  if (const auto* cast = node.op_if<Cast>()) return uncast(node, cast->to);
+  bool moves_nothing = node.op_if<Reshaping>() != nullptr || node.op_if<Expand>() != nullptr ||
+                       node.op_if<Split>() != nullptr || node.op().name() == "Tile";
+  if (node.op_if<Concat>() != nullptr) moves_nothing = node.inputs().size() == 1;
+  if (node.op_if<Pad>() != nullptr) moves_nothing = is_filled_with(node.input(1), 0);
+  if (node.op_if<Slice>() != nullptr) moves_nothing = node.input(4) == nullptr || is_filled_with(node.input(4), 1);
+  return moves_nothing ? node.input(0) : nullptr;
+}
+
+bool same_extents(const Dims& a, size_t a_first, const Dims& b, size_t b_first) {
+  return std::equal(a.begin() + static_cast<int64_t>(a_first), a.end(), b.begin() + static_cast<int64_t>(b_first),
+                    b.end());
+}
+
+// Leading axes that are merged before a Transpose and split again after it need neither step.
+Value* transpose_without_merging(Builder& builder, const Node& split) {
+  const Node* transpose = producer<Transpose>(split.input(0));
+  const Node* merge = transpose != nullptr ? producer<Reshaping>(transpose->input(0)) : nullptr;
+  if (merge == nullptr) return nullptr;
+  const Dims& before = merge->input(0)->shape();
+  const Dims& after = split.output()->shape();
+  const Shape inner = permutation_of(*transpose);
+  if (inner.empty() || inner[0] != 0 || before.size() != after.size() || before.size() <= inner.size()) return nullptr;
+  const size_t merged = before.size() - inner.size() + 1;
+  if (!std::equal(before.begin(), before.begin() + static_cast<int64_t>(merged), after.begin()) ||
+      !same_extents(before, merged, merge->output()->shape(), 1) ||
+      !same_extents(after, merged, transpose->output()->shape(), 1)) {
+    return nullptr;
+  }
+  Shape permutation;
+  for (size_t axis = 0; axis < before.size(); ++axis) {
+    permutation.push_back(static_cast<int64_t>(axis < merged ? axis : inner[axis - merged + 1] + merged - 1));
+  }
+  return permuted(builder, merge->input(0), permutation);
+}
+
+Value* merged_view(Builder& builder, const Node& node) {
+  Value* x = node.input(0);
+  if (node.op_if<Transpose>() != nullptr) {
+    const Shape permutation = permutation_of(node);
+    const bool is_simpler = producer<Transpose>(x) != nullptr || std::is_sorted(permutation.begin(), permutation.end());
+    return is_simpler ? permuted(builder, x, permutation) : nullptr;
+  }
+  if (node.op_if<Reshaping>() == nullptr) return nullptr;
+  const Node* earlier = producer<Reshaping>(x);
+  if (earlier == nullptr) return transpose_without_merging(builder, node);
+  const Dims& from = earlier->input(0)->shape();
+  const Dims& to = node.output()->shape();
+  return from == to || constant_target(from, to) ? reshaped_to(builder, x, to) : nullptr;
+}
+
+}  // namespace
+
+void simplify(Graph& graph) {
+  for_each_node(graph, [&](Node& node) {
+    if (node.outputs().size() != 1) return;
+    Value* repeated = repeated_value(node);
+    if (repeated != nullptr && repeated->shape() == node.output()->shape()) {
+      return Replacement(graph, node).commit(repeated);
+    }
+    if (node.op().traits().kind != Traits::Kind::kView) return;
+    Replacement replacement(graph, node);
+    if (Value* view = merged_view(replacement, node)) replacement.commit(view);
+  });
+}
+
+}  // namespace fractile

@@ -1,0 +1,59 @@
+#include "rewrite/views.hpp"
+
+#include <algorithm>
+
+#include "ops/view.hpp"
+#include "rewrite/match.hpp"
+
+namespace fractile {
+
+Shape permutation_of(const Node& transpose) {
+  return transpose.op_if<Transpose>()->permutation(transpose.output()->rank());
+}
+
+Shape inverse(const Shape& permutation) {
+  Shape result = permutation;
+  for (size_t axis = 0; axis < permutation.size(); ++axis) result[permutation[axis]] = static_cast<int64_t>(axis);
+  return result;
+}
+
+Value* permuted(Builder& builder, Value* x, Shape permutation) {
+  if (const Node* earlier = producer<Transpose>(x); earlier != nullptr && earlier->input(0)->fact.shape) {
+    const Shape first = permutation_of(*earlier);
+    for (int64_t& axis : permutation) axis = first[axis];
+    x = earlier->input(0);
+  }
+  if (std::is_sorted(permutation.begin(), permutation.end())) return x;
+  Transpose transpose;
+  transpose.perm.assign(permutation.begin(), permutation.end());
+  return builder.add(std::move(transpose), {x});
+}
+
+std::optional<std::vector<int64_t>> constant_target(const Dims& from, const Dims& to) {
+  // Counts that may differ are for the model's own Reshape to report.
+  if (product(from) != product(to)) return std::nullopt;
+  std::vector<int64_t> target;
+  for (size_t axis = 0; axis < to.size(); ++axis) {
+    const bool is_positive = to[axis].is_constant() && to[axis].value() > 0;
+    const bool is_copied = axis < from.size() && from[axis] == to[axis];
+    target.push_back(is_positive ? to[axis].value() : is_copied ? 0 : -1);
+  }
+  // Beside an extent that may be zero, -1 would be undetermined.
+  const auto open = std::count(target.begin(), target.end(), -1);
+  if (open > 1 || (open == 1 && std::count(target.begin(), target.end(), 0) > 0)) return std::nullopt;
+  return target;
+}
+
+Value* reshaped_to(Builder& builder, Value* x, const Dims& shape) {
+  const Node* earlier = producer<Reshaping>(x);
+  for (Value* source : {earlier != nullptr ? earlier->input(0) : nullptr, x}) {
+    if (source == nullptr || !source->fact.shape) continue;
+    if (source->shape() == shape) return source;
+    if (const auto target = constant_target(source->shape(), shape)) {
+      return builder.add(Reshape(), {source, builder.ints(*target)});
+    }
+  }
+  return nullptr;
+}
+
+}  // namespace fractile

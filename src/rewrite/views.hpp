@@ -1,0 +1,18 @@
+#pragma once
+
+#include "ops/builder.hpp"
+
+// Adding views that merge with those before them.
+namespace fractile {
+
+// Of a Transpose node: output axis i is input axis permutation_of(node)[i].
+Shape permutation_of(const Node& transpose);
+Shape inverse(const Shape& permutation);
+Value* permuted(Builder& builder, Value* x, Shape permutation);
+
+// A Reshape's target for taking `from` to `to` that is constant, if one is right at every shape, empty ones too.
+std::optional<std::vector<int64_t>> constant_target(const Dims& from, const Dims& to);
+// Null, with nothing added, if that takes a target which is not constant.
+Value* reshaped_to(Builder& builder, Value* x, const Dims& shape);
+
+}  // namespace fractile
