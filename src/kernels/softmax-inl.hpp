@@ -15,12 +15,20 @@ HWY_FLATTEN void softmax_row(const float* input, float* output, int64_t size) {
               [&](int64_t i, Part part) HWY_ATTR { part.write(hn::Mul(part.read(output + i), factor), output + i); });
 }
 
+// A logarithm takes the peaks, which weigh 1 each, apart from the rest, which would round away beside them.
+HWY_INLINE Floats weight_at_peak(Floats shifted) { return hn::IfThenElseZero(hn::Eq(shifted, zeros()), splat(1)); }
+HWY_INLINE Floats weight_below_peak(Floats shifted) {
+  return hn::IfThenZeroElse(hn::Eq(shifted, zeros()), exp_below_zero(shifted));
+}
+
 HWY_FLATTEN void log_softmax_row(const float* input, float* output, int64_t size) {
   const Floats peak = splat(fold_row<Maximum>(input, size));
   const auto shifted = [&](int64_t i, Part part) HWY_ATTR { return hn::Sub(part.read(input + i), peak); };
-  const float sum =
-      fold_run<Sum>(size, [&](int64_t i, Part part) HWY_ATTR { return exp_below_zero(shifted(i, part)); });
-  const Floats log_sum = splat(std::log(sum));
+  const float peaks =
+      fold_run<Sum>(size, [&](int64_t i, Part part) HWY_ATTR { return weight_at_peak(shifted(i, part)); });
+  const float rest =
+      fold_run<Sum>(size, [&](int64_t i, Part part) HWY_ATTR { return weight_below_peak(shifted(i, part)); });
+  const Floats log_sum = splat(std::log1p(peaks - 1 + rest));
   for_vectors(size, [&](int64_t i, Part part) HWY_ATTR { part.write(hn::Sub(shifted(i, part), log_sum), output + i); });
 }
 
@@ -28,14 +36,16 @@ HWY_FLATTEN void softmax_columns(const SoftmaxProblem& p, const float* input, fl
   const Floats peak = fold_columns<Maximum>(input, part, p.axis, p.inner);
   const Floats sum = fold_terms<Sum>(p.axis, [&](int64_t row) HWY_ATTR {
     const Floats shifted = hn::Sub(part.read(input + row * p.inner), peak);
-    const Floats weights = exp_below_zero(shifted);
+    const Floats weights = p.log ? weight_below_peak(shifted) : exp_below_zero(shifted);
     part.write(p.log ? shifted : weights, output + row * p.inner);
     return weights;
   });
   float logs[kLanes] = {};
   if (p.log) {
-    store(sum, logs);
-    for (float& lane : logs) lane = std::log(lane);
+    const Floats peaks = fold_terms<Sum>(
+        p.axis, [&](int64_t row) HWY_ATTR { return weight_at_peak(part.read(output + row * p.inner)); });
+    store(hn::Add(hn::Sub(peaks, splat(1)), sum), logs);
+    for (float& lane : logs) lane = std::log1p(lane);
   }
   const Floats factor = p.log ? splat(1) : hn::Div(splat(1), sum);
   const Floats log_sum = load(logs);

@@ -52,6 +52,7 @@ void upgrade_resize(SourceNode& node) {
 }
 
 void upgrade_grid_sample(SourceNode& node) {
+  node.op = "GridSample";
   if (node.opset >= 20) return;
   const auto mode = node.take<std::string>("mode", "bilinear");
   node.attributes.emplace_back("mode", mode == "bilinear" ? "linear" : mode == "bicubic" ? "cubic" : mode);
@@ -96,7 +97,8 @@ void register_network_upgrades(Upgrades& upgrades) {
   upgrades["GroupNormalization"] = upgrade_group_normalization;
   upgrades["Gemm"] = upgrade_gemm;
   upgrades["Resize"] = upgrades["Upsample"] = upgrade_resize;
-  upgrades["GridSample"] = upgrade_grid_sample;
+  upgrades["GridSample"] = upgrades["com.microsoft.GridSample"] = upgrade_grid_sample;
+  upgrades["com.microsoft.TransposeMatMul"] = [](SourceNode& node) { node.op = "com.microsoft.FusedMatMul"; };
   upgrades["RoiAlign"] = upgrade_roi_align;
   upgrades["ai.onnx.preview.FlexAttention"] = expand_flex_attention;
 }

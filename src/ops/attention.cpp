@@ -152,15 +152,17 @@ struct RotaryEmbedding : Composite<RotaryEmbedding, 3, 4> {
 Value* unpack_heads(const Composer& make, Value* x, int64_t heads) {
   if (heads < 1) throw invalid_model("the number of heads must be positive, but is {}", heads);
   if (x->fact.shape && x->rank() != 3) throw invalid_model("expected 3 axes, but got {}", x->fact);
-  if (!x->fact.shape || !x->shape()[2].is_constant()) return make.reshape(x, {0, 0, heads, -1});
-  const int64_t width = x->shape()[2].value();
-  if (width % heads != 0) throw invalid_model("a width of {} does not divide into {} heads", width, heads);
-  return make.reshape(x, {0, 0, heads, width / heads});
+  const Dim width = x->fact.shape ? x->shape()[2] : Dim::unknown();
+  if (width.is_constant() && width.value() % heads != 0) {
+    throw invalid_model("a width of {} does not divide into {} heads", width, heads);
+  }
+  // Reshape's -1 would fail on an empty batch.
+  Value* count = make.ints({heads});
+  return make("Reshape", {x, make.concat({make.ints({0, 0}), count, make("Div", {make.extent(x, 2), count})}, 0)});
 }
 
 Value* pack_heads(const Composer& make, Value* x) {
-  const Dim width = product(x->shape(), 2);
-  return make.reshape(x, {0, 0, width.is_constant() ? width.value() : -1});
+  return make.reshape_to(x, {make.extents(x, 0, 2), make("Mul", {make.extent(x, 2), make.extent(x, 3)})});
 }
 
 Value* swap_heads(const Composer& make, Value* x) { return make.transpose(x, {0, 2, 1, 3}); }
@@ -234,14 +236,19 @@ DotProductAttention::Result DotProductAttention::spell_out(const Composer& make,
 Value* rotate_heads(const Composer& make, Value* x, int64_t heads_axis, Value* cosines, Value* sines,
                     bool interleaved) {
   require_heads(x);
-  const int64_t pairs = cosines->shape().back().value();
-  const int64_t width = 2 * pairs;
+  const Dim& pairs = cosines->shape().back();
   const Dim& size = x->shape()[3];
-  if (pairs == 0 || (size.is_constant() && size.value() < width)) {
+  const Dim unturned = size - pairs * 2;
+  if (pairs == 0 || (unturned.is_constant() && unturned.value() < 0)) {
     throw invalid_model("{} pairs cannot be rotated in a head of size {}", pairs, size);
   }
-  Value* first = interleaved ? make.slice(x, 3, 0, width, 2) : make.slice(x, 3, 0, pairs);
-  Value* second = interleaved ? make.slice(x, 3, 1, width, 2) : make.slice(x, 3, pairs, width);
+  const auto part = [&](Value* start, Value* end, int64_t step) {
+    return make("Slice", {x, start, end, make.ints({3}), make.ints({step})});
+  };
+  Value* half = make.extent(cosines, -1);
+  Value* width = make.times(half, 2);
+  Value* first = interleaved ? part(make.ints({0}), width, 2) : part(make.ints({0}), half, 1);
+  Value* second = interleaved ? part(make.ints({1}), width, 2) : part(half, width, 1);
   cosines = make.unsqueeze(cosines, {heads_axis});
   sines = make.unsqueeze(sines, {heads_axis});
   for (const Value* angles : {cosines, sines}) require_broadcastable(angles->shape(), first->shape(), "the cache");
@@ -249,10 +256,12 @@ Value* rotate_heads(const Composer& make, Value* x, int64_t heads_axis, Value* c
                   make("Add", {make("Mul", {first, sines}), make("Mul", {second, cosines})})};
   if (interleaved) {
     Value* joined = make.concat({make.unsqueeze(parts[0], {4}), make.unsqueeze(parts[1], {4})}, 4);
-    parts = {make.reshape(joined, {0, 0, 0, width})};
+    parts = {make.reshape_to(joined, {make.extents(x, 0, 3), width})};
   }
-  if (size != width) parts.push_back(make.slice(x, 3, width, limits::kTensorBytes));
-  return make.concat(parts, 3);
+  if (unturned != 0) parts.push_back(part(width, make.extent(x, 3), 1));
+  // This tells later rules that the shape is unchanged, and at a run checks it.
+  Value* rotated = make.concat(parts, 3);
+  return rotated->shape() == x->shape() ? rotated : make.reshape_to(rotated, {make("Shape", {x})});
 }
 
 void Rotary::attributes(AttributeVisitor& visit) {
@@ -263,11 +272,17 @@ void Rotary::attributes(AttributeVisitor& visit) {
 
 Value* Rotary::apply(const Composer& make, Value* x, Value* cosines, Value* sines) const {
   const bool is_packed = x->rank() == 3;
-  Value* heads = is_packed ? unpack_heads(make, x, num_heads) : x;
+  Value* heads = x;
+  if (is_packed && num_heads == 0 && rotary_embedding_dim == 0) {
+    // Then a head is as wide as the cache turns.
+    Value* size = make.times(make.extent(cosines, -1), 2);
+    heads = make.reshape_to(x, {make.extents(x, 0, 2), make("Div", {make.extent(x, 2), size}), size});
+  } else if (is_packed) {
+    heads = unpack_heads(make, x, num_heads);
+  }
   require_heads(heads);
-  const Dim width = unify(rotary_embedding_dim != 0 ? rotary_embedding_dim : heads->shape()[3],
-                          cosines->shape().back() * 2, "the rotated width and twice the cache's");
-  if (!cosines->shape().back().is_constant()) cosines = make.reshape(cosines, {0, 0, width.value() / 2});
+  unify(rotary_embedding_dim != 0 ? rotary_embedding_dim : heads->shape()[3], cosines->shape().back() * 2,
+        "the rotated width and twice the cache's");
   Value* rotated = rotate_heads(make, heads, is_packed ? 2 : 1, cosines, sines, interleaved);
   return is_packed ? pack_heads(make, rotated) : rotated;
 }

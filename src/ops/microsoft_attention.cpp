@@ -21,8 +21,8 @@ void only(AttributeVisitor& visit, std::string_view name, T off) {
 DotProductAttention with_scale(float scale) { return {.scale = scale != 0 ? std::optional(scale) : std::nullopt}; }
 
 // Q, K and V from consecutive parts of the last axis.
-Values split_last_axis(const Composer& make, Value* x, const std::vector<int64_t>& widths) {
-  return make.builder().add_multi("Split", {x, make.ints(widths)}, {{"axis", -1}}, widths.size());
+Values split_last_axis(const Composer& make, Value* x, Value* widths) {
+  return make.builder().add_multi("Split", {x, widths}, {{"axis", -1}}, 3);
 }
 
 // What Attention and MultiHeadAttention share.
@@ -95,7 +95,7 @@ struct Attention : Composite<Attention, 2, 7, 2> {
     if (widths.empty()) widths.assign(3, weights->shape()[1].value() / 3);
     if (widths.size() != 3) throw invalid_model("attribute \"qkv_hidden_sizes\" must have 3 values");
     Value* projected = make.plus(make("MatMul", {make.input(kX, 3), weights}), make.input(kBias, 1));
-    Values qkv = split_last_axis(make, projected, widths);
+    Values qkv = split_last_axis(make, projected, make.ints(widths));
     for (Value*& part : qkv) part = heads.split(make, part);
     if (Value* past = make.input(kPast, 5)) {
       for (int64_t i : {1, 2}) qkv[i] = make.concat({make("Gather", {past, make.integer(i - 1)}), qkv[i]}, 2);
@@ -118,8 +118,9 @@ struct MultiHeadAttention : Composite<MultiHeadAttention, 1, 10, 4> {
     Values qkv = {make.input(kQuery, 3), make.input(kKey), make.input(kValue)};
     Values biases(3, nullptr);
     if (Value* bias = make.input(kBias, 1)) {
-      const int64_t width = qkv[0]->shape()[2].value();
-      biases = split_last_axis(make, bias, {width, width, bias->shape()[0].value() - 2 * width});
+      Value* width = make.extent(qkv[0], 2);
+      Value* rest = make("Sub", {make.extent(bias, 0), make.times(width, 2)});
+      biases = split_last_axis(make, bias, make.concat({width, width, rest}, 0));
     }
     for (size_t i = 0; i < qkv.size(); ++i) {
       if (!qkv[i]->fact.shape || qkv[i]->rank() != 4) qkv[i] = heads.split(make, make.plus(qkv[i], biases[i]));
@@ -210,7 +211,9 @@ struct GroupQueryAttention : Composite<GroupQueryAttention, 1, 17, 4> {
     for (const char* name : {"qk_output", "sliding_window_cache"}) only<int64_t>(visit, name, 0);
     for (const char* name : {"k_quant_type", "v_quant_type"}) only<std::string>(visit, name, "NONE");
     only<int64_t>(visit, "causal", 1);
-    visit.ignore("kv_cache_bit_width");
+    // These go with inputs that are refused.
+    for (const char* name : {"kv_cache_bit_width", "q_norm_epsilon", "k_norm_epsilon", "qk_norm_epsilon"})
+      visit.ignore(name);
   }
 
   void check(const Composer& make, size_t output_count) const {
@@ -296,11 +299,7 @@ struct RotaryEmbedding : Composite<RotaryEmbedding, 4, 4> {
     if (positions->rank() < 2)
       positions = make.unsqueeze(make.plus(make.positions(x, -2), make.reshape(positions, {1})), {0});
     Value* cosines = make("Gather", {make.input(kCos, 2), positions});
-    Rotary resolved = rotary;
-    if (rotary.num_heads == 0 && x->rank() == 3) {
-      resolved.num_heads = floor_div(x->shape()[2], cosines->shape().back() * 2).value();
-    }
-    return {resolved.apply(make, x, cosines, make("Gather", {make.input(kSin, 2), positions}))};
+    return {rotary.apply(make, x, cosines, make("Gather", {make.input(kSin, 2), positions}))};
   }
 };
 

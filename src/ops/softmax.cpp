@@ -13,12 +13,16 @@ void normalize(Softmax::Kind kind, const double* x, double* y, int64_t extent, i
   for (int64_t i = 1; i < extent; ++i) {
     if (x[i * stride] > x[largest * stride]) largest = i;
   }
-  double sum = 0;
-  for (int64_t i = 0; i < extent; ++i) sum += std::exp(x[i * stride] - x[largest * stride]);
+  // The sum less 1, so that a logarithm near zero keeps its digits.
+  double rest = 0;
   for (int64_t i = 0; i < extent; ++i) {
     const double shifted = x[i * stride] - x[largest * stride];
-    if (kind == Softmax::Kind::kSoftmax) y[i * stride] = std::exp(shifted) / sum;
-    if (kind == Softmax::Kind::kLog) y[i * stride] = shifted - std::log(sum);
+    rest += i == largest ? std::expm1(shifted) : std::exp(shifted);
+  }
+  for (int64_t i = 0; i < extent; ++i) {
+    const double shifted = x[i * stride] - x[largest * stride];
+    if (kind == Softmax::Kind::kSoftmax) y[i * stride] = std::exp(shifted) / (1 + rest);
+    if (kind == Softmax::Kind::kLog) y[i * stride] = shifted - std::log1p(rest);
     if (kind == Softmax::Kind::kHard) y[i * stride] = i == largest ? 1 : 0;
   }
 }

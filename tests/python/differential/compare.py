@@ -1,0 +1,42 @@
+"""Runs one model everywhere and says where the results differ."""
+
+import fractile
+import numpy as np
+from models import run_onnxruntime
+
+# Of the largest difference, relative to the largest element, or to 1 if that is less: graphs compute on numbers near 1.
+TOLERANCE = 1e-4
+
+
+def difference(actual, expected):
+    """What is wrong with an array, or None."""
+    if (actual.dtype, actual.shape) != (expected.dtype, expected.shape):
+        return f"is {actual.dtype}{list(actual.shape)}, not {expected.dtype}{list(expected.shape)}"
+    # A masked score must not set the scale for the others.
+    is_measured = np.abs(expected) < 1e30 if expected.dtype.kind == "f" else np.zeros(expected.shape, bool)
+    exact = actual[~is_measured].astype(float), expected[~is_measured].astype(float)
+    if not np.allclose(*exact, rtol=TOLERANCE * (expected.dtype.kind == "f"), atol=0, equal_nan=True):
+        return "differs in its integers or its infinities"
+    if not is_measured.any():
+        return None
+    error = np.abs(actual[is_measured] - expected[is_measured]).max() / max(np.abs(expected[is_measured]).max(), 1)
+    return None if error <= TOLERANCE else f"has an error of {error:.2g}"
+
+
+def disagreements(model, runs, threads):
+    serialised = model.SerializeToString()
+    results = {"ONNX Runtime": [run_onnxruntime(serialised, inputs) for inputs in runs]}
+    for name, options in {"generic": {"fuse": False}, "cpu": {"threads": threads}}.items():
+        try:
+            session = fractile.Session(serialised, target=name, **options)
+            # The second time, each run finds its shapes bound and the arena dirty from the other.
+            results[name] = [session.run(inputs) for inputs in runs * 2]
+        except fractile.Error as error:
+            return [f"{name} raises: {error}"]
+    return [
+        f"run {run}: {tensor} on {name} {problem} against {oracle}"
+        for name, oracle in [("generic", "ONNX Runtime"), ("cpu", "generic"), ("cpu", "ONNX Runtime")]
+        for run, outputs in enumerate(results[name])
+        for tensor, expected in results[oracle][run % len(runs)].items()
+        if (problem := difference(outputs[tensor], expected))
+    ]

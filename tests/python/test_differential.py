@@ -1,0 +1,25 @@
+"""Random graphs agree on cpu, generic and ONNX Runtime. `python -m differential` runs any number of them."""
+
+import numpy as np
+import pytest
+from differential.compare import difference, disagreements
+from differential.generate import random_model
+
+
+@pytest.mark.parametrize("seed", range(400))
+def test_random_graph(seed):
+    assert disagreements(*random_model(seed), threads=1 + seed % 3) == []
+
+
+def test_a_seed_gives_one_model():
+    assert random_model(7)[0] == random_model(7)[0] != random_model(8)[0]
+
+
+@pytest.mark.parametrize("wrong", [1.001, np.nan, np.inf])
+def test_one_wrong_element_is_noticed(wrong):
+    expected = np.ones(10_000, np.float32)
+    expected[0] = np.finfo(np.float32).min
+    actual = expected.copy()
+    assert difference(actual, expected) is None
+    actual[123] = wrong
+    assert difference(actual, expected) is not None
