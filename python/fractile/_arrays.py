@@ -19,9 +19,10 @@ def numpy_dtype(number: int) -> np.dtype[Any]:
     if name == "bool" or hasattr(np, name):
         return np.dtype(name)
     try:
-        return np.dtype(getattr(importlib.import_module("ml_dtypes"), name))
+        scalar: type[np.generic] = getattr(importlib.import_module("ml_dtypes"), name)
     except ImportError:
         raise Error(f"{name} arrays need the ml_dtypes package", "unsupported") from None
+    return np.dtype(scalar)
 
 
 @cache
@@ -54,7 +55,7 @@ def to_destination(array: Any, role: str) -> _core.Tensor:
 
 
 def from_tensor(tensor: _core.Tensor) -> Array:
-    return np.ndarray(tensor.shape, numpy_dtype(tensor.dtype), tensor)
+    return np.ndarray(tensor.shape, numpy_dtype(tensor.dtype), memoryview(tensor))
 
 
 def from_data(data: "_core.Data") -> Any:

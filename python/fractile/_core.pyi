@@ -1,7 +1,7 @@
-from typing import Any
+from typing import Any, TypeAlias
 
-Data = Tensor | list[Tensor] | None
-Described = tuple[str, int, tuple[int | str | None, ...] | None, bool, bool]
+Data: TypeAlias = Tensor | list[Tensor] | None
+Described: TypeAlias = tuple[str, int, tuple[int | str | None, ...] | None, bool, bool]
 
 def version() -> str: ...
 def isa() -> str: ...

@@ -39,8 +39,8 @@ std::function<Blob(const std::string&)> external_data_in(std::string folder, std
     const fs::path relative = fs::path(location).lexically_normal();
     if (relative.is_absolute() || climbs_out(relative)) throw outside();
     const fs::path file = real_path(fs::path(folder) / relative);
-    const bool beside_model = !model_path.empty() && file.parent_path() == real_path(model_path).parent_path();
-    if (!beside_model && climbs_out(file.lexically_relative(real_path(folder)))) throw outside();
+    const auto is_beside_model = [&] { return !model_path.empty() && file.parent_path() == real_path(model_path).parent_path(); };
+    if (climbs_out(file.lexically_relative(real_path(folder))) && !is_beside_model()) throw outside();
     return map_file(file.string());
   };
 }

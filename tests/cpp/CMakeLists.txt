@@ -12,3 +12,9 @@ foreach(layer ${FRACTILE_LAYERS})
     add_test(NAME ${layer} COMMAND test_${layer})
   endif()
 endforeach()
+
+# The Python tests run it. It replaces malloc, as sanitizers do.
+if(NOT CMAKE_CXX_FLAGS MATCHES sanitize)
+  add_executable(count_allocations ../programs/count_allocations.cpp)
+  target_link_libraries(count_allocations PRIVATE fractile)
+endif()

@@ -1,7 +1,11 @@
 import os
+import shutil
 import subprocess
+from pathlib import Path
 
+import fractile
 import pytest
+from huggingface_hub import hf_hub_download
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 pytest.register_assert_rewrite("models")
@@ -18,3 +22,21 @@ def command():
         return done
 
     return run
+
+
+@pytest.fixture(scope="session")
+def minilm():
+    """The path of Xenova's all-MiniLM-L6-v2, which is downloaded once."""
+    return Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))
+
+
+@pytest.fixture(scope="session")
+def build_folder():
+    return Path(shutil.which("fractile")).resolve().parent.parent
+
+
+@pytest.fixture(scope="session")
+def isas():
+    """The values of FRACTILE_ISA that this machine runs."""
+    ladder = ["neon"] if fractile.isa() == "neon" else ["avx512", "avx2", "baseline"]
+    return ladder[ladder.index(fractile.isa()) :]

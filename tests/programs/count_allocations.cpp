@@ -1,0 +1,42 @@
+// count_allocations TARGET MODEL INPUT.npy...: prints how often a run at a bound shape calls the allocator, with
+// outputs given and without, and how often making those outputs alone does.
+#include <atomic>
+#include <cstdio>
+
+#include "fractile/tools.hpp"
+
+namespace {
+std::atomic<long> allocations = 0;
+}
+
+// NOLINTBEGIN
+#define COUNTED(name, real, parameters, arguments) \
+  extern "C" void* real parameters;                \
+  extern "C" FRACTILE_API void* name parameters noexcept { return ++allocations, real arguments; }
+COUNTED(malloc, __libc_malloc, (size_t bytes), (bytes))
+COUNTED(calloc, __libc_calloc, (size_t count, size_t bytes), (count, bytes))
+COUNTED(realloc, __libc_realloc, (void* block, size_t bytes), (block, bytes))
+COUNTED(aligned_alloc, __libc_memalign, (size_t alignment, size_t bytes), (alignment, bytes))
+// NOLINTEND
+
+int main(int argc, char** argv) {
+  const fractile::Session session(argv[2], {.target = argv[1], .threads = 2});
+  std::vector<fractile::Data> inputs;
+  for (int i = 3; i < argc; ++i) inputs.emplace_back(fractile::load_npy(argv[i]));
+  std::vector<fractile::Data> given(session.outputs().size());
+  std::vector<fractile::Data> made(given.size());
+  session.run(inputs, given);
+  session.run(inputs, given);
+
+  const auto count = [](auto work) {
+    const long before = allocations;
+    work();
+    return allocations - before;
+  };
+  const long filling = count([&] { session.run(inputs, given); });
+  const long making = count([&] { session.run(inputs, made); });
+  const long outputs_alone = count([&] {
+    for (fractile::Data& output : made) output = fractile::Tensor(output.tensor().dtype(), output.tensor().shape());
+  });
+  std::printf("%ld %ld %ld\n", filling, making, outputs_alone);
+}
