@@ -37,7 +37,9 @@ def test_explain_gives_kernels_fusions_conversions_and_reasons(command, network)
     plan = json.loads(command("explain", network, "--shape", "x=1x3x64x64", "--json").stdout)
     stem = next(node for node in plan["nodes"] if "stem" in node["fused"])
     assert (stem["provider"], stem["fused"]) == ("simd", ["stem", "relu"])
-    assert all(rival["predicted_us"] + rival["added_conversions_us"] >= stem["predicted_us"] for rival in stem["rivals"])
+    assert all(
+        rival["predicted_us"] + rival["added_conversions_us"] >= stem["predicted_us"] for rival in stem["rivals"]
+    )
     assert stem["rivals"]
     assert plan["conversions"]["TransData"] == sum(node["op"] == "TransData" for node in plan["nodes"]) <= 2
     assert plan["arena_bytes"] >= 32 * 64 * 64 * 4

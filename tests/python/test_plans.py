@@ -35,14 +35,25 @@ def flip_byte(path, offset):
 
 @pytest.mark.parametrize(
     "options",
-    [{}, {"target": "generic"}, {"target": "ascend-sim"}, {"fuse": False}, {"precision": "int8"}, {"shapes": {"x": [4, 3, 8, 8]}}],
+    [
+        {},
+        {"target": "generic"},
+        {"target": "ascend-sim"},
+        {"fuse": False},
+        {"precision": "int8"},
+        {"shapes": {"x": [4, 3, 8, 8]}},
+    ],
     ids=str,
 )
 def test_a_loaded_plan_equals_the_original_and_gives_the_same_bits(tmp_path, options):
     original = fractile.Session(residual_network(), **options)
     original.save(tmp_path / "model.plan")
     from_file = fractile.Session(tmp_path / "model.plan", verify=True)
-    for loaded in (from_file, fractile.Session((tmp_path / "model.plan").read_bytes()), pickle.loads(pickle.dumps(original))):
+    for loaded in (
+        from_file,
+        fractile.Session((tmp_path / "model.plan").read_bytes()),
+        pickle.loads(pickle.dumps(original)),
+    ):
         assert loaded.explain("json") == original.explain("json")
         for feeds in (FEEDS, {"x": normal(1, 3, 30, 7)}):
             np.testing.assert_array_equal(loaded.run(feeds)["y"], original.run(feeds)["y"])
