@@ -13,6 +13,7 @@ constexpr double kTransferredByteNs = 0.1;
 
 double typical_bytes(const Fact& fact, const Storage& storage) {
   auto bytes = static_cast<double>(size_of(storage.dtype));
+  if (!fact.shape) return bytes * typical_elements(fact);
   for (int64_t extent : storage.layout.physical_shape(typical_shape(fact))) bytes *= static_cast<double>(extent);
   return bytes;
 }

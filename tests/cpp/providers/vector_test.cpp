@@ -49,8 +49,20 @@ TEST(SimdElementwise, Chains) {
   check_simd(R"(fractile.Elementwise(f32[2,20,9,9], f32[2,20,1,1], f32[20,1,1]{...}, 0.5)
                 {steps = ["Sigmoid[1]", "Mul[0,4]", "Add[5,2]", "Greater[6,3]", "Clip[6,-1,3]", "Where[7,0,8]"]})");
   check_simd(R"(fractile.Elementwise(f32[3,2500], f32[2500]) {steps = ["Add[0,1]", "Tanh[2]", "Mul[2,3]"]})");
-  EXPECT_EQ(offer_count("Add(i64[4], i64[4])"), 0);
+  EXPECT_EQ(offer_count("Add(u8[4], u8[4])"), 0);
   EXPECT_EQ(offer_count("Atan(f32[4])"), 0);
+}
+
+TEST(SimdElementwise, Integers) {
+  for (const char* op :
+       {"Add", "Sub", "Mul", "Min", "Max", "Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual"}) {
+    for (const char* inputs : {"i64[3,37], i64[37]", "i32[5,1], i32[70]", "i32[2,19], i32[]", "i64[], i64[1]"})
+      check_simd(text("{}({})", op, inputs), {.exact = true});
+    check_simd(text("{}(i64[9], i64[9])", op),
+               {.values = {{0, {0x1p40, -0x1p62, 7}}, {1, {0x1p40 + 1, 0x1p40}}}, .exact = true});
+  }
+  check_simd("Where(bool[4,1], i64[4,9], -1)", {.exact = true});
+  check_simd("Where(bool[9], i32[], i32[2,9])", {.exact = true});
 }
 
 TEST(SimdAttention, AroundEachTile) {
