@@ -173,6 +173,15 @@ int64_t truncate(double value, DType to) {
   return value < 0x1p64 ? static_cast<int64_t>(static_cast<uint64_t>(value)) : -1;
 }
 
+// ONNX leaves these undefined. For integers narrower than a byte, its reference evaluator gives zero.
+void zero_out_of_range(const double* floats, DType to, int64_t* integers, int64_t count) {
+  const double lowest = lowest_value(to);
+  const double end = highest_value(to) + 1;
+  for (int64_t i = 0; i < count; ++i) {
+    if (floats[i] <= lowest - 1 || floats[i] >= end) integers[i] = 0;
+  }
+}
+
 }  // namespace
 
 void convert(DType from, const void* source, DType to, void* destination, int64_t count, Overflow overflow) {
@@ -192,6 +201,7 @@ void convert(DType from, const void* source, DType to, void* destination, int64_
     void* out = static_cast<char*>(destination) + start * size_of(to);
     from_float ? load_floats(from, in, floats.data(), length) : load_integers(from, in, integers.data(), length);
     for (int64_t i = 0; from_float && !to_float && i < length; ++i) integers[i] = truncate(floats[i], to);
+    if (from_float && !to_float && bit_width(to) < 8) zero_out_of_range(floats.data(), to, integers.data(), length);
     for (int64_t i = 0; !from_float && to_float && i < length; ++i) {
       floats[i] = from == DType::kUInt64 ? static_cast<double>(static_cast<uint64_t>(integers[i]))
                                          : static_cast<double>(integers[i]);
