@@ -1,0 +1,118 @@
+"""Writes docs/operators.md from the operators that the library accepts and the ONNX suite's list of exceptions."""
+
+import collections
+import re
+import textwrap
+from pathlib import Path
+
+import onnx
+import onnx_suite
+from onnx import helper
+from onnxruntime.capi import onnxruntime_pybind11_state
+
+import fractile
+
+PAGE = Path(__file__).parents[2] / "docs" / "operators.md"
+
+TEMPLATE = """\
+# Operators
+
+<!-- Generated: edit and run tests/python/operators_page.py. -->
+
+Fractile runs {standard} of the {all_standard} `ai.onnx` operators, from opset 7 to {opset}, and model-local functions.
+A model with others is refused when it is loaded, by one error that names them all.
+
+## The ONNX backend suite
+
+{passing} of the {cases} node cases in onnx {version} pass ({rate:.1%}), on `cpu` and on `generic` alike:
+`pytest tests/python/test_onnx_suite.py`. It also runs the suite's small models.
+
+| Node cases that do not pass | Outcome | Reason |
+|---|---|---|
+{exceptions}
+
+`fractile.backend` is the `onnx.backend` interface. Its keyword arguments are those of `Session`.
+
+```python
+import fractile.backend
+
+outputs = fractile.backend.prepare(onnx.load("model.onnx"), target="generic").run([x])
+```
+
+## Supported
+
+{supported}
+
+## Refused
+
+{refused}
+
+## Types
+
+| Types | Use |
+|---|---|
+| float64, float32, float16, bfloat16, 8-bit to 64-bit integers, bool | Arithmetic |
+| The float8 types, float4e2m1, 4-bit and 2-bit integers | Casts, quantisation and moving elements; `ml_dtypes` in Python |
+| Strings, complex numbers, float6, maps, sparse inputs | Refused |
+
+## Where ONNX leaves room
+
+| Operators | What Fractile does |
+|---|---|
+| Integer arithmetic | Wraps around. Dividing by zero gives zero. |
+| Random operators | With a `seed` attribute, a node draws the same numbers in every run. Without one, runs differ and \
+follow the session's `seed`. The numbers are not ONNX Runtime's. |
+| Einsum | Multiplies its operands from left to right. An ellipsis needs a rank that is known when the model is loaded. |
+| DFT, STFT | Take any length in O(n log n), in float64. |
+| DequantizePacked | Refuses the formats with lattice codebooks: `iq1_*`, `iq2_*` and `iq3_*`. |
+| MatMulNBits | Takes codes of 2, 4 and 8 bits, and widens constant weights to floats when the model is loaded. |
+"""
+
+
+def qualified(domain, name):
+    return f"{domain}.{name}" if domain else name
+
+
+def refused_among(operators):
+    """Loads one model with a node of each. The importer names all that its registry lacks before it checks any."""
+    nodes = [helper.make_node(name, [], [f"y{i}"], domain=domain) for i, (domain, name) in enumerate(operators)]
+    try:
+        fractile.Session(helper.make_model(helper.make_graph(nodes, "all", [], [])).SerializeToString())
+    except fractile.Error as error:
+        names = set(re.findall(r"([\w.]+) \(node", str(error)))
+        return {operator for operator in operators if qualified(*operator) in names}
+    raise AssertionError("the model was loaded")
+
+
+def by_domain(operators):
+    names = collections.defaultdict(list)
+    for domain, name in sorted(operators):
+        names[domain or "ai.onnx"].append(name)
+    return "\n\n".join(textwrap.fill(f"**{domain}**: {', '.join(names[domain])}.", 120) for domain in names)
+
+
+def render():
+    defined = {(schema.domain, schema.name) for schema in onnx.defs.get_all_schemas()}
+    contributed = {(schema.domain, schema.name) for schema in onnxruntime_pybind11_state.get_all_operator_schema()}
+    refused = refused_among(defined | contributed)
+    standard = {operator for operator in defined if operator[0] == ""}
+    cases = onnx_suite.node_cases()
+    listed = onnx_suite.exceptions()
+    counts = collections.Counter(listed[case.name] for case in cases if case.name in listed)
+    rows = sorted(counts.items(), key=lambda row: (-row[1], row[0].reason))
+    return TEMPLATE.format(
+        standard=len(standard - refused),
+        all_standard=len(standard),
+        opset=onnx.defs.onnx_opset_version(),
+        version=onnx.__version__,
+        passing=len(cases) - counts.total(),
+        cases=len(cases),
+        rate=1 - counts.total() / len(cases),
+        exceptions="\n".join(f"| {count} | {why.outcome} | {why.reason} |" for why, count in rows),
+        supported=by_domain((defined | contributed) - refused),
+        refused=by_domain(defined & refused),
+    )
+
+
+if __name__ == "__main__":
+    PAGE.write_text(render())
