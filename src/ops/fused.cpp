@@ -4,6 +4,8 @@
 
 #include "ops/builder.hpp"
 #include "ops/elementwise.hpp"
+#include "ops/fused_parts.hpp"
+#include "ops/fused_quantized.hpp"
 #include "ops/matmul.hpp"
 #include "ops/registry.hpp"
 #include "ops/rules.hpp"
@@ -27,30 +29,6 @@ constexpr std::pair<Activation::Kind, Unary::Kind> kUnaryActivations[] = {
     {Activation::Kind::kGelu, Unary::Kind::kGelu},
     {Activation::Kind::kGeluTanh, Unary::Kind::kGeluTanh},
 };
-
-void visit_activation(AttributeVisitor& visit, Activation& activation) {
-  if (!visit.is_reading() && activation.kind == Activation::Kind::kNone) return;
-  visit("activation", activation.kind,
-        {"none", "relu", "clip", "leaky_relu", "sigmoid", "tanh", "silu", "hard_sigmoid", "hard_swish", "gelu",
-         "gelu_tanh"});
-  visit("activation_alpha", activation.alpha);
-  visit("activation_beta", activation.beta);
-}
-
-Value* activate(Builder& builder, const Activation& activation, Value* x) {
-  if (activation.kind == Activation::Kind::kClip) {
-    return builder.add(Clip(),
-                       {x, builder.scalar(activation.alpha, x->dtype()), builder.scalar(activation.beta, x->dtype())});
-  }
-  for (const auto& [kind, unary_kind] : kUnaryActivations) {
-    if (kind != activation.kind) continue;
-    Unary unary(unary_kind);
-    unary.alpha = activation.alpha;
-    unary.beta = activation.beta;
-    return builder.add(unary, {x});
-  }
-  return x;
-}
 
 // A constant that is not NaN. An absent bound is `absent`.
 std::optional<float> clip_bound(const Value* bound, float absent) {
@@ -90,6 +68,30 @@ Value* repeat_heads(Builder& builder, Value* x, const Dim& heads) {
 }
 
 }  // namespace
+
+void visit_activation(AttributeVisitor& visit, Activation& activation) {
+  if (!visit.is_reading() && activation.kind == Activation::Kind::kNone) return;
+  visit("activation", activation.kind,
+        {"none", "relu", "clip", "leaky_relu", "sigmoid", "tanh", "silu", "hard_sigmoid", "hard_swish", "gelu",
+         "gelu_tanh"});
+  visit("activation_alpha", activation.alpha);
+  visit("activation_beta", activation.beta);
+}
+
+Value* activate(Builder& builder, const Activation& activation, Value* x) {
+  if (activation.kind == Activation::Kind::kClip) {
+    return builder.add(Clip(),
+                       {x, builder.scalar(activation.alpha, x->dtype()), builder.scalar(activation.beta, x->dtype())});
+  }
+  for (const auto& [kind, unary_kind] : kUnaryActivations) {
+    if (kind != activation.kind) continue;
+    Unary unary(unary_kind);
+    unary.alpha = activation.alpha;
+    unary.beta = activation.beta;
+    return builder.add(unary, {x});
+  }
+  return x;
+}
 
 std::optional<Activation> as_activation(const Node& node) {
   if (node.output()->dtype() != DType::kFloat32) return std::nullopt;
@@ -194,6 +196,7 @@ double FusedAttention::flops(const Evaluation& shapes) const {
 
 void register_fused_ops(OpRegistry& registry) {
   registry.add<FusedConv, FusedMatMul, FusedAttention, FusedElementwise, ShapeValues>();
+  registry.add<FusedMatMulInteger, FusedMatMulNBits>();
 }
 
 }  // namespace fractile

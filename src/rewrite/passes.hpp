@@ -23,6 +23,8 @@ void recognize_global_pools(Graph& graph);
 void fuse_attention(Graph& graph);
 // A convolution or a matrix product takes in the scales, shifts, residual and activation after it.
 void fuse_epilogues(Graph& graph);
+// An integer product takes in its scales and epilogue, and a product with weights of few bits reads their codes.
+void fuse_quantized_products(Graph& graph);
 // A convolution takes in the scale and the shift before it.
 void fuse_conv_prologues(Graph& graph);
 // The products that give one attention's queries, keys and values become one.

@@ -25,6 +25,7 @@ constexpr Pass kPasses[] = {
     {"global_pools", recognize_global_pools},
     {"attention", fuse_attention},
     {"epilogues", fuse_epilogues},
+    {"quantized_products", fuse_quantized_products},
     {"conv_prologues", fuse_conv_prologues},
     {"simplify_fused", simplify},
     {"projections", join_projections},

@@ -1,0 +1,64 @@
+#pragma once
+
+#include "core/dtype.hpp"
+#include "kernels/conv_method.hpp"
+#include "kernels/integer_routines.hpp"
+#include "kernels/narrow_pack.hpp"
+
+// Convolutions and matrix products of 8-bit codes less their zero points. The sums are exact.
+namespace fractile::kernels {
+
+// `packed` is aligned and zeroed.
+size_t integer_filter_bytes(const NarrowForm& form);
+void pack_integer_filter(const NarrowForm& form, const void* codes, bool is_signed, WeightOrder order, void* packed);
+
+struct IntegerProblem {
+  ConvProblem conv;  // It has_narrow_form(), and no blocked layout. Its activation is for a float32 output.
+  bool signed_input = false;
+  bool signed_weights = false;
+  // Whether there is one for each output channel, and not just one.
+  bool has_channel_zero_points = false;
+  bool has_channel_scales = false;
+  // int32 takes the sums; float32, the sums times both scales; int8 and uint8, those quantised again.
+  DType output = DType::kInt32;
+};
+
+// Zero points have the types of their codes. They, the bias and the residual may be null.
+struct IntegerArguments {
+  const void* input = nullptr;
+  const float* input_scale = nullptr;
+  const void* input_zero_point = nullptr;
+  const void* filter = nullptr;  // From pack_integer_filter().
+  const float* weight_scales = nullptr;
+  const void* weight_zero_points = nullptr;
+  const void* bias = nullptr;       // float32 for a float32 output, and otherwise int32.
+  const float* residual = nullptr;  // For a float32 output.
+  void* output = nullptr;
+  const float* output_scale = nullptr;
+  const void* output_zero_point = nullptr;
+};
+
+class IntegerConv {
+ public:
+  IntegerConv(const IntegerProblem& problem, Threads threads);
+
+  double estimate_ns() const { return plan_.estimate_ns(); }
+  size_t workspace_bytes() const;
+  void run(const IntegerArguments& arguments, void* workspace) const;
+
+ private:
+  ColumnTerms column_terms(const IntegerArguments& arguments, std::int32_t* storage) const;
+  void subtract_zero_points(const ColumnTerms& terms, const TileSite& site, const NarrowTile& tile) const;
+  Output float_output(const IntegerArguments& arguments, const TileSite& site) const;
+  void store(const IntegerArguments& arguments, const TileSite& site, float* sums) const;
+
+  const IntegerRoutines* routines_ = &integer_routines();
+  const NarrowRoutines* float_routines_ = &narrow_routines();
+  const QuantizeRoutines* quantize_routines_ = &quantize_routines();
+  IntegerProblem problem_;
+  NarrowPlan plan_;
+  ImageForm input_;
+  ImageForm output_;
+};
+
+}  // namespace fractile::kernels

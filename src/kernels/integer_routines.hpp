@@ -1,0 +1,34 @@
+#pragma once
+
+#include "kernels/narrow_rows.hpp"
+#include "kernels/quantize.hpp"
+
+// The vector loops of integer_conv.hpp, on the active instruction set.
+namespace fractile::kernels {
+
+// The tiles multiply unsigned codes a by signed codes b. With zero points za and zb,
+// sum((a - za) (b - zb)) = sum(a b) - za sum(b - zb) - zb sum(a). Each array has the padded number of columns.
+struct ColumnTerms {
+  const std::int32_t* offsets = nullptr;      // The middle term, and an integer bias.
+  const std::int32_t* zero_points = nullptr;  // Null if all are zero.
+  const float* scales = nullptr;              // Null if the sums stay integers.
+};
+
+struct CodeRows {
+  const std::uint8_t* first;
+  int64_t row_stride;
+  int64_t channel_stride;
+  int64_t count;
+  std::uint8_t flip;  // Makes the codes unsigned.
+};
+
+struct IntegerRoutines {
+  // A record's last field is the sum of its codes, if that is asked for.
+  void (*copy_rows)(const NarrowForm& form, const CodeRows& rows, bool with_sums, std::byte* records);
+  // Turns a tile's raw sums into true ones, and scales them if there are scales. `row_sums` are those of a.
+  void (*apply_terms)(const ColumnTerms& terms, const TileSite& site, const std::uint32_t* row_sums, float* sums);
+};
+
+const IntegerRoutines& integer_routines();
+
+}  // namespace fractile::kernels
