@@ -7,6 +7,7 @@
 
 #include "core/function_ref.hpp"
 #include "core/shape.hpp"
+#include "core/text.hpp"  // Before to_string(Dim) is declared, or text() would print each number as a Dim.
 
 namespace fractile {
 

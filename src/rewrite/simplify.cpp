@@ -14,8 +14,17 @@ namespace {
 // A longer constant is a weight, and is not read.
 constexpr int64_t kMostInspectedElements = 4096;
 
+// A tensor with the same set of elements, if one is known: the value itself, or what it repeats.
+Tensor elements_of(const Value* value) {
+  const Node* node = value->producer();
+  if (node == nullptr || node->precision == Precision::kFloat16) return value->fact.constant;
+  if (node->op_if<Expand>() != nullptr) return node->input(0)->fact.constant;
+  if (node->op().name() != "ConstantOfShape") return {};
+  return find_attribute(attributes_of(node->op()), "value")->tensor;
+}
+
 bool is_filled_with(const Value* value, double element) {
-  const Tensor& tensor = value->fact.constant;
+  const Tensor tensor = elements_of(value);
   if (!tensor || tensor.size() > kMostInspectedElements) return false;
   double first = element;
   convert(tensor.dtype(), tensor.data(), DType::kFloat64, &first, std::min<int64_t>(tensor.size(), 1));

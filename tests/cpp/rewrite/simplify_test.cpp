@@ -86,6 +86,20 @@ TEST(Simplify, RemovesWhatChangesNothing) {
                    "Sin");
 }
 
+TEST(Simplify, AddsNoZerosOfTheSameShape) {
+  expect_operators(R"(
+    graph(%x: f32[N,4]) {
+      %shape = Shape(%x)
+      %zeros = ConstantOfShape(%shape)
+      %ones = Expand(1.0, %shape)
+      %a = Add(%zeros, %x)
+      %b = Mul(%a, %ones)
+      %y = Sin(%b)
+      return %y
+    })",
+                   "Sin");
+}
+
 TEST(Simplify, KeepsWhatOnlyLooksIdle) {
   const auto expect_kept = [](std::string_view node, std::string_view op) {
     expect_operators(text("graph(%x: f32[N,4]) {{\n %y = {}\n return %y\n }}", node), op);
