@@ -21,6 +21,19 @@ int64_t offset(const HeadStrides& strides, int64_t batch, int64_t head) {
 
 }  // namespace
 
+AttentionOperands head_of(const AttentionProblem& p, const AttentionOperands& operands, int64_t index) {
+  const int64_t head = index % p.heads;
+  const int64_t batch = index / p.heads;
+  const int64_t kv_head = head / (p.heads / p.kv_heads);
+  return {
+      .query = operands.query + offset(p.query, batch, head),
+      .key = operands.key + offset(p.key, batch, kv_head),
+      .value = operands.value + offset(p.value, batch, kv_head),
+      .mask = p.has_mask ? operands.mask + offset(p.mask, batch, head) : nullptr,
+      .output = operands.output + offset(p.output, batch, head),
+  };
+}
+
 Attention::Attention(const AttentionProblem& problem, Threads threads)
     : problem_(problem), threads_(threads.for_work(estimate_ns(problem))) {
   FRACTILE_ASSERT(problem.heads == 0 || (problem.kv_heads > 0 && problem.heads % problem.kv_heads == 0));
@@ -53,19 +66,10 @@ void Attention::run(const AttentionOperands& operands, void* workspace) const {
   const int64_t grains = ceil_div(p.queries, grain_);
   threads_.run(p.batch * p.heads * tiles_, [&](int64_t task, int worker) {
     const int64_t tile = task % tiles_;
-    const int64_t head = task / tiles_ % p.heads;
-    const int64_t batch = task / tiles_ / p.heads;
-    const int64_t kv_head = head / (p.heads / p.kv_heads);
-    const AttentionOperands at{
-        .query = operands.query + offset(p.query, batch, head),
-        .key = operands.key + offset(p.key, batch, kv_head),
-        .value = operands.value + offset(p.value, batch, kv_head),
-        .mask = p.has_mask ? operands.mask + offset(p.mask, batch, head) : nullptr,
-        .output = operands.output + offset(p.output, batch, head),
-    };
     const int64_t first = grains * tile / tiles_ * grain_;
     const int64_t end = std::min(p.queries, grains * (tile + 1) / tiles_ * grain_);
-    routine_(p, at, first, end - first, static_cast<float*>(workspace) + worker * scratch_floats_);
+    routine_(p, head_of(p, operands, task / tiles_), first, end - first,
+             static_cast<float*>(workspace) + worker * scratch_floats_);
   });
 }
 

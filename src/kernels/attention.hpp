@@ -46,6 +46,9 @@ struct AttentionOperands {
   float* output = nullptr;
 };
 
+// Those of one head. `index` counts through the heads of each batch.
+AttentionOperands head_of(const AttentionProblem& problem, const AttentionOperands& operands, int64_t index);
+
 // Never stores the score matrix, nor more than a tile of the keys and values.
 class Attention {
  public:

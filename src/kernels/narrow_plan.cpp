@@ -207,7 +207,7 @@ void NarrowPlan::multiply(const std::byte* records, const std::byte* panels, App
 
 void NarrowPlan::multiply_panel(TileSite site, NarrowTile& tile, const std::byte* image, Approach approach,
                                 Finish finish) const {
-  const auto& functions = site.width == form_.tiles->panel_columns ? form_.tiles->wide : form_.tiles->half;
+  const auto& functions = form_.tile_functions(site.columns.begin / form_.tiles->panel_columns);
   const int64_t width = problem_.width.output;
   const int64_t x_bytes = x_.output_step * form_.record_bytes;
   const int64_t y_bytes = y_.output_step * x_.size * form_.record_bytes;

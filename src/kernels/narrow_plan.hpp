@@ -26,6 +26,9 @@ struct NarrowForm {
 
   int64_t panels() const { return ceil_div(columns, tiles->panel_columns); }
   int64_t panel_width(int64_t panel) const;
+  const TileKernels::Functions& tile_functions(int64_t panel) const {
+    return panel_width(panel) == tiles->panel_columns ? tiles->wide : tiles->half;
+  }
   int64_t panel_offset_bytes(int64_t panel) const { return panel * tiles->panel_columns * column_bytes; }
   int64_t padded_columns() const { return (panels() - 1) * tiles->panel_columns + panel_width(panels() - 1); }
   int64_t panels_bytes() const { return checked_mul(padded_columns(), column_bytes); }

@@ -168,7 +168,7 @@ void multiply_scaled(NarrowTile& tile) {
 }
 
 template <class Dot, bool kScaled, int kVectors, size_t... kIndex>
-constexpr std::array<TileKernels::Function, sizeof...(kIndex)> functions_of(std::index_sequence<kIndex...>) {
+constexpr TileKernels::Functions functions_of(std::index_sequence<kIndex...>) {
   if constexpr (kScaled) {
     return {&multiply_scaled<Dot, NarrowTile::kHeights[kIndex], kVectors>...};
   } else {

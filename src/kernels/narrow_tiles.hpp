@@ -44,14 +44,14 @@ struct NarrowTile {
 };
 
 struct TileKernels {
-  using Function = void (*)(NarrowTile&);
+  using Functions = std::array<void (*)(NarrowTile&), NarrowTile::kHeights.size()>;  // One for each height.
 
   int group;          // Elements in a word: 8-bit ones may be widened to int16, and bfloat16 to float32.
   int weight_bytes;   // Of as many elements of B, which are never widened in memory.
   int panel_columns;  // The last panel may be half as wide.
   double step_ns;     // For one vector of sums.
-  std::array<Function, NarrowTile::kHeights.size()> wide;
-  std::array<Function, NarrowTile::kHeights.size()> half;
+  Functions wide;
+  Functions half;
 };
 
 const TileKernels& tile_kernels(Arithmetic arithmetic);

@@ -1,8 +1,10 @@
 // Fused attention, which reads its heads where the projections left them.
 #include "kernels/attention.hpp"
 
+#include "kernels/narrow_attention.hpp"
 #include "ops/fused.hpp"
 #include "providers/simd/families.hpp"
+#include "providers/simd/narrow.hpp"
 #include "providers/simd/wiring.hpp"
 
 namespace fractile::simd {
@@ -47,11 +49,9 @@ kernels::AttentionProblem problem_of(const FusedAttention& op, const BindArgumen
           .zero_masked_rows = op.zero_masked_rows};
 }
 
-Task bind_attention(const FusedAttention& op, const BindArguments& arguments) {
-  const kernels::AttentionProblem problem = problem_of(op, arguments);
-  if (problem.kv_heads == 0 || problem.heads % problem.kv_heads != 0)
-    throw invalid_model("{} heads of queries cannot share {} of keys", problem.heads, problem.kv_heads);
-  const kernels::Attention kernel(problem, arguments.threads);
+template <class AttentionKernel>
+Task task_of(const kernels::AttentionProblem& problem, Threads threads) {
+  const AttentionKernel kernel(problem, threads);
   return {[kernel, has_mask = problem.has_mask](const Launch& launch) {
             kernel.run({launch.input<float>(kQuery), launch.input<float>(kKey), launch.input<float>(kValue),
                         has_mask ? launch.input<float>(kMask) : nullptr, launch.output<float>()},
@@ -60,11 +60,29 @@ Task bind_attention(const FusedAttention& op, const BindArguments& arguments) {
           kernel.workspace_bytes()};
 }
 
+// Shapes at which bfloat16 cannot gain stay in float32.
+void add_attention(Offers& offers, const Node& node, Signature signature) {
+  using kernels::NarrowAttention;
+  const FusedAttention& op = *node.op_if<FusedAttention>();
+  const bool narrows = signature.precision == Precision::kBFloat16;
+  const auto estimate = [&](const BindArguments& arguments) {
+    const kernels::AttentionProblem problem = problem_of(op, arguments);
+    if (narrows && NarrowAttention::applies(problem)) return NarrowAttention(problem, Threads()).estimate_ns();
+    return kernels::Attention::estimate_ns(problem);
+  };
+  add_offer(offers, node, std::move(signature), estimate, [=](const BindArguments& arguments) {
+    const kernels::AttentionProblem problem = problem_of(op, arguments);
+    if (problem.kv_heads == 0 || problem.heads % problem.kv_heads != 0)
+      throw invalid_model("{} heads of queries cannot share {} of keys", problem.heads, problem.kv_heads);
+    if (narrows && NarrowAttention::applies(problem)) return task_of<NarrowAttention>(problem, arguments.threads);
+    return task_of<kernels::Attention>(problem, arguments.threads);
+  });
+}
+
 }  // namespace
 
 void offer_attention(const Node& node, Offers& offers) {
-  const auto* op = node.op_if<FusedAttention>();
-  if (op == nullptr) return;
+  if (node.op_if<FusedAttention>() == nullptr) return;
   const auto has_rank = [](const Value* input) { return input == nullptr || input->fact.shape; };
   if (!is_all_float32(node) || !std::ranges::all_of(node.inputs(), has_rank))
     return offers.decline("attention", "needs float32 and known ranks");
@@ -72,10 +90,12 @@ void offer_attention(const Node& node, Offers& offers) {
   signature.inputs[kQuery].accepts = signature.inputs[kValue].accepts = contiguous_rows;
   signature.inputs[kKey].accepts = contiguous_rows_or_columns;
   if (node.input(kMask) != nullptr) signature.inputs[kMask].accepts = any_strides;
-  add_offer(
-      offers, node, std::move(signature),
-      [&](const BindArguments& arguments) { return kernels::Attention::estimate_ns(problem_of(*op, arguments)); },
-      [op = *op](const BindArguments& arguments) { return bind_attention(op, arguments); });
+  add_attention(offers, node, signature);
+  if (node.precision != Precision::kBFloat16 && node.precision != Precision::kInt8) return;
+  signature.name = "attention.bf16";
+  signature.precision = Precision::kBFloat16;
+  signature.note = arithmetic_note(kernels::Arithmetic::kBFloat16);
+  add_attention(offers, node, signature);
 }
 
 }  // namespace fractile::simd

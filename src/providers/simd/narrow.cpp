@@ -55,13 +55,10 @@ class NarrowKernel final : public Kernel {
 class NarrowOffer {
  public:
   NarrowOffer(const Node& node, Offers& offers, std::string_view family)
-      : node_(node),
-        offers_(offers),
-        arithmetic_(node.precision == Precision::kInt8 ? Arithmetic::kScaledInt8 : Arithmetic::kBFloat16),
-        name_(text("{}.{}", family, node.precision == Precision::kInt8 ? "int8" : "bf16")) {}
+      : node_(node), offers_(offers), family_(family) {}
 
   bool decline(std::string_view reason) const {
-    offers_.decline(name_, reason);
+    offers_.decline(text("{}.narrow", family_), reason);
     return false;
   }
 
@@ -73,22 +70,23 @@ class NarrowOffer {
   }
 
   bool accepts(const ConvProblem& problem) const {
-    if (!has_narrow_form(problem)) return decline("it is empty, grouped or transposed, or its window is very large");
-    // Padding them to a whole block would cost more than float32 does.
-    return arithmetic_ != Arithmetic::kScaledInt8 || problem.in_channels >= kernels::kScaleGrain ||
-           decline(text("it has fewer than {} input channels", kernels::kScaleGrain));
+    return has_narrow_form(problem) || decline("it is empty, grouped or transposed, or its window is very large");
   }
 
   void add(const ConvProblem& sample, WeightOrder order, float alpha, NarrowKernel::ProblemOf problem_of,
            const Layout& input, const Layout& output) const {
+    // With fewer channels, int8 would mostly multiply padding.
+    const bool is_int8 = node_.precision == Precision::kInt8 && sample.in_channels >= kernels::kScaleGrain;
+    const Arithmetic arithmetic = is_int8 ? Arithmetic::kScaledInt8 : Arithmetic::kBFloat16;
+    const std::string name = text("{}.{}", family_, is_int8 ? "int8" : "bf16");
     const auto kernel =
-        std::make_shared<NarrowKernel>(kernels::NarrowForm(arithmetic_, sample), order, alpha, std::move(problem_of));
-    Signature signature = plain_signature(node_, name_);
+        std::make_shared<NarrowKernel>(kernels::NarrowForm(arithmetic, sample), order, alpha, std::move(problem_of));
+    Signature signature = plain_signature(node_, name);
     signature.kernel = kernel;
-    signature.precision = node_.precision;
-    signature.note = arithmetic_note(arithmetic_);
+    signature.precision = is_int8 ? Precision::kInt8 : Precision::kBFloat16;
+    signature.note = arithmetic_note(arithmetic);
     signature.inputs[kX].layout = input;
-    signature.inputs[kW].packing = text("{} panels{}", name_, order == WeightOrder::kByOutput ? " of transpose" : "");
+    signature.inputs[kW].packing = text("{} panels{}", name, order == WeightOrder::kByOutput ? " of transpose" : "");
     signature.outputs[0].layout = output;
     if (node_.input(kResidual) != nullptr) {
       signature.inputs[kResidual].layout = output;
@@ -102,8 +100,7 @@ class NarrowOffer {
  private:
   const Node& node_;
   Offers& offers_;
-  Arithmetic arithmetic_;
-  std::string name_;
+  std::string_view family_;
 };
 
 void offer_product(const NarrowOffer& offer, const FusedMatMul& op, const Node& node) {

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 
 #include "core/text.hpp"
 #include "providers/harness.hpp"
@@ -38,13 +39,28 @@ TEST(NarrowProvider, Convolutions) {
                "{pads = [1,1,1,1], activation = \"sigmoid\"}");
   check_simd("Conv(f32[1,3,17,37], f32[16,3,7,7]{...}) {strides = [2,2], pads = [3,3,3,3]}",
              {.offers = {"conv.bf16"}, .precision = Precision::kBFloat16});
+  check_simd("Conv(f32[1,3,8,8], f32[16,3,3,3]{...})", {.offers = {"conv.bf16"}, .precision = Precision::kInt8});
 }
 
-TEST(NarrowProvider, NarrowsOnlyWhatIsAllowedAndPays) {
+TEST(NarrowProvider, Attention) {
+  KernelCase options{.offers = {"attention.bf16"}, .precision = Precision::kBFloat16};
+  check_simd("fractile.FusedAttention(f32[1,2,3,8], f32[1,2,30,8], f32[1,2,30,8])", options);
+  check_simd("fractile.FusedAttention(f32[2,4,29,17], f32[2,2,67,17], f32[2,2,67,70]) {scale = 0.25}", options);
+  check_simd("fractile.FusedAttention(f32[1,2,101,32], f32[1,2,131,32], f32[1,2,131,32], f32[1,1,1,131])", options);
+  options.values[3] = {0, -INFINITY, 1};
+  check_simd("fractile.FusedAttention(f32[1,1,25,8], f32[1,1,32,8], f32[1,1,32,8], f32[25,32])", options);
+  for (const int zero : {0, 1}) {
+    check_simd(text("fractile.FusedAttention(f32[1,1,25,8], f32[1,1,33,8], f32[1,1,33,8], f32[25,1]) "
+                    "{{zero_masked_rows = {}}}",
+                    zero),
+               options);
+  }
+}
+
+TEST(NarrowProvider, NarrowsOnlyWhatIsAllowed) {
   EXPECT_TRUE(offers_narrow("MatMul(f32[4,32], f32[32,8]{...})", Precision::kInt8));
   EXPECT_FALSE(offers_narrow("MatMul(f32[4,32], f32[32,8]{...})", Precision::kFloat32));
   EXPECT_FALSE(offers_narrow("MatMul(f32[4,32], f32[32,8])", Precision::kInt8));
-  EXPECT_FALSE(offers_narrow("Conv(f32[1,3,8,8], f32[16,3,3,3]{...})", Precision::kInt8));
   EXPECT_FALSE(offers_narrow("Conv(f32[1,32,8,8], f32[32,1,3,3]{...}) {group = 32}", Precision::kBFloat16));
 }
 
