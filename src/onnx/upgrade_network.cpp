@@ -13,7 +13,7 @@ void upgrade_softmax(SourceNode& node) {
   if (axis == -1 || (x->fact.shape && resolve_axis(axis, x->rank()) == x->rank() - 1)) return;
   const Composer make(node.builder, node.inputs);
   Value* rows = make(node.op, {make("Flatten", {x}, {{"axis", axis}})}, node.attributes);
-  node.outputs = {make.reshape_to(rows, {make("Shape", {x})})};
+  node.outputs = {make.shaped_as(rows, x)};
 }
 
 void upgrade_batch_normalization(SourceNode& node) {
@@ -29,7 +29,7 @@ void upgrade_batch_normalization(SourceNode& node) {
   for (size_t i = 1; i < node.inputs.size(); ++i) flat.push_back(make.reshape(node.input(i), {-1}));
   node.outputs = node.builder.add_multi(node.op, flat, node.attributes, node.output_count);
   for (size_t i = 0; i < node.output_count; ++i) {
-    node.outputs[i] = make.reshape_to(node.outputs[i], {make("Shape", {node.input(i == 0 ? 0 : i + 2)})});
+    node.outputs[i] = make.shaped_as(node.outputs[i], node.input(i == 0 ? 0 : i + 2));
   }
 }
 

@@ -158,7 +158,8 @@ Value* unpack_heads(const Composer& make, Value* x, int64_t heads) {
   }
   // Reshape's -1 would fail on an empty batch.
   Value* count = make.ints({heads});
-  return make("Reshape", {x, make.concat({make.ints({0, 0}), count, make("Div", {make.extent(x, 2), count})}, 0)});
+  Value* size = make("Div", {make("Gather", {make("Shape", {x}), make.ints({2})}), count});
+  return make("Reshape", {x, make.concat({make.ints({0, 0}), count, size}, 0)});
 }
 
 Value* pack_heads(const Composer& make, Value* x) {
@@ -222,7 +223,7 @@ DotProductAttention::Result DotProductAttention::spell_out(const Composer& make,
   Value* scaled = scale_scores(make, make("MatMul", {make.cast(query, dtype), keys}), query, scale);
   Value* capped = softcap > 0 ? make.times(make("Tanh", {make.times(scaled, 1.0 / softcap)}), softcap) : scaled;
   if (bias != nullptr) require_broadcastable(bias->shape(), capped->shape(), "the mask");
-  Value* biased = make.plus(capped, bias);
+  Value* biased = make.shaped_as(make.plus(capped, bias), capped);
   Value* scores =
       has_usual_softmax(*this, query) && !edit_scores && !edit_weights ? biased : make.cast(biased, softmax_dtype);
   Value* weights = make("Softmax", {edit_scores ? edit_scores(scores) : scores});
@@ -259,9 +260,7 @@ Value* rotate_heads(const Composer& make, Value* x, int64_t heads_axis, Value* c
     parts = {make.reshape_to(joined, {make.extents(x, 0, 3), width})};
   }
   if (unturned != 0) parts.push_back(part(width, make.extent(x, 3), 1));
-  // This tells later rules that the shape is unchanged, and at a run checks it.
-  Value* rotated = make.concat(parts, 3);
-  return rotated->shape() == x->shape() ? rotated : make.reshape_to(rotated, {make("Shape", {x})});
+  return make.shaped_as(make.concat(parts, 3), x);
 }
 
 void Rotary::attributes(AttributeVisitor& visit) {

@@ -74,6 +74,10 @@ Value* Composer::reshape_to(Value* x, const Values& extents) const {
   return builder_.add("Reshape", {x, concat(extents, 0)}, {{"allowzero", 1}});
 }
 
+Value* Composer::shaped_as(Value* y, Value* x) const {
+  return y->fact.shape && y->fact.shape == x->fact.shape ? y : reshape_to(y, {builder_.add("Shape", {x})});
+}
+
 Value* Composer::positions(Value* x, int64_t axis) const {
   return builder_.add("Range", {integer(0), builder_.add("Squeeze", {extent(x, axis)}), integer(1)});
 }

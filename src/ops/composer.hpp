@@ -47,6 +47,8 @@ class Composer {
   Value* extents(Value* x, int64_t first_axis, int64_t end_axis) const;
   Value* extent(Value* x, int64_t axis) const;
   Value* reshape_to(Value* x, const Values& extents) const;  // A 0 is an extent like any other.
+  // `y`, which must have the shape of `x`. Where that is not proven, a run checks the number of its elements.
+  Value* shaped_as(Value* y, Value* x) const;
   // 0, 1, ... up to the extent of an axis.
   Value* positions(Value* x, int64_t axis) const;
 

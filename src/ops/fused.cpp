@@ -2,7 +2,7 @@
 
 #include <limits>
 
-#include "ops/builder.hpp"
+#include "ops/composer.hpp"
 #include "ops/elementwise.hpp"
 #include "ops/fused_parts.hpp"
 #include "ops/fused_quantized.hpp"
@@ -180,7 +180,8 @@ Values FusedAttention::decompose(Builder& builder, const Values& inputs, size_t 
   const Dim heads = inputs[kQuery]->shape()[1];
   Value* keys = transposed(builder, repeat_heads(builder, inputs[kKey], heads), {0, 1, 3, 2});
   Value* scores = scaled(builder, builder.add("MatMul", {inputs[kQuery], keys}), scale);
-  Value* weights = builder.add("Softmax", {add_if_present(builder, scores, optional_input(inputs, kMask))});
+  Value* masked = add_if_present(builder, scores, optional_input(inputs, kMask));
+  Value* weights = builder.add("Softmax", {Composer(builder, inputs).shaped_as(masked, scores)});
   if (zero_masked_rows) {
     weights = builder.add("Where", {builder.add("IsNaN", {weights}), builder.scalar(0, DType::kFloat32), weights});
   }

@@ -107,7 +107,7 @@ struct GroupNormalization : Composite<GroupNormalization, 3, 3> {
       return per_group ? inputs[input] : make("Expand", {make.like(x, neutral), groups});
     };
     Value* y = make("InstanceNormalization", {grouped, parameter(1, 1), parameter(2, 0)}, {{"epsilon", epsilon}});
-    y = make.reshape_to(y, {make("Shape", {x})});
+    y = make.shaped_as(y, x);
     if (per_group) return {y};
     const Values column = {make.extent(x, 1), make.ints(std::vector<int64_t>(x->rank() - 2, 1))};
     return {make.plus(make("Mul", {y, make.reshape_to(inputs[1], column)}), make.reshape_to(inputs[2], column))};

@@ -68,7 +68,8 @@ int64_t find_maximum(const double* plane, std::span<const int64_t> offsets) {
 
 double pool_window(PoolKind kind, int64_t p, DType dtype, const double* plane, std::span<const int64_t> offsets,
                    double divisor) {
-  if (kind == PoolKind::kMax) return offsets.empty() ? lowest_value(dtype) : plane[find_maximum(plane, offsets)];
+  if (kind == PoolKind::kMax && offsets.empty()) return is_float(dtype) ? -HUGE_VAL : lowest_value(dtype);
+  if (kind == PoolKind::kMax) return plane[find_maximum(plane, offsets)];
   double sum = 0;
   for (int64_t offset : offsets) sum += kind == PoolKind::kLp ? std::pow(std::abs(plane[offset]), p) : plane[offset];
   return kind == PoolKind::kLp ? std::pow(sum, 1 / static_cast<double>(p)) : sum / divisor;
@@ -160,7 +161,7 @@ void Pool::reference(Evaluation& tensors) const {
     const auto [offsets, padded_count] = find_taps(windows, position, table);
     const double divisor = count_include_pad ? padded_count : static_cast<double>(offsets.size());
     for (int64_t at = i, plane = 0; at < std::ssize(y); at += positions, plane += plane_size) {
-      y[at] = pool_window(kind, p, tensors.input(0).dtype, x + plane, offsets, std::max(divisor, 1.0));
+      y[at] = pool_window(kind, p, tensors.input(0).dtype, x + plane, offsets, divisor);
       if (indices.empty()) continue;
       const int64_t best = find_maximum(x + plane, offsets);
       indices[at] = best == kInPadding ? best : plane + (storage_order ? to_column_major(best, windows.input) : best);

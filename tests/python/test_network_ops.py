@@ -224,6 +224,10 @@ def test_attention_runs_as_one_kernel(case):
     ("case", "expected"),
     [
         (Case("MatMul", [floats(3, 0), floats(0, 2)]), np.zeros((3, 2))),
+        # The one window has a tap on each side of the one element.
+        (Case("MaxPool", [floats(1, 1, 1)], kernel_shape=[2], dilations=[2], pads=[1, 1]), [[[-np.inf]]]),
+        (Case("AveragePool", [floats(1, 1, 1)], kernel_shape=[2], dilations=[2], pads=[1, 1]), [[[np.nan]]]),
+        (Case("GlobalMaxPool", [floats(1, 2, 0)]), np.full((1, 2, 1), -np.inf)),
         (Case("Gemm", [floats(3, 0), fixed(floats(0, 2)), scales(1, 2)]), np.tile([1, 2], (3, 1))),
         (Case("Conv", [floats(1, 0, 3), fixed(floats(2, 0, 1)), scales(1, 2)]), [[[1, 1, 1], [2, 2, 2]]]),
         (Case("Conv", [floats(1, 1, 0), fixed(floats(1, 1, 1)), scales(5)], pads=[1, 1]), [[[5, 5]]]),
@@ -288,6 +292,7 @@ BAD = [
     (Case("Attention", [HEADS[0], floats(2, 3, 5, 8), floats(2, 3, 5, 8)]), "cannot share|cannot take the shape"),
     (Case("Attention", [HEADS[0], HEADS[1], floats(2, 2, 4, 8)]), "differ"),
     (Case("Attention", [*HEADS, floats(4, 5)]), "broadcast"),
+    (Case("Attention", [*(x[:1] for x in HEADS), floats(2, 1, 3, 5)]), "broadcast|cannot take the shape"),
     (Case("Attention", PACKED), "number of heads"),
     (Case("Attention", HEADS, outputs=4, qk_matmul_output_mode=4), "qk_matmul_output_mode"),
     (

@@ -3,7 +3,6 @@ import sys
 from pathlib import Path
 
 import numpy as np
-
 import onnx
 
 from . import __doc__ as description
@@ -22,15 +21,15 @@ def main():
     for seed in range(arguments.first_seed, arguments.first_seed + arguments.count):
         if arguments.verbose:
             print(f"seed {seed}", flush=True)
-        model, runs = random_model(seed)
-        if not (problems := disagreements(model, runs, threads=1 + seed % 3)):
+        model, runs, shrunk = random_model(seed)
+        if not (problems := disagreements(model, runs, shrunk, threads=1 + seed % 3)):
             continue
         failed += 1
         print(f"seed {seed}: {problems[0]}", flush=True)
         if arguments.save:
             arguments.save.mkdir(parents=True, exist_ok=True)
             onnx.save(model, arguments.save / f"{seed}.onnx")
-            for run, inputs in enumerate(runs):
+            for run, inputs in enumerate([*runs, shrunk]):
                 np.savez(arguments.save / f"{seed}.{run}.npz", **inputs)
     print(f"{arguments.count - failed} of {arguments.count} graphs agree")
     return 1 if failed else 0

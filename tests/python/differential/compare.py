@@ -1,5 +1,7 @@
 """Runs one model everywhere and says where the results differ."""
 
+import contextlib
+
 import fractile
 import numpy as np
 from models import run_onnxruntime
@@ -23,20 +25,24 @@ def difference(actual, expected):
     return None if error <= TOLERANCE else f"has an error of {error:.2g}"
 
 
-def disagreements(model, runs, threads):
+def disagreements(model, runs, shrunk, threads):
+    """ONNX Runtime is unreliable on empty tensors, so generic alone judges the shrunk inputs, if it accepts them."""
     serialised = model.SerializeToString()
-    results = {"ONNX Runtime": [run_onnxruntime(serialised, inputs) for inputs in runs]}
-    for name, options in {"generic": {"fuse": False}, "cpu": {"threads": threads}}.items():
-        try:
-            session = fractile.Session(serialised, target=name, **options)
-            # The second time, each run finds its shapes bound and the arena dirty from the other.
-            results[name] = [session.run(inputs) for inputs in runs * 2]
-        except fractile.Error as error:
-            return [f"{name} raises: {error}"]
+    results = {"ONNX Runtime": [run_onnxruntime(serialised, inputs) for inputs in runs] * 2}
+    try:
+        generic = fractile.Session(serialised, target="generic", fuse=False)
+        cpu = fractile.Session(serialised, target="cpu", threads=threads)
+        results["generic"] = [generic.run(inputs) for inputs in runs * 2]
+        with contextlib.suppress(fractile.Error):
+            results["generic"].append(generic.run(shrunk))
+        # The second time, each run finds its shapes bound and the arena dirty from the other.
+        results["cpu"] = [cpu.run(inputs) for inputs in [*runs, *runs, shrunk][: len(results["generic"])]]
+    except fractile.Error as error:
+        return [f"{'cpu' if 'generic' in results else 'loading or generic'} raises: {error}"]
     return [
         f"run {run}: {tensor} on {name} {problem} against {oracle}"
         for name, oracle in [("generic", "ONNX Runtime"), ("cpu", "generic"), ("cpu", "ONNX Runtime")]
-        for run, outputs in enumerate(results[name])
-        for tensor, expected in results[oracle][run % len(runs)].items()
+        for run, (outputs, wanted) in enumerate(zip(results[name], results[oracle], strict=False))
+        for tensor, expected in wanted.items()
         if (problem := difference(outputs[tensor], expected))
     ]

@@ -5,12 +5,10 @@ import random
 from dataclasses import dataclass
 
 import numpy as np
-
 import onnx
 from onnx import helper, numpy_helper, shape_inference
 
 RUNS = (0, 1)
-MOST_ELEMENTS = 30_000
 MOST_AXES = 6
 
 
@@ -63,6 +61,8 @@ class Draft(random.Random):
         self.opset = self.choice([11, 13, 17, 18, 21, 23])
         self.symbolic_share = self.choice([0, 0, 0.4, 0.8])
         self.fed_weight_share = self.choice([0, 0, 0, 0.3])
+        self.is_large = self.chance(0.05)  # Enough for threads, and for kernels that work in blocks.
+        self.most_elements = 300_000 if self.is_large else 30_000
         self.nodes = []
         self.inputs = []  # Each with its array for each run.
         self.initializers = []
@@ -89,6 +89,8 @@ class Draft(random.Random):
         return f"{stem}{self.name_count}"
 
     def channels(self):
+        if self.is_large and self.chance(0.5):
+            return self.choice([64, 80, 96, 100, 128, 130, 192])
         return self.choice([1, 2, 3, 4, 5, 7, 8, 12, 15, 16, 16, 17, 24, 31, 32, 32, 33, 48, 64, 65])
 
     def free_extent(self, low, high):
@@ -96,7 +98,7 @@ class Draft(random.Random):
         return extent(first, self.randint(low, high)) if self.chance(self.symbolic_share) else first
 
     def input(self, shape, fill=None):
-        require(max(in_run([product(shape)], run)[0] for run in RUNS) <= 4 * MOST_ELEMENTS)
+        require(max(in_run([product(shape)], run)[0] for run in RUNS) <= 4 * self.most_elements)
         fill = fill or (lambda size: self.numbers.standard_normal(size, np.float32))
         arrays = [np.asarray(fill(in_run(shape, run))) for run in RUNS]
         tensor = Tensor(self.new_name("x"), tuple(shape), helper.np_dtype_to_tensor_dtype(arrays[0].dtype))
@@ -121,7 +123,7 @@ class Draft(random.Random):
 
         if not is_fixed(*shape) or self.chance(self.fed_weight_share):
             return self.input(shape, fill)
-        require(math.prod(shape) <= 4 * MOST_ELEMENTS)
+        require(math.prod(shape) <= 4 * self.most_elements)
         return self.constant(fill(shape))
 
     def filter(self, shape, depth):
@@ -156,7 +158,7 @@ class Draft(random.Random):
             dims = zip(first.shape.dim, second.shape.dim, strict=True)
             inferred = [extent(a.dim_value, b.dim_value) for a, b in dims] if shape is None else shape
             require(len(inferred) <= MOST_AXES and all(least(dim) > 0 for dim in inferred))
-            require(all(math.prod(in_run(inferred, run)) <= MOST_ELEMENTS for run in RUNS))
+            require(all(math.prod(in_run(inferred, run)) <= self.most_elements for run in RUNS))
             outputs.append(Tensor(name, tuple(inferred), first.elem_type))
         self.nodes.append(node)
         self.results += outputs
@@ -181,10 +183,10 @@ class Draft(random.Random):
     def spell_axis(self, axis, rank):
         return axis % rank - self.choice([0, rank])
 
-    def reshape(self, x, shape):
+    def reshape(self, x, shape, moderate=True):
         """Spells each extent as a number, as 0 or -1, or as arithmetic on the shape of a tensor that has it."""
         shape = list(shape)
-        require(shape)
+        require(shape and product(shape) == product(x.shape))
         unknown = [i for i, dim in enumerate(shape) if not is_fixed(dim) and not self.holder_of(dim)]
         require(len(unknown) <= 1)
         open_axis = unknown[0] if unknown else self.randrange(2 * len(shape))
@@ -199,7 +201,7 @@ class Draft(random.Random):
                 parts.append(self.read_extent(dim))
             else:
                 parts.append(dim)
-        return self.add("Reshape", x, self.join_extents(parts), shape=shape)
+        return self.add("Reshape", x, self.join_extents(parts), shape=shape, moderate=moderate)
 
     def holder_of(self, dim):
         return next((tensor for tensor in reversed(self.operands) if dim in tensor.shape), None)
@@ -222,8 +224,13 @@ class Draft(random.Random):
         dims = [dim if is_fixed(dim) else self.choice(["n{}_{}".format(*dim)] * 4 + [None]) for dim in tensor.shape]
         return helper.make_tensor_value_info(tensor.name, tensor.dtype, dims)
 
+    def shrunk_inputs(self):
+        """Those of the first run, with symbolic extents cut to 0 or 1. The graph may not allow that."""
+        cuts = {dim: self.choice([0, 1, 1, None]) for x, _ in self.inputs for dim in x.shape if not is_fixed(dim)}
+        return {x.name: arrays[0][(*(slice(cuts.get(dim)) for dim in x.shape), ...)] for x, arrays in self.inputs}
+
     def finish(self):
-        """The model and its inputs for each run. Its outputs are what nothing reads, and perhaps some others."""
+        """The model, its inputs for each run, and shrunk ones. It gives what nothing reads, and perhaps more."""
         read = {name for node in self.nodes for name in node.input}
         exposed_share = self.choice([0, 0, 0.05, 0.2])
         outputs = [y for y in self.results if y.name not in read or self.chance(exposed_share)]
@@ -235,4 +242,8 @@ class Draft(random.Random):
             self.initializers,
         )
         model = helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", self.opset)])
-        return model, [{tensor.name: arrays[run] for tensor, arrays in self.inputs} for run in RUNS]
+        return (
+            model,
+            [{tensor.name: arrays[run] for tensor, arrays in self.inputs} for run in RUNS],
+            self.shrunk_inputs(),
+        )

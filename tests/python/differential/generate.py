@@ -37,6 +37,11 @@ STEPS = {
     patterns.residual_block: 3,
     patterns.channels_last: 2,
     patterns.dense_layer: 4,
+    patterns.affine_between_convs: 2,
+    patterns.flattened_linear: 1,
+    patterns.chain: 2,
+    patterns.twice: 2,
+    ops.recurrent: 2,
     patterns.gelu: 1,
     patterns.gated: 1,
     patterns.spelled_norm: 3,
@@ -47,17 +52,18 @@ STEPS = {
 
 def first_shape(g):
     batch = g.free_extent(1, g.choice([1, 2, 3]))
+    stretch = 3 if g.is_large else 1
     kind = g.choices(["image", "volume", "signal", "tokens", "matrix"], [10, 1, 2, 5, 1])[0]
     if kind == "tokens":
-        return [batch, g.free_extent(1, g.choice([8, 70])), g.channels()]
+        return [batch, g.free_extent(1, g.choice([8, 70]) * stretch), g.channels()]
     if kind == "matrix":
         return [g.free_extent(1, 100), g.randint(1, 200)]
     longest = {"image": [g.choice([6, 14, 30])] * 2, "volume": [6] * 3, "signal": [100]}[kind]
-    return [batch, g.channels(), *(g.free_extent(1, high) for high in longest)]
+    return [batch, g.channels(), *(g.free_extent(1, high * stretch) for high in longest)]
 
 
 def random_model(seed):
-    """A model, and its inputs for two runs, whose shapes differ if it has symbolic dimensions."""
+    """What Draft.finish() gives. The shapes of the runs differ if the model has symbolic dimensions."""
     g = Draft(seed)
     remaining = g.randint(2, 8)
     x = None

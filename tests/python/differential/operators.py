@@ -3,7 +3,6 @@
 import math
 
 import numpy as np
-
 from onnx import TensorProto
 
 from .draft import RUNS, extent, in_run, is_fixed, least, product, require
@@ -91,10 +90,12 @@ def window(g, x, kernels, dilates=True):
     attributes = {"kernel_shape": kernel, "strides": strides} | ({"dilations": dilations} if dilates else {})
     if max(dilations) == 1 and all(s <= k for s, k in zip(strides, kernel, strict=True)) and g.chance(0.15):
         return attributes | {"auto_pad": g.choice(["SAME_UPPER", "SAME_LOWER"])}
+    is_valid = g.chance(0.05)
     pads = [k // 2 for k in kernel] * 2 if g.chance(0.5) else [g.randrange(k) for k in kernel * 2]
+    pads = [0] * len(pads) if is_valid else pads
     for axis, dim in enumerate(x.shape[2:]):
         require(least(dim) + pads[axis] + pads[axes + axis] > (kernel[axis] - 1) * dilations[axis])
-    return attributes | {"pads": pads}
+    return attributes | ({"auto_pad": "VALID"} if is_valid else {"pads": pads})
 
 
 def grouping(g, channels):
@@ -291,7 +292,14 @@ def pad(g, x):
     first_axis = 2 if x.rank > 2 and g.chance(0.8) else 0
     pads = [g.randint(0, min(2, least(dim) - 1)) * (axis >= first_axis) for axis, dim in enumerate(x.shape)]
     pads += [g.choice([pad, 0]) for pad in pads]
-    return g.add("Pad", x, g.ints(pads), g.choice([None, 0, 0, 0.5]) if mode == "constant" else None, mode=mode)
+    fill = g.choice([None, 0, 0, 0.5]) if mode == "constant" else None
+    if mode == "constant" and least(x.shape[-1]) > 2 and g.chance(0.1):
+        pads[-1] = -1
+    if g.opset >= 18 and g.chance(0.3):
+        axes = g.sample(range(first_axis, x.rank), x.rank - first_axis)
+        listed = [pads[axis + offset] for offset in (0, x.rank) for axis in axes]
+        return g.add("Pad", x, g.ints(listed), fill, g.ints([g.spell_axis(axis, x.rank) for axis in axes]), mode=mode)
+    return g.add("Pad", x, g.ints(pads), fill, mode=mode)
 
 
 def reduce(g, x):
@@ -327,3 +335,22 @@ def normalize(g, x):
     axis = g.choice([-1, any_axis(g, x)])
     parameters = [g.weight(x.shape[axis:]) for _ in range(g.randint(1, 2) if op == "LayerNormalization" else 1)]
     return g.add(op, x, *parameters, axis=axis, epsilon=epsilon(g))
+
+
+def recurrent(g, x):
+    require(x.rank == 3 and is_fixed(x.shape[2]))
+    op, gates = g.choice([("RNN", 1), ("GRU", 3), ("LSTM", 4)])
+    direction = g.choice(["forward", "reverse", "bidirectional"])
+    ways, size = 1 + (direction == "bidirectional"), g.channels()
+    inputs = [
+        x,
+        g.filter([ways, gates * size, x.shape[2]], x.shape[2]),
+        g.filter([ways, gates * size, size], 4 * size),  # Small enough that errors die away.
+        g.weight([ways, 2 * gates * size]) if g.chance(0.7) else None,
+        g.input([x.shape[1]], lambda n: g.numbers.integers(1, least(x.shape[0]) + 1, n, np.int32))
+        if g.chance(0.3)
+        else None,
+        *(g.input([ways, x.shape[1], size]) if g.chance(0.5) else None for _ in range(1 + (op == "LSTM"))),
+    ]
+    attributes = {"linear_before_reset": g.randint(0, 1)} if op == "GRU" else {}
+    return g.choice(g.add_multi(op, inputs, 2 + (op == "LSTM"), hidden_size=size, direction=direction, **attributes))

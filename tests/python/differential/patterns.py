@@ -3,7 +3,6 @@
 import math
 
 import numpy as np
-
 from onnx import TensorProto
 
 from . import operators as ops
@@ -55,6 +54,8 @@ def gated(g, x):
         if g.chance(0.5):
             return scale(g, g.commute("Mul", same_or_other(g, x), gate), 1 / usually(g, 6, 5))
         gate = scale(g, gate, 1 / usually(g, 6, 5))
+        if g.chance(0.3):
+            return gate
     elif kind == 2:
         gate = g.add("Tanh", g.add("Softplus", x))
     else:
@@ -71,6 +72,7 @@ def epilogue(g, y, channel_axis):
     require(y.rank >= 1)
     channel_axis = channel_axis if y.rank > 1 else 0
     steps = [
+        (0.1, lambda y: g.attempt(ops.transpose, y) or y),
         (0.3 if channel_axis == 1 else 0.05, lambda y: ops.batch_norm(g, y)),
         (0.15, lambda y: scale(g, y, g.choice([0.5, -2]))),
         (0.2, lambda y: g.add(g.choice(["Mul", "Div"]), y, per_channel(g, y, channel_axis))),
@@ -88,6 +90,38 @@ def conv_layer(g, x):
     if g.chance(0.2):
         x = g.choice([ops.pad, ops.pad, ops.batch_norm])(g, x)
     return epilogue(g, (ops.conv if g.chance(0.85) else ops.conv_transpose)(g, x), 1)
+
+
+def affine_between_convs(g, x):
+    y = any_activation(g, ops.conv(g, x))
+    for _ in range(g.randint(1, 3)):
+        y = g.commute(g.choice(["Mul", "Add", "Sub"]), y, per_channel(g, y, 1))
+    return ops.conv(g, y)
+
+
+def flattened_linear(g, x):
+    require(x.rank >= 3)
+    y = linear(g, g.reshape(x, [product(x.shape[:-1]), x.shape[-1]]))
+    leading = usually(g, x.shape[:-1], x.shape[-2::-1])
+    return epilogue(g, g.reshape(y, usually(g, [*leading, y.shape[1]], [y.shape[1], *leading])), -1)
+
+
+def chain(g, x):
+    """Of element-wise operators, sometimes more than one kernel takes."""
+    for _ in range(g.randint(2, 12)):
+        x = g.attempt(g.choice([ops.binary, ops.binary, ops.unary, ops.activation, ops.where]), x) or x
+    return g.add("Softsign", x)
+
+
+def twice(g, x):
+    """One step on the same tensor, with the same attributes or others."""
+    step = g.choice([ops.activation, ops.pool, ops.reduce, ops.slice_, ops.softmax, ops.transpose, gelu])
+    state = g.getstate()
+    first = step(g, x)
+    if g.chance(0.6):
+        g.setstate(state)
+    second = step(g, x)
+    return g.add("Add", first, second) if first.shape == second.shape else second
 
 
 def padded_pool(g, x):
@@ -147,7 +181,8 @@ def spelled_norm(g, x):
     if g.chance(0.08):
         deviation = g.add("Add", g.add("Sqrt", g.add("Add", mean(square), 0.1)), ops.epsilon(g))
     else:
-        deviation = g.add("Sqrt", g.commute("Add", mean(square), g.constant(ops.epsilon(g))))
+        spread = g.commute("Add", mean(square), g.constant(ops.epsilon(g)))
+        deviation = g.add("Sqrt", spread) if g.chance(0.8) else g.add("Pow", spread, usually(g, 0.5, 0.4, -0.5))
     y = center() if average and g.chance(0.2) else same_or_other(g, y)
     if g.chance(0.6):
         y = g.add("Div", y, deviation)
@@ -178,7 +213,7 @@ def project_heads(g, x, counts, sizes):
     if g.opset >= 13 and g.chance(0.3):
         parts = g.add_multi("Split", [linear(g, x, sum(widths)), g.ints(widths)], 3, axis=-1)
     else:
-        memory = g.input([x.shape[0], g.free_extent(1, 40), x.shape[2]]) if g.chance(0.25) else x
+        memory = g.input([usually(g, x.shape[0], 1), g.free_extent(1, 40), x.shape[2]]) if g.chance(0.25) else x
         if memory is not x:
             g.operands.append(memory)
         parts = [linear(g, source, width) for source, width in zip([x, memory, memory], widths, strict=True)]
@@ -205,7 +240,9 @@ def mask_scores(g, scores):
 
     shape = [g.choice([1, dim]) for dim in scores.shape[:-1]] + [scores.shape[-1]]
     shape = shape[-g.choice([1, 2, 4, 4]) :]
-    fill = g.choice([-1e4, float(np.finfo(np.float32).min), -math.inf])
+    if g.chance(0.1):  # Wider than the scores.
+        shape = [g.free_extent(1, 2) if dim == 1 else dim for dim in shape]
+    fill = g.choice([-3, -1e4, -1e9, float(np.finfo(np.float32).min), -math.inf])
     kind = g.randrange(4)
     if kind == 0:
         return g.commute("Add", scores, g.weight(shape))
@@ -221,18 +258,25 @@ def mask_scores(g, scores):
     return g.commute("Add", scores, bias, moderate=False)
 
 
-def attend(g, query, key, value):
+def attend(g, query, key, value, batch_and_heads=None):
     factor = query.shape[-1] ** -0.5
     place = g.choice(["scores", "scores", "query", "both"])
     if place != "scores":
         query = scale(g, query, factor if place == "query" else math.sqrt(factor))
     keys = ops.swap_last_axes(g, key)
     scores = g.add("MatMul", query, scale(g, keys, math.sqrt(factor)) if place == "both" else keys)
-    steps = [mask_scores] * g.choice([0, 1, 1, 1]) + [usually(g, lambda g, y: y, lambda g, y: g.add("Tanh", y))]
-    scores = scale(g, scores, factor) if place == "scores" else scores
-    for step in steps[::-1]:
-        scores = step(g, scores)
-    weights = g.add("Softmax", scores, axis=g.spell_axis(-1 if len(steps) > 1 else usually(g, -1, -2), scores.rank))
+    masks = g.choice([0, 1, 1, 1, 2])
+    is_scaled_late = place == "scores" and g.chance(0.15)
+    scores = scale(g, scores, factor) if place == "scores" and not is_scaled_late else scores
+    scores = g.add("Tanh", scores) if g.chance(0.08) else scores
+    merged = scores.shape
+    scores = g.reshape(scores, [*batch_and_heads, *merged[1:]]) if batch_and_heads else scores
+    for _ in range(masks):
+        scores = mask_scores(g, scores)
+    if batch_and_heads:
+        scores = g.reshape(scores, [product(scores.shape[:-2]), *scores.shape[-2:]], moderate=False)
+    scores = scale(g, scores, factor, moderate=False) if is_scaled_late else scores
+    weights = g.add("Softmax", scores, axis=g.spell_axis(-1 if masks else usually(g, -1, -2), scores.rank))
     if g.chance(0.2):
         weights = g.add("Where", g.add("IsNaN", weights), 0, weights)
     return g.add("MatMul", g.add("Dropout", weights) if g.chance(0.1) else weights, value)
@@ -248,12 +292,12 @@ def attention(g, x):
     if g.chance(0.25):  # A cache.
         length = g.free_extent(1, 30)
         key, value = (g.add("Concat", g.input([*y.shape[:2], length, y.shape[3]]), y, axis=2) for y in (key, value))
-    if g.opset >= 23 and g.chance(0.5):
+    if g.opset >= 23 and key.shape[0] == query.shape[0] and g.chance(0.5):
         mask = g.weight([query.shape[2], key.shape[2]]) if g.chance(0.5) else None
         y = g.add("Attention", query, key, value, mask, is_causal=g.randint(0, 1), shape=[*query.shape[:3], sizes[2]])
     elif own_heads == heads and g.chance(0.2):  # With the heads among the batch.
         flat = [g.reshape(y, [product(y.shape[:2]), *y.shape[2:]]) for y in (query, key, value)]
-        y = g.reshape(attend(g, *flat), [*query.shape[:3], sizes[2]])
+        y = g.reshape(attend(g, *flat, query.shape[:2] if g.chance(0.5) else None), [*query.shape[:3], sizes[2]])
     else:
         y = attend(g, query, repeat_heads(g, key, heads), repeat_heads(g, value, heads))
     require(y.rank == 4)
