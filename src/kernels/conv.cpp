@@ -12,7 +12,8 @@ namespace fractile::kernels {
 namespace {
 
 // In the order of ConvAlgorithm.
-constexpr std::array kMethods = {&kDirectConv, &kDepthwiseConv, &kWinograd2Conv, &kWinograd4Conv};
+constexpr std::array kMethods = {&kDirectConv,    &kDepthwiseConv,    &kWinograd2Conv,
+                                 &kWinograd4Conv, &kWinogradLineConv, &kDotsConv};
 
 const ConvMethod& method(ConvAlgorithm algorithm) { return *kMethods[static_cast<size_t>(algorithm)]; }
 
@@ -28,7 +29,10 @@ std::string to_string(ConvAlgorithm algorithm) { return std::string(method(algor
 
 std::vector<ConvAlgorithm> conv_algorithms(const ConvProblem& problem) {
   std::vector<ConvAlgorithm> algorithms;
-  if (!is_moderate(problem.height) || !is_moderate(problem.width)) return algorithms;
+  if (!std::ranges::all_of(std::array{problem.depth.value_or(ConvAxis()), problem.height, problem.width},
+                           is_moderate)) {
+    return algorithms;
+  }
   for (size_t i = 0; i < kMethods.size(); ++i) {
     if (kMethods[i]->applies(problem)) algorithms.push_back(static_cast<ConvAlgorithm>(i));
   }
@@ -49,20 +53,22 @@ std::unique_ptr<const Conv> make_conv(ConvAlgorithm algorithm, const ConvProblem
   return method(algorithm).make(problem, threads);
 }
 
-ImageForm::ImageForm(ImageLayout layout, int64_t channels, int64_t height, int64_t width)
+ImageForm::ImageForm(ImageLayout layout, int64_t channels, int64_t height, int64_t width, int64_t depth)
     : height(height), width(width) {
   const int64_t lanes = float_lanes();
-  const int64_t pixels = height * width;
+  const int64_t pixels = depth * height * width;
   if (layout == ImageLayout::kPlain) strides = {1, lanes * pixels, pixels};
   if (layout == ImageLayout::kChannelsLast) strides = {channels, lanes, 1};
   if (layout == ImageLayout::kBlocked) strides = {lanes, lanes * pixels, 1};
   image_floats = pixels * (layout == ImageLayout::kBlocked ? round_up(channels, lanes) : channels);
 }
 
-ImageForm input_form(const ConvProblem& p) { return {p.input_layout, p.in_channels, p.height.input, p.width.input}; }
+ImageForm input_form(const ConvProblem& p) {
+  return {p.input_layout, p.in_channels, p.height.input, p.width.input, p.depth ? p.depth->input : 1};
+}
 
 ImageForm output_form(const ConvProblem& p) {
-  return {p.output_layout, p.out_channels, p.height.output, p.width.output};
+  return {p.output_layout, p.out_channels, p.height.output, p.width.output, p.depth ? p.depth->output : 1};
 }
 
 Output output_at(const ConvProblem& problem, const ConvArguments& arguments, const BlockStrides& strides,
@@ -82,14 +88,16 @@ void for_each_filter_piece(const ConvProblem& problem, const float* filter, Thre
   const int64_t outputs = problem.group_outputs();
   const int64_t taps = problem.taps();
   const int64_t k = problem.group_inputs() * taps;
+  constexpr int64_t kMostRows = FilterPiece::kMostRows;
+  const int64_t rows_at_once = taps > kMostRows ? kMostRows : kMostRows / taps * taps;
   const int64_t panels = ceil_div(outputs, kernels.panel_columns);
   threads.for_work(static_cast<double>(problem.out_channels * k)).run(problem.groups * panels, [&](int64_t task, int) {
-    alignas(kAlignment) float values[FilterPiece::kMostRows * ProductKernels::kMostPanelColumns];
+    alignas(kAlignment) float values[kMostRows * ProductKernels::kMostPanelColumns];
     const Range columns = part_of(outputs, panels, task % panels, kernels.panel_columns);
     const int64_t width = round_up(columns.size(), kernels.lanes);
     const float* group = filter + task / panels * outputs * k;
-    for (int64_t first = 0; first < k; first += FilterPiece::kMostRows) {
-      const Range rows{first, std::min(k, first + FilterPiece::kMostRows)};
+    for (int64_t first = 0; first < k; first += rows_at_once) {
+      const Range rows{first, std::min(k, first + rows_at_once)};
       if (!problem.transposed)
         kernels.pack({group + columns.begin * k + first, 1, k}, rows.size(), columns.size(), values);
       for (int64_t row = first; problem.transposed && row < rows.end;) {

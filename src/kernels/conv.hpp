@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -38,10 +39,11 @@ struct ConvProblem {
   ImageLayout input_layout = ImageLayout::kBlocked;
   ImageLayout output_layout = ImageLayout::kBlocked;  // The residual's too.
   Activation activation;
+  std::optional<ConvAxis> depth;  // Of a 3-D convolution, which cannot be transposed.
 
   int64_t group_inputs() const { return in_channels / groups; }
   int64_t group_outputs() const { return out_channels / groups; }
-  int64_t taps() const { return height.kernel * width.kernel; }
+  int64_t taps() const { return (depth ? depth->kernel : 1) * height.kernel * width.kernel; }
 };
 
 // Bias and residual may be null. The output may be the residual itself, but not the input.
@@ -54,10 +56,12 @@ struct ConvArguments {
 };
 
 enum class ConvAlgorithm {
-  kDirect,     // Any convolution, in any layouts.
-  kDepthwise,  // One channel per group.
-  kWinograd2,  // F(2x2, 3x3): 2.25 times fewer multiplications, for a filter 1.8 times the size.
-  kWinograd4,  // F(4x4, 3x3): 4 times fewer, for 4 times the size.
+  kDirect,        // Any convolution, in any layouts.
+  kDepthwise,     // One channel per group, or a few that stay within one vector.
+  kWinograd2,     // F(2x2, 3x3): 2.25 times fewer multiplications, for a filter 1.8 times the size.
+  kWinograd4,     // F(4x4, 3x3): 4 times fewer, for 4 times the size.
+  kWinogradLine,  // For filters one row high: 2 to 2.5 times fewer, for 1.6 to 2.7 times the size.
+  kDots,          // Direct, with vectors along the input channels: for very few outputs per group.
 };
 
 std::string to_string(ConvAlgorithm algorithm);

@@ -1,4 +1,5 @@
 // Depthwise convolution: one vector of channels times a run of output pixels at a time, skipping taps in the padding.
+// Groups of a few channels take one pass for each member, which is shuffled into all the lanes of its group.
 #include <algorithm>
 
 #include "kernels/conv_method.hpp"
@@ -31,6 +32,12 @@ struct Run {
   Range tap_rows;  // The rows that are not.
 };
 
+HWY_INLINE auto member_lanes(int64_t members, int64_t member) {
+  const hn::RebindToSigned<FloatTag> ints;
+  const auto group = hn::And(hn::Iota(ints, 0), hn::Set(ints, static_cast<int32_t>(-members)));
+  return hn::IndicesFromVec(kFloats, hn::Add(group, hn::Set(ints, static_cast<int32_t>(member))));
+}
+
 class DepthwiseConv final : public Conv {
  public:
   DepthwiseConv(const ConvProblem& p, Threads threads)
@@ -38,7 +45,8 @@ class DepthwiseConv final : public Conv {
         input_(input_form(p)),
         output_(output_form(p)),
         tap_row_stride_(p.height.dilation * input_.width * input_.strides.row),
-        compute_run_(run_function(p.width)) {
+        members_(p.group_inputs()),
+        compute_run_(run_function(p.width, members_ > 1)) {
     const double alone_ns = single_thread_ns();
     threads_ = threads.for_work(alone_ns);
     // As the pointwise layers around it do, so that each thread finds its share in its own cache.
@@ -79,10 +87,12 @@ class DepthwiseConv final : public Conv {
  private:
   using RunFunction = void (DepthwiseConv::*)(const Run&) const;
 
-  static RunFunction run_function(const ConvAxis& width) {
+  static RunFunction run_function(const ConvAxis& width, bool grouped) {
     const auto is = [&](int kernel, int stride) {
       return width.kernel == kernel && width.stride == stride && width.dilation == 1;
     };
+    if (grouped && is(3, 1)) return &DepthwiseConv::compute_sliding<3, 1, true>;
+    if (grouped) return is(3, 2) ? &DepthwiseConv::compute_sliding<3, 2, true> : nullptr;
     if (is(3, 1)) return &DepthwiseConv::compute_sliding<3, 1>;
     if (is(3, 2)) return &DepthwiseConv::compute_sliding<3, 2>;
     if (is(5, 1)) return &DepthwiseConv::compute_sliding<5, 1>;
@@ -95,8 +105,8 @@ class DepthwiseConv final : public Conv {
     const ConvProblem& p = problem_;
     const auto vectors = static_cast<double>(p.batch * ceil_div(p.out_channels, kLanes) * output_.height *
                                              round_up(output_.width, kRun));
-    const double operations =
-        static_cast<double>(p.taps()) * (compute_run_ != nullptr ? 1.15 : 4) + 8 + activation_operations(p.activation);
+    const double operations = static_cast<double>(p.taps() * members_) * (compute_run_ != nullptr ? 1.15 : 4) + 8 +
+                              activation_operations(p.activation);
     const auto bytes = static_cast<double>(p.batch * (input_.image_floats + output_.image_floats) * sizeof(float));
     return overlapped_ns(vectors * operations * Machine::kFmaNs, machine().traffic_ns(bytes));
   }
@@ -120,31 +130,26 @@ class DepthwiseConv final : public Conv {
   }
 
   // For the whole vectors of the run's channels. Each input is loaded once for all the taps of a row that meet it.
-  template <int kWidth, int kStride>
+  template <int kWidth, int kStride, bool kGrouped = false>
   HWY_NOINLINE void compute_sliding(const Run& run) const {
     constexpr int kSpan = (kRun - 1) * kStride + kWidth;
     const auto first_bits = [](int64_t count) { return (1U << std::clamp<int64_t>(count, 0, kSpan)) - 1; };
-    unsigned inside = first_bits(input_.width - run.left) & ~first_bits(-run.left);
-    const int64_t pixel_stride = input_.strides.row;
+    const unsigned inside = first_bits(input_.width - run.left) & ~first_bits(-run.left);
     const bool simple = is_simple(run.output) && run.output.addend == nullptr;
     const Bounds bounds(run.output.activation);
+    const int64_t members = kGrouped ? members_ : 1;
     int64_t corner = run.corner + offset_of(input_.strides, 0, run.channels.begin);
     for (int64_t c = run.channels.begin; c + kLanes <= run.channels.end; c += kLanes, corner += input_.strides.block) {
       Floats sums[kRun];
       const Floats start = simple && run.output.bias != nullptr ? load(run.output.bias + c) : zeros();
       FRACTILE_UNROLL for (Floats& sum : sums) sum = start;
-      const float* filter = run.filter + c * problem_.taps() + run.tap_rows.begin * kWidth * kLanes;
-      for (int64_t row = 0; row < run.tap_rows.size(); ++row, filter += kWidth * kLanes) {
-        Floats weights[kWidth];
-        FRACTILE_UNROLL for (int tap = 0; tap < kWidth; ++tap) weights[tap] = load(filter + tap * kLanes);
-        const float* from = run.input + (corner + row * tap_row_stride_);
-        FRACTILE_UNROLL for (int x = 0; x < kSpan; ++x, from += pixel_stride) {
-          asm("" : "+r"(from), "+r"(inside));  // Keeps the compiler from computing these for each x in advance.
-          if (HWY_UNLIKELY((inside & 1U << x) == 0)) continue;
-          const Floats value = load(from);
-          FRACTILE_UNROLL for (int tap = x % kStride; tap < kWidth; tap += kStride) {
-            if (tap <= x && (x - tap) / kStride < kRun) add_product(sums[(x - tap) / kStride], value, weights[tap]);
-          }
+      for (int64_t member = 0; member < members; ++member) {
+        const auto lanes = member_lanes(members, member);
+        const auto read = [&](const float* from)
+                              HWY_ATTR { return kGrouped ? hn::TableLookupLanes(load(from), lanes) : load(from); };
+        const float* filter = first_weights(run, c, member);
+        for (int64_t row = 0; row < run.tap_rows.size(); ++row, filter += kWidth * kLanes) {
+          slide<kWidth, kStride>(run.input + (corner + row * tap_row_stride_), inside, read, filter, sums);
         }
       }
       if (simple) {
@@ -155,21 +160,48 @@ class DepthwiseConv final : public Conv {
     }
   }
 
+  // One row of taps. Bit x of `inside` is clear if input x is padding.
+  template <int kWidth, int kStride, class Read>
+  HWY_INLINE void slide(const float* from, unsigned inside, const Read& read, const float* filter,
+                        Floats (&sums)[kRun]) const {
+    const int64_t pixel_stride = input_.strides.row;
+    Floats weights[kWidth];
+    FRACTILE_UNROLL for (int tap = 0; tap < kWidth; ++tap) weights[tap] = load(filter + tap * kLanes);
+    FRACTILE_UNROLL for (int x = 0; x < (kRun - 1) * kStride + kWidth; ++x, from += pixel_stride) {
+      asm("" : "+r"(from), "+r"(inside));  // Keeps the compiler from computing these for each x in advance.
+      if (HWY_UNLIKELY((inside & 1U << x) == 0)) continue;
+      const Floats value = read(from);
+      FRACTILE_UNROLL for (int tap = x % kStride; tap < kWidth; tap += kStride) {
+        if (tap <= x && (x - tap) / kStride < kRun) add_product(sums[(x - tap) / kStride], value, weights[tap]);
+      }
+    }
+  }
+
+  HWY_INLINE const float* first_weights(const Run& run, int64_t c, int64_t member) const {
+    const int64_t across = problem_.width.kernel;
+    return run.filter +
+           ((c * members_ + member * kLanes) * problem_.height.kernel + run.tap_rows.begin * kLanes) * across;
+  }
+
   // For any filter, and for the last channels.
   HWY_NOINLINE void compute_any(const Run& run, int64_t c) const {
     const ConvAxis& width = problem_.width;
     const int64_t count = std::min<int64_t>(kLanes, run.channels.end - c);
     Floats sums[kRun];
     FRACTILE_UNROLL for (Floats& sum : sums) sum = zeros();
-    const float* filter = run.filter + c * problem_.taps() + run.tap_rows.begin * width.kernel * kLanes;
-    for (int64_t row = 0; row < run.tap_rows.size(); ++row) {
-      const int64_t start = run.corner + offset_of(input_.strides, 0, c) + row * tap_row_stride_;
-      for (int64_t tap = 0; tap < width.kernel; ++tap, filter += kLanes) {
-        const Floats weight = load(filter);
-        FRACTILE_UNROLL for (int i = 0; i < kRun; ++i) {
-          const int64_t x = i * width.stride + tap * width.dilation;
-          if (static_cast<size_t>(run.left + x) >= static_cast<size_t>(width.input)) continue;
-          add_product(sums[i], load_first(run.input + (start + x * input_.strides.row), count), weight);
+    for (int64_t member = 0; member < members_; ++member) {
+      const auto lanes = member_lanes(members_, member);
+      const float* filter = first_weights(run, c, member);
+      for (int64_t row = 0; row < run.tap_rows.size(); ++row) {
+        const int64_t start = run.corner + offset_of(input_.strides, 0, c) + row * tap_row_stride_;
+        for (int64_t tap = 0; tap < width.kernel; ++tap, filter += kLanes) {
+          const Floats weight = load(filter);
+          FRACTILE_UNROLL for (int i = 0; i < kRun; ++i) {
+            const int64_t x = i * width.stride + tap * width.dilation;
+            if (static_cast<size_t>(run.left + x) >= static_cast<size_t>(width.input)) continue;
+            const Floats value = load_first(run.input + (start + x * input_.strides.row), count);
+            add_product(sums[i], members_ > 1 ? hn::TableLookupLanes(value, lanes) : value, weight);
+          }
         }
       }
     }
@@ -196,6 +228,7 @@ class DepthwiseConv final : public Conv {
   ImageForm input_;
   ImageForm output_;
   int64_t tap_row_stride_;
+  int64_t members_;          // Of a group.
   RunFunction compute_run_;  // Null if only compute_any() knows the filter.
   Threads threads_{1};
   // At most one of these exceeds 1.
@@ -221,18 +254,22 @@ namespace {
 HWY_EXPORT(make_depthwise);
 
 bool applies(const ConvProblem& p) {
-  return p.groups == p.in_channels && p.groups == p.out_channels && !p.transposed &&
-         p.input_layout != ImageLayout::kPlain && p.output_layout != ImageLayout::kPlain;
+  const int64_t members = p.group_inputs();
+  return p.in_channels == p.out_channels && members > 0 && (members == 1 || p.groups > 1) &&
+         float_lanes() % members == 0 && !p.transposed && !p.depth && p.input_layout != ImageLayout::kPlain &&
+         p.output_layout != ImageLayout::kPlain;
 }
 
-// [block of channels][tap][lane]
-int64_t packed_floats(const ConvProblem& p) { return product_kernels().packed_floats(p.taps(), p.out_channels); }
+// [block of channels][member of a group][tap][lane]
+int64_t packed_floats(const ConvProblem& p) {
+  return product_kernels().packed_floats(p.group_inputs() * p.taps(), p.out_channels);
+}
 
 void pack(const ConvProblem& p, const float* filter, float* packed, Threads) {
   const ProductKernels& kernels = product_kernels();
+  const int64_t k = p.group_inputs() * p.taps();
   for (int64_t c = 0; c < p.out_channels; c += kernels.lanes) {
-    kernels.pack({filter + c * p.taps(), 1, p.taps()}, p.taps(), std::min<int64_t>(kernels.lanes, p.out_channels - c),
-                 packed + c * p.taps());
+    kernels.pack({filter + c * k, 1, k}, k, std::min<int64_t>(kernels.lanes, p.out_channels - c), packed + c * k);
   }
 }
 

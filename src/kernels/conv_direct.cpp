@@ -74,24 +74,34 @@ ConvProblem flattened(ConvProblem p) {
   const auto is_pointwise = [](const ConvAxis& axis) {
     return axis.kernel == 1 && axis.stride == 1 && axis.pad_begin == 0 && axis.input == axis.output;
   };
-  if (!is_pointwise(p.height) || !is_pointwise(p.width)) return p;
-  int64_t pixels = p.height.input * p.width.input;
+  const ConvAxis depth = p.depth.value_or(ConvAxis());
+  if (!is_pointwise(depth) || !is_pointwise(p.height) || !is_pointwise(p.width)) return p;
+  int64_t pixels = depth.input * p.height.input * p.width.input;
   if (p.input_layout == ImageLayout::kChannelsLast && p.output_layout == ImageLayout::kChannelsLast) {
     pixels *= std::exchange(p.batch, 1);
   }
+  p.depth.reset();
   p.height = {};
   p.width = {pixels, pixels};
   return p;
 }
 
-// The packed filter holds a matrix of [tap][input channel] by output channel for each group and phase.
+// The packed filter holds a matrix of [tap][input channel] by output channel for each group and phase, in the form
+// that the multiplier takes.
+enum class Multiplier { kPanels, kDots };
+
+int64_t stored_columns(const ConvProblem& p, Multiplier multiplier) {
+  return multiplier == Multiplier::kDots ? p.group_outputs() : product_kernels().packed_floats(1, p.group_outputs());
+}
+
+template <Multiplier kMultiplier>
 int64_t packed_floats(const ConvProblem& p) {
-  return p.groups * product_kernels().packed_floats(p.taps() * p.group_inputs(), p.group_outputs());
+  return p.in_channels * p.taps() * stored_columns(p, kMultiplier);
 }
 
 // Where a tap stands when those of its axis are sorted by phase.
 struct TapOrder {
-  TapOrder(const ConvAxis& axis, bool transposed, int64_t tap) : index(tap), in_phase(axis.kernel) {
+  TapOrder(const ConvAxis& axis, bool transposed, int64_t tap, int64_t taps) : index(tap), in_phase(taps) {
     if (!transposed) return;
     index = in_phase = 0;
     const int64_t phase = tap * axis.dilation % axis.stride;
@@ -107,19 +117,27 @@ struct TapOrder {
   int64_t before_phase = 0;
 };
 
+template <Multiplier kMultiplier>
 void pack(const ConvProblem& p, const float* filter, float* packed, Threads threads) {
   const int64_t inputs = p.group_inputs();
   const int64_t taps = p.taps();
-  const int64_t tap_floats = product_kernels().packed_floats(inputs, p.group_outputs());
+  const int64_t across = p.width.kernel;
+  const int64_t tap_floats = inputs * stored_columns(p, kMultiplier);
   for_each_filter_piece(p, filter, threads, [&](const FilterPiece& piece) {
     for (int64_t first = piece.rows.begin; first < std::min(piece.rows.end, piece.rows.begin + taps); ++first) {
-      const TapOrder y(p.height, p.transposed, first % taps / p.width.kernel);
-      const TapOrder x(p.width, p.transposed, first % p.width.kernel);
-      const int64_t earlier_taps = piece.group * taps + y.before_phase * p.width.kernel + y.in_phase * x.before_phase;
-      float* to = packed + earlier_taps * tap_floats + piece.columns.begin * y.in_phase * x.in_phase * inputs +
-                  ((y.index * x.in_phase + x.index) * inputs + first / taps) * piece.width;
-      for (int64_t row = first; row < piece.rows.end; row += taps) {
-        to = std::copy_n(piece.values + (row - piece.rows.begin) * piece.width, piece.width, to);
+      const TapOrder y(p.height, p.transposed, first % taps / across, taps / across);
+      const TapOrder x(p.width, p.transposed, first % across, across);
+      const int64_t earlier_taps = piece.group * taps + y.before_phase * across + y.in_phase * x.before_phase;
+      const int64_t k = y.in_phase * x.in_phase * inputs;
+      float* panel = packed + earlier_taps * tap_floats + piece.columns.begin * k;
+      int64_t to = (y.index * x.in_phase + x.index) * inputs + first / taps;
+      for (int64_t row = first; row < piece.rows.end; row += taps, ++to) {
+        const float* values = piece.values + (row - piece.rows.begin) * piece.width;
+        if constexpr (kMultiplier == Multiplier::kDots) {
+          for (int64_t j = 0; j < piece.columns.size(); ++j) panel[j * k + to] = values[j];
+        } else {
+          std::copy_n(values, piece.width, panel + to * piece.width);
+        }
       }
     }
   });
@@ -127,13 +145,17 @@ void pack(const ConvProblem& p, const float* filter, float* packed, Threads thre
 
 class DirectConv final : public Conv {
  public:
-  DirectConv(const ConvProblem& problem, Threads threads)
-      : problem_(flattened(problem)),
+  DirectConv(const ConvProblem& problem, Multiplier multiplier, Threads threads)
+      : multiplier_(multiplier),
+        multiply_(multiplier == Multiplier::kDots ? dot_multiplier() : kernels_->multiply),
+        problem_(flattened(problem)),
+        depth_(problem_.depth.value_or(ConvAxis())),
         input_(input_form(problem_)),
         output_(output_form(problem_)),
         y_(problem_.height, problem_.transposed),
         x_(problem_.width, problem_.transposed) {
-    copies_ = !y_.inside || !x_.inside || problem_.groups > 1 || problem_.input_layout == ImageLayout::kPlain;
+    copies_ = !y_.inside || !x_.inside || problem_.depth || problem_.groups > 1 ||
+              problem_.input_layout == ImageLayout::kPlain;
     choose_split(threads);
     if (split_.blocks() == 0) return;
     describe_source();
@@ -146,7 +168,7 @@ class DirectConv final : public Conv {
   size_t workspace_bytes() const override { return split_.threads.count() * copy_floats_ * sizeof(float); }
 
   void run(const ConvArguments& arguments, void* workspace) const override {
-    split_.threads.run(problem_.batch * problem_.groups * bands() * split_.blocks(), [&](int64_t index, int worker) {
+    split_.threads.run(products() * split_.blocks(), [&](int64_t index, int worker) {
       run_task(task(index), arguments, static_cast<float*>(workspace) + worker * copy_floats_);
     });
   }
@@ -161,6 +183,7 @@ class DirectConv final : public Conv {
 
   struct Task {
     int64_t image;
+    int64_t slice;  // Of the output's depth.
     int64_t group;
     Range rows;  // Of positions, as are the columns.
     Range columns;
@@ -170,32 +193,39 @@ class DirectConv final : public Conv {
 
   // A task takes whole rows of positions if they are short, and otherwise part of one.
   int64_t bands() const { return whole_rows_ ? 1 : y_.positions; }
+  int64_t products() const { return problem_.batch * depth_.output * problem_.groups * bands(); }
 
   void choose_split(Threads threads) {
     const ConvProblem& p = problem_;
     const int64_t phases = y_.out_step * x_.out_step;
     const int64_t k = p.taps() * p.group_inputs();
-    const int64_t pixel_floats = p.group_inputs() * (copies_ ? y_.in_step * x_.in_step : 1);
-    const int64_t most_rows = rows_in_cache(std::min(pixel_floats, kernels_->block_depth * (copies_ ? 4 : 1)));
+    const int64_t pixel_floats = p.group_inputs() * (copies_ ? depth_.kernel * y_.in_step * x_.in_step : 1);
+    const int64_t most_rows =
+        rows_in_cache(std::min(pixel_floats, copies_ ? 2 * kernels_->block_depth : kernels_->block_depth / 2));
     whole_rows_ = y_.positions > 1 && x_.positions <= most_rows;
 
     const int64_t lanes = kernels_->lanes;
     const bool scatters = p.output_layout == ImageLayout::kPlain || (p.groups > 1 && p.group_outputs() % lanes != 0);
     const int64_t scatter_operations =
         7 * std::min(lanes, p.group_outputs()) * ceil_div(k + 1, phases * kernels_->block_depth);
+    const int64_t activations = activation_operations(p.activation);
+    const bool dots = multiplier_ == Multiplier::kDots;
+    // All of a row of dot products is charged as the finishing of one vector.
+    const int64_t dot_operations = p.taps() * ceil_div(p.group_inputs(), lanes) * 3 / 2 + phases * 14;
+    const int64_t finishing =
+        dots ? p.group_outputs() * dot_operations : phases * (activations + (scatters ? scatter_operations : 0));
     const double copy_cycles = p.input_layout == ImageLayout::kPlain ? 8 : 3;  // Per vector.
     const double copied_vectors = copies_ ? static_cast<double>(pixel_floats) / static_cast<double>(lanes) : 0;
-    split_ = split_products({.count = p.batch * p.groups * bands(),
+    split_ = split_products({.count = products(),
                              .m = (whole_rows_ ? y_.positions : 1) * x_.positions,
                              .n = p.group_outputs(),
-                             .k = k,
+                             .k = dots ? 0 : k,
                              .most_rows = most_rows,
                              .row_grain = whole_rows_ ? std::max<int64_t>(1, x_.positions) : 1,
                              .distinct_b = p.groups,
                              .row_floats = static_cast<double>(pixel_floats),
                              .row_setup_ns = copied_vectors * copy_cycles * Machine::kCycleNs,
-                             .finishing_operations = static_cast<int>(
-                                 phases * (activation_operations(p.activation) + (scatters ? scatter_operations : 0)))},
+                             .finishing_operations = finishing},
                             threads);
   }
 
@@ -210,7 +240,8 @@ class DirectConv final : public Conv {
       x_.size_copy(columns);
       source_ = {problem_.group_inputs(), kernels_->lanes, 1};
       pitch_ = checked_mul(x_.strips * x_.strip_length, source_.row);
-      copy_floats_ = round_up(checked_mul(y_.strips * y_.strip_length, pitch_), kAlignment / sizeof(float));
+      slice_floats_ = checked_mul(y_.strips * y_.strip_length, pitch_);
+      copy_floats_ = round_up(checked_mul(depth_.kernel, slice_floats_), kAlignment / sizeof(float));
     }
     // Rows of a transposed convolution are multiplied one by one, as their outputs are not evenly spaced.
     if (rows == 1 || y_.out_step * x_.out_step > 1) return;
@@ -225,11 +256,14 @@ class DirectConv final : public Conv {
     Phase& phase = phases_.emplace_back(Phase{row_phase, column_phase});
     const int64_t channels = problem_.group_inputs();
     const int64_t lanes = kernels_->lanes;
-    for (int64_t y : y_.phases[row_phase]) {
-      for (int64_t x : x_.phases[column_phase]) {
-        const int64_t pixel = y_.shift_in_source(y) * pitch_ + x_.shift_in_source(x) * source_.row;
-        for (int64_t c = 0; c < channels; c += lanes)
-          append(phase, {pixel + c / lanes * source_.block, std::min(lanes, channels - c)});
+    for (int64_t z = 0; z < depth_.kernel; ++z) {
+      for (int64_t y : y_.phases[row_phase]) {
+        for (int64_t x : x_.phases[column_phase]) {
+          const int64_t pixel =
+              z * slice_floats_ + y_.shift_in_source(y) * pitch_ + x_.shift_in_source(x) * source_.row;
+          for (int64_t c = 0; c < channels; c += lanes)
+            append(phase, {pixel + c / lanes * source_.block, std::min(lanes, channels - c)});
+        }
       }
     }
     // The product cuts a row that is all of a piece more evenly by itself.
@@ -250,9 +284,11 @@ class DirectConv final : public Conv {
     const auto take = [&](int64_t count) { return std::exchange(index, index / count) % count; };
     const int64_t block = take(split_.row_blocks);
     const int64_t band = take(bands());
+    const int64_t slice = take(depth_.output);
     const int64_t image = take(problem_.batch);
     const int64_t column_block = take(split_.column_blocks);
     return {.image = image,
+            .slice = slice,
             .group = index,
             .rows = whole_rows_ ? part_of(y_.positions, split_.row_blocks, block) : Range{band, band + 1},
             .columns = whole_rows_ ? Range{0, x_.positions} : part_of(x_.positions, split_.row_blocks, block),
@@ -263,20 +299,31 @@ class DirectConv final : public Conv {
   // Returns the address of the task's first position.
   const float* prepare_source(const Task& task, const float* image, float* copy) const {
     if (!copies_) return image + y_.strip(0, task.rows).begin * pitch_ + x_.strip(0, task.columns).begin * source_.row;
-    const Range channels = part_of(problem_.in_channels, problem_.groups, task.group);
-    for (int64_t y = 0; y < y_.strips; ++y) {
-      for (int64_t x = 0; x < x_.strips; ++x) {
-        copy_window_(image, input_, {y_.strip(y, task.rows), x_.strip(x, task.columns), channels},
-                     copy + y * y_.strip_length * pitch_ + x * x_.strip_length * source_.row, pitch_);
+    for (int64_t tap = 0; tap < depth_.kernel; ++tap) {
+      const int64_t z = task.slice * depth_.stride - depth_.pad_begin + tap * depth_.dilation;
+      if (z >= 0 && z < depth_.input) {
+        copy_slice(task, image + z * input_.slice_floats(), copy + tap * slice_floats_);
+      } else {
+        std::fill_n(copy + tap * slice_floats_, slice_floats_, 0.0F);
       }
     }
     return copy;
   }
 
+  void copy_slice(const Task& task, const float* slice, float* copy) const {
+    const Range channels = part_of(problem_.in_channels, problem_.groups, task.group);
+    for (int64_t y = 0; y < y_.strips; ++y) {
+      for (int64_t x = 0; x < x_.strips; ++x) {
+        copy_window_(slice, input_, {y_.strip(y, task.rows), x_.strip(x, task.columns), channels},
+                     copy + y * y_.strip_length * pitch_ + x * x_.strip_length * source_.row, pitch_);
+      }
+    }
+  }
+
   void run_task(const Task& task, const ConvArguments& arguments, float* copy) const {
     const ConvProblem& p = problem_;
     const float* source = prepare_source(task, arguments.input + task.image * input_.image_floats, copy);
-    const int64_t padded_outputs = kernels_->packed_floats(1, p.group_outputs());
+    const int64_t padded_outputs = stored_columns(p, multiplier_);
     const float* matrix = arguments.filter + task.group * p.taps() * p.group_inputs() * padded_outputs;
     const float* repeated = task.repeats_filter ? matrix + task.channels.begin * phases_[0].k : nullptr;
     for (const Phase& phase : phases_) {
@@ -303,20 +350,23 @@ class DirectConv final : public Conv {
     const float* source = product.a + (columns.begin - task.columns.begin) * product.a_stride;
     const int64_t rows_at_once = product.a_rows != nullptr ? rows.size() : 1;
     const BlockStrides strides{output_.strides.row * x_.out_step, output_.strides.block, output_.strides.lane};
+    const int64_t slice = task.image * output_.image_floats + task.slice * output_.slice_floats();
     product.m = rows_at_once * columns.size();
     for (int64_t y = rows.begin; y < rows.end; y += rows_at_once, product.cold_b = false) {
       const int64_t pixel = y_.output(y, phase.row) * output_.width + x_.output(columns.begin, phase.column);
       product.a = source + (y - task.rows.begin) * y_.in_step * pitch_;
-      product.output =
-          output_at(problem_, arguments, strides, task.image * output_.image_floats + pixel * output_.strides.row);
+      product.output = output_at(problem_, arguments, strides, slice + pixel * output_.strides.row);
       product.output.zero_padding &= product.first_column + product.n == problem_.out_channels;
-      kernels_->multiply(product);
+      multiply_(product);
     }
   }
 
   const ProductKernels* kernels_ = &product_kernels();
   CopyWindow copy_window_ = window_copier();
+  Multiplier multiplier_;
+  Multiply multiply_;
   ConvProblem problem_;
+  ConvAxis depth_;
   ImageForm input_;
   ImageForm output_;
   Walk y_;
@@ -325,23 +375,32 @@ class DirectConv final : public Conv {
   bool whole_rows_ = false;
   Split split_;
   BlockStrides source_;
-  int64_t pitch_ = 0;  // From one row of the source to the next.
+  int64_t pitch_ = 0;         // From one row of the source to the next.
+  int64_t slice_floats_ = 0;  // In a copy.
   int64_t copy_floats_ = 0;
   std::vector<int64_t> pixel_offsets_;
   std::vector<Phase> phases_;
 };
 
+template <Multiplier kMultiplier>
 bool applies(const ConvProblem& p) {
   constexpr int64_t kMostPhases = 4096;
-  return !p.transposed || p.height.stride * p.width.stride <= kMostPhases;
+  if (p.transposed && (p.depth || p.height.stride * p.width.stride > kMostPhases)) return false;
+  return kMultiplier == Multiplier::kPanels ||
+         (2 * p.group_outputs() <= product_kernels().lanes && p.output_layout != ImageLayout::kBlocked);
 }
 
-std::unique_ptr<const Conv> make(const ConvProblem& p, Threads threads) {
-  return std::make_unique<DirectConv>(p, threads);
+template <Multiplier kMultiplier>
+constexpr ConvMethod direct_method(std::string_view name) {
+  return {name, applies<kMultiplier>, packed_floats<kMultiplier>, pack<kMultiplier>,
+          [](const ConvProblem& p, Threads threads) -> std::unique_ptr<const Conv> {
+            return std::make_unique<DirectConv>(p, kMultiplier, threads);
+          }};
 }
 
 }  // namespace
 
-const ConvMethod kDirectConv{"direct", applies, packed_floats, pack, make};
+const ConvMethod kDirectConv = direct_method<Multiplier::kPanels>("direct");
+const ConvMethod kDotsConv = direct_method<Multiplier::kDots>("dots");
 
 }  // namespace fractile::kernels

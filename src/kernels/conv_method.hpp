@@ -21,10 +21,14 @@ extern const ConvMethod kDirectConv;
 extern const ConvMethod kDepthwiseConv;
 extern const ConvMethod kWinograd2Conv;
 extern const ConvMethod kWinograd4Conv;
+extern const ConvMethod kWinogradLineConv;
+extern const ConvMethod kDotsConv;
 
 // The addressing of a batch of images, each a matrix of pixels by channels.
 struct ImageForm {
-  ImageForm(ImageLayout layout, int64_t channels, int64_t height, int64_t width);
+  ImageForm(ImageLayout layout, int64_t channels, int64_t height, int64_t width, int64_t depth = 1);
+
+  int64_t slice_floats() const { return height * width * strides.row; }
 
   int64_t height;
   int64_t width;
@@ -45,7 +49,7 @@ struct FilterPiece {
 
   int64_t group;
   Range columns;        // Within the group, as are the rows.
-  Range rows;           // Row channel * taps + tap.
+  Range rows;           // Row channel * taps + tap. Whole channels, if one fits.
   int64_t width;        // The columns, padded with zeros to whole vectors.
   const float* values;  // [row][width]
 };

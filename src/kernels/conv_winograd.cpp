@@ -1,10 +1,8 @@
-// Winograd's F(m x m, 3 x 3). A block of input tiles is transformed, multiplied with the transformed filter at each of
-// the (m + 2)^2 points, and transformed back, all in one task's scratch memory.
+// Winograd's F(m x m, 3 x 3), at (m + 2)^2 points.
 #include <algorithm>
 
-#include "kernels/conv_method.hpp"
+#include "kernels/conv_tiled.hpp"
 #include "kernels/isa.hpp"
-#include "kernels/machine.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/conv_winograd.cpp"
@@ -19,7 +17,6 @@ namespace {
 using hn::Add;
 using hn::Sub;
 
-HWY_INLINE Floats plus_times(Floats a, float factor, Floats b) { return hn::MulAdd(splat(factor), b, a); }
 HWY_INLINE Floats times(float factor, Floats a) { return hn::Mul(splat(factor), a); }
 
 // The transforms along one axis, each in place at the start of an array of m + 2 vectors.
@@ -117,7 +114,6 @@ HWY_INLINE void transform_square(const Load& load_at, const Take& take_row) {
   }
 }
 
-// The packed filter is one packed matrix of input by output channels for each point.
 template <int kTile>
 void pack(const ConvProblem& p, const float* filter, float* packed, Threads threads) {
   constexpr int kSize = kTile + 2;
@@ -138,74 +134,40 @@ void pack(const ConvProblem& p, const float* filter, float* packed, Threads thre
 }
 
 template <int kTile>
-class WinogradConv final : public Conv {
+class WinogradConv final : public TiledConv {
  public:
-  WinogradConv(const ConvProblem& p, Threads threads)
-      : problem_(p),
-        input_(input_form(p)),
-        output_(output_form(p)),
-        tiles_down_(ceil_div(p.height.output, kTile)),
-        tiles_across_(ceil_div(p.width.output, kTile)),
-        tiles_(p.batch * tiles_down_ * tiles_across_),
-        channels_(round_up(p.in_channels, kLanes)) {
-    // Fewer tiles would wait for the filter, which passes by once for each block of them.
-    constexpr int64_t kFewestTiles = 36;
-    const int64_t tile_floats = kPoints * (channels_ + p.out_channels);
-    split_ = split_products({.m = tiles_,
-                             .n = p.out_channels,
-                             .k = kPoints * p.in_channels,
-                             .most_rows = std::max(kFewestTiles, rows_in_cache(tile_floats)),
-                             .row_floats = static_cast<double>(kTile * kTile * channels_),
-                             .row_setup_ns = static_cast<double>(channels_) / kLanes *
-                                             Transforms<kTile>::kInputOperations * Machine::kFmaNs,
-                             .finishing_operations = Transforms<kTile>::kOutputOperations +
-                                                     kTile * kTile * activation_operations(p.activation)},
-                            threads);
-    if (split_.blocks() == 0) return;
-    const int64_t tiles = ceil_div(tiles_, split_.row_blocks);
-    const int64_t panel = kernels_->panel_columns;
-    columns_ = std::min(round_up(p.out_channels, kLanes),
-                        ceil_div(ceil_div(p.out_channels, panel), split_.column_blocks) * panel);
-    inputs_stride_ = odd_lines(tiles * channels_);
-    sums_stride_ = odd_lines(tiles * columns_);
-  }
-
-  double estimate_ns() const override { return split_.estimate_ns; }
-  size_t workspace_bytes() const override { return split_.threads.count() * scratch_floats() * sizeof(float); }
-
-  void run(const ConvArguments& arguments, void* workspace) const override {
-    split_.threads.run(split_.blocks(), [&](int64_t task, int worker) HWY_ATTR {
-      float* inputs = static_cast<float*>(workspace) + worker * scratch_floats();
-      float* sums = inputs + kPoints * inputs_stride_;
-      const Range tiles = part_of(tiles_, split_.row_blocks, task % split_.row_blocks);
-      const Range columns =
-          part_of(problem_.out_channels, split_.column_blocks, task / split_.row_blocks, kernels_->panel_columns);
-      for (int64_t i = 0; i < tiles.size(); ++i)
-        transform_input(place(tiles.begin + i), arguments.input, inputs + i * channels_);
-      multiply(tiles.size(), columns, inputs, arguments.filter, sums);
-      for (int64_t i = 0; i < tiles.size(); ++i)
-        transform_output(place(tiles.begin + i), columns, sums + i * columns_, arguments);
-    });
-  }
+  WinogradConv(const ConvProblem& p, Threads threads) : TiledConv(p, tiling(p), threads) {}
 
  private:
   static constexpr int kSize = kTile + 2;
-  static constexpr int kPoints = kSize * kSize;
 
   // A tile's first output.
   struct Place {
     int64_t image, y, x;
   };
 
-  // An odd number of cache lines between points spreads them over the sets of a cache.
-  static int64_t odd_lines(int64_t floats) { return (ceil_div(floats, 16) | 1) * 16; }
-  int64_t scratch_floats() const { return kPoints * (inputs_stride_ + sums_stride_); }
-  Place place(int64_t tile) const {
-    const int64_t row = tile / tiles_across_;
-    return {row / tiles_down_, row % tiles_down_ * kTile, tile % tiles_across_ * kTile};
+  static Tiling tiling(const ConvProblem& p) {
+    return {p.batch * ceil_div(p.height.output, kTile) * ceil_div(p.width.output, kTile),
+            kSize * kSize,
+            kTile * kTile,
+            p.in_channels,
+            Transforms<kTile>::kInputOperations,
+            Transforms<kTile>::kOutputOperations};
   }
 
-  HWY_NOINLINE void transform_input(const Place& place, const float* input, float* to) const {
+  Place place(int64_t tile) const {
+    const int64_t across = ceil_div(output_.width, kTile);
+    const int64_t down = ceil_div(output_.height, kTile);
+    return {tile / across / down, tile / across % down * kTile, tile % across * kTile};
+  }
+
+  void transform_inputs(Range tiles, const float* input, Points to) const override {
+    for (int64_t tile = tiles.begin; tile < tiles.end; ++tile, to.data += to.tile_stride) {
+      transform_input(place(tile), input, to);
+    }
+  }
+
+  HWY_INLINE void transform_input(const Place& place, const float* input, Points to) const {
     const int64_t top = place.y - problem_.height.pad_begin;
     const int64_t left = place.x - problem_.width.pad_begin;
     unsigned inside[kSize] = {};  // Bit y of entry x.
@@ -213,85 +175,37 @@ class WinogradConv final : public Conv {
     for (int x = kSize - 1; x >= 0; --x) inside[x] = left + x >= 0 && left + x < input_.width ? inside[0] : 0;
     const int64_t pixel = input_.strides.row;
     const int64_t pitch = input_.width * pixel;
-    const int64_t stride = inputs_stride_;
     int64_t corner = place.image * input_.image_floats + top * pitch + left * pixel;
-    for (int64_t c = 0; c < channels_; c += kLanes, corner += input_.strides.block) {
+    for (int64_t c = 0; c < to.tile_stride; c += kLanes, corner += input_.strides.block) {
       transform_square<kSize, kSize, kSize, Transforms<kTile>::input>(
           [&](int y, int x) HWY_ATTR {
             return HWY_LIKELY((inside[x] >> y & 1) != 0) ? load(input + (corner + y * pitch + x * pixel)) : zeros();
           },
           [&](int y, const Floats* row) HWY_ATTR {
-            FRACTILE_UNROLL for (int x = 0; x < kSize; ++x) store(row[x], to + c + (y * kSize + x) * stride);
+            FRACTILE_UNROLL for (int x = 0; x < kSize; ++x)
+                store(row[x], to.data + c + (y * kSize + x) * to.point_stride);
           });
     }
   }
 
-  void multiply(int64_t tiles, Range columns, const float* inputs, const float* filter, float* sums) const {
-    const int64_t k = problem_.in_channels;
-    const int64_t matrix_floats = kernels_->packed_floats(k, problem_.out_channels);
-    Product product{.m = tiles,
-                    .n = round_up(columns.size(), kLanes),
-                    .k = k,
-                    .a_stride = channels_,
-                    .cold_b = true,
-                    .output = {.c_strides = {columns_}}};
-    for (int point = 0; point < kPoints; ++point) {
-      product.a = inputs + point * inputs_stride_;
-      product.b = filter + point * matrix_floats + columns.begin * k;
-      product.next_b = point + 1 < kPoints ? product.b + matrix_floats : nullptr;
-      product.output.c = sums + point * sums_stride_;
-      kernels_->multiply(product);
+  void transform_outputs(Range tiles, Range columns, Points sums, const ConvArguments& arguments) const override {
+    const RowWriter writer(output_at(problem_, arguments, output_.strides, 0));
+    const int64_t pitch = output_.width * output_.strides.row;
+    for (int64_t tile = tiles.begin; tile < tiles.end; ++tile, sums.data += sums.tile_stride) {
+      const Place at = place(tile);
+      const int64_t corner = at.image * output_.image_floats + at.y * pitch + at.x * output_.strides.row;
+      const int64_t rows = output_.height - at.y;
+      const int64_t pixels = std::min<int64_t>(kTile, output_.width - at.x);
+      for (int64_t column = columns.begin; column < columns.end; column += kLanes) {
+        const float* from = sums.data + (column - columns.begin);
+        transform_square<kSize, kSize, kTile, Transforms<kTile>::output>(
+            [&](int y, int x) HWY_ATTR { return load(from + (y * kSize + x) * sums.point_stride); },
+            [&](int y, const Floats* row) HWY_ATTR {
+              if (y < rows) writer.write<kTile>(row, corner + y * pitch, pixels, column, columns.end - column);
+            });
+      }
     }
   }
-
-  HWY_NOINLINE void transform_output(const Place& place, Range columns, const float* sums,
-                                     const ConvArguments& arguments) const {
-    const int64_t pixel = output_.strides.row;
-    const int64_t width = output_.width;
-    const int64_t stride = sums_stride_;
-    const Output output = output_at(problem_, arguments, output_.strides,
-                                    place.image * output_.image_floats + (place.y * width + place.x) * pixel);
-    const int64_t rows = std::min<int64_t>(kTile, output_.height - place.y);
-    const int64_t pixels = std::min<int64_t>(kTile, width - place.x);
-    const Bounds bounds(output.activation);
-    const bool simple = is_simple(output);
-    for (int64_t column = columns.begin; column < columns.end; column += kLanes, sums += kLanes) {
-      const int64_t count = std::min<int64_t>(kLanes, columns.end - column);
-      const Floats bias = output.bias != nullptr && count == kLanes ? load(output.bias + column) : zeros();
-      const int64_t corner = offset_of(output.c_strides, 0, column);
-      const auto store_row = [&](int y, const Floats* row) HWY_ATTR {
-        if (y >= rows) return;
-        if (!simple || count < kLanes) {
-          HWY_ALIGN float values[kTile * kLanes];
-          FRACTILE_UNROLL for (int x = 0; x < kTile; ++x) store(row[x], values + x * kLanes);
-          return store_sums(output, {y * width, pixels, column, count}, values);
-        }
-        FRACTILE_UNROLL for (int x = 0; x < kTile; ++x) {
-          if (x >= pixels) break;
-          const int64_t offset = corner + (y * width + x) * pixel;
-          Floats value = Add(row[x], bias);
-          if (output.addend != nullptr) value = Add(value, load(output.addend + offset));
-          store(clamp(value, splat(bounds.low), splat(bounds.high)), output.c + offset);
-        }
-      };
-      transform_square<kSize, kSize, kTile, Transforms<kTile>::output>(
-          [&](int y, int x) HWY_ATTR { return load(sums + (y * kSize + x) * stride); }, store_row);
-    }
-  }
-
-  const ProductKernels* kernels_ = &product_kernels();
-  ConvProblem problem_;
-  ImageForm input_;
-  ImageForm output_;
-  int64_t tiles_down_;
-  int64_t tiles_across_;
-  int64_t tiles_;
-  Split split_;
-  // Scratch holds inputs as [point][tile][channels_], then sums as [point][tile][columns_].
-  int64_t channels_;
-  int64_t columns_ = 0;
-  int64_t inputs_stride_ = 0;
-  int64_t sums_stride_ = 0;
 };
 
 }  // namespace
@@ -317,10 +231,7 @@ HWY_EXPORT(make_winograd);
 
 bool applies(const ConvProblem& p) {
   const auto fits = [](const ConvAxis& axis) { return axis.kernel == 3 && axis.stride == 1 && axis.dilation == 1; };
-  const bool whole_vectors = p.input_layout == ImageLayout::kBlocked ||
-                             (p.input_layout == ImageLayout::kChannelsLast && p.in_channels % float_lanes() == 0);
-  return fits(p.height) && fits(p.width) && p.groups == 1 && !p.transposed && whole_vectors &&
-         p.output_layout != ImageLayout::kPlain;
+  return fits(p.height) && fits(p.width) && can_be_tiled(p);
 }
 
 template <int kTile>

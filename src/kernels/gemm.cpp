@@ -3,23 +3,13 @@
 #include <algorithm>
 
 #include "core/memory.hpp"
+#include "kernels/conv_window.hpp"
 #include "kernels/machine.hpp"
 
 namespace fractile::kernels {
 namespace {
 
 constexpr int64_t kLineFloats = kAlignment / sizeof(float);
-
-// In strips of columns, so that a transposed source is read in whole cache lines.
-void copy_rows(const StridedMatrix& source, int64_t rows, int64_t columns, float* dense) {
-  for (int64_t first = 0; first < columns; first += kLineFloats) {
-    for (int64_t i = 0; i < rows; ++i) {
-      for (int64_t j = first; j < std::min(columns, first + kLineFloats); ++j) {
-        dense[i * columns + j] = source.data[i * source.row_stride + j * source.column_stride];
-      }
-    }
-  }
-}
 
 template <class T>
 void advance(T*& pointer, const GemmOperand& operand, size_t axis, int64_t index) {
@@ -50,7 +40,7 @@ Gemm::Gemm(const GemmProblem& problem, Threads threads) : problem_(problem), ker
                            .most_rows = rows_in_cache(depth / 2),  // Rows that spill into L3 are read slowly enough.
                            .distinct_b = problem.packed_b ? 1 : 0,
                            .row_floats = static_cast<double>(k),
-                           .row_setup_ns = copies_a ? 1.5 * Machine::kCycleNs * static_cast<double>(k) : 0,
+                           .row_setup_ns = copies_a ? 0.5 * Machine::kCycleNs * static_cast<double>(k) : 0,
                            .finishing_operations = activation_operations(problem.activation)},
                           threads);
   if (split_.blocks() == 0) return;
@@ -101,7 +91,9 @@ void Gemm::run_block(const GemmArguments& arguments, int64_t block, float* scrat
                  .activation = p.activation},
       .first_column = columns.begin};
   if (p.a.column_stride != 1) {
-    copy_rows({product.a, p.a.row_stride, p.a.column_stride}, product.m, p.k, scratch);
+    ImageForm form(ImageLayout::kPlain, p.k, 1, product.m);
+    form.strides = {p.a.row_stride, kernels_->lanes * p.a.column_stride, p.a.column_stride};
+    window_copier()(product.a, form, {{0, 1}, {0, product.m}, {0, p.k}}, scratch, 0);
     product.a = scratch;
     product.a_stride = p.k;
   }

@@ -6,6 +6,7 @@
 #define FRACTILE_KERNELS_OUTPUT_INL
 #endif
 
+#include <algorithm>
 #include <limits>
 
 #include "core/shape.hpp"
@@ -22,6 +23,12 @@ HWY_INLINE int64_t block_stride(const BlockStrides& strides) {
 HWY_INLINE int64_t offset_of(const BlockStrides& strides, int64_t row, size_t column) {
   return row * strides.row + static_cast<int64_t>(column / kLanes) * block_stride(strides) +
          static_cast<int64_t>(column % kLanes) * strides.lane;
+}
+
+HWY_INLINE Floats plus_times(Floats a, float factor, Floats b) {
+  if (__builtin_constant_p(factor) && factor == 1) return hn::Add(a, b);
+  if (__builtin_constant_p(factor) && factor == -1) return hn::Sub(a, b);
+  return hn::MulAdd(splat(factor), b, a);
 }
 
 // Turns kLanes rows into kLanes columns, by log2(kLanes) rounds of separating even and odd lanes.
@@ -66,6 +73,38 @@ struct Patch {
 
 // Stores any patch. `sums` holds its rows, each padded to whole vectors, and is overwritten.
 void store_sums(const Output& output, const Patch& patch, float* sums);
+
+// Stores sums that are in registers, one vector of columns at a time, to an output whose alpha is 1.
+class RowWriter {
+ public:
+  explicit RowWriter(const Output& output) : output_(output), bounds_(output.activation), simple_(is_simple(output)) {}
+
+  // The first `rows` of the sums, `offset` floats into the output, which has `columns_left` from `column` on.
+  template <int kRows>
+  HWY_INLINE void write(const Floats* sums, int64_t offset, int64_t rows, int64_t column, int64_t columns_left) const {
+    if (HWY_UNLIKELY(!simple_ || columns_left < kLanes)) {
+      HWY_ALIGN float values[kRows * kLanes];
+      FRACTILE_UNROLL for (int i = 0; i < kRows; ++i) store(sums[i], values + i * kLanes);
+      Output moved = output_;
+      moved.c += offset;
+      if (moved.addend != nullptr) moved.addend += offset;
+      return store_sums(moved, {0, rows, column, std::min<int64_t>(kLanes, columns_left)}, values);
+    }
+    const Floats bias = output_.bias != nullptr ? load(output_.bias + column) : zeros();
+    offset += static_cast<int64_t>(static_cast<size_t>(column) / kLanes) * output_.c_strides.block;
+    FRACTILE_UNROLL for (int i = 0; i < kRows; ++i, offset += output_.c_strides.row) {
+      if (i >= rows) break;
+      Floats value = hn::Add(sums[i], bias);
+      if (output_.addend != nullptr) value = hn::Add(value, load(output_.addend + offset));
+      store(clamp(value, splat(bounds_.low), splat(bounds_.high)), output_.c + offset);
+    }
+  }
+
+ private:
+  Output output_;
+  Bounds bounds_;
+  bool simple_;
+};
 
 }  // namespace fractile::kernels::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

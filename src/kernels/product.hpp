@@ -63,6 +63,8 @@ struct StridedMatrix {
   std::int64_t column_stride = 1;
 };
 
+using Multiply = void (*)(const Product& product);
+
 // A packed B is a row of panels of `panel_columns` columns, each stored row by row. The last is narrower, and padded
 // with zeros to whole vectors.
 struct ProductKernels {
@@ -75,7 +77,7 @@ struct ProductKernels {
 
   void (*pack)(const StridedMatrix& b, std::int64_t k, std::int64_t n, float* packed);
   // Fastest if m by `block_depth` floats fit in the L2 cache.
-  void (*multiply)(const Product& product);
+  Multiply multiply;
   // Does nothing but multiply-add in registers, and returns how many floating-point operations that was.
   double (*spin)(std::int64_t rounds);
 
@@ -84,5 +86,8 @@ struct ProductKernels {
 
 // Those of the active instruction set.
 const ProductKernels& product_kernels();
+
+// For a B of very few columns, which is not packed but stored column by column. The output has no padding.
+Multiply dot_multiplier();
 
 }  // namespace fractile::kernels

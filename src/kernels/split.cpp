@@ -52,7 +52,7 @@ int activation_operations(const Activation& activation) {
   return kind == kLeakyRelu || kind == kHardSigmoid || kind == kHardSwish ? 8 : 28;
 }
 
-double product_ns(int64_t m, int64_t n, int64_t k, int finishing_operations) {
+double product_ns(int64_t m, int64_t n, int64_t k, int64_t finishing_operations) {
   constexpr double kEfficiency = 0.92;
   constexpr int kStoreOperations = 6;
   const ProductKernels& kernels = product_kernels();

@@ -27,12 +27,12 @@ struct Workload {
   int64_t m = 0;
   int64_t n = 0;
   int64_t k = 0;
-  int64_t most_rows = 0;         // In one block, for the caches' sake.
-  int64_t row_grain = 1;         // Blocks are cut at multiples of this.
-  int64_t distinct_b = 1;        // How many Bs come from memory. With none, each task packs its part of one.
-  double row_floats = 0;         // What a task reads for each of its rows,
-  double row_setup_ns = 0;       // and spends on it before multiplying.
-  int finishing_operations = 0;  // Per vector of output, beyond storing it.
+  int64_t most_rows = 0;             // In one block, for the caches' sake.
+  int64_t row_grain = 1;             // Blocks are cut at multiples of this.
+  int64_t distinct_b = 1;            // How many Bs come from memory. With none, each task packs its part of one.
+  double row_floats = 0;             // What a task reads for each of its rows,
+  double row_setup_ns = 0;           // and spends on it before multiplying.
+  int64_t finishing_operations = 0;  // Per vector of output, beyond storing it.
 };
 
 struct Split {
@@ -48,7 +48,7 @@ struct Split {
 Split split_products(const Workload& workload, Threads threads);
 
 // One thread's time for the arithmetic of an m by n by k product and the storing of its result.
-double product_ns(int64_t m, int64_t n, int64_t k, int finishing_operations = 0);
+double product_ns(int64_t m, int64_t n, int64_t k, int64_t finishing_operations = 0);
 
 // The rows of A that stay in L2 while panels of B pass by, if each holds `row_floats`.
 int64_t rows_in_cache(int64_t row_floats);

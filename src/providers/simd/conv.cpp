@@ -90,15 +90,16 @@ Signature conv_signature(const Node& node, const std::shared_ptr<const FusedConv
 
 // The input at which costs are taken. A guessed extent may be too short for the filter, or absurdly long.
 Shape typical_input(const Node& node, const FusedConv& op, const Shape& w) {
-  constexpr int64_t kLongest = 1 << 16;
+  constexpr int64_t kLargestBatch = 1 << 10;
+  const int64_t longest = int64_t{1} << (24 / (w.size() - 2));
   const Window& window = std::visit([](const auto& kind) -> const Window& { return kind.window; }, op.convolution);
   const Fact& fact = node.input(kX)->fact;
   Shape x = fact.shape ? typical(*fact.shape) : Shape::filled(w.size(), 16);
-  x[0] = std::clamp<int64_t>(x[0], 1, kLongest);
+  x[0] = std::clamp<int64_t>(x[0], 1, kLargestBatch);
   for (size_t axis = 2; axis < x.size(); ++axis) {
     const int64_t reach = window.reach(axis - 2, w[axis]).value();
     const int64_t shortest = reach - window.pad_begin(axis - 2) - window.pad_end(axis - 2);
-    x[axis] = std::max<int64_t>(1, std::min(x[axis], kLongest * (x.size() == 3 ? 256 : 1)));
+    x[axis] = std::clamp<int64_t>(x[axis], 1, longest);
     if (std::holds_alternative<Conv>(op.convolution) && !window.is_same()) x[axis] = std::max(x[axis], shortest);
   }
   return x;
@@ -133,7 +134,8 @@ ConvProblem conv_problem(const FusedConv& op, const Shape& x, const Shape& w) {
           .height = g.rank() > 1 ? axis(g.rank() - 2) : kernels::ConvAxis(),
           .width = axis(g.rank() - 1),
           .transposed = transposed,
-          .activation = op.activation};
+          .activation = op.activation,
+          .depth = g.rank() > 2 ? std::optional(axis(0)) : std::nullopt};
 }
 
 Layout layout_of(ImageLayout layout) {
@@ -148,7 +150,9 @@ void offer_conv(const Node& node, Offers& offers) {
   if (!filter.shape || !std::ranges::all_of(*filter.shape, &Dim::is_constant)) {
     return offers.decline("conv", "the filter's shape is not fixed");
   }
-  if (filter.shape->size() > 4) return offers.decline("conv", "it has more than two spatial axes");
+  if (filter.shape->size() > (std::holds_alternative<Conv>(fused->convolution) ? 5 : 4)) {
+    return offers.decline("conv", "it has too many spatial axes");
+  }
   if (const double size = typical_elements(filter); size == 0 || size > kMostFilterElements) {
     return offers.decline("conv", "the filter is empty or too large");
   }

@@ -9,7 +9,7 @@ namespace fractile::simd {
 // The attributes of a float32 Conv, ConvTranspose or FusedConv.
 std::optional<FusedConv> as_fused_conv(const Node& node);
 
-// Over the last two spatial axes of X and W, or their only one. The layouts are left to the caller.
+// For X and W of up to three spatial axes. The layouts are left to the caller.
 kernels::ConvProblem conv_problem(const FusedConv& op, const Shape& x, const Shape& w);
 
 Layout layout_of(kernels::ImageLayout layout);

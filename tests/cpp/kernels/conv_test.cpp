@@ -82,7 +82,9 @@ void check_conv(ConvAlgorithm algorithm, const ConvProblem& p, Random& random) {
   // Every element of a small problem, and a sample of a large one.
   const int64_t terms = p.group_inputs() * p.taps();
   const int64_t spacing = 1 + out.size() * terms / 200'000;
-  const double tolerance = sum_tolerance(terms) * (algorithm == ConvAlgorithm::kWinograd4 ? 4 : 1);
+  const double tolerance =
+      sum_tolerance(terms) *
+      (algorithm == ConvAlgorithm::kWinograd4 || algorithm == ConvAlgorithm::kWinogradLine ? 4 : 1);
   for (int64_t i = 0; i < out.size(); i += random.between(1, spacing)) {
     const int64_t pixel = i % out.pixels, c = i / out.pixels % out.stored_channels();
     const int64_t image = i / out.pixels / out.stored_channels();
@@ -138,7 +140,9 @@ void check_direct(bool transposed) {
     const bool long_rows = random.chance(12);
     if (!random.chance(4)) p.height = axis(random.between(1, long_rows ? 2 : 9));
     p.width = axis(long_rows ? 530 : random.between(1, 19));
-    check_conv(ConvAlgorithm::kDirect, p, random);
+    for (ConvAlgorithm algorithm : conv_algorithms(p)) {
+      if (algorithm == ConvAlgorithm::kDirect || algorithm == ConvAlgorithm::kDots) check_conv(algorithm, p, random);
+    }
   }
 }
 
@@ -155,7 +159,9 @@ TEST(Conv, Depthwise) {
     Random random;
     for (int trial = 0; trial < 100; ++trial) {
       ConvProblem p = random_problem(false, random);
-      p.groups = p.out_channels = p.in_channels;
+      const int64_t members = random.chance(3) ? random.pick({2, 4, float_lanes()}) : 1;
+      p.groups = members == 1 ? p.in_channels : random.between(2, 11);
+      p.in_channels = p.out_channels = p.groups * members;
       const auto axis = [&](int64_t input) {
         return axis_of(input, random.pick({2, 3, 5, 7}), random.between(1, 2), random.pick({1, 1, 1, 2}), false,
                        random);
@@ -176,6 +182,19 @@ TEST(Conv, Winograd) {
       p.height = axis_of(random.between(1, 14), 3, 1, 1, false, random);
       p.width = axis_of(random.between(1, 23), 3, 1, 1, false, random);
       check_conv(trial % 2 == 0 ? ConvAlgorithm::kWinograd2 : ConvAlgorithm::kWinograd4, p, random);
+    }
+  });
+}
+
+TEST(Conv, WinogradAlongRows) {
+  on_each_isa([] {
+    Random random;
+    for (int trial = 0; trial < 60; ++trial) {
+      ConvProblem p = random_problem(false, random);
+      if (p.input_layout == kChannelsLast) p.in_channels = round_up(p.in_channels, float_lanes());
+      if (random.chance(3)) p.height = axis_of(random.between(1, 4), 1, random.between(1, 2), 1, false, random);
+      p.width = axis_of(random.between(1, 90), random.between(3, 11), 1, random.pick({1, 1, 2, 5}), false, random);
+      check_conv(ConvAlgorithm::kWinogradLine, p, random);
     }
   });
 }

@@ -1,0 +1,57 @@
+#pragma once
+
+#include "kernels/conv_method.hpp"
+
+namespace fractile::kernels {
+
+// What Winograd's algorithms share. A block of input tiles is transformed, multiplied with the transformed filter at
+// each point, and transformed back, all in one task's scratch memory. The packed filter is one packed matrix for each
+// point.
+class TiledConv : public Conv {
+ public:
+  struct Tiling {
+    int64_t tiles;
+    int64_t points;
+    int64_t pixels;  // The outputs of one tile.
+    int64_t depth;   // The values of one tile at one point.
+    // Per tile and vector, with the loads and stores.
+    int input_operations;
+    int output_operations;
+  };
+
+  double estimate_ns() const final { return split_.estimate_ns; }
+  size_t workspace_bytes() const final { return split_.threads.count() * scratch_floats() * sizeof(float); }
+  void run(const ConvArguments& arguments, void* workspace) const final;
+
+ protected:
+  // The values of a block of tiles.
+  struct Points {
+    float* data;
+    int64_t point_stride;
+    int64_t tile_stride;
+  };
+
+  TiledConv(const ConvProblem& problem, const Tiling& tiling, Threads threads);
+
+  virtual void transform_inputs(Range tiles, const float* input, Points to) const = 0;
+  virtual void transform_outputs(Range tiles, Range columns, Points sums, const ConvArguments& arguments) const = 0;
+
+  ConvProblem problem_;
+  ImageForm input_;
+  ImageForm output_;
+
+ private:
+  int64_t scratch_floats() const { return tiling_.points * (inputs_.point_stride + sums_.point_stride); }
+  void multiply(int64_t tiles, Range columns, const Points& inputs, const float* filter, const Points& sums) const;
+
+  const ProductKernels* kernels_ = &product_kernels();
+  Tiling tiling_;
+  Split split_;
+  Points inputs_{};
+  Points sums_{};
+};
+
+// Whether tiles can read and write the problem's images in whole vectors.
+bool can_be_tiled(const ConvProblem& problem);
+
+}  // namespace fractile::kernels
