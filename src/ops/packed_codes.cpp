@@ -190,18 +190,22 @@ void DequantizeNBits::infer(Inference& facts) const {
   }
   checked_bytes({std::min(n, k)}, 1);
   checked_bytes({std::max(n, k)}, 1);
-  require_dtype(facts, kCodes, DType::kUInt8);
-  require_float(facts, kScales);
-  require_element_count(facts, kCodes, Dim(n) * blocks() * (block_size / 8) * bits);
-  require_element_count(facts, kScales, Dim(n) * blocks());
   const bool is_packed = facts.has(kZeroPoints) && facts.dtype(kZeroPoints) == DType::kUInt8;
-  if (!is_packed) require_float(facts, kZeroPoints);
-  require_element_count(facts, kZeroPoints, Dim(n) * (is_packed ? ceil_div(blocks() * bits, 8) : blocks()));
-  require_dtype(facts, kGroups, DType::kInt32);
-  facts.set(0, facts.dtype(kScales), {n, k});
-  if (facts.has(kGroups) && differ(product(facts.shape(kGroups)), k)) {
-    require_element_count(facts, kGroups, blocks() * block_size);
-  }
+  const DType dtype = facts.dtype(kScales);
+  if (!is_float(dtype)) throw invalid_model("the scales must be floats, but are {}", facts.fact(kScales));
+  // By name, since a MatMulNBits numbers its inputs otherwise.
+  const auto require = [&](size_t input, std::string_view what, DType type, const Dim& count) {
+    if (facts.has(input) && (facts.dtype(input) != type || differ(product(facts.shape(input)), count))) {
+      throw invalid_model("{} must be {} elements of {}, but are {}", what, count, type, facts.fact(input));
+    }
+  };
+  facts.set(0, dtype, {n, k});
+  require(kCodes, "the weights", DType::kUInt8, Dim(n) * blocks() * (block_size / 8) * bits);
+  require(kScales, "the scales", dtype, Dim(n) * blocks());
+  require(kZeroPoints, "the zero points", is_packed ? DType::kUInt8 : dtype,
+          Dim(n) * (is_packed ? ceil_div(blocks() * bits, 8) : blocks()));
+  const bool is_padded = facts.has(kGroups) && differ(product(facts.shape(kGroups)), k);
+  require(kGroups, "the group indices", DType::kInt32, is_padded ? blocks() * block_size : k);
 }
 
 void DequantizeNBits::reference(Evaluation& tensors) const {

@@ -5,12 +5,11 @@ import re
 import textwrap
 from pathlib import Path
 
+import fractile
 import onnx
 import onnx_suite
 from onnx import helper
 from onnxruntime.capi import onnxruntime_pybind11_state
-
-import fractile
 
 PAGE = Path(__file__).parents[2] / "docs" / "operators.md"
 

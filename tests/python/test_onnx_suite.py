@@ -1,5 +1,7 @@
 """The ONNX backend suite, judged by its own comparison, on the tuned kernels and on the reference evaluations."""
 
+import fractile
+import fractile.backend
 import numpy as np
 import onnx_suite
 import operators_page
@@ -8,9 +10,6 @@ from models import run_onnxruntime
 from onnx.backend.test.runner import Runner
 from onnx.reference import ReferenceEvaluator
 from onnx.reference.op_run import OpRun
-
-import fractile
-import fractile.backend
 
 CASES = {case.name: case for case in [*onnx_suite.node_cases(), *onnx_suite.stored_cases()]}
 LISTED = onnx_suite.exceptions()
