@@ -1,5 +1,6 @@
 #include <charconv>
 #include <cstdio>
+#include <filesystem>
 
 #include "commands.hpp"
 
@@ -43,6 +44,12 @@ SessionOptions session_options(const Arguments& arguments) {
     options.shapes[shape.substr(0, equals)] = parse_shape(shape.substr(equals + 1));
   }
   return options;
+}
+
+void refuse_to_replace_model(const Arguments& arguments, const std::string& path) {
+  std::error_code absent;
+  if (std::filesystem::equivalent(arguments.model, path, absent))
+    throw bad_usage(path + ": writing it would replace the model");
 }
 
 Session open_session(const Arguments& arguments) {

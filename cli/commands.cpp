@@ -1,12 +1,25 @@
 #include "commands.hpp"
 
 #include <filesystem>
+#include <nlohmann/json.hpp>
 
 namespace fractile::cli {
 
 Report run_command(const Arguments& arguments) {
   const Session session = open_session(arguments);
-  const NamedData outputs = session.run(load_inputs(arguments));
+  const NamedData inputs = load_inputs(arguments);
+  const Dump dump(arguments.dump, arguments.dump_options);
+  const RunOptions options{.dump = arguments.dump.empty() ? nullptr : &dump,
+                           .check_overflow = arguments.check_overflow};
+  NamedData outputs;
+  try {
+    for (int run = 0; run < arguments.runs; ++run) outputs = session.run(inputs, options);
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::kOverflow) throw;
+    const nlohmann::json json{{"passed", false}, {"overflow", error.what()}};
+    return {error.what() + std::string("\n"), json.dump(2, ' ', false, nlohmann::json::error_handler_t::replace) + '\n',
+            "", false};
+  }
   if (!arguments.output.empty()) save_npy_folder(arguments.output, outputs);
   return summarize(session.outputs(), outputs);
 }
@@ -19,10 +32,7 @@ Report bench_command(const Arguments& arguments) {
 Report explain_command(const Arguments& arguments) { return open_session(arguments).explain(); }
 
 Report compile_command(const Arguments& arguments) {
-  std::error_code absent;
-  if (std::filesystem::equivalent(arguments.model, arguments.output, absent) && !arguments.model.ends_with(".plan")) {
-    throw Error(ErrorKind::kInvalidArgument, arguments.output + ": the plan would replace its own model");
-  }
+  if (!arguments.model.ends_with(".plan")) refuse_to_replace_model(arguments, arguments.output);
   open_session(arguments).save(arguments.output);
   const std::string bytes = std::to_string(std::filesystem::file_size(arguments.output));
   return {"wrote " + arguments.output + " (" + bytes + " bytes)\n", "{\"bytes\": " + bytes + "}\n"};

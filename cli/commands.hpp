@@ -12,12 +12,24 @@ struct Arguments {
   std::vector<std::string> inputs;  // NAME=FILE.npy
   std::string output;
   bool json = false;
+  std::string html;
+  int runs = 1;
+  std::string dump;
+  DumpOptions dump_options;
+  bool check_overflow = false;
   BenchOptions bench;
+  std::string reference_dump;
+  CompareOptions compare;
+  std::string samples;
+  TuneOptions tune;
 };
 
 std::vector<std::int64_t> parse_shape(const std::string& text);
 NamedData load_inputs(const Arguments& arguments);
 SessionOptions session_options(const Arguments& arguments);
+// Each .npz file of a folder, with its path.
+std::vector<std::pair<std::string, NamedData>> load_samples(const std::string& folder);
+void refuse_to_replace_model(const Arguments& arguments, const std::string& path);
 // Prints its notices.
 Session open_session(const Arguments& arguments);
 
@@ -25,5 +37,7 @@ Report run_command(const Arguments& arguments);
 Report bench_command(const Arguments& arguments);
 Report explain_command(const Arguments& arguments);
 Report compile_command(const Arguments& arguments);
+Report compare_command(const Arguments& arguments);
+Report tune_command(const Arguments& arguments);
 
 }  // namespace fractile::cli

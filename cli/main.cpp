@@ -21,7 +21,10 @@ class Grammar {
         "the instruction set.");
     add_run();
     add_bench();
-    add_model_command("explain", "Show each node's kernel, layouts and dtypes, and why they won", explain_command);
+    add_html(
+        add_model_command("explain", "Show each node's kernel, layouts and dtypes, and why they won", explain_command));
+    add_compare();
+    add_tune();
     add_model_command("compile", "Save a plan, which loads faster", compile_command)
         .add_option("-o,--output", arguments_.output, "The plan to write")
         ->type_name("FILE.plan")
@@ -34,7 +37,10 @@ class Grammar {
     } catch (const CLI::ParseError& error) {
       return app_.exit(error) == 0 ? 0 : kBadInput;
     }
+    refuse_to_replace_model(arguments_, arguments_.html);
+    refuse_to_replace_model(arguments_, arguments_.bench.trace);
     const Report report = command_(arguments_);
+    if (!arguments_.html.empty()) save_text(arguments_.html, report.html);
     const std::string& printed = arguments_.json ? report.json : report.text;
     if (std::fwrite(printed.data(), 1, printed.size(), stdout) != printed.size() || std::fflush(stdout) != 0) {
       throw Error(ErrorKind::kIo, "cannot write to standard output");
@@ -52,9 +58,9 @@ class Grammar {
     return app;
   }
 
-  static void add_list(CLI::App& app, const char* flags, std::vector<std::string>& list, const char* type,
-                       const char* description) {
-    app.add_option(flags, list, description)->type_name(type)->allow_extra_args(false);
+  static CLI::Option* add_list(CLI::App& app, const char* flags, std::vector<std::string>& list, const char* type,
+                               const char* description) {
+    return app.add_option(flags, list, description)->type_name(type)->allow_extra_args(false);
   }
 
   CLI::App& add_model_command(const char* name, const char* description, Command command) {
@@ -76,9 +82,51 @@ class Grammar {
   }
 
   void add_run() {
-    CLI::App& app = add_model_command("run", "Run a model once", run_command);
+    CLI::App& app = add_model_command("run", "Run a model", run_command);
     add_list(app, "-i,--input", arguments_.inputs, "NAME=FILE.npy", "An input");
     app.add_option("-o,--output", arguments_.output, "Write NAME.npy for each output")->type_name("DIR");
+    app.add_flag("--check-overflow", arguments_.check_overflow, "Stop at the first node that makes a NaN or Inf");
+    app.add_option("--runs", arguments_.runs, "How often to run")->check(CLI::PositiveNumber);
+    DumpOptions& options = arguments_.dump_options;
+    CLI::Option* dump = app.add_option("--dump", arguments_.dump, "Write each node's outputs")->type_name("DIR");
+    add_list(app, "--dump-name", options.names, "PATTERN", "Only these nodes or tensors, such as 'layer1/*'")
+        ->needs(dump);
+    app.add_option("--dump-run", options.runs, "Only these runs, counted from 0")
+        ->allow_extra_args(false)
+        ->delimiter(',')
+        ->needs(dump);
+    app.add_flag("--dump-device-layout", options.device_layout, "As the device holds them")->needs(dump);
+    app.add_flag("--dump-statistics", options.statistics_only, "Only their statistics, as CSV")->needs(dump);
+  }
+
+  void add_html(CLI::App& app) { app.add_option("--html", arguments_.html, "Also write a page")->type_name("FILE"); }
+
+  void add_compare() {
+    CLI::App& app = add_model_command("compare", "Find the node that adds the error", compare_command);
+    CompareOptions& compare = arguments_.compare;
+    app.get_option("MODEL")->description("An .onnx or .plan file, or the folder of a dump");
+    app.add_option("REFERENCE", arguments_.reference_dump, "The dump to compare a dump with")->type_name("DIR");
+    add_list(app, "-i,--input", arguments_.inputs, "NAME=FILE.npy", "An input");
+    app.add_option("--against", compare.against, "A dump, in place of the unfused float32 run")->type_name("DIR");
+    app.add_option("--max-error", compare.max_error, "The relative L2 error that passes")->capture_default_str();
+    app.add_flag("--passes", compare.passes, "Also look for the rewrite that changes the result");
+    app.add_flag("--metrics", compare.metrics, "Add the metrics of Ascend's accuracy comparison");
+    add_html(app);
+  }
+
+  void add_tune() {
+    CLI::App& app = add_model_command("tune", "Find the fastest precisions within an error budget", tune_command);
+    TuneOptions& tune = arguments_.tune;
+    app.get_option("--precision")
+        ->description("bf16 or int8 to use only that; fp16 to keep as few nodes as it can in float32");
+    app.add_option("--samples", arguments_.samples, "One .npz for each sample, keyed by input name")
+        ->type_name("DIR")
+        ->required();
+    app.add_option("--max-error", tune.max_error, "The relative L2 error of the worst output and sample")
+        ->capture_default_str();
+    app.add_option("-o,--output", tune.recipe_path, "The recipe to write")->type_name("RECIPE.json")->required();
+    app.add_option("--export", tune.export_path, "With fp16, also write a standard ONNX model")
+        ->type_name("MIXED.onnx");
   }
 
   void add_bench() {

@@ -15,6 +15,7 @@ enum class ErrorKind {
   kIo,
   kRuntime,  // A kernel, a device or a plugin failed.
   kCancelled,
+  kOverflow,  // A run that was checked for them made a NaN or an Inf.
 };
 
 // All that Fractile throws.

@@ -63,9 +63,15 @@ struct Report {
   bool passed = true;
 };
 
+class Dump;  // See <fractile/tools.hpp>.
+
 struct RunOptions {
   // Asked on the running thread between segments and loop iterations. True ends the run with ErrorKind::kCancelled.
   std::function<bool()> is_cancelled;
+  const Dump* dump = nullptr;
+  // Ends the run with ErrorKind::kOverflow at the first node that makes a NaN or an Inf, unless that only masks a
+  // softmax.
+  bool check_overflow = false;
 };
 
 using NamedData = std::map<std::string, Data>;

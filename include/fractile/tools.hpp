@@ -6,10 +6,14 @@
 namespace fractile {
 
 FRACTILE_API Tensor load_npy(const std::string& path);
+FRACTILE_API Tensor load_npy(std::span<const std::byte> bytes);
 FRACTILE_API void save_npy(const std::string& path, const Tensor& tensor);
 // Writes NAME.npy for each tensor and NAME.0.npy, NAME.1.npy... for each sequence, and makes the folder if need be.
 // What a file name cannot hold is percent-encoded.
 FRACTILE_API void save_npy_folder(const std::string& folder, const NamedData& values);
+
+// Writes under a temporary name, and then renames.
+FRACTILE_API void save_text(const std::string& path, const std::string& text);
 
 // The type and range of each value.
 FRACTILE_API Report summarize(const std::vector<ValueInfo>& order, const NamedData& values);
@@ -23,5 +27,82 @@ struct BenchOptions {
 
 // Latency, load time and the process's peak memory. Missing inputs are made up, at the session's typical shapes.
 FRACTILE_API Report bench(const Session& session, const NamedData& inputs, const BenchOptions& options = {});
+
+struct DumpOptions {
+  std::vector<std::string> names;  // Of nodes or tensors, with a shell's wildcards. Empty for all.
+  std::vector<int> runs;           // Counted from 0. Empty for all.
+  bool device_layout = false;      // Writes tensors as they are stored, and the results of conversions too.
+  bool statistics_only = false;    // Writes statistics.csv in place of the tensors.
+};
+
+// A folder for the outputs of each node. The runs that are given it take turns.
+class FRACTILE_API Dump {
+ public:
+  explicit Dump(const std::string& folder, const DumpOptions& options = {});
+
+  struct State;
+  State& state() const { return *state_; }  // For Fractile's own use.
+
+ private:
+  std::shared_ptr<State> state_;
+};
+
+// One run, node by node. A session made without fusion stops at each of the model's nodes.
+class FRACTILE_API Debugger {
+ public:
+  struct Node {
+    std::string name;
+    std::string op;
+    std::string kernel;
+    std::vector<std::string> fused;  // The model's nodes that it stands for.
+    std::vector<std::string> inputs;
+    std::vector<std::string> outputs;
+  };
+
+  Debugger(const Session& session, const NamedData& inputs);
+  ~Debugger();
+
+  // Runs the next node and gives it, or nothing if the run has ended.
+  std::optional<Node> step();
+  // The tensors that can be read: those of the last node, and those that later nodes need.
+  std::vector<std::string> live() const;
+  // A plain copy of output `slot` of a node, or of the tensor of that name.
+  Data read(const std::string& name, std::size_t slot = 0) const;
+  // The model's, once the run has ended.
+  const NamedData& outputs() const;
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+struct CompareOptions {
+  double max_error = 0.01;
+  std::string against;   // A dump's folder, in place of the unfused float32 run on the cpu target.
+  bool passes = false;   // Also looks for the rewrite that changes the outputs.
+  bool metrics = false;  // Adds those of Ascend's accuracy comparison.
+};
+
+// The error of each tensor, and the node that is to blame if that of the outputs is past `max_error`.
+FRACTILE_API Report compare(const Session& session, const NamedData& inputs, const CompareOptions& options = {});
+// Of two dumps, Fractile's or MindSpore's.
+FRACTILE_API Report compare(const std::string& dump, const std::string& reference, const CompareOptions& options = {});
+
+struct TuneOptions {
+  double max_error = 0.01;
+  std::string recipe_path;  // On ascend-sim, a keep-dtype list is written beside it, as NAME.keep_dtype.txt.
+  std::string export_path;  // For a float16 search: the result as a standard ONNX model.
+  // The error of one sample, in place of the relative L2 error of its worst output.
+  std::function<double(const NamedData& outputs, const NamedData& reference)> metric;
+  std::function<void(const std::string&)> on_progress;
+  std::function<bool()> is_cancelled;
+  std::vector<std::string> sample_names;  // For errors. Without them samples are numbered.
+};
+
+// Finds the fastest precision for each node within the budget: among bf16 and int8, or the one that the session has.
+// If that is fp16, or on ascend-sim, it keeps as few nodes as it can in float32 instead. The report's JSON holds the
+// recipe. If it has not passed, the budget cannot be met and no file is written.
+FRACTILE_API Report tune(const Session& session, const std::vector<NamedData>& samples,
+                         const TuneOptions& options = {});
 
 }  // namespace fractile

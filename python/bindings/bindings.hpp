@@ -27,6 +27,7 @@ std::shared_ptr<Py_buffer> hold_buffer(nb::handle object);
 // they raise.
 RunOptions interruptible();
 
+void bind_tools(nb::module_& module);
 void bind_tensor(nb::module_& module);
 void bind_session(nb::module_& module);
 

@@ -8,7 +8,7 @@ namespace {
 
 void raise_in_python(const std::exception_ptr& exception, void* /*payload*/) {
   constexpr std::array kKinds{"invalid_model", "unsupported", "invalid_argument", "out_of_memory", "io",
-                              "runtime",       "cancelled"};
+                              "runtime",       "cancelled",   "overflow"};
   try {
     std::rethrow_exception(exception);
   } catch (const Error& error) {
@@ -44,5 +44,6 @@ NB_MODULE(_core, module) {
   module.def("version", fractile::version);
   module.def("isa", fractile::isa);
   bind_tensor(module);
+  bind_tools(module);
   bind_session(module);
 }

@@ -1,4 +1,5 @@
 #include "bindings.hpp"
+#include "fractile/tools.hpp"
 
 namespace fractile::python {
 namespace {
@@ -39,14 +40,15 @@ Session open_bytes(const nb::bytes& model, const SessionOptions& options) {
   return Session(std::span(static_cast<const std::byte*>(buffer->buf), buffer->len), options, buffer);
 }
 
-nb::list run(const Session& session, const nb::list& given, const nb::list& destinations) {
+nb::list run(const Session& session, const nb::list& given, const nb::list& destinations, const Dump* dump,
+             bool check_overflow) {
   std::vector<Data> inputs;
   std::vector<Data> outputs;
   for (nb::handle value : given) inputs.push_back(to_data(value));
   for (nb::handle value : destinations) outputs.push_back(to_data(value));
   {
     const nb::gil_scoped_release released;
-    session.run(inputs, outputs, interruptible());
+    session.run(inputs, outputs, {interruptible().is_cancelled, dump, check_overflow});
   }
   nb::list results;
   for (const Data& output : outputs) results.append(from_data(output));
@@ -93,7 +95,7 @@ void bind_session(nb::module_& module) {
       .def("outputs", [](const Session& session) { return describe(session.outputs()); })
       .def("model_info", describe_model)
       .def("notices", &Session::notices)
-      .def("run", run)
+      .def("run", run, nb::arg(), nb::arg(), nb::arg().none(), nb::arg())
       .def("cancel", &Session::cancel)
       .def("explain", &Session::explain, ReleaseGil())
       .def("save", save)

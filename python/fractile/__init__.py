@@ -1,10 +1,13 @@
 """Compiles and runs ONNX models."""
 
 from fractile import _core
+from fractile._debugger import Debugger
+from fractile._dump import Dump
 from fractile._error import Error
 from fractile._session import Session, ValueInfo
+from fractile._tools import compare, tune
 
-__all__ = ["Error", "Session", "ValueInfo", "isa"]
+__all__ = ["Debugger", "Dump", "Error", "Session", "ValueInfo", "compare", "isa", "tune"]
 __version__ = _core.version()
 
 

@@ -5,10 +5,9 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
-
 from fractile import _core
 from fractile._error import Error
+from numpy.typing import NDArray
 
 Array = NDArray[Any]
 

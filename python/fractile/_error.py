@@ -4,7 +4,8 @@
 class Error(Exception):
     """The base of all that Fractile raises.
 
-    `kind` is "invalid_model", "unsupported", "invalid_argument", "out_of_memory", "io", "runtime" or "cancelled".
+    `kind` is "invalid_model", "unsupported", "invalid_argument", "out_of_memory", "io", "runtime", "cancelled" or
+    "overflow".
     """
 
     __module__ = "fractile"

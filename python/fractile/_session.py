@@ -9,9 +9,9 @@ from functools import partial
 from typing import Any, Literal, overload
 
 import numpy as np
-
 from fractile import _core
 from fractile._arrays import Array, from_data, numpy_dtype, to_destination, to_tensor
+from fractile._dump import Dump
 from fractile._error import Error
 
 Path = str | os.PathLike[str]
@@ -134,7 +134,13 @@ class Session:
         return self._output_positions[name]
 
     def run(
-        self, inputs: Mapping[str, Any], outputs: Sequence[str] | None = None, out: Mapping[str, Array] | None = None
+        self,
+        inputs: Mapping[str, Any],
+        outputs: Sequence[str] | None = None,
+        out: Mapping[str, Array] | None = None,
+        *,
+        dump: Dump | Path | None = None,
+        check_overflow: bool = False,
     ) -> dict[str, Any]:
         """Gives the outputs by name, in the model's order. A sequence is a list, and an absent optional is None.
 
@@ -142,13 +148,16 @@ class Session:
             inputs: arrays by name. A contiguous one is not copied, and none is written.
             outputs: the names of those to give, if not all.
             out: arrays to write outputs into, by name.
+            dump: where to write each node's outputs.
+            check_overflow: raise Error at the first node that makes a NaN or Inf, unless that only masks a softmax.
         """
         wanted = self._output_positions if outputs is None else {name: self._position(name) for name in outputs}
         out = out or {}
         destinations: list[_core.Data] = [None] * len(self.outputs)
         for name, array in out.items():
             destinations[self._position(name)] = to_destination(array, f'out["{name}"]')
-        results = self._session.run(self._arguments(inputs), destinations)
+        folder = None if dump is None else (dump if isinstance(dump, Dump) else Dump(dump))._dump
+        results = self._session.run(self._arguments(inputs), destinations, folder, check_overflow)
         return {name: out[name] if name in out else from_data(results[position]) for name, position in wanted.items()}
 
     def cancel(self) -> None:
@@ -177,3 +186,14 @@ class Session:
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle holds the model and the options, and is compiled for the CPU that loads it."""
         return partial(type(self), **self._unsaved_options), (self._session.serialize(),)
+
+
+Model = Session | Path | bytes
+
+
+def as_session(model: Model, options: Mapping[str, Any]) -> Session:
+    if not isinstance(model, Session):
+        return Session(model, **options)
+    if options:
+        raise Error(f"{', '.join(options)} cannot be changed in a Session: give the model instead")
+    return model

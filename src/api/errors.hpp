@@ -1,6 +1,7 @@
 #pragma once
 
 #include <new>
+#include <system_error>
 
 #include "core/error.hpp"
 #include "graph/dim.hpp"
@@ -21,6 +22,8 @@ decltype(auto) reporting(std::string_view context, Body body) {
     throw located(Error(ErrorKind::kOutOfMemory, "out of memory"));
   } catch (const std::logic_error& error) {
     throw located(Error(ErrorKind::kRuntime, text("internal error: {}", error.what())));
+  } catch (const std::system_error& error) {
+    throw located(Error(ErrorKind::kIo, error.what()));
   } catch (const NotKnown&) {
     throw located(unsupported("it needs a shape that is not known when the model is loaded"));
   }

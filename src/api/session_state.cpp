@@ -7,6 +7,7 @@
 
 #include "api/stored_options.hpp"
 #include "api/targets.hpp"
+#include "api/watch.hpp"
 #include "device/fork_safe_mutex.hpp"
 
 namespace fractile {
@@ -49,19 +50,35 @@ Session::State::State(const std::string& path, onnx::Blob bytes, SessionOptions 
   load_seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
 }
 
-std::shared_ptr<const Session::State::Variant> Session::State::variant_for(std::span<const Data> inputs) {
-  Variant wanted{std::vector<bool>(interface.overridable.size())};
-  Configuration changed = configuration;
-  changed.trust_dimension_names = false;
+std::vector<Data> Session::State::checked(const NamedData& inputs) const {
+  std::vector<Data> given = interface.by_position(inputs);
+  interface.check(given, std::vector<Data>(interface.outputs.size()));
+  return given;
+}
+
+void Session::State::adapt(Configuration& changed, std::span<const Data> inputs) const {
   for (size_t i = interface.inputs.size(); i < inputs.size(); ++i) {
-    wanted.is_fed[i - interface.inputs.size()] = !inputs[i].is_none();
     if (!inputs[i].is_none()) changed.fed_initializers.insert(interface.input(i).name);
   }
+  changed.trust_dimension_names &= changed.fed_initializers.empty() && interface.names_agree(inputs);
+}
+
+Configuration Session::State::reference_configuration() const {
+  return configure({.shapes = options.shapes, .plugins = options.plugins});
+}
+
+std::shared_ptr<const Session::State::Variant> Session::State::variant_for(std::span<const Data> inputs) {
+  Variant wanted{std::vector<bool>(interface.overridable.size())};
+  for (size_t i = interface.inputs.size(); i < inputs.size(); ++i)
+    wanted.is_fed[i - interface.inputs.size()] = !inputs[i].is_none();
   std::unique_lock lock(ForkSafeMutex<State>::get());
   for (const auto& variant : variants_) {
     if (variant->is_fed == wanted.is_fed) return variant;
   }
   lock.unlock();
+  Configuration changed = configuration;
+  adapt(changed, inputs);
+  changed.trust_dimension_names = false;
   wanted.engine = std::make_shared<Engine>(compile_model(OpenModel(*model), changed, threads), threads, seed);
   std::map<std::string_view, size_t> position_of;
   for (size_t i = 0; i < inputs.size(); ++i) position_of[interface.input(i).name] = i;
@@ -79,6 +96,9 @@ std::shared_ptr<const Session::State::Variant> Session::State::variant_for(std::
 void Session::State::run(std::span<const Data> inputs, std::span<Data> outputs, const RunOptions& run_options,
                          Observer* observer) {
   interface.check(inputs, outputs);
+  if (observer == nullptr && (run_options.dump != nullptr || run_options.check_overflow)) {
+    return watch(run_options, [&](Observer& watcher) { run(inputs, outputs, run_options, &watcher); });
+  }
   const auto is_cancelled = [&, earlier = cancellations.load()] {
     return cancellations.load(std::memory_order_relaxed) != earlier ||
            (run_options.is_cancelled && run_options.is_cancelled());

@@ -15,6 +15,12 @@ struct Session::State {
            Observer* observer = nullptr);
   NamedData run(const NamedData& inputs, const RunOptions& run_options, Observer* observer = nullptr);
   void trim();
+  // By position.
+  std::vector<Data> checked(const NamedData& inputs) const;
+  // Changes a configuration to take these inputs, if they feed initializers or their extents belie their names.
+  void adapt(Configuration& changed, std::span<const Data> inputs) const;
+  // The cpu target in float32, with this session's plugins.
+  Configuration reference_configuration() const;
 
   SessionOptions options;  // With a plan's filled in, the target named and the recipe as JSON.
   std::unique_ptr<const ModelSource> model;

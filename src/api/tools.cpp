@@ -2,6 +2,7 @@
 
 #include "api/errors.hpp"
 #include "api/session_state.hpp"
+#include "core/file.hpp"
 #include "core/file_name.hpp"
 #include "core/npy.hpp"
 #include "inspect/bench.hpp"
@@ -12,6 +13,12 @@ namespace fractile {
 Tensor load_npy(const std::string& path) {
   return reporting(path, [&] { return read_npy(path); });
 }
+
+Tensor load_npy(std::span<const std::byte> bytes) {
+  return reporting("", [&] { return parse_npy({reinterpret_cast<const char*>(bytes.data()), bytes.size()}); });
+}
+
+void save_text(const std::string& path, const std::string& text) { write_file(path, text); }
 
 void save_npy(const std::string& path, const Tensor& tensor) {
   reporting(path, [&] { write_npy(path, view_of(Data(tensor).tensor())); });

@@ -58,6 +58,7 @@ class PlanBuilder {
   SlotId add_slot(const Value& value, const Storage& storage, std::string packing = "") {
     const std::string& name = value.name.empty() && value.producer() != nullptr ? value.producer()->name : value.name;
     plan_.slots.push_back({name, value.fact.type(), storage, value.fact.is_constant(), nullptr, std::move(packing)});
+    plan_.slots.back().is_named = !value.name.empty();
     return slots_of_[value.id()].emplace_back(plan_.slots.size() - 1);
   }
 

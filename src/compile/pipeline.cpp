@@ -1,6 +1,29 @@
 #include "compile/pipeline.hpp"
 
+#include "compile/half.hpp"
+
 namespace fractile {
+namespace {
+
+void require_recipe_followed(const Program& program, const Recipe& recipe) {
+  std::map<std::string, bool> is_followed;
+  for_each_step(program.plan, [&](const Plan&, const KernelInfo& step) {
+    if (step.node == nullptr) return;
+    for (const std::string& origin : step.node->origins) {
+      const auto asked = recipe.nodes.find(origin);
+      if (asked == recipe.nodes.end() || asked->second == Precision::kFloat32 || asked->second == Precision::kFloat16)
+        continue;
+      is_followed[origin] |= step.signature.precision == asked->second;
+    }
+  });
+  for (const auto& [node, followed] : is_followed) {
+    if (followed) continue;
+    throw unsupported("the recipe asks for {} at node \"{}\", but no kernel of target {} offers it",
+                      recipe.nodes.at(node), node, program.target.name);
+  }
+}
+
+}  // namespace
 
 std::unique_ptr<Graph> import_graph(const OpenModel& model, const Configuration& configuration) {
   const Recipe& recipe = configuration.recipe;
@@ -24,8 +47,11 @@ std::unique_ptr<Graph> import_graph(const OpenModel& model, const Configuration&
 std::unique_ptr<Program> compile_model(const OpenModel& model, const Configuration& configuration, Threads threads,
                                        const StoredWeights& stored) {
   const std::unique_ptr<Graph> graph = import_graph(model, configuration);
+  if (!configuration.target.device) round_half_inputs(*graph);
   rewrite(*graph, configuration.rewrite);
-  return compile(*graph, configuration.target, threads, stored);
+  std::unique_ptr<Program> program = compile(*graph, configuration.target, threads, stored);
+  require_recipe_followed(*program, configuration.recipe);
+  return program;
 }
 
 }  // namespace fractile

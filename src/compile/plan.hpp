@@ -16,6 +16,7 @@ struct Slot {
   void* constant_address = nullptr;
   std::string packing;
   std::vector<StrideRule> stride_rules;  // Of its readers.
+  bool is_named = false;                 // By the model. Otherwise it has the name of its producer.
 };
 
 struct Plan;
@@ -75,6 +76,9 @@ struct Program {
   size_t segment_count = 0;
   Graph nodes;  // Owns what KernelInfo::node points to.
 };
+
+// Visits the steps of a plan and of its sub-plans.
+void for_each_step(const Plan& plan, FunctionRef<void(const Plan&, const KernelInfo&)> visit);
 
 // How errors and reports name a step: node "conv1" (Conv), or TransData of "x".
 std::string describe(const Plan& plan, const KernelInfo& step);

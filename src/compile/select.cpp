@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "compile/conversion.hpp"
+#include "compile/half.hpp"
 #include "compile/pbqp.hpp"
 #include "rewrite/rewrite.hpp"
 
@@ -50,6 +51,9 @@ Candidates candidates_for(const StagedNode& staged, const Target& target) {
   if (candidates.signatures.empty()) {
     throw unsupported("{}: target {} has no kernel for it: {}", describe(node), target.name,
                       join(candidates.refusals, "; "));
+  }
+  if (node.precision == Precision::kFloat16 && !target.device) {
+    for (Signature& signature : candidates.signatures) round_half_outputs(signature);
   }
   if (node.precision != Precision::kFloat32) keep_precision(candidates, node.precision);
   return candidates;

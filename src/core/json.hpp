@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cmath>
+#include <limits>
 #include <nlohmann/json.hpp>
 #include <string>
 
@@ -9,5 +11,8 @@ using Json = nlohmann::json;
 
 // Indented. Bytes of a model's names that are not UTF-8 are replaced.
 inline std::string dump(const Json& json) { return json.dump(2, ' ', false, Json::error_handler_t::replace) + '\n'; }
+
+// JSON has no infinity, and an error that is null would compare as small.
+inline double bounded(double error) { return std::fmin(error, std::numeric_limits<double>::max()); }
 
 }  // namespace fractile

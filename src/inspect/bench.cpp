@@ -17,18 +17,12 @@ namespace {
 constexpr size_t kLeastRuns = 5;
 constexpr size_t kMostProfiledRuns = 200;
 
-double time_of(FunctionRef<void()> work) {
-  const auto start = std::chrono::steady_clock::now();
-  work();
-  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-}
-
 std::vector<double> sorted_latencies(FunctionRef<void()> run, const BenchOptions& options) {
   std::vector<double> latencies;
   double total = 0;
   while (options.runs > 0 ? std::ssize(latencies) < options.runs
                           : total < options.seconds || latencies.size() < kLeastRuns) {
-    total += latencies.emplace_back(time_of(run));
+    total += latencies.emplace_back(seconds_of(run));
   }
   std::sort(latencies.begin(), latencies.end());
   return latencies;
@@ -114,7 +108,7 @@ Report bench(const BenchSubject& subject, FunctionRef<void(Observer*)> run, cons
   if (options.runs < 0 || !(options.seconds >= 0))
     throw invalid_argument("the runs and the seconds must not be negative");
   const auto run_unobserved = [&] { run(nullptr); };
-  const double first_seconds = time_of(run_unobserved);
+  const double first_seconds = seconds_of(run_unobserved);
   const std::vector<double> latencies = sorted_latencies(run_unobserved, options);
   const size_t peak_bytes = peak_resident_bytes();
   const std::string isa = to_string(kernels::active_isa());

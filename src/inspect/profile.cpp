@@ -19,6 +19,12 @@ std::vector<TensorView> shapes_of(const std::vector<SlotId>& slots, const Frame&
 
 }  // namespace
 
+double seconds_of(FunctionRef<void()> work) {
+  const auto start = std::chrono::steady_clock::now();
+  work();
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+}
+
 double percentile(std::span<const double> sorted, double fraction) {
   return sorted[std::max<size_t>(1, static_cast<size_t>(std::ceil(fraction * static_cast<double>(sorted.size())))) - 1];
 }

@@ -47,6 +47,8 @@ class Profiler final : public Observer {
   size_t runs_ = 0;
 };
 
+double seconds_of(FunctionRef<void()> work);
+
 // Of sorted values, by the nearest rank.
 double percentile(std::span<const double> sorted, double fraction);
 

@@ -14,8 +14,12 @@ struct Statistics {
   double norm = 0;
   int64_t nans = 0;
   int64_t infinities = 0;
+  int64_t negative_infinities = 0;  // Of those.
 };
 
 Statistics statistics_of(const TensorView& tensor);
+
+// The elements from `start` on.
+void widen(const TensorView& tensor, int64_t start, std::span<double> elements);
 
 }  // namespace fractile

@@ -1,5 +1,7 @@
 #include "inspect/steps.hpp"
 
+#include <algorithm>
+
 namespace fractile {
 
 std::string name_of(const Plan& plan, const KernelInfo& step) {
@@ -11,6 +13,15 @@ std::string op_of(const KernelInfo& step) {
   constexpr std::string_view kOwnDomain = "fractile.";
   const std::string_view name = step.node->op().name();
   return std::string(name.substr(name.starts_with(kOwnDomain) ? kOwnDomain.size() : 0));
+}
+
+bool is_model_tensor(const Plan& plan, const KernelInfo& step, SlotId slot) {
+  return step.node != nullptr && plan.slots[slot].is_named;
+}
+
+bool is_model_output(const Plan& plan, SlotId slot) {
+  const auto is_named_alike = [&](SlotId output) { return plan.slots[output].name == plan.slots[slot].name; };
+  return plan.id == 0 && std::ranges::any_of(plan.outputs, is_named_alike);
 }
 
 std::string kernel_of(const KernelInfo& step) { return text("{}:{}", step.provider, step.signature.name); }

@@ -75,9 +75,12 @@ void require_depth(size_t depth) {
 KeyValues::value_type parse_key_value(std::string_view bytes) {
   KeyValues::value_type entry;
   for (Fields field(bytes); field.next();) {
-    if (field.number() == 1) entry.first = field.bytes();
-    else if (field.number() == 2) entry.second = field.bytes();
-    else field.skip();
+    if (field.number() == 1)
+      entry.first = field.bytes();
+    else if (field.number() == 2)
+      entry.second = field.bytes();
+    else
+      field.skip();
   }
   return entry;
 }
@@ -85,15 +88,18 @@ KeyValues::value_type parse_key_value(std::string_view bytes) {
 OpsetImports::value_type parse_opset(std::string_view bytes) {
   OpsetImports::value_type entry;
   for (Fields field(bytes); field.next();) {
-    if (field.number() == 1) entry.first = normal_domain(field.bytes());
-    else if (field.number() == 2) entry.second = field.integer();
-    else field.skip();
+    if (field.number() == 1)
+      entry.first = normal_domain(field.bytes());
+    else if (field.number() == 2)
+      entry.second = field.integer();
+    else
+      field.skip();
   }
   return entry;
 }
 
 TensorProto parse_tensor(std::string_view bytes) {
-  TensorProto tensor;
+  TensorProto tensor{.bytes = bytes};
   for (Fields field(bytes); field.next();) {
     // clang-format off
     switch (field.number()) {
@@ -135,8 +141,10 @@ TensorProto parse_sparse_tensor(std::string_view bytes) {
 std::optional<std::string_view> find_field(std::string_view bytes, unsigned number) {
   std::optional<std::string_view> found;
   for (Fields field(bytes); field.next();) {
-    if (field.number() == number) found = field.bytes();
-    else field.skip();
+    if (field.number() == number)
+      found = field.bytes();
+    else
+      field.skip();
   }
   return found;
 }
@@ -144,9 +152,12 @@ std::optional<std::string_view> find_field(std::string_view bytes, unsigned numb
 TypeProto::Dimension parse_dimension(std::string_view bytes) {
   TypeProto::Dimension dimension;
   for (Fields field(bytes); field.next();) {
-    if (field.number() == 1) dimension.value = field.integer();
-    else if (field.number() == 2) dimension.param = field.bytes();
-    else field.skip();
+    if (field.number() == 1)
+      dimension.value = field.integer();
+    else if (field.number() == 2)
+      dimension.param = field.bytes();
+    else
+      field.skip();
   }
   return dimension;
 }
@@ -154,14 +165,18 @@ TypeProto::Dimension parse_dimension(std::string_view bytes) {
 TypeProto parse_tensor_type(std::string_view bytes) {
   TypeProto type;
   for (Fields field(bytes); field.next();) {
-    if (field.number() == 1) type.elem_type = field.integer();
-    else field.skip();
+    if (field.number() == 1)
+      type.elem_type = field.integer();
+    else
+      field.skip();
   }
   if (const auto shape = find_field(bytes, 2)) {
     type.shape.emplace();
     for (Fields field(*shape); field.next();) {
-      if (field.number() == 1) type.shape->push_back(parse_dimension(field.bytes()));
-      else field.skip();
+      if (field.number() == 1)
+        type.shape->push_back(parse_dimension(field.bytes()));
+      else
+        field.skip();
     }
   }
   return type;
@@ -254,7 +269,7 @@ class Parser {
   NodeProto node(std::string_view bytes, size_t depth) {
     const size_t position = node_count_++;
     if (position >= limits::kNodes) throw unsupported("the model is past the limit of {} nodes", limits::kNodes);
-    NodeProto node;
+    NodeProto node{.bytes = bytes};
     for (Fields field(bytes); field.next();) {
       // clang-format off
       switch (field.number()) {

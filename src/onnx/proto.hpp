@@ -26,6 +26,7 @@ struct TensorProto {
   // Of a sparse tensor, whose values are the data above.
   std::shared_ptr<TensorProto> sparse_indices;
   std::vector<std::int64_t> dense_dims;
+  std::string_view bytes;  // The whole message.
 };
 
 struct TypeProto {
@@ -48,7 +49,19 @@ struct ValueInfoProto {
 struct GraphProto;
 
 struct AttributeProto {
-  enum class Type { kUndefined, kFloat, kInt, kString, kTensor, kGraph, kFloats, kInts, kStrings, kSparseTensor = 11, kType = 13 };
+  enum class Type {
+    kUndefined,
+    kFloat,
+    kInt,
+    kString,
+    kTensor,
+    kGraph,
+    kFloats,
+    kInts,
+    kStrings,
+    kSparseTensor = 11,
+    kType = 13
+  };
   std::string_view name;
   std::string_view ref_attr_name;
   Type type = Type::kUndefined;
@@ -68,6 +81,7 @@ struct NodeProto {
   std::vector<std::string_view> inputs;
   std::vector<std::string_view> outputs;
   std::vector<AttributeProto> attributes;
+  std::string_view bytes;  // The whole message.
 };
 
 struct GraphProto {

@@ -98,6 +98,18 @@ void Engine::run(std::span<const Data> inputs, std::span<Data> outputs, RunContr
   }
 }
 
+std::map<std::string, Data> Engine::run(const std::map<std::string, Data>& inputs, RunControl control) {
+  const Plan& plan = program_->plan;
+  std::vector<Data> ordered;
+  for (SlotId slot : plan.inputs)
+    ordered.push_back(inputs.contains(plan.slots[slot].name) ? inputs.at(plan.slots[slot].name) : Data());
+  std::vector<Data> outputs(plan.outputs.size());
+  run(ordered, outputs, control);
+  std::map<std::string, Data> named;
+  for (size_t i = 0; i < outputs.size(); ++i) named[plan.output_names[i]] = std::move(outputs[i]);
+  return named;
+}
+
 void Engine::trim() {
   bindings_.clear();
   std::list<Workplace> dropped;

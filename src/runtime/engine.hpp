@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <map>
 
 #include "runtime/execution.hpp"
 
@@ -16,6 +17,8 @@ class Engine {
   // The inputs must fit the plan's. An output that is a tensor already is filled, and must have the right type. The
   // others are set to values that share memory with nothing.
   void run(std::span<const Data> inputs, std::span<Data> outputs, RunControl control = {});
+  // By name. `inputs` may hold more than the plan takes.
+  std::map<std::string, Data> run(const std::map<std::string, Data>& inputs, RunControl control = {});
   // Drops the cached bindings and the idle contexts.
   void trim();
 

@@ -44,6 +44,17 @@ Tensor Frame::read_stored(SlotId slot) const {
   return stored;
 }
 
+void Frame::overwrite(SlotId slot, const Tensor& plain) const {
+  const auto [operand, address] = find(slot);
+  FRACTILE_ASSERT(operand.shape == plain.shape());
+  if (plain.size() == 0) return;
+  const kernels::TransData store(operand.shape, Layout(), plain.dtype(), operand.layout, operand.dtype);
+  if (operand.device == nullptr) return store.run(plain.data(), address);
+  const Tensor staged(operand.dtype, operand.layout.physical_shape(operand.shape));
+  store.run(plain.data(), staged.data());
+  operand.device->copy_to_device(staged.data(), address, staged.size_bytes());
+}
+
 Data Frame::read(SlotId id) const {
   if (id == kAbsent) return {};
   const Slot& slot = plan_.slots[id];

@@ -20,6 +20,8 @@ class Frame {
   Data read(SlotId slot) const;
   // A host copy of a tensor as it is stored, with the physical shape of its layout.
   Tensor read_stored(SlotId slot) const;
+  // Replaces what the step's kernel has just written by a plain tensor of the same shape.
+  void overwrite(SlotId slot, const Tensor& plain) const;
 
  private:
   std::pair<Operand, void*> find(SlotId slot) const;

@@ -1,0 +1,111 @@
+"""What `fractile compare` and `fractile tune` do, as functions."""
+
+import json
+import os
+import pathlib
+import zipfile
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+from fractile import _core
+from fractile._arrays import from_data
+from fractile._error import Error
+from fractile._session import Model, Path, as_session
+
+Arrays = Mapping[str, Any]
+Metric = Callable[[dict[str, Any], dict[str, Any]], float]
+
+
+class Report(dict[str, Any]):
+    """What the command prints with --json. Its keys are attributes too, and str() gives the command's text."""
+
+    def __init__(self, report: _core.Report) -> None:
+        super().__init__(json.loads(report.json))
+        self._text = report.text
+        self.html = report.html
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in self:
+            raise AttributeError(name)
+        return self[name]
+
+    def __str__(self) -> str:
+        return self._text
+
+
+def compare(
+    model: Model,
+    inputs: Arrays | Path,
+    *,
+    against: Path | None = None,
+    max_error: float = 0.01,
+    passes: bool = False,
+    metrics: bool = False,
+    **options: Any,
+) -> Report:
+    """Measures each tensor's error, and names the node to blame if that of the outputs is past `max_error`.
+
+    `compare(dump, reference_dump)` compares two dumps instead, Fractile's or MindSpore's.
+
+    Args:
+        model: a Session, or what Session takes along with its options, such as `precision="fp16"`.
+        against: a dump, in place of the unfused float32 run.
+        passes: also look for the rewrite that changes the outputs.
+        metrics: add those of Ascend's accuracy comparison.
+    """
+    how = _core.CompareOptions(max_error, os.fspath(against or ""), passes, metrics)
+    if isinstance(inputs, str | os.PathLike) and isinstance(model, str | os.PathLike):
+        return Report(_core.compare_dumps(os.fspath(model), os.fspath(inputs), how))
+    session = as_session(model, options)
+    return Report(_core.compare(session._session, session._arguments(inputs), how))
+
+
+def _load_samples(folder: Path) -> Iterable[Arrays]:
+    for path in sorted(pathlib.Path(folder).glob("[!.]*.npz")):
+        try:
+            with np.load(path) as sample:
+                yield dict(sample)
+        except (OSError, ValueError, zipfile.BadZipFile) as error:
+            raise Error(f"{path}: {error}", "io") from None
+
+
+def _measure(metric: Metric, outputs: Arrays, reference: Arrays) -> float:
+    got, expected = ({name: from_data(data) for name, data in named.items()} for named in (outputs, reference))
+    return float(metric(got, expected))
+
+
+def tune(
+    model: Model,
+    samples: Iterable[Arrays] | Path,
+    max_error: float = 0.01,
+    *,
+    metric: Metric | None = None,
+    output: Path | None = None,
+    export: Path | None = None,
+    progress: Callable[[str], object] | None = None,
+    **options: Any,
+) -> Report:
+    """Finds the fastest precision for each node within `max_error`. The result's `recipe` is a Session's precision.
+
+    With `precision="fp16"`, or on ascend-sim, it keeps as few nodes as it can in float32 instead.
+    Raises Error if the budget cannot be met.
+
+    Args:
+        model: a Session, or what Session takes along with its options.
+        samples: inputs as for `Session.run`, or a folder with one .npz file for each.
+        metric: `metric(outputs, reference)` gives one sample's error, which is 0 at best. It must not write to them.
+        output: a file for the recipe.
+        export: for fp16, a file for the result as a standard ONNX model.
+        progress: is called with a line of text at each stage.
+    """
+    session = as_session(model, options)
+    samples = _load_samples(samples) if isinstance(samples, str | os.PathLike) else samples
+    arguments = [session._arguments(sample) for sample in samples]
+    paths = (os.fspath(output or ""), os.fspath(export or ""))
+    measure = None if metric is None else partial(_measure, metric)
+    report = Report(_core.tune(session._session, arguments, max_error, *paths, measure, progress))
+    if not report.passed:
+        raise Error(report.reason)
+    return report
