@@ -54,7 +54,7 @@ class DumpWriter::Recorder final : public Observer {
 
   void after(const KernelInfo& step, const Frame& frame) override {
     const Plan& plan = frame.plan();
-    if (step.node == nullptr && !options_.device_layout) return;
+    if (!makes_model_tensor(plan, step) && !options_.device_layout) return;
     for (size_t slot = 0; slot < step.outputs.size(); ++slot) {
       const SlotId id = step.outputs[slot];
       if (frame.operand(id) && is_wanted(step, plan.slots[id].name))

@@ -140,7 +140,7 @@ std::vector<DumpedTensor> read_mindspore_names(const fs::path& folder) {
 }  // namespace
 
 bool DumpedTensor::is_plain() const {
-  return layout == "ND" || layout == "DefaultFormat" || layout == "NCHW" || layout == "NCDHW";
+  return layout == "plain" || layout == "ND" || layout == "DefaultFormat" || layout == "NCHW" || layout == "NCDHW";
 }
 
 Tensor DumpedTensor::load_stored() const {

@@ -19,6 +19,10 @@ bool is_model_tensor(const Plan& plan, const KernelInfo& step, SlotId slot) {
   return step.node != nullptr && plan.slots[slot].is_named;
 }
 
+bool makes_model_tensor(const Plan& plan, const KernelInfo& step) {
+  return std::ranges::any_of(step.outputs, [&](SlotId slot) { return is_model_tensor(plan, step, slot); });
+}
+
 bool is_model_output(const Plan& plan, SlotId slot) {
   const auto is_named_alike = [&](SlotId output) { return plan.slots[output].name == plan.slots[slot].name; };
   return plan.id == 0 && std::ranges::any_of(plan.outputs, is_named_alike);

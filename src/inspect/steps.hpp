@@ -11,6 +11,7 @@ std::string name_of(const Plan& plan, const KernelInfo& step);
 std::string op_of(const KernelInfo& step);
 // Whether the step is one of the model's nodes, and `slot` an output of it that the model names.
 bool is_model_tensor(const Plan& plan, const KernelInfo& step, SlotId slot);
+bool makes_model_tensor(const Plan& plan, const KernelInfo& step);
 // Whether the model returns it, in this storage or another.
 bool is_model_output(const Plan& plan, SlotId slot);
 // "simd:conv.direct"

@@ -21,7 +21,7 @@ std::optional<Debugger::Node> Walk::step() {
   while (stepper_.next()) {
     const auto [step, frame] = stepper_.positions().back();
     const Plan& plan = frame->plan();
-    if (step->node == nullptr) continue;
+    if (!makes_model_tensor(plan, *step)) continue;
     if (stepper_.has_step_ended()) {
       return Debugger::Node{step->node->name,
                             op_of(*step),
