@@ -1,6 +1,7 @@
 #include <charconv>
 #include <cstdio>
 #include <filesystem>
+#include <fstream>
 
 #include "commands.hpp"
 
@@ -8,6 +9,19 @@ namespace fractile::cli {
 namespace {
 
 Error bad_usage(const std::string& message) { return {ErrorKind::kInvalidArgument, message}; }
+
+// Without the white space around them, and without the empty ones.
+std::vector<std::string> read_lines(const std::string& path) {
+  constexpr const char* kSpace = " \t\r";
+  std::ifstream file(path);
+  std::vector<std::string> lines;
+  for (std::string line; std::getline(file, line);) {
+    const size_t first = line.find_first_not_of(kSpace);
+    if (first != std::string::npos) lines.push_back(line.substr(first, line.find_last_not_of(kSpace) + 1 - first));
+  }
+  if (!file.eof()) throw Error(ErrorKind::kIo, "cannot read " + path);
+  return lines;
+}
 
 }  // namespace
 
@@ -38,6 +52,7 @@ NamedData load_inputs(const Arguments& arguments) {
 
 SessionOptions session_options(const Arguments& arguments) {
   SessionOptions options = arguments.session;
+  if (!arguments.keep_dtype.empty()) options.keep_dtype = read_lines(arguments.keep_dtype);
   for (const std::string& shape : arguments.shapes) {
     const size_t equals = shape.rfind('=');
     if (equals == std::string::npos) throw bad_usage("--shape: expected NAME=1x3x224x224, got \"" + shape + "\"");

@@ -1,8 +1,17 @@
 #pragma once
 
+#include "fractile/convert.hpp"
 #include "fractile/tools.hpp"
 
 namespace fractile::cli {
+
+struct ConvertArguments {
+  std::string input;
+  std::string shape;
+  std::string from_dtype;
+  std::string dtype;
+  FileConversion conversion;  // Without those three.
+};
 
 // What the command line says.
 struct Arguments {
@@ -10,6 +19,7 @@ struct Arguments {
   SessionOptions session;
   std::vector<std::string> shapes;  // NAME=1x3x224x224
   std::vector<std::string> inputs;  // NAME=FILE.npy
+  std::string keep_dtype;           // A file.
   std::string output;
   bool json = false;
   std::string html;
@@ -22,6 +32,7 @@ struct Arguments {
   CompareOptions compare;
   std::string samples;
   TuneOptions tune;
+  ConvertArguments convert;
 };
 
 std::vector<std::int64_t> parse_shape(const std::string& text);
@@ -39,5 +50,6 @@ Report explain_command(const Arguments& arguments);
 Report compile_command(const Arguments& arguments);
 Report compare_command(const Arguments& arguments);
 Report tune_command(const Arguments& arguments);
+Report convert_command(const Arguments& arguments);
 
 }  // namespace fractile::cli

@@ -29,6 +29,7 @@ class Grammar {
         .add_option("-o,--output", arguments_.output, "The plan to write")
         ->type_name("FILE.plan")
         ->required();
+    add_convert();
   }
 
   int run(int argc, char** argv) {
@@ -78,7 +79,37 @@ class Grammar {
         ->type_name("DIR");
     app.add_option("--seed", session.seed, "Of random operators");
     app.add_flag("--verify", session.verify, "Check the checksums of a plan's weights too");
+    add_ascend_options(*app.add_option_group("For --target ascend-sim"));
     return app;
+  }
+
+  void add_ascend_options(CLI::App& app) {
+    SessionOptions& session = arguments_.session;
+    app.add_option(
+        "--precision-mode", session.precision_mode,
+        "force_fp16 (default), allow_fp32_to_fp16, allow_mix_precision, force_fp32 or must_keep_origin_dtype");
+    app.add_option("--overflow-mode", session.overflow_mode, "inf (default) or saturate");
+    app.add_option("--keep-dtype", arguments_.keep_dtype, "Nodes never to narrow: a name or OpType::Type on each line")
+        ->type_name("FILE");
+    app.add_option("--streams", session.streams, "For independent branches; 4 by default");
+  }
+
+  void add_convert() {
+    CLI::App& app = add_command("convert", "Convert a tensor between Ascend formats", convert_command);
+    ConvertArguments& convert = arguments_.convert;
+    LayoutOptions& options = convert.conversion.options;
+    app.add_option("IN", convert.input, "A .npy file, or raw bytes")->type_name("FILE")->required();
+    app.add_option("OUT", arguments_.output, "A .npy file, or raw bytes")->type_name("FILE")->required();
+    app.add_option("--from", convert.conversion.from, "ND (default), NHWC, NC1HWC0, FRACTAL_Z, FRACTAL_NZ...");
+    app.add_option("--to", convert.conversion.to, "Likewise");
+    app.add_option("--shape", convert.shape, "Of the plain tensor")->type_name("1x3x224x224");
+    app.add_option("--dtype", convert.dtype, "Of OUT; by default that of IN");
+    app.add_option("--from-dtype", convert.from_dtype, "Of a raw IN; by default --dtype");
+    app.add_option("--groups", options.groups, "Of a filter in FRACTAL_Z or FRACTAL_Z_3D");
+    app.add_option("--c0", options.c0, "The channel block; by default it follows the dtype");
+    app.add_option("--reshape-type", options.reshape_type, "The axes that a tensor of lower rank has, such as NC");
+    app.add_option("--input-size", options.input_size, "For FRACTAL_ZN_RNN");
+    app.add_option("--hidden-size", options.hidden_size, "For FRACTAL_ZN_RNN and ND_RNN_BIAS");
   }
 
   void add_run() {

@@ -5,6 +5,7 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "fractile/format.hpp"
 #include "fractile/tensor.hpp"
@@ -70,6 +71,8 @@ class FRACTILE_API Device {
 };
 
 FRACTILE_API std::shared_ptr<Device> host_device();
+// The process's simulated Ascend NPU, on which a request of n bytes takes n + 32, rounded up to 512.
+FRACTILE_API std::shared_ptr<Device> ascend_sim_device();
 
 // A tensor in a device's memory, in any format. Copies share the memory, which the last one returns to the pool.
 // Uploads and downloads are done when they return, and wait for no stream.
@@ -97,6 +100,25 @@ class FRACTILE_API DeviceTensor {
  private:
   struct State;
   std::shared_ptr<const State> state_;
+};
+
+// A plan of one node, bound to tensors of one device, which it keeps alive. Destroying it waits for its launches.
+class FRACTILE_API DeviceKernel {
+ public:
+  // `op` is "TransData", which converts format and dtype, or an ONNX operator of the newest opset, with `attributes`
+  // such as "strides = [2,2], group = 4". Nothing is converted: if no kernel takes these very dtypes and formats, the
+  // error lists those that there are. Inputs that decide shapes, such as a reduction's axes, are read now.
+  DeviceKernel(const std::string& op, const std::vector<DeviceTensor>& inputs, const std::vector<DeviceTensor>& outputs,
+               const std::string& attributes = "");
+  ~DeviceKernel();
+
+  const std::string& name() const;  // Of the kernel that was chosen.
+  // Returns at once. Launches run one after another, and Stream::synchronize() throws if one fails.
+  void launch(Stream& stream);
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
 };
 
 }  // namespace fractile

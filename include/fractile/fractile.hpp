@@ -29,6 +29,12 @@ struct SessionOptions {
   std::string external_data;          // The folder of the model's external data, if not that of its file.
   std::optional<std::uint64_t> seed;  // Of random operators. Without one, sessions differ.
   bool verify = false;                // Checks the checksums of a plan's weights, which reads them all.
+
+  // For "ascend-sim". docs/ascend.md defines each.
+  std::string precision_mode;           // "force_fp16" by default.
+  std::string overflow_mode;            // "inf" (the default) or "saturate".
+  std::vector<std::string> keep_dtype;  // Names of nodes, or "OpType::" and a type, that are never narrowed.
+  int streams = 0;                      // 0 takes the target's default.
 };
 
 struct Dimension {

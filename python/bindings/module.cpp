@@ -46,4 +46,5 @@ NB_MODULE(_core, module) {
   bind_tensor(module);
   bind_tools(module);
   bind_session(module);
+  bind_formats(module);
 }

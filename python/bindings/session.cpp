@@ -79,7 +79,11 @@ void bind_session(nb::module_& module) {
       .def_rw("plugins", &SessionOptions::plugins)
       .def_rw("external_data", &SessionOptions::external_data)
       .def_rw("seed", &SessionOptions::seed, nb::arg().none())
-      .def_rw("verify", &SessionOptions::verify);
+      .def_rw("verify", &SessionOptions::verify)
+      .def_rw("precision_mode", &SessionOptions::precision_mode)
+      .def_rw("overflow_mode", &SessionOptions::overflow_mode)
+      .def_rw("keep_dtype", &SessionOptions::keep_dtype)
+      .def_rw("streams", &SessionOptions::streams);
 
   nb::class_<Report>(module, "Report")
       .def_prop_ro("text", [](const Report& report) { return to_text(report.text); })

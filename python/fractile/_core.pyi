@@ -27,6 +27,18 @@ class SessionOptions:
     external_data: str
     seed: int | None
     verify: bool
+    precision_mode: str
+    overflow_mode: str
+    keep_dtype: list[str]
+    streams: int
+
+class Format:
+    def __init__(
+        self, name: str, groups: int = 1, c0: int = 0, reshape_type: str = "", input_size: int = 0, hidden_size: int = 0
+    ) -> None: ...
+
+def to_format(plain: Tensor, format: Format, dtype: int) -> Tensor: ...
+def from_format(stored: Tensor, format: Format, shape: list[int], dtype: int) -> Tensor: ...
 
 class Report:
     text: str

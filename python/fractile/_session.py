@@ -80,6 +80,11 @@ class Session:
         external_data: the folder of the model's external data, if not that of its file.
         seed: of random operators.
         verify: check the checksums of a plan's weights too.
+        precision_mode: for "ascend-sim", as are the next three: "force_fp16" (the default), "allow_fp32_to_fp16",
+            "allow_mix_precision", "force_fp32" or "must_keep_origin_dtype".
+        overflow_mode: "inf" (the default) or "saturate".
+        keep_dtype: names of nodes, or "OpType::" and a type, that are never narrowed.
+        streams: for independent branches.
     """
 
     def __init__(
@@ -95,6 +100,10 @@ class Session:
         external_data: Path | None = None,
         seed: int | None = None,
         verify: bool = False,
+        precision_mode: str | None = None,
+        overflow_mode: str | None = None,
+        keep_dtype: Sequence[str] = (),
+        streams: int | None = None,
     ) -> None:
         self._unsaved_options: dict[str, Any] = {"threads": threads, "plugins": plugins, "seed": seed}
         options = session_options(
@@ -104,6 +113,10 @@ class Session:
             fuse=fuse,
             external_data=external_data,
             verify=verify,
+            precision_mode=precision_mode,
+            overflow_mode=overflow_mode,
+            keep_dtype=keep_dtype,
+            streams=streams,
             **self._unsaved_options,
         )
         if isinstance(model, bytes | bytearray | memoryview):

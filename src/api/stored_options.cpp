@@ -9,7 +9,11 @@ std::string options_to_json(const SessionOptions& options) {
   return dump({{"target", options.target},
                {"recipe", Json::parse(options.precision)},
                {"fuse", options.fuse},
-               {"shapes", options.shapes}});
+               {"shapes", options.shapes},
+               {"precision_mode", options.precision_mode},
+               {"overflow_mode", options.overflow_mode},
+               {"keep_dtype", options.keep_dtype},
+               {"streams", options.streams}});
 }
 
 SessionOptions with_stored_options(SessionOptions given, const std::string& json) {
@@ -20,6 +24,12 @@ SessionOptions with_stored_options(SessionOptions given, const std::string& json
     };
     fill("target", given.target);
     fill("shapes", given.shapes);
+    if (given.target == stored.value("target", "")) {
+      fill("precision_mode", given.precision_mode);
+      fill("overflow_mode", given.overflow_mode);
+      fill("keep_dtype", given.keep_dtype);
+      if (given.streams == 0) given.streams = stored.value("streams", 0);
+    }
     if (given.precision.empty()) given.precision = Json(stored.at("recipe").get_ref<const Json::object_t&>()).dump();
     given.fuse = given.fuse && stored.at("fuse").get<bool>();
     return given;

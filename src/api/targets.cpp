@@ -5,14 +5,43 @@
 #include "core/checksum.hpp"
 #include "core/file.hpp"
 #include "kernels/isa.hpp"
+#include "providers/ascend_sim/ascend_sim.hpp"
 #include "providers/generic/generic.hpp"
+#include "providers/plugin/plugin.hpp"
 #include "providers/simd/simd.hpp"
 
 namespace fractile {
 namespace {
 
+AscendOptions ascend_options(const SessionOptions& options) {
+  AscendOptions ascend{.keep_dtype = options.keep_dtype};
+  if (!options.precision_mode.empty()) ascend.mode = parse_precision_mode(options.precision_mode);
+  if (!options.overflow_mode.empty()) ascend.overflow = parse_overflow_mode(options.overflow_mode);
+  if (options.streams != 0) ascend.streams = options.streams;
+  return ascend;
+}
+
+void refuse_ascend_options(const SessionOptions& options, std::string_view target) {
+  const auto refuse_if = [&](bool is_given, std::string_view option) {
+    if (is_given) throw invalid_argument("{} is an option of target ascend-sim, not of {}", option, target);
+  };
+  refuse_if(!options.precision_mode.empty(), "the precision mode");
+  refuse_if(!options.overflow_mode.empty(), "the overflow mode");
+  refuse_if(!options.keep_dtype.empty(), "keep_dtype");
+  refuse_if(options.streams != 0, "streams");
+}
+
+void add_plugins(std::span<const std::string> paths, Configuration& configuration) {
+  const auto ops = std::make_shared<OpRegistry>(builtin_ops());
+  auto& providers = configuration.target.providers;
+  providers.insert(providers.begin(), load_plugins(paths, *ops));
+  configuration.ops = ops;
+}
+
 Target target_for(const SessionOptions& options) {
   const std::string name = options.target.empty() ? "cpu" : options.target;
+  if (name == "ascend-sim") return ascend_sim_target(ascend_options(options));
+  refuse_ascend_options(options, name);
   if (name == "cpu") return {name, {simd_provider(), generic_provider()}};
   if (name == "generic") return {name, {generic_provider()}};
   throw invalid_argument("unknown target \"{}\"; expected cpu, generic, ascend-sim or cuda", name);
@@ -23,6 +52,7 @@ Target target_for(const SessionOptions& options) {
 Configuration configure(const SessionOptions& options) {
   kernels::active_isa();
   Configuration configuration{target_for(options), nullptr, read_recipe(options.precision), {options.fuse}};
+  if (!options.plugins.empty()) add_plugins(options.plugins, configuration);
   for (const auto& [name, extents] : options.shapes) {
     try {
       checked_bytes(configuration.typical_shapes[name] = extents, 1);

@@ -41,6 +41,7 @@ std::unique_ptr<Graph> import_graph(const OpenModel& model, const Configuration&
     throw invalid_argument("the recipe is for another model: this one lacks {} of its nodes, such as \"{}\"",
                            unmatched.size(), unmatched.begin()->first);
   }
+  for (const auto& provider : configuration.target.providers) provider->prepare(*graph);
   return graph;
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cmath>
 #include <cstring>
 
 #include "core/file.hpp"
@@ -17,6 +18,27 @@ constexpr size_t kCopyPieceBytes = size_t{2} << 20;
 
 WeightBlock& block_for(Weights& weights, const Storage& storage) {
   return storage.device != nullptr ? weights.device : weights.host;
+}
+
+bool has_infinity(const Tensor& floats) {
+  for (size_t offset = 0; offset < floats.size_bytes(); offset += sizeof(float)) {
+    float value = 0;
+    std::memcpy(&value, static_cast<const std::byte*>(floats.data()) + offset, sizeof value);
+    if (std::isinf(value)) return true;
+  }
+  return false;
+}
+
+// A mask's "lowest float" must stay finite in a narrower type, or it would turn into NaN. An infinity stays one.
+void convert_weight(Tensor weight, const Storage& to, std::byte* destination) {
+  if (weight.dtype() == DType::kFloat32 && to.dtype != DType::kFloat32 && has_infinity(weight)) {
+    const double largest = highest_value(to.dtype);
+    std::vector<double> values = to_vector<double>(weight);
+    for (double& value : values) value = std::isinf(value) ? value : std::clamp(value, -largest, largest);
+    weight = make_tensor(weight.shape(), values, to.dtype);
+  }
+  kernels::TransData(weight.shape(), Layout(), weight.dtype(), to.layout, to.dtype, Threads(), Overflow::kSaturate)
+      .run(weight.data(), destination);
 }
 
 }  // namespace
@@ -43,10 +65,7 @@ void WeightStore::fill(const Entry& entry, std::byte* destination) {
   if (entry.packer) {
     entry.packer->pack(entry.input, weight, destination);
   } else if (!entry.storage.layout.is_plain() || entry.storage.dtype != source.dtype) {
-    // A mask's "lowest float" must stay finite in a narrower type, or it would turn into NaN.
-    kernels::TransData(source.shape, Layout(), source.dtype, entry.storage.layout, entry.storage.dtype, Threads(),
-                       Overflow::kSaturate)
-        .run(source.data, destination);
+    convert_weight(weight, entry.storage, destination);
   } else {
     for (size_t start = 0; start < entry.bytes; start += kCopyPieceBytes) {
       const size_t bytes = std::min(kCopyPieceBytes, entry.bytes - start);

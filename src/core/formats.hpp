@@ -50,4 +50,8 @@ inline constexpr std::array<FormatRow, 12> kAscendFormats = {{
     {"FRACTAL_ZN_RNN", "*CN", "* C N n c", IndexMap::kGatesAndRows},
 }};
 
+struct LayoutOptions;
+// Leaves out each option that the format called `other` takes and the one called `name` does not.
+LayoutOptions without_options_of_other(LayoutOptions options, std::string_view name, std::string_view other);
+
 }  // namespace fractile

@@ -29,6 +29,12 @@ bool takes_c0(const FormatRow& format) {
   return format.fixed_c0 == 0 && format.physical.find('c') != std::string_view::npos;
 }
 
+bool takes_groups(const FormatRow& format) { return format.map == IndexMap::kGroups; }
+bool takes_reshape_type(const FormatRow& format) { return !format.has_any_rank(); }
+bool is_recurrent(const FormatRow& format) {
+  return format.map == IndexMap::kGates || format.map == IndexMap::kGatesAndRows;
+}
+
 int64_t default_c0(DType dtype) {
   if (dtype == DType::kInt4 || dtype == DType::kUInt4) return 64;
   return size_of(dtype) == 1 ? 32 : 16;
@@ -43,12 +49,11 @@ void refuse_foreign_options(std::string_view name, const FormatRow& format, cons
   const auto refuse_if = [&](bool is_foreign, std::string_view option) {
     if (is_foreign) throw invalid_argument("{} takes no {}", name, option);
   };
-  const bool is_recurrent = format.map == IndexMap::kGates || format.map == IndexMap::kGatesAndRows;
-  refuse_if(options.groups != 1 && format.map != IndexMap::kGroups, "groups");
+  refuse_if(options.groups != 1 && !takes_groups(format), "groups");
   refuse_if(options.c0 != 0 && !takes_c0(format), "c0");
-  refuse_if(!options.reshape_type.empty() && format.has_any_rank(), "reshape_type");
-  refuse_if(options.input_size != 0 && !is_recurrent, "input_size");
-  refuse_if(options.hidden_size != 0 && !is_recurrent, "hidden_size");
+  refuse_if(!options.reshape_type.empty() && !takes_reshape_type(format), "reshape_type");
+  refuse_if(options.input_size != 0 && !is_recurrent(format), "input_size");
+  refuse_if(options.hidden_size != 0 && !is_recurrent(format), "hidden_size");
 }
 
 std::uint32_t parse_reshape_type(std::string_view letters, const FormatRow& format) {
@@ -67,6 +72,17 @@ std::uint32_t parse_reshape_type(std::string_view letters, const FormatRow& form
 }
 
 }  // namespace
+
+LayoutOptions without_options_of_other(LayoutOptions options, std::string_view name, std::string_view other) {
+  const auto is_others = [&](bool (*takes)(const FormatRow&)) {
+    return !takes(find_format(name)) && takes(find_format(other));
+  };
+  if (is_others(takes_groups)) options.groups = 1;
+  if (is_others(takes_c0)) options.c0 = 0;
+  if (is_others(takes_reshape_type)) options.reshape_type.clear();
+  if (is_others(is_recurrent)) options.input_size = options.hidden_size = 0;
+  return options;
+}
 
 Layout Layout::channels_last() {
   Layout layout;
@@ -91,9 +107,7 @@ Layout Layout::named(std::string_view name, DType dtype, const LayoutOptions& op
   layout.c0_ = checked_option("c0", takes_c0(format) ? c0 : std::max<int64_t>(format.fixed_c0, 1), kLargestC0);
   layout.groups_ = checked_option("groups", options.groups);
   layout.reshape_axes_ = parse_reshape_type(options.reshape_type, format);
-  if (format.map == IndexMap::kGates || format.map == IndexMap::kGatesAndRows) {
-    layout.hidden_size_ = checked_option("hidden_size", options.hidden_size);
-  }
+  if (is_recurrent(format)) layout.hidden_size_ = checked_option("hidden_size", options.hidden_size);
   if (format.map == IndexMap::kGatesAndRows) {
     layout.input_size_ = checked_option("input_size", options.input_size);
     if (c0 != kFractalRows) {

@@ -12,7 +12,4 @@ struct PoolRules;
 // A device that computes on the CPU's threads, but has a pool of its own and is not the host.
 std::shared_ptr<Device> create_simulated_device(std::string name, const PoolRules& rules);
 
-// The process's simulated Ascend NPU, on which a request of n bytes takes n + 32, rounded up to 512.
-std::shared_ptr<Device> ascend_sim_device();
-
 }  // namespace fractile

@@ -58,6 +58,10 @@ class Node : public Provenance {
  public:
   std::vector<std::unique_ptr<Graph>> subgraphs;
   std::vector<std::string> notes;  // Why a rewrite declined it.
+  bool is_pinned = false;          // A plugin has a kernel for this very operator.
+
+  // Whether a rewrite may replace it, or merge it with its neighbours.
+  bool is_fusable() const { return !is_pinned && precision != Precision::kFloat16; }
 
   const Op& op() const { return *op_; }
   const OpPtr& shared_op() const { return op_; }

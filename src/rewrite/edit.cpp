@@ -61,7 +61,7 @@ void for_each_node(Graph& graph, FunctionRef<void(Node&)> rule) {
   for (auto next = graph.nodes().begin(); next != graph.nodes().end();) {
     Node& node = *next++;
     const Fact& result = node.output()->fact;
-    if (node.precision == Precision::kFloat16 || result.is_constant() || !result.shape) continue;
+    if (!node.is_fusable() || result.is_constant() || !result.shape) continue;
     try {
       rule(node);
     } catch (const NotKnown&) {

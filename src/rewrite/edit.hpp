@@ -26,7 +26,7 @@ class Replacement : public Builder {
 };
 
 // Offers each node to `rule`, in order, which may replace it and erase what comes before it. It passes over nodes
-// that give constants, round to float16 or have open ranks. NotKnown thrown by the rule means that it does not apply.
+// that give constants, are not fusable or have open ranks. NotKnown thrown by the rule means that it does not apply.
 void for_each_node(Graph& graph, FunctionRef<void(Node&)> rule);
 
 // Records on a node why a rule that nearly matched did not apply.

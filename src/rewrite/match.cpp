@@ -31,7 +31,7 @@ std::optional<WithScalar> with_scalar_on_either_side(const Node* node) {
 Node* fusable_producer(const Value* value) {
   if (value == nullptr || value->fact.is_constant() || !value->fact.shape) return nullptr;
   Node* node = value->producer();
-  return node != nullptr && node->precision != Precision::kFloat16 ? node : nullptr;
+  return node != nullptr && node->is_fusable() ? node : nullptr;
 }
 
 Node* producer(const Value* value, Unary::Kind kind) {

@@ -10,7 +10,7 @@ namespace fractile {
 
 inline constexpr std::string_view kHasOtherReader = "its result has another reader, or is an output of the graph";
 
-// The producer, unless it is part of a weight, must round to float16, or gives an open rank.
+// The producer, unless it is part of a weight, is not fusable, or gives an open rank.
 Node* fusable_producer(const Value* value);
 
 template <class T>

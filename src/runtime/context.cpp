@@ -1,5 +1,7 @@
 #include "runtime/context.hpp"
 
+#include <atomic>
+
 #include "core/memory.hpp"
 
 namespace fractile {
@@ -22,10 +24,12 @@ std::uint64_t Context::next_seed() {
 }
 
 void Context::perform(void* call) {
-  const auto& [plan, task, launch] = *static_cast<const Call*>(call);
+  const auto& [plan, task, launch, has_failed] = *static_cast<const Call*>(call);
+  if (std::atomic_ref(*has_failed)) return;
   try {
     task->run(launch);
   } catch (const Error& error) {
+    std::atomic_ref(*has_failed).store(true);
     throw within(describe(*plan, plan->steps[task->step]), error);
   }
 }
@@ -60,7 +64,7 @@ void Context::start(const Plan& plan, const Binding& binding, size_t index) {
   void* const* inputs = addresses_.data() + task.first_location;
   const Launch launch{inputs,      inputs + task.input_count, addresses_[task.workspace_location()], &lane.scratch,
                       next_seed(), lane.stream.get()};
-  Call& call = calls_[index] = {&plan, &task, launch};
+  Call& call = calls_[index] = {&plan, &task, launch, &has_failed_};
   if (!lane.stream) {
     // Unlike an event, this also says whether the writer failed.
     for (size_t writer : task.waits_for) lanes_[binding.tasks[writer].stream].stream->synchronize();
@@ -95,6 +99,7 @@ void Context::synchronize(std::exception_ptr failure) {
 
 void Context::replay(const Plan& plan, const Segment& segment, const Binding& binding, Observer* observer) {
   prepare(plan, segment, binding);
+  has_failed_ = false;
   try {
     if (observer != nullptr) return start_observed(plan, segment, binding, *observer);
     for (size_t task = 0; task < binding.tasks.size(); ++task) start(plan, binding, task);

@@ -32,6 +32,7 @@ class Context {
     const Plan* plan;
     const BoundTask* task;
     Launch launch;
+    bool* has_failed;
   };
 
   static void perform(void* call);
@@ -51,6 +52,8 @@ class Context {
   std::vector<Call> calls_;                     // By task.
   std::vector<std::unique_ptr<Event>> events_;  // By task.
   std::vector<Lane> lanes_{1};
+  // Set by any stream, atomically. Later tasks would read what was never written, so they are skipped.
+  bool has_failed_ = false;
 };
 
 }  // namespace fractile

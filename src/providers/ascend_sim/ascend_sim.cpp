@@ -1,6 +1,5 @@
 #include "providers/ascend_sim/ascend_sim.hpp"
 
-#include "device/device.hpp"
 #include "kernels/cast.hpp"
 #include "ops/conv.hpp"
 #include "ops/matmul.hpp"
@@ -81,7 +80,7 @@ class AscendProvider final : public Provider {
     if (kind != Traits::Kind::kPlain && kind != Traits::Kind::kView) return;
     const Unit unit = unit_of(node);
     const bool widens = unit == Unit::kVector && options_.mode == PrecisionMode::kForceFp32;
-    const bool is_half = node.precision == Precision::kFloat16 || (float_dtype(node) == kHalf && !widens);
+    const bool is_half = float_dtype(node) == kHalf ? !widens : node.precision == Precision::kFloat16;
     if (unit == Unit::kVector) return offer_vector(node, is_half ? kHalf : kSingle, offers);
     if (unit == Unit::kCast) return offers.add(cast_signature(node));
     if (unit == Unit::kCube && is_half) return offers.add(cube_signature(node));

@@ -86,7 +86,7 @@ class Assigner {
   bool runs_in_half(const Node& node, bool kept) const {
     const Unit unit = unit_of(node);
     const DType dtype = float_dtype(node);
-    if (dtype == DType::kFloat16) return mode_ != PrecisionMode::kForceFp32 || unit != Unit::kVector;
+    if (dtype == DType::kFloat16) return true;
     if (dtype != DType::kFloat32 || kept || unit == Unit::kAicpu || unit == Unit::kCast) return false;
     if (node.precision == Precision::kFloat16) return true;
     if (mode_ == PrecisionMode::kMustKeepOriginDtype) return false;

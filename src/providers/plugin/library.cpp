@@ -65,7 +65,7 @@ std::shared_ptr<void> open_library(const std::string& path) {
   // Without a slash the loader would search the system's folders, and might find another library.
   const std::string exact = path.find('/') == std::string::npos ? "./" + path : path;
   void* handle = dlopen(exact.c_str(), RTLD_NOW | RTLD_LOCAL);
-  if (handle == nullptr) throw Error(ErrorKind::kIo, text("cannot load it: {}", dlerror()));
+  if (handle == nullptr) throw Error(ErrorKind::kIo, text("{}: cannot load it as a plugin: {}", path, dlerror()));
   return {handle, dlclose};
 }
 

@@ -102,6 +102,15 @@ class PluginProvider final : public Provider {
 
   std::string_view name() const override { return "plugin"; }
 
+  void prepare(Graph& graph) const override {
+    for (Node& node : graph.nodes()) {
+      Offers offers;
+      offer(node, offers);
+      node.is_pinned = !offers.signatures.empty();
+      for (const auto& subgraph : node.subgraphs) prepare(*subgraph);
+    }
+  }
+
   void offer(const Node& node, Offers& offers) const override {
     std::vector<std::pair<Signature, bool>> fitting;  // With whether it replaces Fractile's kernels.
     for (const Entry& entry : entries_) {
@@ -135,6 +144,24 @@ void add_operators(const std::shared_ptr<const Library>& library, OpRegistry& op
   }
 }
 
+Traits::Kind kind_of(std::string_view op, const OpRegistry& ops) {
+  try {
+    return ops.create(op)->traits().kind;
+  } catch (const Error&) {
+    return Traits::Kind::kPlain;  // It has a required attribute, so only a node could tell.
+  }
+}
+
+void require_kernel_operator(const FractilePluginKernel& kernel, const OpRegistry& ops) {
+  const auto refuse_if = [&](bool condition, std::string_view reason) {
+    if (condition) throw invalid_argument("kernel \"{}\" is for {}, which {}", kernel.name, kernel.op, reason);
+  };
+  refuse_if(!ops.contains(kernel.op), "is not an operator");
+  const Traits::Kind kind = kind_of(kernel.op, ops);
+  refuse_if(kind == Traits::Kind::kComposite, "Fractile expresses through other operators");
+  refuse_if(kind == Traits::Kind::kDynamic || kind == Traits::Kind::kShapeOnly, "the runtime itself evaluates");
+}
+
 }  // namespace
 }  // namespace plugin
 
@@ -145,13 +172,11 @@ std::shared_ptr<const Provider> load_plugins(std::span<const std::string> paths,
       const auto library = std::make_shared<const plugin::Library>(path);
       plugin::add_operators(library, ops);
       for (const FractilePluginKernel& kernel : library->kernels()) {
-        if (!ops.contains(kernel.op)) {
-          throw invalid_argument("kernel \"{}\" is for {}, which is not an operator", kernel.name, kernel.op);
-        }
+        plugin::require_kernel_operator(kernel, ops);
         entries.push_back({library, &kernel});
       }
     } catch (const Error& error) {
-      throw within(text("plugin {}", path), error);
+      throw error.kind() == ErrorKind::kIo ? error : within(text("plugin {}", path), error);
     }
   }
   return std::make_shared<plugin::PluginProvider>(std::move(entries));
