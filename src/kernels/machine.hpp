@@ -10,11 +10,11 @@ struct Machine {
   std::int64_t l1_bytes;
   std::int64_t l2_bytes;
 
-  static constexpr double kCycleNs = 0.53;
-  static constexpr double kFmaNs = kCycleNs / 2;   // One vector multiply-add.
-  static constexpr double kMemoryNsPerByte = 0.1;  // Weights, which a model's other layers have pushed out.
-  static constexpr double kL3NsPerByte = 0.07;
-  static constexpr double kL2NsPerByte = 0.015;
+  static constexpr double kCycleNs = 0.28;
+  static constexpr double kFmaNs = kCycleNs;        // One vector multiply-add.
+  static constexpr double kMemoryNsPerByte = 0.04;  // Weights, which a model's other layers have pushed out.
+  static constexpr double kL3NsPerByte = 0.02;
+  static constexpr double kL2NsPerByte = 0.01;
   static constexpr double kCallNs = 150;
   static constexpr double kForkNs = 1200;  // Sharing a loop between threads.
 
