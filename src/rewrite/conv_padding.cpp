@@ -4,6 +4,7 @@
 #include "ops/pad.hpp"
 #include "ops/rules.hpp"
 #include "rewrite/edit.hpp"
+#include "rewrite/layer.hpp"
 #include "rewrite/match.hpp"
 #include "rewrite/passes.hpp"
 
@@ -36,7 +37,7 @@ std::optional<std::vector<int64_t>> added_zeros(const Node& pad) {
 void absorb_padding(Graph& graph, Node& node) {
   const auto* conv = node.op_if<Conv>();
   Node* pad = conv != nullptr ? producer<Pad>(node.input(0)) : nullptr;
-  if (pad == nullptr) return;
+  if (pad == nullptr || !has_checked_shapes(node)) return;
   const size_t rank = pad->output()->rank();
   const std::optional<std::vector<int64_t>> zeros = added_zeros(*pad);
   if (!zeros || (*zeros)[0] != 0 || (*zeros)[1] != 0 || (*zeros)[rank] != 0 || (*zeros)[rank + 1] != 0) {

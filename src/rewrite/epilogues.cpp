@@ -1,5 +1,4 @@
 #include <cmath>
-#include <numeric>
 
 #include "ops/normalization.hpp"
 #include "ops/view.hpp"
@@ -84,13 +83,9 @@ void fuse_epilogue(Graph& graph, Node& node) {
   std::vector<std::pair<Node*, std::string_view>> refusals;
   for (size_t attempt = 0; attempt < (has_two ? 2U : 1U); ++attempt) {
     const size_t operand = first ^ attempt;
-    const Value* input = node.input(operand);
-    const Node* transpose = input->only_reader() != nullptr ? producer<Transpose>(input) : nullptr;
-    std::optional<Layer> layer = as_layer(transpose != nullptr ? transpose->input(0) : input);
+    const auto [source, permutation] = as_permuted(node.input(operand));
+    std::optional<Layer> layer = as_layer(source);
     if (!layer) continue;
-    Shape permutation = Shape::filled(input->rank(), 0);
-    std::iota(permutation.begin(), permutation.end(), 0);
-    if (transpose != nullptr) permutation = permutation_of(*transpose);
     Node* heavy = layer->node;
     const std::optional<std::string_view> reason =
         Epilogue(graph, node, operand, *std::move(layer), permutation).fuse();

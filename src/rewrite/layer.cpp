@@ -22,6 +22,7 @@ std::optional<std::variant<FusedConv, FusedMatMul>> fused_form(const Node& node)
   } else {
     return std::nullopt;
   }
+  if (!has_checked_shapes(node)) return std::nullopt;
   return fused;
 }
 
@@ -47,6 +48,8 @@ void Layer::scale_output_channels(Builder& builder, const std::vector<float>& fa
 Value* Layer::add_to(Builder& builder) const {
   return std::visit([&](const auto& fused) { return builder.add(fused, {x, weights, bias, residual}); }, op);
 }
+
+bool has_checked_shapes(const Node& convolution) { return convolution.output()->shape()[1].is_constant(); }
 
 std::optional<Layer> as_layer(const Value* value) {
   Node* node = fusable_producer(value);

@@ -24,6 +24,9 @@ struct Layer {
   Value* add_to(Builder& builder) const;
 };
 
+// Whether a convolution's shapes have been checked. In a branch that may be skipped they need not fit.
+bool has_checked_shapes(const Node& convolution);
+
 // The layer that gives a value.
 std::optional<Layer> as_layer(const Value* value);
 

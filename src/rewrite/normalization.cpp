@@ -1,5 +1,6 @@
 #include "ops/normalization.hpp"
 
+#include <algorithm>
 #include <bit>
 
 #include "ops/reduce.hpp"
@@ -7,6 +8,7 @@
 #include "rewrite/edit.hpp"
 #include "rewrite/match.hpp"
 #include "rewrite/passes.hpp"
+#include "rewrite/views.hpp"
 
 namespace fractile {
 namespace {
@@ -16,10 +18,10 @@ using Kind = Binary::Kind;
 // Bounds the memory of the scale that is made up, whatever extents a model claims.
 constexpr int64_t kMostNormalizedElements = int64_t{1} << 22;
 
-// The mean of `x` over the axes from `axis` on, with its rank kept.
+// The mean of `x`, with its rank kept.
 struct Mean {
   Value* x;
-  size_t axis;
+  unsigned axes;  // One bit each.
 };
 
 std::optional<Mean> as_mean(const Value* value) {
@@ -30,11 +32,8 @@ std::optional<Mean> as_mean(const Value* value) {
   if (reduce.kind != Reduce::Kind::kMean || !reduce.keepdims || axes == nullptr || !axes->fact.constant) {
     return std::nullopt;
   }
-  const size_t rank = node->input(0)->rank();
-  const unsigned reduced = reduce.reduced_axes(to_vector<int64_t>(axes->fact.constant), rank);
-  const size_t axis = std::countr_zero(reduced);
-  if (reduced == 0 || reduced + (1U << axis) != 1U << rank) return std::nullopt;
-  return Mean{node->input(0), axis};
+  const unsigned reduced = reduce.reduced_axes(to_vector<int64_t>(axes->fact.constant), node->input(0)->rank());
+  return reduced != 0 ? std::optional(Mean{node->input(0), reduced}) : std::nullopt;
 }
 
 Value* base_of_power(const Value* value, double exponent) {
@@ -59,53 +58,105 @@ Value* inverse_radicand(const Value* value) {
   return base_of_power(value, -0.5);
 }
 
+// The other input of a node of two, one of which is `known`.
+Value* partner(const Node* node, const Value* known) {
+  if (node == nullptr) return nullptr;
+  return node->input(0) == known ? node->input(1) : node->input(1) == known ? node->input(0) : nullptr;
+}
+
 struct Normalization {
   Value* x;
-  size_t axis;
+  Value* mean;       // Null if x is not centred.
+  Value* numerator;  // x - mean
+  unsigned axes;
   float epsilon;
-  bool is_centered;
+  Value* scale = nullptr;
+  Value* bias = nullptr;
 };
 
-// numerator / sqrt(spread), where spread = mean(numerator^2) + epsilon.
-std::optional<Normalization> as_normalization(Value* numerator, const Value* spread) {
+// From spread = mean(numerator^2) + epsilon.
+std::optional<Normalization> from_spread(const Value* spread) {
   const std::optional<WithScalar> shifted = as_shifted(spread);
   const std::optional<Mean> variance = as_mean(shifted ? shifted->x : spread);
-  if (!variance || squared_value(variance->x) != numerator || variance->x->rank() != numerator->rank())
-    return std::nullopt;
+  Value* numerator = variance ? squared_value(variance->x) : nullptr;
+  if (numerator == nullptr || variance->x->rank() != numerator->rank()) return std::nullopt;
   const float epsilon = shifted ? static_cast<float>(shifted->scalar) : 0;
   const Node* difference = producer(numerator, Kind::kSub);
   const std::optional<Mean> mean = difference != nullptr ? as_mean(difference->input(1)) : std::nullopt;
-  const bool is_centered = mean && mean->x == difference->input(0) && mean->axis == variance->axis;
-  return Normalization{is_centered ? mean->x : numerator, variance->axis, epsilon, is_centered};
+  if (mean && mean->x == difference->input(0) && mean->axes == variance->axes) {
+    return Normalization{mean->x, difference->input(1), numerator, variance->axes, epsilon};
+  }
+  return Normalization{numerator, nullptr, numerator, variance->axes, epsilon};
+}
+
+// x * factor + (bias - mean * factor), where factor = scale / sqrt(spread): as TensorFlow spells it.
+std::optional<Normalization> from_folded_form(const Value* scaled, const Value* offset) {
+  const Node* product = producer(scaled, Kind::kMul);
+  const Node* difference = producer(offset, Kind::kSub);
+  if (product == nullptr || difference == nullptr) return std::nullopt;
+  for (const Value* factor : product->inputs()) {
+    const Node* node = producer(factor, Kind::kMul);
+    if (node == nullptr) continue;
+    Value* scale = node->input(node->input(0)->fact.is_constant() ? 0 : 1);
+    std::optional<Normalization> found = from_spread(inverse_radicand(partner(node, scale)));
+    if (!found || found->mean == nullptr || partner(product, factor) != found->x ||
+        partner(producer(difference->input(1), Kind::kMul), factor) != found->mean) {
+      continue;
+    }
+    found->scale = scale;
+    found->bias = difference->input(0);
+    return found;
+  }
+  return std::nullopt;
 }
 
 std::optional<Normalization> as_normalization(const Node& node) {
-  if (is_binary(node, Kind::kDiv)) return as_normalization(node.input(0), radicand(node.input(1)));
-  if (!is_binary(node, Kind::kMul)) return std::nullopt;
-  const std::optional<Normalization> found = as_normalization(node.input(0), inverse_radicand(node.input(1)));
-  return found ? found : as_normalization(node.input(1), inverse_radicand(node.input(0)));
+  for (size_t side : {0, 1}) {
+    const Value* other = node.input(1 - side);
+    std::optional<Normalization> found;
+    if (is_binary(node, Kind::kDiv) && side == 0) found = from_spread(radicand(other));
+    if (is_binary(node, Kind::kMul)) found = from_spread(inverse_radicand(other));
+    if (found && found->numerator == node.input(side)) return found;
+    found = is_binary(node, Kind::kAdd) ? from_folded_form(node.input(side), other) : std::nullopt;
+    if (found) return found;
+  }
+  return std::nullopt;
 }
 
 template <class Op>
-Value* add_normalization(Builder& builder, const Normalization& found, Value* scale) {
+Value* add_normalization(Builder& builder, const Normalization& found, const Values& inputs) {
   Op op;
-  op.axis = static_cast<int64_t>(found.axis) - static_cast<int64_t>(found.x->rank());
+  op.axis = -std::popcount(found.axes);
   op.epsilon = found.epsilon;
-  return builder.add(op, {found.x, scale});
+  return builder.add(op, inputs);
 }
 
 bool recognize(Graph& graph, Node& node) {
   const std::optional<Normalization> found = as_normalization(node);
   if (!found || node.output()->rank() != found->x->rank()) return false;
-  const Dims& shape = found->x->shape();
-  const Shape normalized = concrete({shape.begin() + static_cast<int64_t>(found->axis), shape.end()});
-  if (normalized.product() > kMostNormalizedElements || !is_self_contained(node, {found->x}, "a normalisation")) {
+  // The operators normalise the last axes, so others are moved there.
+  Shape order = identity_permutation(found->x->rank());
+  const int64_t* first = std::stable_partition(order.begin(), order.end(),
+                                               [&](int64_t axis) { return ((found->axes >> axis) & 1U) == 0; });
+  Shape extents;
+  for (const int64_t* axis = first; axis != order.end(); ++axis) extents.push_back(found->x->shape()[*axis].value());
+  // Of several axes, the move would cost more than it saves.
+  const bool is_moved = !std::is_sorted(order.begin(), order.end());
+  if (extents.product() > kMostNormalizedElements || (is_moved && extents.size() > 1)) return false;
+  const auto fits = [&](const Value* list) {
+    return list == nullptr || (!is_moved && list->shape() == to_dims(extents));
+  };
+  if (!fits(found->scale) || !fits(found->bias) ||
+      !is_self_contained(node, {found->x, found->scale, found->bias}, "a normalisation")) {
     return false;
   }
   Replacement replacement(graph, node);
-  Value* ones = replacement.constant(make_tensor(normalized, std::vector<float>(normalized.product(), 1)));
-  replacement.commit(found->is_centered ? add_normalization<LayerNormalization>(replacement, *found, ones)
-                                        : add_normalization<RMSNormalization>(replacement, *found, ones));
+  Values inputs{permuted(replacement, found->x, order), found->scale, found->bias};
+  if (found->scale == nullptr)
+    inputs[1] = replacement.constant(make_tensor(extents, std::vector<float>(extents.product(), 1)));
+  Value* y = found->mean != nullptr ? add_normalization<LayerNormalization>(replacement, *found, inputs)
+                                    : add_normalization<RMSNormalization>(replacement, *found, inputs);
+  replacement.commit(permuted(replacement, y, inverse(order)));
   return true;
 }
 
@@ -125,15 +176,17 @@ std::optional<size_t> channel_axis(const Node& norm) {
 
 // A scale or a shift after a normalisation changes the normalisation's own.
 bool absorb_affine(Graph& graph, Node& node, size_t operand) {
-  const Node* norm = fusable_producer(node.input(operand));
+  const auto [source, permutation] = as_permuted(node.input(operand));
+  const Node* norm = fusable_producer(source);
   if (norm == nullptr || norm->outputs().size() != 1 || norm->output()->only_reader() == nullptr) return false;
   const std::optional<size_t> axis = channel_axis(*norm);
-  const std::optional<Affine> affine = axis ? as_affine(node, operand, *axis) : std::nullopt;
+  const std::optional<Affine> affine = axis ? as_affine(node, operand, inverse(permutation)[*axis]) : std::nullopt;
   if (!affine || (norm->op_if<RMSNormalization>() != nullptr && !affine->shift.empty())) return false;
   Replacement replacement(graph, node, *norm);
   Value* scale = Affine{affine->scale, {}}.apply_to(replacement, norm->input(1));
   Value* bias = affine->apply_to(replacement, norm->input(2));
-  replacement.commit(replacement.add_multi(norm->shared_op(), {norm->input(0), scale, bias}, 1));
+  Value* y = replacement.add_multi(norm->shared_op(), {norm->input(0), scale, bias}, 1)[0];
+  replacement.commit(permuted(replacement, y, permutation));
   return true;
 }
 

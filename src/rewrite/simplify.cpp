@@ -104,7 +104,7 @@ Value* merged_view(Builder& builder, const Node& node) {
   if (node.op_if<Transpose>() != nullptr) {
     const Shape permutation = permutation_of(node);
     const bool is_simpler = producer<Transpose>(x) != nullptr || std::is_sorted(permutation.begin(), permutation.end());
-    return is_simpler ? permuted(builder, x, permutation) : nullptr;
+    return is_simpler && x->rank() == permutation.size() ? permuted(builder, x, permutation) : nullptr;
   }
   if (node.op_if<Reshaping>() == nullptr) return nullptr;
   const Node* earlier = producer<Reshaping>(x);

@@ -1,11 +1,21 @@
 #include "rewrite/views.hpp"
 
 #include <algorithm>
+#include <numeric>
 
 #include "ops/view.hpp"
 #include "rewrite/match.hpp"
 
 namespace fractile {
+namespace {
+
+// In a branch that may be skipped, even a Transpose that does not fit its input is kept.
+const Node* valid_transpose(const Value* value) {
+  const Node* node = producer<Transpose>(value);
+  return node != nullptr && node->input(0)->fact.shape && node->input(0)->rank() == value->rank() ? node : nullptr;
+}
+
+}  // namespace
 
 Shape permutation_of(const Node& transpose) {
   return transpose.op_if<Transpose>()->permutation(transpose.output()->rank());
@@ -17,8 +27,20 @@ Shape inverse(const Shape& permutation) {
   return result;
 }
 
+Shape identity_permutation(size_t rank) {
+  Shape permutation = Shape::filled(rank, 0);
+  std::iota(permutation.begin(), permutation.end(), 0);
+  return permutation;
+}
+
+Permuted as_permuted(Value* value) {
+  const Node* transpose = value->only_reader() != nullptr ? valid_transpose(value) : nullptr;
+  if (transpose == nullptr) return {value, identity_permutation(value->rank())};
+  return {transpose->input(0), permutation_of(*transpose)};
+}
+
 Value* permuted(Builder& builder, Value* x, Shape permutation) {
-  if (const Node* earlier = producer<Transpose>(x); earlier != nullptr && earlier->input(0)->fact.shape) {
+  if (const Node* earlier = valid_transpose(x)) {
     const Shape first = permutation_of(*earlier);
     for (int64_t& axis : permutation) axis = first[axis];
     x = earlier->input(0);

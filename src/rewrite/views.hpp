@@ -8,7 +8,15 @@ namespace fractile {
 // Of a Transpose node: output axis i is input axis permutation_of(node)[i].
 Shape permutation_of(const Node& transpose);
 Shape inverse(const Shape& permutation);
+Shape identity_permutation(size_t rank);
 Value* permuted(Builder& builder, Value* x, Shape permutation);
+
+// A value as a permutation of the axes of another: of what a Transpose that has one reader reads, or of itself.
+struct Permuted {
+  Value* source;
+  Shape permutation;
+};
+Permuted as_permuted(Value* value);
 
 // A Reshape's target for taking `from` to `to` that is constant, if one is right at every shape, empty ones too.
 std::optional<std::vector<int64_t>> constant_target(const Dims& from, const Dims& to);

@@ -74,6 +74,28 @@ TEST(Normalizations, FindsLayerNormalization) {
                  of_x("%y = LayerNormalization(%x, f32[3,8]{...}) {axis = -2, epsilon = 0.25}"));
 }
 
+TEST(Normalizations, MovesAChannelAxisLast) {
+  expect_operators(layer_norm("[1]", "%s = Mul(f32[3,1]{...}, %n)\n %y = Add(%s, f32[3,1]{...})"),
+                   "Transpose LayerNormalization Transpose");
+}
+
+TEST(Normalizations, FindsTheFormThatFoldsTheMeanIntoTheBias) {
+  const std::string source = of_x(R"(
+    %mean = ReduceMean(%x, [2])
+    %d = Sub(%x, %mean)
+    %square = Mul(%d, %d)
+    %variance = ReduceMean(%square, [2])
+    %spread = Add(%variance, 0.25)
+    %deviation = Sqrt(%spread)
+    %inverse = Reciprocal(%deviation)
+    %factor = Mul(%inverse, f32[8]{...})
+    %scaled = Mul(%x, %factor)
+    %shift = Mul(%mean, %factor)
+    %offset = Sub(f32[8]{...}, %shift)
+    %y = Add(%scaled, %offset))");
+  expect_rewrite(source, of_x("%y = LayerNormalization(%x, f32[8]{...}, f32[8]{...}) {epsilon = 0.25}"));
+}
+
 TEST(Normalizations, FindsRmsNormalization) {
   expect_operators(of_x(R"(
     %square = Mul(%x, %x)
@@ -90,7 +112,7 @@ TEST(Normalizations, FindsRmsNormalization) {
 TEST(Normalizations, Declines) {
   expect_operators(layer_norm("[2]", "%y = Mul(%n, f32[2,1,1,8]{...})"), "LayerNormalization Mul");
   expect_operators(layer_norm("[2]", "%y = Mul(%n, f32[3,1]{...})"), "LayerNormalization Mul");
-  expect_operators(layer_norm("[1]", "", "%n"), "ReduceMean Sub Pow ReduceMean Elementwise Div");
+  expect_operators(layer_norm("[0]", "", "%n"), "ReduceMean Sub Pow ReduceMean Elementwise Div");
   expect_declined(layer_norm("[2]", "", "%n, %variance"), "ReduceMean Sub Pow ReduceMean Elementwise Div",
                   "not fused into a normalisation");
 }

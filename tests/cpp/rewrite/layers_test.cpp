@@ -1,4 +1,5 @@
 #include "harness.hpp"
+#include "ops/builder.hpp"
 
 namespace fractile::testing {
 namespace {
@@ -141,6 +142,17 @@ TEST(ConvPadding, TakesZerosAroundTheImageOnly) {
   }
   expect_declined(padded("Pad(%x, [0,0,1,1,0,0,1,1])", R"({auto_pad = "SAME_UPPER"})"), "Pad Conv",
                   "pads automatically");
+}
+
+TEST(ConvPadding, LeavesAConvolutionThatDoesNotFitInASkippedBranch) {
+  Graph graph;
+  graph.may_be_skipped = true;
+  Builder builder(graph, Provenance());
+  Value* padded = builder.add("Pad", {graph.add_input("x", {DType::kFloat32, Dims{4}}), builder.ints({1, 1})});
+  Value* weights = builder.constant(zeros(DType::kFloat32, {1, 1, 3, 3}));
+  graph.add_output("y", builder.add("Conv", {padded, weights}, {{"kernel_shape", std::vector<int64_t>{3, 3}}}));
+  rewrite(graph, {});
+  EXPECT_EQ(operators_of(graph), "Pad Conv");
 }
 
 TEST(ConvPrologues, TakesAShiftOnlyWithoutPadding) {
