@@ -13,8 +13,11 @@
 namespace fractile {
 namespace {
 
-AscendOptions ascend_options(const SessionOptions& options) {
+AscendOptions ascend_options(const SessionOptions& options, const Recipe& recipe) {
   AscendOptions ascend{.keep_dtype = options.keep_dtype};
+  for (const auto& [node, precision] : recipe.nodes) {
+    if (precision == Precision::kFloat32) ascend.float32_nodes.insert(node);
+  }
   if (!options.precision_mode.empty()) ascend.mode = parse_precision_mode(options.precision_mode);
   if (!options.overflow_mode.empty()) ascend.overflow = parse_overflow_mode(options.overflow_mode);
   if (options.streams != 0) ascend.streams = options.streams;
@@ -38,9 +41,9 @@ void add_plugins(std::span<const std::string> paths, Configuration& configuratio
   configuration.ops = ops;
 }
 
-Target target_for(const SessionOptions& options) {
+Target target_for(const SessionOptions& options, const Recipe& recipe) {
   const std::string name = options.target.empty() ? "cpu" : options.target;
-  if (name == "ascend-sim") return ascend_sim_target(ascend_options(options));
+  if (name == "ascend-sim") return ascend_sim_target(ascend_options(options, recipe));
   refuse_ascend_options(options, name);
   if (name == "cpu") return {name, {simd_provider(), generic_provider()}};
   if (name == "generic") return {name, {generic_provider()}};
@@ -51,7 +54,8 @@ Target target_for(const SessionOptions& options) {
 
 Configuration configure(const SessionOptions& options) {
   kernels::active_isa();
-  Configuration configuration{target_for(options), nullptr, read_recipe(options.precision), {options.fuse}};
+  const Recipe recipe = read_recipe(options.precision);
+  Configuration configuration{target_for(options, recipe), nullptr, recipe, {options.fuse}};
   if (!options.plugins.empty()) add_plugins(options.plugins, configuration);
   for (const auto& [name, extents] : options.shapes) {
     try {

@@ -6,6 +6,7 @@ import fractile
 import numpy as np
 import pytest
 from models import assert_close, model, node, normal, run_onnxruntime
+from networks import minilm_feeds
 
 MODES = ["force_fp16", "allow_fp32_to_fp16", "allow_mix_precision", "force_fp32", "must_keep_origin_dtype"]
 
@@ -98,6 +99,11 @@ def test_network_in_each_mode(mode):
         assert_close(session.run({"x": x}), expected, 1e-5 if mode == "must_keep_origin_dtype" else 1e-2)
 
 
+def test_minilm_stays_close_to_float32(minilm):
+    feeds = minilm_feeds(3, 37)
+    assert_close(npu(minilm).run(feeds), run_onnxruntime(minilm, feeds), 2e-2)
+
+
 def test_explain_lists_each_conversion():
     session = npu(residual_network())
     inserted = [step for step in session.explain("json")["nodes"] if step["inserted"]]
@@ -158,6 +164,21 @@ def test_silent_overflow_shows_and_can_be_avoided():
     assert_close(npu(serialised, precision_mode="allow_fp32_to_fp16").run(feeds), expected, 2e-3)
     kept = ["square", "mean", "OpType::Add", "root"]
     assert_close(npu(serialised, keep_dtype=kept).run(feeds), expected, 2e-3)
+
+
+def test_compare_blames_the_overflow_and_tune_avoids_it(command, tmp_path):
+    serialised, feeds = rms_layer()
+    (tmp_path / "m.onnx").write_bytes(serialised)
+    (tmp_path / "samples").mkdir()
+    np.savez(tmp_path / "samples/0.npz", **feeds)
+    np.save(tmp_path / "x.npy", feeds["x"])
+    on_npu = [tmp_path / "m.onnx", "--target", "ascend-sim", "--overflow-mode", "inf"]
+    compare = ["compare", *on_npu, "-i", f"x={tmp_path / 'x.npy'}", "--json"]
+    assert json.loads(command(*compare, status=1).stdout)["culprit"] == "square"
+    command("tune", *on_npu, "--samples", tmp_path / "samples", "--max-error", 0.01, "-o", tmp_path / "r.json")
+    by_list = json.loads(command(*compare, "--keep-dtype", tmp_path / "r.keep_dtype.txt").stdout)
+    by_recipe = json.loads(command(*compare, "--precision", tmp_path / "r.json").stdout)
+    assert 0 < by_list["error"] == by_recipe["error"] < 0.01
 
 
 @pytest.mark.parametrize("mode", MODES[:3])
@@ -233,9 +254,8 @@ def test_command_takes_the_options(command, tmp_path):
     nodes = json.loads(done.stdout)["nodes"]
     wide = [step["name"] for step in nodes if not step["inserted"] and step["outputs"][0]["dtype"] == "float32"]
     assert wide == ["square", "root"]
-    assert "float16" not in json.dumps(
-        [n["outputs"] for n in json.loads(command(*explain, "--precision-mode", "origin").stdout)["nodes"]]
-    )
+    nodes = json.loads(command(*explain, "--precision-mode", "origin").stdout)["nodes"]
+    assert {step["outputs"][0]["dtype"] for step in nodes} == {"float32"}
     assert "missing.txt" in command(*explain, "--keep-dtype", tmp_path / "missing.txt", status=2).stderr
 
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <set>
+
 #include "device/provider.hpp"
 
 namespace fractile {
@@ -16,6 +18,7 @@ struct AscendOptions {
   Overflow overflow = Overflow::kInfinity;
   std::vector<std::string> keep_dtype;  // Names of nodes, or "OpType::" and a type, that are never narrowed.
   int streams = 4;
+  std::set<std::string> float32_nodes;  // Those that a recipe keeps. They need not be among the nodes that run.
 };
 
 // The simulated NPU. Its provider narrows only what Provider::prepare() has marked, and what is float16 already.

@@ -47,7 +47,7 @@ std::shared_ptr<const Kernel> cube_arithmetic(const Node& node) {
   return make_kernel([conv, reference = reference_signature(node).kernel](const BindArguments& arguments) {
     const Shape& x = arguments.inputs[0].shape;
     const Shape& w = arguments.inputs[1].shape;
-    if (x.product() == 0 || w.product() == 0 || (conv && x.size() > 4)) return reference->bind(arguments);
+    if (x.product() == 0 || w.product() == 0) return reference->bind(arguments);
     if (!conv) return bind_matmul(arguments);
     kernels::ConvProblem problem = simd::conv_problem(*conv, x, w);
     problem.input_layout = problem.output_layout = kernels::ImageLayout::kPlain;

@@ -51,7 +51,7 @@ bool is_black_listed(std::string_view op) {
 
 class Assigner {
  public:
-  explicit Assigner(const AscendOptions& options) : mode_(options.mode) {
+  explicit Assigner(const AscendOptions& options) : options_(options) {
     for (const std::string& entry : options.keep_dtype) is_matched_[entry] = false;
   }
 
@@ -79,7 +79,7 @@ class Assigner {
       return found != is_matched_.end();
     };
     bool kept = match(text("OpType::{}", node.op().name()));
-    for (const std::string& name : node.origins) kept |= match(name);
+    for (const std::string& name : node.origins) kept |= match(name) || options_.float32_nodes.contains(name);
     return kept;
   }
 
@@ -88,11 +88,11 @@ class Assigner {
     const DType dtype = float_dtype(node);
     if (dtype == DType::kFloat16) return true;
     if (dtype != DType::kFloat32 || kept || unit == Unit::kAicpu || unit == Unit::kCast) return false;
-    if (node.precision == Precision::kFloat16) return true;
-    if (mode_ == PrecisionMode::kMustKeepOriginDtype) return false;
+    const PrecisionMode mode = node.precision == Precision::kFloat16 ? PrecisionMode::kForceFp16 : options_.mode;
+    if (mode == PrecisionMode::kMustKeepOriginDtype) return false;
     if (unit == Unit::kCube) return true;
-    if (mode_ == PrecisionMode::kForceFp16) return unit == Unit::kVector || follows_half(node);
-    return mode_ == PrecisionMode::kAllowMixPrecision && !is_black_listed(node.op().name()) && follows_half(node);
+    if (mode == PrecisionMode::kForceFp16) return unit == Unit::kVector || follows_half(node);
+    return mode == PrecisionMode::kAllowMixPrecision && !is_black_listed(node.op().name()) && follows_half(node);
   }
 
   // Whether it has float operands that are computed, and all of them arrive in float16.
@@ -107,7 +107,7 @@ class Assigner {
     return has_any;
   }
 
-  PrecisionMode mode_;
+  const AscendOptions& options_;
   std::map<std::string, bool> is_matched_;  // By entry of keep_dtype.
 };
 
