@@ -60,6 +60,12 @@ Value* uncast(const Node& node, DType to) {
   return cancels ? earlier->input(0) : nullptr;
 }
 
+// Extents that only a run gives may not fit, and then the node must be there to say so.
+bool checks_fed_extents(const Node& node) {
+  const Value* extents = node.input(1);
+  return extents != nullptr && !extents->fact.is_constant() && !extents->fact.values;
+}
+
 // The earlier value that a node gives again, provided that it has the result's shape.
 Value* repeated_value(const Node& node) {
   if (const auto* binary = node.op_if<Binary>()) return unchanged_operand(node, binary->kind);
@@ -69,7 +75,7 @@ Value* repeated_value(const Node& node) {
   if (node.op_if<Concat>() != nullptr) moves_nothing = node.inputs().size() == 1;
   if (node.op_if<Pad>() != nullptr) moves_nothing = is_filled_with(node.input(1), 0);
   if (node.op_if<Slice>() != nullptr) moves_nothing = node.input(4) == nullptr || is_filled_with(node.input(4), 1);
-  return moves_nothing ? node.input(0) : nullptr;
+  return moves_nothing && !checks_fed_extents(node) ? node.input(0) : nullptr;
 }
 
 bool same_extents(const Dims& a, size_t a_first, const Dims& b, size_t b_first) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "runtime/observer.hpp"
+#include "runtime/recycler.hpp"
 
 namespace fractile {
 
@@ -13,6 +14,7 @@ class Context {
   std::span<Data> values_of(const Plan& plan);
   void drop_values();
   std::string& key() { return key_; }
+  Recycler& recycler() { return recycler_; }
   void set_seed(std::uint64_t seed) { seed_ = seed; }
   std::uint64_t next_seed();
 
@@ -45,6 +47,7 @@ class Context {
   Device* device_;
   std::string key_;
   std::uint64_t seed_ = 0;
+  Recycler recycler_;
   Arena host_arena_;
   Arena device_arena_;
   std::vector<std::byte*> bases_;

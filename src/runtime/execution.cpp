@@ -2,15 +2,13 @@
 
 #include <algorithm>
 
-#include "core/memory.hpp"
-
 namespace fractile {
 namespace {
 
-Tensor allocate_for(const Operand& operand) {
+Tensor allocate_for(const Operand& operand, Recycler& recycler) {
   const size_t bytes = operand.size_bytes(operand.shape);
   const std::shared_ptr<std::byte> memory =
-      operand.device != nullptr ? operand.device->allocate(bytes) : allocate(bytes);
+      operand.device != nullptr ? operand.device->allocate(bytes) : recycler.allocate(bytes);
   return Tensor::borrow(operand.dtype, operand.shape, memory.get(), memory);
 }
 
@@ -79,7 +77,7 @@ void Execution::run_static(const Plan& plan, const Segment& segment, std::span<D
     Data& value = values[segment.outputs[i]];
     const bool fits =
         value.is_tensor() && value.tensor().dtype() == operand.dtype && operand.shape == value.tensor().shape();
-    if (!fits) value = allocate_for(operand);
+    if (!fits) value = allocate_for(operand, context_.recycler());
   }
   context_.replay(plan, segment, *binding, control_.observer);
 }

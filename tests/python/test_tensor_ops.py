@@ -129,6 +129,7 @@ def test_elements_of_every_width_are_moved(op, dtype):
         (Case("ScatterElements", [X, ints(-3).reshape(1, 1, 1), floats(1, 1, 1)]), "out of range"),
         (Case("ScatterND", [X, ints(2).reshape(1, 1), floats(1, 3, 4)]), "out of range"),
         (Case("Reshape", [X, ints(5, -1)]), "cannot take the shape"),
+        (Case("Reshape", [floats(4), ints(5)]), "cannot take the shape"),
         (Case("Reshape", [X, ints(-1, -1)]), "one -1"),
         (Case("Squeeze", [X, ints(1)]), "extent is not 1"),
         (Case("Transpose", [X], perm=[0, 0, 1]), "ax[ie]s"),
@@ -165,6 +166,20 @@ def test_a_chain_of_views_at_changing_shapes():
         t = x.transpose(2, 0, 1)
         runs.append(({"x": x}, {"y": t[::-2, 1].reshape(-1), "z": np.concatenate([t, t], 2)}))
     check_runs(model(nodes, {"x": X}, "y z", constants, symbolic=True), *runs)
+
+
+def test_a_growing_cache_leaves_the_outputs_that_are_still_held():
+    tokens = floats(2, 400, 64)
+    feeds = {"past": tokens[:, :100], "new": tokens[:, :1]}
+    session = load(model([node("Concat", "past new", "y", axis=1)], feeds, "y", symbolic=True))
+    past, held = feeds["past"], []
+    for position in range(100, 400):
+        past = session.run({"past": past, "new": tokens[:, position : position + 1]})["y"]
+        if position % 7 == 0:
+            held.append(past[1])
+    del session
+    for rows in held:
+        np.testing.assert_array_equal(rows, tokens[1, : len(rows)])
 
 
 def test_results_that_several_concatenations_hold():
