@@ -51,7 +51,7 @@ outputs = fractile.backend.prepare(onnx.load("model.onnx"), target="generic").ru
 | Types | Use |
 |---|---|
 | float64, float32, float16, bfloat16, 8-bit to 64-bit integers, bool | Arithmetic |
-| The float8 types, float4e2m1, 4-bit and 2-bit integers | Casts, quantisation and moving elements; `ml_dtypes` in Python |
+| The float8 types, float4e2m1, 4-bit and 2-bit integers | Storage: casts and quantisation; `ml_dtypes` in Python |
 | Strings, complex numbers, float6, maps, sparse inputs | Refused |
 
 ## Where ONNX leaves room
@@ -59,12 +59,13 @@ outputs = fractile.backend.prepare(onnx.load("model.onnx"), target="generic").ru
 | Operators | What Fractile does |
 |---|---|
 | Integer arithmetic | Wraps around. Dividing by zero gives zero. |
+| Cast | A float that a 4-bit or 2-bit integer cannot hold becomes zero, as in ONNX's reference evaluator. |
 | Random operators | With a `seed` attribute, a node draws the same numbers in every run. Without one, runs differ and \
 follow the session's `seed`. The numbers are not ONNX Runtime's. |
-| Einsum | Multiplies its operands from left to right. An ellipsis needs a rank that is known when the model is loaded. |
+| Einsum | Multiplies its operands from left to right. An ellipsis needs a rank that is known at load time. |
 | DFT, STFT | Take any length in O(n log n), in float64. |
 | DequantizePacked | Refuses the formats with lattice codebooks: `iq1_*`, `iq2_*` and `iq3_*`. |
-| MatMulNBits | Takes codes of 2, 4 and 8 bits, and widens constant weights to floats when the model is loaded. |
+| MatMulNBits | Takes codes of 2, 4 and 8 bits. With 2 bits, `g_idx` or float zero points, weights become floats. |
 """
 
 

@@ -68,7 +68,7 @@ def test_passes(name, target):
 @on_each_target
 @pytest.mark.parametrize("name", names_listed_as("refused"))
 def test_is_refused(name, target):
-    with pytest.raises(fractile.Error, match="unsupported operator|not supported"):
+    with pytest.raises(fractile.Error, match=r"unsupported operator|not supported"):
         fractile.backend.prepare(onnx_suite.model_of(CASES[name]), target=target)
 
 
