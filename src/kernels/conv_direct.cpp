@@ -157,7 +157,7 @@ class DirectConv final : public Conv {
     copies_ = !y_.inside || !x_.inside || problem_.depth || problem_.groups > 1 ||
               problem_.input_layout == ImageLayout::kPlain;
     choose_split(threads);
-    if (split_.blocks() == 0) return;
+    if (split_.tasks() == 0) return;
     describe_source();
     for (int64_t row_phase = 0; row_phase < y_.out_step; ++row_phase) {
       for (int64_t column_phase = 0; column_phase < x_.out_step; ++column_phase) add_phase(row_phase, column_phase);
@@ -168,8 +168,13 @@ class DirectConv final : public Conv {
   size_t workspace_bytes() const override { return split_.threads.count() * copy_floats_ * sizeof(float); }
 
   void run(const ConvArguments& arguments, void* workspace) const override {
-    split_.threads.run(products() * split_.blocks(), [&](int64_t index, int worker) {
-      run_task(task(index), arguments, static_cast<float*>(workspace) + worker * copy_floats_);
+    PreparedBlocks copied(split_.threads);
+    split_.threads.run(products() * split_.tasks(), [&](int64_t index, int worker) {
+      const Task task = task_at(index);
+      const float* image = arguments.input + task.image * input_.image_floats;
+      float* copy = static_cast<float*>(workspace) + worker * copy_floats_;
+      if (copies_ && copied.claim(worker, index / split_.slices)) copy_windows(task, image, copy);
+      run_task(task, arguments, copies_ ? copy : first_position(task, image));
     });
   }
 
@@ -187,8 +192,8 @@ class DirectConv final : public Conv {
     int64_t group;
     Range rows;  // Of positions, as are the columns.
     Range columns;
-    Range channels;       // Of the group's outputs.
-    bool repeats_filter;  // Whether the next task has the same weights.
+    Range channels;                       // Of the group's outputs.
+    std::optional<int64_t> next_channel;  // The first of the next task, if that has the same filter.
   };
 
   // A task takes whole rows of positions if they are short, and otherwise part of one.
@@ -280,25 +285,29 @@ class DirectConv final : public Conv {
     }
   }
 
-  Task task(int64_t index) const {
+  // Images come before blocks of channels, so that a thread stays with its part of the filter.
+  Task task_at(int64_t index) const {
     const auto take = [&](int64_t count) { return std::exchange(index, index / count) % count; };
-    const int64_t block = take(split_.row_blocks);
+    const int64_t row_tasks = split_.row_blocks * split_.slices;
+    const int64_t row_task = take(row_tasks);
     const int64_t band = take(bands());
     const int64_t slice = take(depth_.output);
     const int64_t image = take(problem_.batch);
-    const int64_t column_block = take(split_.column_blocks);
+    const Split::Task part = split_.task(take(split_.column_blocks) * row_tasks + row_task);
     return {.image = image,
             .slice = slice,
             .group = index,
-            .rows = whole_rows_ ? part_of(y_.positions, split_.row_blocks, block) : Range{band, band + 1},
-            .columns = whole_rows_ ? Range{0, x_.positions} : part_of(x_.positions, split_.row_blocks, block),
-            .channels = part_of(problem_.group_outputs(), split_.column_blocks, column_block, kernels_->panel_columns),
-            .repeats_filter = block + 1 < split_.row_blocks};
+            .rows = whole_rows_ ? part_of(y_.positions, split_.row_blocks, part.row_block) : Range{band, band + 1},
+            .columns = whole_rows_ ? Range{0, x_.positions} : part_of(x_.positions, split_.row_blocks, part.row_block),
+            .channels = part.columns,
+            .next_channel = part.next_column};
   }
 
-  // Returns the address of the task's first position.
-  const float* prepare_source(const Task& task, const float* image, float* copy) const {
-    if (!copies_) return image + y_.strip(0, task.rows).begin * pitch_ + x_.strip(0, task.columns).begin * source_.row;
+  const float* first_position(const Task& task, const float* image) const {
+    return image + y_.strip(0, task.rows).begin * pitch_ + x_.strip(0, task.columns).begin * source_.row;
+  }
+
+  void copy_windows(const Task& task, const float* image, float* copy) const {
     for (int64_t tap = 0; tap < depth_.kernel; ++tap) {
       const int64_t z = task.slice * depth_.stride - depth_.pad_begin + tap * depth_.dilation;
       if (z >= 0 && z < depth_.input) {
@@ -307,7 +316,6 @@ class DirectConv final : public Conv {
         std::fill_n(copy + tap * slice_floats_, slice_floats_, 0.0F);
       }
     }
-    return copy;
   }
 
   void copy_slice(const Task& task, const float* slice, float* copy) const {
@@ -320,12 +328,11 @@ class DirectConv final : public Conv {
     }
   }
 
-  void run_task(const Task& task, const ConvArguments& arguments, float* copy) const {
+  void run_task(const Task& task, const ConvArguments& arguments, const float* source) const {
     const ConvProblem& p = problem_;
-    const float* source = prepare_source(task, arguments.input + task.image * input_.image_floats, copy);
     const int64_t padded_outputs = stored_columns(p, multiplier_);
     const float* matrix = arguments.filter + task.group * p.taps() * p.group_inputs() * padded_outputs;
-    const float* repeated = task.repeats_filter ? matrix + task.channels.begin * phases_[0].k : nullptr;
+    const float* next_task = task.next_channel ? matrix + *task.next_channel * phases_[0].k : nullptr;
     for (const Phase& phase : phases_) {
       const float* b = matrix + task.channels.begin * phase.k;
       matrix += phase.k * padded_outputs;
@@ -338,7 +345,7 @@ class DirectConv final : public Conv {
                       .segments = phase.segments,
                       .b = b,
                       .cold_b = true,
-                      .next_b = &phase == &phases_.back() ? repeated : matrix + task.channels.begin * (&phase)[1].k,
+                      .next_b = &phase == &phases_.back() ? next_task : matrix + task.channels.begin * (&phase)[1].k,
                       .first_column = task.group * p.group_outputs() + task.channels.begin});
     }
   }

@@ -21,16 +21,24 @@ TiledConv::TiledConv(const ConvProblem& problem, const Tiling& tiling, Threads t
   const int64_t depth = round_up(tiling.depth, lanes);
   const int64_t n = problem.out_channels;
   const int64_t activations = tiling.pixels * activation_operations(problem.activation);
+  const int64_t float_bytes = sizeof(float);
+  const int64_t pixel_bytes = (problem.in_channels + 2 * n) * float_bytes;
+  const bool images_spill = tiling.tiles * tiling.pixels * pixel_bytes > 2 * machine().l2_bytes;
+  fetches_images_ = images_spill && problem.input_layout == ImageLayout::kChannelsLast &&
+                    2 * tiling.points * depth * n * float_bytes <= machine().l2_bytes;
+  const bool hidden = !images_spill || (fetches_images_ && problem.output_layout == ImageLayout::kChannelsLast);
+  const double waiting_ns = hidden ? 0 : static_cast<double>(tiling.pixels * pixel_bytes) * Machine::kL3NsPerByte;
   split_ = split_products(
       {.m = tiling.tiles,
        .n = n,
        .k = tiling.points * tiling.depth,
        .most_rows = std::max(kFewestTiles, rows_in_cache(tiling.points * (depth + n))),
        .row_floats = static_cast<double>(tiling.pixels * problem.in_channels),
-       .row_setup_ns = static_cast<double>(ceil_div(depth, lanes) * tiling.input_operations) * Machine::kFmaNs,
+       .row_setup_ns =
+           static_cast<double>(ceil_div(depth, lanes) * tiling.input_operations) * Machine::kFmaNs + waiting_ns,
        .finishing_operations = tiling.output_operations + activations},
       threads);
-  if (split_.blocks() == 0) return;
+  if (split_.tasks() == 0) return;
   const int64_t tiles = ceil_div(tiling.tiles, split_.row_blocks);
   const int64_t panel = kernels_->panel_columns;
   const int64_t columns = std::min(round_up(n, lanes), ceil_div(ceil_div(n, panel), split_.column_blocks) * panel);
@@ -39,33 +47,59 @@ TiledConv::TiledConv(const ConvProblem& problem, const Tiling& tiling, Threads t
 }
 
 void TiledConv::run(const ConvArguments& arguments, void* workspace) const {
-  split_.threads.run(split_.blocks(), [&](int64_t task, int worker) {
+  PreparedBlocks transformed(split_.threads);
+  split_.threads.run(split_.tasks(), [&](int64_t index, int worker) {
     Points inputs = inputs_;
     Points sums = sums_;
     inputs.data = static_cast<float*>(workspace) + worker * scratch_floats();
     sums.data = inputs.data + tiling_.points * inputs.point_stride;
-    const Range tiles = part_of(tiling_.tiles, split_.row_blocks, task % split_.row_blocks);
-    const Range columns =
-        part_of(problem_.out_channels, split_.column_blocks, task / split_.row_blocks, kernels_->panel_columns);
-    transform_inputs(tiles, arguments.input, inputs);
-    multiply(tiles.size(), columns, inputs, arguments.filter, sums);
-    transform_outputs(tiles, columns, sums, arguments);
+    const Split::Task task = split_.task(index);
+    const Range tiles = part_of(tiling_.tiles, split_.row_blocks, task.row_block);
+    if (transformed.claim(worker, task.block)) transform_inputs(tiles, arguments.input, inputs);
+    multiply(task, tiles, arguments, inputs, sums);
+    transform_outputs(tiles, task.columns, sums, arguments);
   });
 }
 
-void TiledConv::multiply(int64_t tiles, Range columns, const Points& inputs, const float* filter,
+// The next block's inputs, which lie about where its outputs do, and this block's outputs.
+TiledConv::Upcoming TiledConv::upcoming(Range tiles, const ConvArguments& arguments) const {
+  Upcoming upcoming;
+  const auto add = [&](const float* images, const ImageForm& form, Range range, int64_t halo) {
+    const auto offset = [&](int64_t tile) {
+      return std::min((pixels_before(tile) + halo) * form.strides.row, problem_.batch * form.image_floats);
+    };
+    upcoming.parts[upcoming.count++] = {images + offset(range.begin), images + offset(range.end)};
+  };
+  const int64_t halo = problem_.height.kernel / 2 * input_.width + problem_.width.kernel / 2 * problem_.width.dilation;
+  add(arguments.input, input_, {tiles.end, tiles.end + tiles.size()}, halo);
+  if (problem_.output_layout != ImageLayout::kChannelsLast) return upcoming;
+  add(arguments.output, output_, tiles, 0);
+  if (arguments.residual != nullptr && arguments.residual != arguments.output)
+    add(arguments.residual, output_, tiles, 0);
+  return upcoming;
+}
+
+void TiledConv::multiply(const Split::Task& task, Range tiles, const ConvArguments& arguments, const Points& inputs,
                          const Points& sums) const {
   const int64_t matrix_floats = kernels_->packed_floats(tiling_.depth, problem_.out_channels);
-  Product product{.m = tiles,
-                  .n = round_up(columns.size(), kernels_->lanes),
+  const Upcoming images = fetches_images_ ? upcoming(tiles, arguments) : Upcoming();
+  const float* next_task = task.next_column ? arguments.filter + *task.next_column * tiling_.depth : nullptr;
+  Product product{.m = tiles.size(),
+                  .n = round_up(task.columns.size(), kernels_->lanes),
                   .k = tiling_.depth,
                   .a_stride = inputs.tile_stride,
-                  .cold_b = true,
+                  .cold_b = !fetches_images_,
                   .output = {.c_strides = {sums.tile_stride}}};
   for (int64_t point = 0; point < tiling_.points; ++point) {
     product.a = inputs.data + point * inputs.point_stride;
-    product.b = filter + point * matrix_floats + columns.begin * tiling_.depth;
-    product.next_b = point + 1 < tiling_.points ? product.b + matrix_floats : nullptr;
+    product.b = arguments.filter + point * matrix_floats + task.columns.begin * tiling_.depth;
+    product.next_b = point + 1 < tiling_.points ? product.b + matrix_floats : next_task;
+    if (fetches_images_) {
+      const std::span<const float> whole = images.parts[point % images.count];
+      const int64_t turns = ceil_div(tiling_.points - point % images.count, images.count);
+      const Range part = part_of(std::ssize(whole), turns, point / images.count);
+      product.upcoming = whole.subspan(part.begin, part.size());
+    }
     product.output.c = sums.data + point * sums.point_stride;
     kernels_->multiply(product);
   }

@@ -33,6 +33,8 @@ class TiledConv : public Conv {
 
   TiledConv(const ConvProblem& problem, const Tiling& tiling, Threads threads);
 
+  // About how many output pixels of the batch are first touched by the tiles before this one.
+  virtual int64_t pixels_before(int64_t tile) const = 0;
   virtual void transform_inputs(Range tiles, const float* input, Points to) const = 0;
   virtual void transform_outputs(Range tiles, Range columns, Points sums, const ConvArguments& arguments) const = 0;
 
@@ -42,10 +44,18 @@ class TiledConv : public Conv {
 
  private:
   int64_t scratch_floats() const { return tiling_.points * (inputs_.point_stride + sums_.point_stride); }
-  void multiply(int64_t tiles, Range columns, const Points& inputs, const float* filter, const Points& sums) const;
+  // Parts of images to fetch while multiplying: the transforms do too little to hide the wait for them.
+  struct Upcoming {
+    std::array<std::span<const float>, 3> parts;
+    int64_t count = 0;
+  };
+  Upcoming upcoming(Range tiles, const ConvArguments& arguments) const;
+  void multiply(const Split::Task& task, Range tiles, const ConvArguments& arguments, const Points& inputs,
+                const Points& sums) const;
 
   const ProductKernels* kernels_ = &product_kernels();
   Tiling tiling_;
+  bool fetches_images_;  // And not the filter, which then stays in cache.
   Split split_;
   Points inputs_{};
   Points sums_{};

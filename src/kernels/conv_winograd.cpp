@@ -161,6 +161,11 @@ class WinogradConv final : public TiledConv {
     return {tile / across / down, tile / across % down * kTile, tile % across * kTile};
   }
 
+  int64_t pixels_before(int64_t tile) const override {
+    const Place next = place(round_up(tile, ceil_div(output_.width, kTile)));
+    return (next.image * output_.height + next.y) * output_.width;
+  }
+
   void transform_inputs(Range tiles, const float* input, Points to) const override {
     for (int64_t tile = tiles.begin; tile < tiles.end; ++tile, to.data += to.tile_stride) {
       transform_input(place(tile), input, to);

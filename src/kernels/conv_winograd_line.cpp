@@ -131,6 +131,10 @@ class LineConv final : public TiledConv {
     return {p.batch * p.height.output * across(p), kPoints, cut.outputs(), cut.depth(), 50, 90};
   }
 
+  int64_t pixels_before(int64_t tile) const override {
+    return tile / across_ * output_.width + std::min(output_.width, tile % across_ * cut_.outputs());
+  }
+
   void transform_inputs(Range tiles, const float* input, Points to) const override {
     const int64_t dilation = problem_.width.dilation;
     const int64_t step = dilation * input_.strides.row;

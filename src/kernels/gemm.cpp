@@ -43,7 +43,7 @@ Gemm::Gemm(const GemmProblem& problem, Threads threads) : problem_(problem), ker
                            .row_setup_ns = copies_a ? 0.5 * Machine::kCycleNs * static_cast<double>(k) : 0,
                            .finishing_operations = activation_operations(problem.activation)},
                           threads);
-  if (split_.blocks() == 0) return;
+  if (split_.tasks() == 0) return;
   if (copies_a) a_floats_ = round_up(ceil_div(problem.m, split_.row_blocks) * k, kLineFloats);
   if (!problem.packed_b) {
     const int64_t panel_bytes = std::max<int64_t>(1, k) * kernels_->panel_columns * sizeof(float);
@@ -53,10 +53,12 @@ Gemm::Gemm(const GemmProblem& problem, Threads threads) : problem_(problem), ker
 }
 
 void Gemm::run(const GemmArguments& arguments, void* workspace) const {
-  const int64_t blocks = split_.blocks();
-  split_.threads.run(problem_.batch.product() * blocks, [&](int64_t task, int worker) {
+  const int64_t tasks = split_.tasks();
+  PreparedBlocks copied(split_.threads);
+  split_.threads.run(problem_.batch.product() * tasks, [&](int64_t index, int worker) {
+    const Split::Task task = split_.task(index);
     float* scratch = static_cast<float*>(workspace) + worker * (a_floats_ + b_floats_);
-    run_block(arguments_of(arguments, task / blocks), task % blocks, scratch);
+    run_task(arguments_of(arguments, index / tasks), task, a_floats_ != 0 && copied.claim(worker, task.block), scratch);
   });
 }
 
@@ -72,10 +74,10 @@ GemmArguments Gemm::arguments_of(const GemmArguments& arguments, int64_t batch_i
   return moved;
 }
 
-void Gemm::run_block(const GemmArguments& arguments, int64_t block, float* scratch) const {
+void Gemm::run_task(const GemmArguments& arguments, const Split::Task& task, bool is_new_block, float* scratch) const {
   const GemmProblem& p = problem_;
-  const Range rows = part_of(p.m, split_.row_blocks, block % split_.row_blocks);
-  const Range columns = part_of(p.n, split_.column_blocks, block / split_.row_blocks, kernels_->panel_columns);
+  const Range rows = part_of(p.m, split_.row_blocks, task.row_block);
+  const Range columns = task.columns;
   Product product{
       .m = rows.size(),
       .n = columns.size(),
@@ -93,14 +95,14 @@ void Gemm::run_block(const GemmArguments& arguments, int64_t block, float* scrat
   if (p.a.column_stride != 1) {
     ImageForm form(ImageLayout::kPlain, p.k, 1, product.m);
     form.strides = {p.a.row_stride, kernels_->lanes * p.a.column_stride, p.a.column_stride};
-    window_copier()(product.a, form, {{0, 1}, {0, product.m}, {0, p.k}}, scratch, 0);
+    if (is_new_block) window_copier()(product.a, form, {{0, 1}, {0, product.m}, {0, p.k}}, scratch, 0);
     product.a = scratch;
     product.a_stride = p.k;
   }
   if (!p.packed_b) return pack_and_multiply(product, arguments.b, scratch + a_floats_);
   product.b = arguments.b + columns.begin * p.k;
   product.cold_b = true;
-  product.next_b = rows.end < p.m ? product.b : nullptr;
+  if (task.next_column) product.next_b = arguments.b + *task.next_column * p.k;
   kernels_->multiply(product);
 }
 

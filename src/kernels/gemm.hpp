@@ -53,7 +53,7 @@ class Gemm {
 
  private:
   GemmArguments arguments_of(const GemmArguments& arguments, int64_t batch_index) const;
-  void run_block(const GemmArguments& arguments, int64_t block, float* scratch) const;
+  void run_task(const GemmArguments& arguments, const Split::Task& task, bool is_new_block, float* scratch) const;
   void pack_and_multiply(Product product, const float* b, float* scratch) const;
 
   GemmProblem problem_;

@@ -82,7 +82,7 @@ class RowWriter {
   // The first `rows` of the sums, `offset` floats into the output, which has `columns_left` from `column` on.
   template <int kRows>
   HWY_INLINE void write(const Floats* sums, int64_t offset, int64_t rows, int64_t column, int64_t columns_left) const {
-    if (HWY_UNLIKELY(!simple_ || columns_left < kLanes)) {
+    if (HWY_UNLIKELY(!simple_ || (columns_left < kLanes && !output_.zero_padding))) {
       HWY_ALIGN float values[kRows * kLanes];
       FRACTILE_UNROLL for (int i = 0; i < kRows; ++i) store(sums[i], values + i * kLanes);
       Output moved = output_;
@@ -90,13 +90,14 @@ class RowWriter {
       if (moved.addend != nullptr) moved.addend += offset;
       return store_sums(moved, {0, rows, column, std::min<int64_t>(kLanes, columns_left)}, values);
     }
-    const Floats bias = output_.bias != nullptr ? load(output_.bias + column) : zeros();
+    const int64_t count = std::min<int64_t>(kLanes, columns_left);
+    const Floats bias = output_.bias != nullptr ? load_first(output_.bias + column, count) : zeros();
     offset += static_cast<int64_t>(static_cast<size_t>(column) / kLanes) * output_.c_strides.block;
     FRACTILE_UNROLL for (int i = 0; i < kRows; ++i, offset += output_.c_strides.row) {
       if (i >= rows) break;
       Floats value = hn::Add(sums[i], bias);
       if (output_.addend != nullptr) value = hn::Add(value, load(output_.addend + offset));
-      store(clamp(value, splat(bounds_.low), splat(bounds_.high)), output_.c + offset);
+      store(keep_first(clamp(value, splat(bounds_.low), splat(bounds_.high)), count), output_.c + offset);
     }
   }
 

@@ -31,6 +31,7 @@ constexpr bool kPanelStreamsFromL2 = kLanes == 16;
 constexpr int kL1LeadFloats = 512;
 // Lines of the next panel that a turn asks for, when there are so few tiles that one would not keep memory busy.
 constexpr int kEagerFetches = kLanes == 16 ? 4 : 2;
+constexpr bool can_be_eager(int64_t rows, int vectors) { return vectors == kPanelVectors || rows >= kMaxTileRows - 1; }
 // Lower tiles wait for B whatever they do, and get it 15% sooner from the core's own prefetcher alone.
 constexpr int kLeastFetchingRows = 3;
 
@@ -123,24 +124,36 @@ struct Tile {
     }
   }
 
+  template <class Function>
+  HWY_INLINE void each_sum(const Function& function) {
+    FRACTILE_UNROLL for (int r = 0; r < kRows; ++r) { FRACTILE_UNROLL for (Floats& sum : sums[r]) sum = function(sum); }
+  }
+
+  // The last vector may end in the output's padding.
   HWY_INLINE void store_simple(const Pass& pass, int64_t row) {
     const Output& output = pass.output;
-    if (output.bias != nullptr || output.alpha != 1) {
-      const Floats alpha = splat(output.alpha);
+    const int64_t last_columns = pass.columns - (kVectors - 1) * kLanes;
+    if (output.alpha != 1) each_sum([&](Floats sum) HWY_ATTR { return hn::Mul(sum, splat(output.alpha)); });
+    if (output.bias != nullptr) {
       FRACTILE_UNROLL for (int v = 0; v < kVectors; ++v) {
-        const Floats bias = output.bias != nullptr ? load(output.bias + pass.column + v * kLanes) : zeros();
-        FRACTILE_UNROLL for (int r = 0; r < kRows; ++r) sums[r][v] = hn::MulAdd(sums[r][v], alpha, bias);
+        const float* from = output.bias + pass.column + v * kLanes;
+        const Floats bias = v + 1 < kVectors || last_columns == kLanes ? load(from) : load_first(from, last_columns);
+        FRACTILE_UNROLL for (int r = 0; r < kRows; ++r) sums[r][v] = hn::Add(sums[r][v], bias);
       }
     }
     if (output.addend != nullptr) {
       for_each(output.addend, output.addend_strides, row, pass.column,
                [](Floats& sum, const float* addend) HWY_ATTR { sum = hn::Add(sum, load(addend)); });
     }
-    if (output.activation.kind != Activation::Kind::kNone) {
-      const Bounds bounds(output.activation);
-      FRACTILE_UNROLL for (int r = 0; r < kRows; ++r) {
-        FRACTILE_UNROLL for (Floats& sum : sums[r]) sum = clamp(sum, splat(bounds.low), splat(bounds.high));
-      }
+    const Activation activation = output.activation;
+    if (activation.kind != Activation::Kind::kNone) {
+      const bool clips = activation.kind == Activation::Kind::kClip;
+      each_sum([&](Floats sum) HWY_ATTR { return at_least(sum, splat(clips ? activation.alpha : 0)); });
+      if (clips) each_sum([&](Floats sum) HWY_ATTR { return at_most(sum, splat(activation.beta)); });
+    }
+    if (last_columns != kLanes) {
+      FRACTILE_UNROLL for (auto& row_sums : sums) row_sums[kVectors - 1] =
+          keep_first(row_sums[kVectors - 1], last_columns);
     }
     for_each(output.c, output.c_strides, row, pass.column, [](Floats& sum, float* c) HWY_ATTR { store(sum, c); });
   }
@@ -152,7 +165,7 @@ void multiply_tiles(Pass& pass, int64_t row, int64_t end_row) {
     Tile<kRows, kVectors> tile;
     tile.clear();
     tile.prefetch_output(pass, row);
-    if (kVectors == kPanelVectors && kRows >= kLeastFetchingRows && pass.eager) {
+    if (kRows >= kLeastFetchingRows && can_be_eager(kRows, kVectors) && pass.eager) {
       tile.template accumulate<kEagerFetches>(pass, row);
     } else {
       tile.template accumulate<kRows >= kLeastFetchingRows ? 1 : 0>(pass, row);
@@ -194,7 +207,7 @@ void multiply_panel(Pass& pass, int64_t depth, const float* next_b, int64_t next
     constexpr int64_t kLineBytes = 64;
     const int64_t turns = std::max<int64_t>(1, tiles * depth / kUnroll);
     const int64_t bytes_per_turn = ceil_div(next_floats * sizeof(float), turns);
-    pass.eager = bytes_per_turn > kLineBytes && vectors == kPanelVectors;
+    pass.eager = bytes_per_turn > kLineBytes && can_be_eager(rows, vectors);
     pass.ahead_step_bytes = std::min(ceil_div(bytes_per_turn, pass.eager ? kEagerFetches : 1), kLineBytes);
   }
   const TileFunction* functions = &kTileFunctions[(vectors - 1) * kMaxTileRows];
@@ -233,11 +246,16 @@ void multiply_block(const Product& product, std::span<const Segment> segments, i
     pass.b = panel(column, first_k);
     pass.column = product.first_column + column;
     pass.columns = std::min<int64_t>(kPanelColumns, product.n - column);
-    pass.simple = simple && pass.columns % kLanes == 0;
     const int64_t next = column + kPanelColumns;
     pass.output.zero_padding = product.output.zero_padding && next >= product.n;
+    pass.simple = simple && (pass.columns % kLanes == 0 || pass.output.zero_padding);
     if (!product.cold_b) {
-      multiply_panel(pass, depth, nullptr, 0);
+      const auto share = [&](int64_t end) {
+        return std::ssize(product.upcoming) * std::min(end, product.n) / product.n;
+      };
+      const bool fetches = last && !product.upcoming.empty();
+      multiply_panel(pass, depth, fetches ? product.upcoming.data() + share(column) : nullptr,
+                     fetches ? share(next) - share(column) : 0);
     } else if (next < product.n) {
       multiply_panel(pass, depth, panel(next, first_k), depth * width(next));
     } else {

@@ -48,9 +48,10 @@ struct Product {
   // From ProductKernels::pack(), and aligned to a vector. To use part of a packed B, skip whole panels (`b_depth`
   // floats per column), and end at the end of a panel or of B; `k` may be less than `b_depth`.
   const float* b = nullptr;
-  std::int64_t b_depth = 0;       // The k that B was packed with. 0 means `k`.
-  bool cold_b = false;            // B is not in cache: fetch it ahead of its use,
-  const float* next_b = nullptr;  // and then the start of this one, the B of the next product.
+  std::int64_t b_depth = 0;         // The k that B was packed with. 0 means `k`.
+  bool cold_b = false;              // B is not in cache: fetch it ahead of its use,
+  const float* next_b = nullptr;    // and then the start of this one, the B of the next product.
+  std::span<const float> upcoming;  // If B is in cache: something else to fetch meanwhile.
 
   Output output;
   std::int64_t first_column = 0;  // Column j of the product is column first_column + j of the output and its bias.

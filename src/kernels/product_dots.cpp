@@ -50,15 +50,16 @@ HWY_INLINE void dot_rows(const Product& product, std::span<const Segment> segmen
   }
 }
 
-// One column of an output as the only row of another, without its bias.
-Output column_of(Output output, int64_t column) {
-  output.c += offset_of(output.c_strides, 0, column);
-  if (output.addend != nullptr) output.addend += offset_of(output.addend_strides, 0, column);
-  output.c_strides = {.lane = output.c_strides.row};
-  output.addend_strides = {.lane = output.addend_strides.row};
-  output.alpha = 1;
-  output.bias = nullptr;
-  return output;
+// Finishes one column's values where they are, as if they were a row, and then moves them to their places.
+void store_column(const Output& output, int64_t first_row, int64_t rows, int64_t column, float* values) {
+  if (output.addend != nullptr) {
+    const float* addend = output.addend + offset_of(output.addend_strides, first_row, column);
+    for (int64_t i = 0; i < rows; ++i) values[i] += addend[i * output.addend_strides.row];
+  }
+  float* c = output.c + offset_of(output.c_strides, first_row, column);
+  const int64_t stride = output.c_strides.row;
+  store_sums({.c = stride == 1 ? c : values, .activation = output.activation}, {0, 1, 0, rows}, values);
+  for (int64_t i = 0; stride != 1 && i < rows; ++i) c[i * stride] = values[i];
 }
 
 }  // namespace
@@ -80,7 +81,7 @@ void multiply_dots(const Product& product) {
         }
         store(hn::MulAdd(sum_each(sums), splat(product.output.alpha), bias), values + row);
       }
-      store_sums(column_of(product.output, column), {0, 1, first, rows}, values);
+      store_column(product.output, first, rows, column, values);
     }
   }
 }

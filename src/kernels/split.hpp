@@ -1,6 +1,10 @@
 #pragma once
 
+#include <algorithm>
+#include <array>
 #include <cstdint>
+#include <optional>
+#include <utility>
 
 #include "core/shape.hpp"
 #include "core/threads.hpp"
@@ -35,16 +39,41 @@ struct Workload {
   int64_t finishing_operations = 0;  // Per vector of output, beyond storing it.
 };
 
+// Each block is multiplied in slices of its columns, which are tasks of their own: a thread that is done early then
+// takes over some of a slower one's.
 struct Split {
   Threads threads{1};
   int64_t row_blocks = 0;
   int64_t column_blocks = 0;
+  int64_t slices = 1;
+  int64_t n = 0;
+  int64_t panel_columns = 0;
   double estimate_ns = 0;
 
-  int64_t blocks() const { return row_blocks * column_blocks; }
+  struct Task {
+    int64_t block;  // Counted over all products.
+    int64_t row_block;
+    Range columns;
+    std::optional<int64_t> next_column;  // Where the next task starts, if it has the same B.
+  };
+
+  int64_t tasks() const { return row_blocks * column_blocks * slices; }  // Of one product.
+  // Slices come first, then blocks of rows, then blocks of columns, then products.
+  Task task(int64_t index) const;
 };
 
-// The cheapest cut. No blocks if there is no output.
+// The block whose rows each worker holds in its scratch memory, during one run.
+class PreparedBlocks {
+ public:
+  explicit PreparedBlocks(Threads threads) { std::fill_n(blocks_.begin(), threads.count(), -1); }
+  // Whether the worker has yet to prepare this block, which it then must.
+  bool claim(int worker, int64_t block) { return std::exchange(blocks_[worker], block) != block; }
+
+ private:
+  std::array<int64_t, Threads::kMax> blocks_;
+};
+
+// The cheapest cut. No tasks if there is no output.
 Split split_products(const Workload& workload, Threads threads);
 
 // One thread's time for the arithmetic of an m by n by k product and the storing of its result.

@@ -199,6 +199,21 @@ TEST(Conv, WinogradAlongRows) {
   });
 }
 
+// Large enough for many tasks per thread, and for images that are fetched ahead of their transforms.
+TEST(Conv, LargeProblems) {
+  on_each_isa([] {
+    Random random;
+    const ConvAxis small{14, 14, 3, 1, 1, 1};
+    const ConvAxis large{90, 90, 3, 1, 1, 1};
+    const ConvAxis line{6000, 6000, 5, 1, 3, 6};
+    for (const ConvProblem& p : {ConvProblem{1, 48, 400, 1, small, small},
+                                 ConvProblem{2, 16, 24, 1, large, large, false, kChannelsLast, kChannelsLast},
+                                 ConvProblem{2, 32, 16, 1, {}, line, false, kChannelsLast, kChannelsLast}}) {
+      for (ConvAlgorithm algorithm : conv_algorithms(p)) check_conv(algorithm, p, random);
+    }
+  });
+}
+
 TEST(Conv, EmptyExtents) {
   on_each_isa([] {
     Random random;

@@ -94,6 +94,7 @@ TEST(Gemm, BlocksBatchesAndThreads) {
       check_gemm(1, random.between(1, 14), random.between(60, 200), random.pick({depth, depth + 1, 2 * depth + 7}),
                  random);
       check_gemm(1, random.between(500, 700), random.between(1, 70), random.between(1, 20), random);
+      check_gemm(1, random.between(20, 40), random.between(600, 700), random.between(150, 200), random);
       check_gemm(random.between(2, 5), random.between(1, 30), random.between(1, 140), random.between(16, 40), random);
     }
   });
