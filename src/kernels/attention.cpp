@@ -19,6 +19,18 @@ int64_t offset(const HeadStrides& strides, int64_t batch, int64_t head) {
   return batch * strides.batch + head * strides.head;
 }
 
+// In a decoding step, the heads that share keys become the queries of one head, which reads those keys once.
+AttentionProblem with_shared_heads_merged(AttentionProblem p) {
+  if (p.queries != 1 || p.causal || p.kv_heads <= 0 || p.heads <= p.kv_heads) return p;
+  p.queries = p.heads / p.kv_heads;
+  p.heads = p.kv_heads;
+  for (HeadStrides* strides : {&p.query, &p.output, &p.mask}) {
+    strides->row = strides->head;
+    strides->head *= p.queries;
+  }
+  return p;
+}
+
 }  // namespace
 
 AttentionOperands head_of(const AttentionProblem& p, const AttentionOperands& operands, int64_t index) {
@@ -34,9 +46,10 @@ AttentionOperands head_of(const AttentionProblem& p, const AttentionOperands& op
   };
 }
 
-Attention::Attention(const AttentionProblem& problem, Threads threads)
-    : problem_(problem), threads_(threads.for_work(estimate_ns(problem))) {
-  FRACTILE_ASSERT(problem.heads == 0 || (problem.kv_heads > 0 && problem.heads % problem.kv_heads == 0));
+Attention::Attention(const AttentionProblem& given, Threads threads)
+    : problem_(with_shared_heads_merged(given)), threads_(threads.for_work(estimate_ns(given))) {
+  FRACTILE_ASSERT(given.heads == 0 || (given.kv_heads > 0 && given.heads % given.kv_heads == 0));
+  const AttentionProblem& problem = problem_;
   FRACTILE_ASSERT((problem.key.row == 1 || problem.key.column == 1) && problem.value.column == 1 &&
                   problem.output.column == 1);
   const AttentionMethod method = attention_method(problem, has_few_queries(problem));
@@ -50,10 +63,11 @@ Attention::Attention(const AttentionProblem& problem, Threads threads)
   scratch_floats_ = round_up(method.scratch_floats, kAlignment / sizeof(float));
 }
 
-double Attention::estimate_ns(const AttentionProblem& p) {
-  constexpr double kNsPerVectorProduct = 0.02;  // Per lane.
-  constexpr double kSoftmaxProducts = 20;       // What a score's exponential costs, in products.
-  const int64_t lanes = has_few_queries(p) ? 4 * p.queries : round_up(p.queries, float_lanes());
+double Attention::estimate_ns(const AttentionProblem& problem) {
+  const AttentionProblem p = with_shared_heads_merged(problem);
+  constexpr double kNsPerVectorProduct = 0.018;  // Per lane.
+  constexpr double kSoftmaxProducts = 20;        // What a score's exponential costs, in products.
+  const int64_t lanes = has_few_queries(p) ? 3 * p.queries : round_up(p.queries, float_lanes());
   const double keys =
       static_cast<double>(p.causal ? std::clamp<int64_t>(p.causal_offset + p.queries / 2, 0, p.keys) : p.keys);
   const double products = static_cast<double>(p.head_size + p.value_size) + kSoftmaxProducts;

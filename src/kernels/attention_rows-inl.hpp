@@ -9,6 +9,9 @@ HWY_BEFORE_NAMESPACE();
 namespace fractile::kernels::HWY_NAMESPACE {
 namespace {
 
+// Rows are read a column of vectors at a time, which the hardware's prefetcher does not follow.
+constexpr int64_t kLeadRows = 32;
+
 // result[r] = dot(vector, row r), for kRows contiguous rows.
 template <int kRows>
 HWY_INLINE void dot_rows(const float* vector, int64_t size, const float* rows, int64_t stride, float* result) {
@@ -18,7 +21,10 @@ HWY_INLINE void dot_rows(const float* vector, int64_t size, const float* rows, i
   for_vectors(size, [&](int64_t i, Part part) HWY_ATTR {
     const Floats x = load(vector + i);
     FRACTILE_UNROLL
-    for (int r = 0; r < kRows; ++r) sums[r] = hn::MulAdd(x, part.read(rows + r * stride + i), sums[r]);
+    for (int r = 0; r < kRows; ++r) {
+      __builtin_prefetch(rows + (r + kLeadRows) * stride + i, 0, 2);
+      sums[r] = hn::MulAdd(x, part.read(rows + r * stride + i), sums[r]);
+    }
   });
   if constexpr (kRows == kLanes) {
     // Each round adds neighbouring lanes and halves the vectors, until one holds a sum per row.
@@ -55,6 +61,7 @@ HWY_FLATTEN HWY_NOINLINE void vector_times_matrix(const float* matrix, int64_t s
   for (int64_t top = 0; top < rows; top += kBandRows) {
     for_vectors(columns, [&](int64_t i, Part part) HWY_ATTR {
       const Floats band = fold_terms<Sum>(std::min(kBandRows, rows - top), [&](int64_t r) HWY_ATTR {
+        __builtin_prefetch(matrix + (top + r + kLeadRows) * stride + i, 0, 2);
         return hn::Mul(splat(vector[top + r]), part.read(matrix + (top + r) * stride + i));
       });
       part.write(hn::Add(part.read(result + i), band), result + i);

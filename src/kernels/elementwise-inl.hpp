@@ -1,11 +1,9 @@
 // The arithmetic of Elementwise.
 // vector_routines.cpp includes this once per target.
-#include <hwy/contrib/math/math-inl.h>
-
 #include <cmath>
 
 #include "kernels/elementwise.hpp"
-#include "kernels/loops-inl.hpp"
+#include "kernels/functions-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace fractile::kernels::HWY_NAMESPACE {
@@ -36,24 +34,6 @@ HWY_FLATTEN HWY_NOINLINE void map(Tile tile, Function function) {
 
 HWY_INLINE Floats truth(hn::Mask<FloatTag> holds) { return hn::IfThenElseZero(holds, splat(1)); }
 
-HWY_INLINE Floats sign(Floats x) {
-  return hn::IfThenElse(hn::Gt(hn::Abs(x), zeros()), hn::CopySignToAbs(splat(1), x), x);
-}
-
-// Highway's functions hold over a range. These extend them to every float.
-HWY_INLINE Floats log(Floats x) {
-  const Floats beyond = hn::IfThenElse(hn::Eq(x, zeros()), splat(-kInfinity), hn::Sqrt(x));
-  return hn::IfThenElse(hn::And(hn::Gt(x, zeros()), hn::Lt(x, splat(kInfinity))), hn::Log(kFloats, x), beyond);
-}
-
-HWY_INLINE Floats expm1(Floats x) {
-  return hn::IfThenElse(hn::Lt(hn::Abs(x), splat(1)), hn::Expm1(kFloats, x), hn::Sub(exp(x), splat(1)));
-}
-
-HWY_INLINE Floats softplus(Floats x) {
-  return hn::Add(at_least(x, zeros()), hn::Log1p(kFloats, exp(hn::Neg(hn::Abs(x)))));
-}
-
 HWY_NOINLINE void map_periodic(Tile tile, bool sine) {
   constexpr float kLargestAngle = 39000;
   const float largest =
@@ -63,10 +43,6 @@ HWY_NOINLINE void map_periodic(Tile tile, bool sine) {
   } else {
     for (int64_t i = 0; i < tile.count; ++i) tile.result[i] = sine ? std::sin(tile.a[i]) : std::cos(tile.a[i]);
   }
-}
-
-void map_power(Tile tile) {
-  for (int64_t i = 0; i < tile.count; ++i) tile.result[i] = std::pow(tile.a[i], tile.b[i]);
 }
 
 HWY_FLATTEN void copy_rows(const void* source, Elementwise::TileStrides from_strides, void* destination,
@@ -88,7 +64,6 @@ HWY_FLATTEN void copy_rows(const void* source, Elementwise::TileStrides from_str
   }
 }
 
-constexpr hn::RebindToSigned<FloatTag> kInts;
 constexpr hn::Rebind<std::uint8_t, FloatTag> kBytes;
 
 HWY_FLATTEN void widen_rows(const void* source, Elementwise::TileStrides from_strides, void* destination,
@@ -111,8 +86,9 @@ HWY_FLATTEN void narrow_rows(const void* source, Elementwise::TileStrides from_s
   for (int64_t row = 0; row < rows; ++row, from += from_strides.row, to += to_strides.row) {
     int64_t i = 0;
     for (; to_strides.column == 1 && i + kLanes <= columns; i += kLanes) {
-      const Floats bits = hn::IfThenZeroElse(hn::Eq(load(from + i), zeros()), splat(1));
-      hn::StoreU(hn::DemoteTo(kBytes, hn::ConvertTo(kInts, bits)), kBytes, to + i);
+      const hn::RebindToUnsigned<FloatTag> words;
+      const auto is_zero = hn::RebindMask(words, hn::Eq(load(from + i), zeros()));
+      hn::StoreU(hn::TruncateTo(kBytes, hn::IfThenZeroElse(is_zero, hn::Set(words, 1))), kBytes, to + i);
     }
     for (; i < columns; ++i) to[i * to_strides.column] = from[i] != 0 ? 1 : 0;
   }
@@ -142,6 +118,7 @@ void evaluate_step(const ElementwiseProgram::Step& step, const float* const* val
     case kErf: return map(tile, [](V x) HWY_ATTR { return erf(x); });
     case kSin:
     case kCos: return map_periodic(tile, step.op == kSin);
+    case kAtan: return map(tile, [](V x) HWY_ATTR { return atan(x); });
     case kSoftplus: return map(tile, [](V x) HWY_ATTR { return softplus(x); });
     case kIsNaN: return map(tile, [](V x) HWY_ATTR { return truth(hn::IsNaN(x)); });
     case kAdd: return map(tile, [](V a, V b) HWY_ATTR { return hn::Add(a, b); });
@@ -151,7 +128,7 @@ void evaluate_step(const ElementwiseProgram::Step& step, const float* const* val
     case kMin: return map(tile, [](V a, V b) HWY_ATTR { return Minimum::combine(a, b); });
     case kMax: return map(tile, [](V a, V b) HWY_ATTR { return Maximum::combine(a, b); });
     case kPRelu: return map(tile, [](V a, V b) HWY_ATTR { return hn::IfThenElse(hn::Lt(a, zeros()), a * b, a); });
-    case kPow: return map_power(tile);
+    case kPow: return map(tile, [](V a, V b) HWY_ATTR { return power(a, b); });
     case kLess: return map(tile, [](V a, V b) HWY_ATTR { return truth(hn::Lt(a, b)); });
     case kLessOrEqual: return map(tile, [](V a, V b) HWY_ATTR { return truth(hn::Le(a, b)); });
     case kEqual: return map(tile, [](V a, V b) HWY_ATTR { return truth(hn::Eq(a, b)); });

@@ -7,7 +7,6 @@
 #include "core/error.hpp"
 #include "core/memory.hpp"
 #include "kernels/isa.hpp"
-#include "kernels/machine.hpp"
 #include "kernels/vector_routines.hpp"
 
 namespace fractile::kernels {
@@ -28,11 +27,13 @@ double step_ns_per_vector(const ElementwiseProgram::Step& step) {
   using enum ElementOp;
   using Kind = Activation::Kind;
   const Kind kind = step.activation.kind;
-  if (arity(step.op) == 0) return 0;
-  if (step.op == kPow) return 8.0 * float_lanes();
-  const bool transcendental = (step.op >= kExp && step.op <= kSoftplus) || kind == Kind::kSigmoid ||
-                              kind == Kind::kTanh || kind == Kind::kSilu || kind >= Kind::kGelu;
-  return transcendental ? 10 : 1;
+  if (arity(step.op) == 0) return step.is_bool ? 1 : 0;
+  if (step.op == kPow || step.op == kSoftplus) return 22;
+  if (step.op >= kExpm1 && step.op <= kAtan) return 10;
+  const bool exponential =
+      step.op == kExp || kind == Kind::kSigmoid || kind == Kind::kTanh || kind == Kind::kSilu || kind >= Kind::kGelu;
+  if (exponential) return 5;
+  return step.op == kDiv || step.op == kSqrt || step.op == kReciprocal ? 2.5 : 0.8;
 }
 
 }  // namespace
@@ -203,6 +204,8 @@ Elementwise::Elementwise(const ElementwiseProblem& problem, Threads threads)
     for (Shape& strides : strides_) strides.insert(0, 1);
   }
 
+  choose_row_axis();
+
   const size_t row_axis = shape_.size() - 2;
   const int64_t tile_floats = std::min(kMaxTileFloats, kScratchFloats / std::ssize(steps_) / kLineFloats * kLineFloats);
   tile_columns_ = std::clamp<int64_t>(shape_.back(), 1, tile_floats);
@@ -239,6 +242,17 @@ void Elementwise::add_axis(const ElementwiseProblem& problem, size_t axis) {
   for (size_t i = 0; i < strides_.size(); ++i) strides_[i].back() = stride(i);
 }
 
+// Where the last two axes would make tiny tiles, the longest other axis supplies the rows.
+void Elementwise::choose_row_axis() {
+  constexpr int64_t kLeastTileFloats = 128;
+  const size_t row_axis = shape_.size() - 2;
+  if (shape_.product(row_axis) >= kLeastTileFloats) return;
+  const size_t longest = std::max_element(shape_.begin(), shape_.end() - 1) - shape_.begin();
+  if (shape_[longest] < 2 * shape_[row_axis]) return;
+  std::swap(shape_[longest], shape_[row_axis]);
+  for (Shape& strides : strides_) std::swap(strides[longest], strides[row_axis]);
+}
+
 double Elementwise::estimate_ns(const ElementwiseProblem& problem) {
   const auto size = static_cast<double>(problem.shape.product());
   double floats = size;
@@ -251,7 +265,7 @@ double Elementwise::estimate_ns(const ElementwiseProblem& problem) {
   }
   double vector_ns = 0;
   for (const ElementwiseProgram::Step& step : problem.program.steps()) vector_ns += step_ns_per_vector(step);
-  return vector_ns * size / float_lanes() + machine().traffic_ns(floats * sizeof(float));
+  return streaming_ns(floats, vector_ns * size / float_lanes());
 }
 
 void Elementwise::run(const void* const* inputs, void* output) const {

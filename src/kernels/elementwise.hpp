@@ -30,6 +30,7 @@ enum class ElementOp {
   kErf,
   kSin,
   kCos,
+  kAtan,
   kSoftplus,
   kIsNaN,
   // Two.
@@ -117,6 +118,7 @@ class Elementwise {
   class TileRunner;
 
   void add_axis(const ElementwiseProblem& problem, size_t axis);
+  void choose_row_axis();
   void zero_padding(float* output) const;
 
   std::vector<ElementwiseProgram::Step> steps_;

@@ -38,6 +38,8 @@ HWY_FLATTEN void layer_norm(const LayerNormProblem& problem, const NormOperands&
     for (int64_t r = 0; r < rows; ++r) {
       factors[r] = 1 / std::sqrt(row_variance(input + r * size, size, means[r]) + problem.epsilon);
     }
+    if (operands.means != nullptr) std::copy_n(means, rows, operands.means + begin);
+    if (operands.inverse_deviations != nullptr) std::copy_n(factors, rows, operands.inverse_deviations + begin);
     for (int64_t r = 0; r < rows; ++r, input += size, output += size) {
       const Floats mean = splat(means[r]);
       const Floats factor = splat(factors[r]);

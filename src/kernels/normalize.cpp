@@ -4,7 +4,6 @@
 
 #include "core/error.hpp"
 #include "kernels/isa.hpp"
-#include "kernels/machine.hpp"
 #include "kernels/vector_routines.hpp"
 
 namespace fractile::kernels {
@@ -13,8 +12,8 @@ LayerNorm::LayerNorm(const LayerNormProblem& problem, Threads threads)
     : problem_(problem), threads_(threads.for_work(estimate_ns(problem))), routine_(vector_routines().layer_norm) {}
 
 double LayerNorm::estimate_ns(const LayerNormProblem& p) {
-  return static_cast<double>(p.rows * (15 + 3 * ceil_div(p.columns, float_lanes()))) +
-         machine().traffic_ns(8.0 * static_cast<double>(p.rows * p.columns));
+  return streaming_ns(2.0 * static_cast<double>(p.rows * p.columns),
+                      static_cast<double>(p.rows * (12 + 2 * ceil_div(p.columns, float_lanes()))));
 }
 
 void LayerNorm::run(const NormOperands& operands) const {
@@ -30,9 +29,10 @@ GroupNorm::GroupNorm(const GroupNormProblem& problem, Threads threads)
 }
 
 double GroupNorm::estimate_ns(const GroupNormProblem& p) {
-  return machine().traffic_ns(8.0 * static_cast<double>(p.image.size())) +
-         2.0 * static_cast<double>(p.image.size()) / float_lanes() +
-         (p.image.is_planar() ? 60 : 15) * static_cast<double>(p.image.batch * p.image.channels);
+  const auto size = static_cast<double>(p.image.size());
+  const double channel_ns = p.image.is_planar() ? 40 : 10;
+  return streaming_ns(2 * size,
+                      2 * size / float_lanes() + channel_ns * static_cast<double>(p.image.batch * p.image.channels));
 }
 
 void GroupNorm::run(const NormOperands& operands, void* workspace) const {

@@ -11,6 +11,9 @@ struct NormOperands {
   const float* scale = nullptr;
   const float* bias = nullptr;
   float* output = nullptr;
+  // If not null, LayerNorm stores these of each row.
+  float* means = nullptr;
+  float* inverse_deviations = nullptr;
 };
 
 // Each row of dense [rows, columns], with a scale and a bias per column.

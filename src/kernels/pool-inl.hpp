@@ -51,7 +51,23 @@ HWY_INLINE void pool_pixels(const Pool::Plan& plan, const Row& row, int64_t x) {
 }
 
 template <class Fold>
-HWY_FLATTEN void pool_blocked_row(const Pool::Plan& plan, const Row& row, float* /*scratch*/) {
+HWY_INLINE void fold_rows(const Row& row, int64_t floats, float* line) {
+  for_vectors(floats, [&](int64_t x, Part part) HWY_ATTR {
+    Floats total = splat(Fold::kIdentity);
+    for (int64_t ky = 0; ky < row.taps; ++ky)
+      total = Fold::combine(total, part.read(row.input + ky * row.tap_stride + x));
+    part.write(total, line + x);
+  });
+}
+
+template <class Fold>
+HWY_FLATTEN void pool_blocked_row(const Pool::Plan& plan, const Row& whole, float* scratch) {
+  Row row = whole;
+  if (plan.method == Pool::Plan::Method::kSeparable) {
+    fold_rows<Fold>(row, plan.problem.input.row_stride(), scratch);
+    row.input = scratch;
+    row.taps = 1;
+  }
   constexpr int kPixels = 4;
   const int64_t width = plan.problem.output.width;
   const auto is_whole = [&](int64_t x) { return x < width && plan.columns[x].taps == plan.problem.horizontal.kernel; };
@@ -79,13 +95,7 @@ HWY_INLINE Floats read_strided(const float* from, int64_t stride, Part part) {
 template <class Fold>
 HWY_FLATTEN void pool_planar_row(const Pool::Plan& plan, const Row& row, float* line) {
   const PoolAxis axis = plan.problem.horizontal;
-  for_vectors(plan.problem.input.width, [&](int64_t x, Part part) HWY_ATTR {
-    Floats total = splat(Fold::kIdentity);
-    for (int64_t ky = 0; ky < row.taps; ++ky) {
-      total = Fold::combine(total, part.read(row.input + ky * row.tap_stride + x));
-    }
-    part.write(total, line + axis.pad_begin + x);
-  });
+  fold_rows<Fold>(row, plan.problem.input.width, line + axis.pad_begin);
   for_vectors(plan.problem.output.width, [&](int64_t x, Part part) HWY_ATTR {
     Floats total = splat(Fold::kIdentity);
     for (int64_t kx = 0; kx < axis.kernel; ++kx) {
@@ -102,7 +112,7 @@ void pool(const Pool::Plan& plan, const float* input, float* output, int64_t beg
   const PoolProblem& p = plan.problem;
   const bool is_max = p.kind == PoolProblem::Kind::kMax;
   auto pool_row = is_max ? pool_blocked_row<Maximum> : pool_blocked_row<Sum>;
-  if (plan.scratch_floats > 0) {
+  if (plan.method == Pool::Plan::Method::kPlanar) {
     pool_row = is_max ? pool_planar_row<Maximum> : pool_planar_row<Sum>;
     fill(scratch, plan.scratch_floats, is_max ? Maximum::kIdentity : Sum::kIdentity);
   }

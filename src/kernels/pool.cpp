@@ -1,7 +1,6 @@
 #include "kernels/pool.hpp"
 
 #include "kernels/isa.hpp"
-#include "kernels/machine.hpp"
 #include "kernels/vector_routines.hpp"
 
 namespace fractile::kernels {
@@ -39,11 +38,32 @@ int64_t planar_line_floats(const PoolProblem& p) {
   return floats > 4 * p.input.width + kLineFloats ? 0 : round_up(floats + 2 * kLineFloats, kLineFloats);
 }
 
+constexpr double kTapNs = 0.6;
+
+double vectors(int64_t floats) { return static_cast<double>(ceil_div(floats, float_lanes())); }
+
+// The method for the problem, and the time that it takes for one row of the output.
+std::pair<Pool::Plan::Method, double> best_method(const PoolProblem& p) {
+  using enum Pool::Plan::Method;
+  const auto height = static_cast<double>(std::min(p.vertical.kernel, p.input.height));
+  const auto width = static_cast<double>(std::min(p.horizontal.kernel, p.input.width));
+  const double fold_ns = vectors(p.input.row_stride()) * (1 + kTapNs * height);
+  if (planar_line_floats(p) > 0) return {kPlanar, 35 + fold_ns + vectors(p.output.width) * (1 + 2 * kTapNs * width)};
+  const double outputs = static_cast<double>(p.output.width) * vectors(p.output.block);
+  const double windows_ns = outputs * (2 + kTapNs * height * width);
+  const double separable_ns = fold_ns + outputs * (2 + kTapNs * width);
+  const bool separates = separable_ns < 0.8 * windows_ns && p.input.pixel_stride == p.input.block;
+  return separates ? std::pair(kSeparable, separable_ns) : std::pair(kWindows, windows_ns);
+}
+
 }  // namespace
 
 Pool::Pool(const PoolProblem& problem, Threads threads)
-    : plan_{.problem = problem, .scratch_floats = planar_line_floats(problem)},
+    : plan_{.problem = problem, .method = best_method(problem).first},
       threads_(threads.for_work(estimate_ns(problem))) {
+  if (plan_.method == Plan::Method::kPlanar) plan_.scratch_floats = planar_line_floats(problem);
+  if (plan_.method == Plan::Method::kSeparable)
+    plan_.scratch_floats = round_up(problem.input.row_stride(), kLineFloats);
   const bool count_padding = problem.kind == PoolProblem::Kind::kAverageWithPadding;
   place_windows(problem.vertical, problem.input.height, problem.output.height, count_padding, plan_.rows,
                 plan_.row_weights);
@@ -53,14 +73,8 @@ Pool::Pool(const PoolProblem& problem, Threads threads)
 }
 
 double Pool::estimate_ns(const PoolProblem& p) {
-  const auto vectors = [](int64_t floats) { return static_cast<double>(ceil_div(floats, float_lanes())); };
-  const auto height = static_cast<double>(p.vertical.kernel);
-  const auto width = static_cast<double>(p.horizontal.kernel);
-  const double row_ns =
-      p.input.is_planar() ? 40 + height * vectors(p.input.width) + 2 * width * vectors(p.output.width)
-                          : static_cast<double>(p.output.width) * vectors(p.output.block) * (2 + 0.7 * height * width);
-  return row_ns * static_cast<double>(p.output.planes() * p.output.height) +
-         machine().traffic_ns(4.0 * static_cast<double>(p.input.size() + p.output.size()));
+  return streaming_ns(static_cast<double>(p.input.size() + p.output.size()),
+                      best_method(p).second * static_cast<double>(p.output.planes() * p.output.height));
 }
 
 void Pool::run(const float* input, float* output, void* workspace) const {

@@ -40,6 +40,12 @@ class Pool {
     // One over the number of taps that an average counts.
     std::vector<float> row_weights;
     std::vector<float> column_weights;
+    // How a row of the output is computed.
+    enum class Method {
+      kWindows,    // Each window by itself.
+      kSeparable,  // The windows' rows are first folded into scratch memory.
+      kPlanar,     // Likewise, with vectors along the row.
+    } method = Method::kWindows;
     int64_t scratch_floats = 0;
   };
   // Computes rows [begin, end) of all the output's planes, stacked.

@@ -1,8 +1,8 @@
-// The arithmetic of Reduce.
+// The arithmetic of Reduce and FindExtreme.
 // vector_routines.cpp includes this once per target.
 #include <cmath>
 
-#include "kernels/loops-inl.hpp"
+#include "kernels/functions-inl.hpp"
 #include "kernels/reduce.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -67,6 +67,49 @@ void reduce(const ReduceProblem& p, const float* input, float* output, int64_t b
   if (p.reduction == Reduction::kL2)
     std::transform(output + begin, output + end, output + begin, [](float sum) { return std::sqrt(sum); });
   if (p.reduction == Reduction::kMean) divide(output + begin, end - begin, static_cast<float>(p.axis));
+}
+
+// These find the maximum of the elements times `sign`.
+HWY_FLATTEN int64_t find_in_row(const float* row, int64_t size, float sign) {
+  const auto term = [&](int64_t i, Part part) HWY_ATTR { return hn::Mul(part.read(row + i), splat(sign)); };
+  const Floats peak = splat(fold_run<Maximum>(size, term));
+  for (int64_t i = 0; i < size; i += kLanes) {
+    const Floats x = term(i, Part{std::min<int64_t>(kLanes, size - i)});
+    const auto found = hn::Or(hn::Eq(x, peak), hn::IsNaN(x));
+    if (!hn::AllFalse(kFloats, found)) return i + hn::FindFirstTrue(kFloats, found);
+  }
+  return 0;
+}
+
+constexpr int64_t kSearchedColumns = 256;
+
+HWY_FLATTEN void find_in_columns(const ReduceProblem& p, const float* input, int64_t* output, int64_t columns,
+                                 float sign) {
+  HWY_ALIGN float peaks[kSearchedColumns];
+  HWY_ALIGN std::int32_t places[kSearchedColumns] = {};
+  fill(peaks, round_up(columns, kLanes), -kInfinity);
+  for (std::int32_t row = 0; row < p.axis; ++row, input += p.inner) {
+    for_vectors(columns, [&](int64_t i, Part part) HWY_ATTR {
+      const Floats x = hn::Mul(part.read(input + i), splat(sign));
+      const Floats peak = load(peaks + i);
+      const auto stays = hn::Or(hn::Le(x, peak), hn::IsNaN(peak));
+      store(hn::IfThenElse(stays, peak, x), peaks + i);
+      hn::Store(hn::IfThenElse(hn::RebindMask(kInts, stays), hn::Load(kInts, places + i), hn::Set(kInts, row)), kInts,
+                places + i);
+    });
+  }
+  std::copy_n(places, columns, output);
+}
+
+void find_extreme(const ReduceProblem& p, const float* input, int64_t* output, int64_t begin, int64_t end) {
+  const float sign = p.reduction == Reduction::kMax ? 1 : -1;
+  for (; p.inner == 1 && begin < end; ++begin) output[begin] = find_in_row(input + begin * p.axis, p.axis, sign);
+  while (begin < end) {
+    const int64_t column = begin % p.inner;
+    const int64_t columns = std::min({kSearchedColumns, p.inner - column, end - begin});
+    find_in_columns(p, input + (begin - column) * p.axis + column, output + begin, columns, sign);
+    begin += columns;
+  }
 }
 
 }  // namespace

@@ -36,4 +36,20 @@ class Reduce {
   Routine routine_;
 };
 
+// Where the first maximum or minimum of each line lies, along an axis of under 2^31 elements. NaN is the extreme.
+class FindExtreme {
+ public:
+  using Routine = void (*)(const ReduceProblem&, const float* input, int64_t* output, int64_t begin, int64_t end);
+
+  FindExtreme(const ReduceProblem& problem, Threads threads);
+  static double estimate_ns(const ReduceProblem& problem) { return 2 * Reduce::estimate_ns(problem); }
+
+  void run(const float* input, int64_t* output) const;
+
+ private:
+  ReduceProblem problem_;
+  Threads threads_;
+  Routine routine_;
+};
+
 }  // namespace fractile::kernels

@@ -4,7 +4,6 @@
 
 #include "core/error.hpp"
 #include "kernels/isa.hpp"
-#include "kernels/machine.hpp"
 #include "kernels/vector_routines.hpp"
 
 namespace fractile::kernels {
@@ -22,8 +21,8 @@ double Resize::estimate_ns(const ResizeProblem& p) {
   const Image& output = p.output;
   const int64_t stretched_rows = std::min(p.input.height, output.height * (p.linear ? 2 : 1));
   const int64_t steps = output.planes() * stretched_rows * output.width * ceil_div(output.block, float_lanes());
-  return (p.linear ? 1.5 : 0.8) * static_cast<double>(steps) +
-         machine().traffic_ns(4.0 * static_cast<double>(p.input.size() + output.size()));
+  return streaming_ns(static_cast<double>(p.input.size() + output.size()),
+                      (p.linear ? 1.3 : 0.7) * static_cast<double>(steps));
 }
 
 void Resize::run(const float* input, float* output, void* workspace) const {

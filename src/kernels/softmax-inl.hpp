@@ -1,8 +1,9 @@
 // The arithmetic of Softmax.
 // vector_routines.cpp includes this once per target.
 #include <cmath>
+#include <utility>
 
-#include "kernels/loops-inl.hpp"
+#include "kernels/functions-inl.hpp"
 #include "kernels/softmax.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -32,29 +33,58 @@ HWY_FLATTEN void log_softmax_row(const float* input, float* output, int64_t size
   for_vectors(size, [&](int64_t i, Part part) HWY_ATTR { part.write(hn::Sub(shifted(i, part), log_sum), output + i); });
 }
 
-HWY_FLATTEN void softmax_columns(const SoftmaxProblem& p, const float* input, float* output, Part part) {
-  const Floats peak = fold_columns<Maximum>(input, part, p.axis, p.inner);
-  const Floats sum = fold_terms<Sum>(p.axis, [&](int64_t row) HWY_ATTR {
-    const Floats shifted = hn::Sub(part.read(input + row * p.inner), peak);
-    const Floats weights = p.log ? weight_below_peak(shifted) : exp_below_zero(shifted);
-    part.write(p.log ? shifted : weights, output + row * p.inner);
-    return weights;
+// Adjacent lines go down the axis together, a row at a time, so that memory is read in long runs.
+constexpr int64_t kBandColumns = 256;
+
+HWY_FLATTEN HWY_NOINLINE void softmax_band(const SoftmaxProblem& p, const float* input, float* output, int64_t columns,
+                                           int64_t stride) {
+  HWY_ALIGN float peaks[kBandColumns];
+  HWY_ALIGN float sums[kBandColumns];
+  const bool is_log = p.log;
+  const auto each_vector = [&](const auto& body) HWY_ATTR {
+    for (int64_t row = 0, end = p.axis * stride; row < end; row += stride) {
+      for_vectors(columns, [&](int64_t i, Part part) HWY_ATTR { body(row + i, i, part); });
+    }
+  };
+  fill(peaks, round_up(columns, kLanes), -kInfinity);
+  fill(sums, round_up(columns, kLanes), 0);
+  each_vector([&](int64_t at, int64_t i, Part part)
+                  HWY_ATTR { store(Maximum::combine(load(peaks + i), part.read(input + at)), peaks + i); });
+  each_vector([&](int64_t at, int64_t i, Part part) HWY_ATTR {
+    const Floats shifted = hn::Sub(part.read(input + at), load(peaks + i));
+    const Floats weights = exp_below_zero(shifted);
+    part.write(is_log ? shifted : weights, output + at);
+    store(hn::Add(load(sums + i), weights), sums + i);
   });
-  float logs[kLanes] = {};
-  if (p.log) {
-    const Floats peaks = fold_terms<Sum>(
-        p.axis, [&](int64_t row) HWY_ATTR { return weight_at_peak(part.read(output + row * p.inner)); });
-    store(hn::Add(hn::Sub(peaks, splat(1)), sum), logs);
-    for (float& lane : logs) lane = std::log1p(lane);
-  }
-  const Floats factor = p.log ? splat(1) : hn::Div(splat(1), sum);
-  const Floats log_sum = load(logs);
-  for (int64_t row = 0; row < p.axis; ++row, output += p.inner) {
-    part.write(hn::MulSub(part.read(output), factor, log_sum), output);
+  for (float* sum = sums; sum < sums + columns; sum += kLanes)
+    store(is_log ? log(load(sum)) : hn::Div(splat(1), load(sum)), sum);
+  each_vector([&](int64_t at, int64_t i, Part part) HWY_ATTR {
+    const Floats stored = part.read(output + at);
+    part.write(is_log ? hn::Sub(stored, load(sums + i)) : hn::Mul(stored, load(sums + i)), output + at);
+  });
+}
+
+// Short lines that would leave most lanes empty are copied side by side.
+void softmax_gathered(const SoftmaxProblem& p, const float* input, float* output, int64_t begin, int64_t end) {
+  constexpr int64_t kLines = 64;
+  HWY_ALIGN float band[SoftmaxProblem::kLongestGathered * kLines];
+  for (; begin < end; begin += kLines) {
+    const int64_t lines = std::min(kLines, end - begin);
+    const auto each_element = [&, axis = p.axis, inner = p.inner](const auto& body) {
+      int64_t column = begin % inner;
+      for (int64_t line = 0, top = (begin - column) * axis; line < lines; ++line) {
+        for (int64_t i = 0; i < axis; ++i) body(band[i * kLines + line], top + column + i * inner);
+        if (++column == inner) top += std::exchange(column, 0) * axis;
+      }
+    };
+    each_element([&](float& copy, int64_t at) { copy = input[at]; });
+    softmax_band(p, band, band, lines, kLines);
+    each_element([&](float& copy, int64_t at) { output[at] = copy; });
   }
 }
 
 void softmax(const SoftmaxProblem& p, const float* input, float* output, int64_t begin, int64_t end) {
+  if (p.is_gathered(kLanes)) return softmax_gathered(p, input, output, begin, end);
   if (p.inner == 1) {
     const auto normalize = p.log ? log_softmax_row : softmax_row;
     for (int64_t row = begin; row < end; ++row) normalize(input + row * p.axis, output + row * p.axis, p.axis);
@@ -63,9 +93,9 @@ void softmax(const SoftmaxProblem& p, const float* input, float* output, int64_t
   while (begin < end) {
     const int64_t column = begin % p.inner;
     const int64_t offset = (begin - column) * p.axis + column;
-    const Part part{std::min<int64_t>({kLanes, p.inner - column, end - begin})};
-    softmax_columns(p, input + offset, output + offset, part);
-    begin += part.count;
+    const int64_t columns = std::min({kBandColumns, p.inner - column, end - begin});
+    softmax_band(p, input + offset, output + offset, columns, p.inner);
+    begin += columns;
   }
 }
 

@@ -1,7 +1,6 @@
 #include "kernels/softmax.hpp"
 
 #include "kernels/isa.hpp"
-#include "kernels/machine.hpp"
 #include "kernels/vector_routines.hpp"
 
 namespace fractile::kernels {
@@ -10,10 +9,11 @@ Softmax::Softmax(const SoftmaxProblem& problem, Threads threads)
     : problem_(problem), threads_(threads.for_work(estimate_ns(problem))), routine_(vector_routines().softmax) {}
 
 double Softmax::estimate_ns(const SoftmaxProblem& p) {
+  const auto size = static_cast<double>(p.outer * p.axis * p.inner);
   const int64_t lines = p.outer * ceil_div(p.inner, float_lanes());
   const int64_t line_vectors = p.inner == 1 ? ceil_div(p.axis, float_lanes()) : p.axis;
-  return static_cast<double>(lines * (20 + 6 * line_vectors)) +
-         machine().traffic_ns(8.0 * static_cast<double>(p.outer * p.axis * p.inner));
+  return streaming_ns(2 * size,
+                      p.is_gathered(float_lanes()) ? 1.5 * size : static_cast<double>(lines * (18 + 4 * line_vectors)));
 }
 
 void Softmax::run(const float* input, float* output) const {

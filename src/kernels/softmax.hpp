@@ -11,6 +11,12 @@ struct SoftmaxProblem {
   int64_t axis = 0;
   int64_t inner = 1;
   bool log = false;
+
+  static constexpr int64_t kLongestGathered = 32;
+  // Whether neither a line nor its neighbours fill a vector.
+  bool is_gathered(int64_t lanes) const {
+    return inner == 1 ? axis < lanes : 4 * inner <= lanes && axis <= kLongestGathered;
+  }
 };
 
 class Softmax {

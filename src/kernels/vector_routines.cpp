@@ -2,6 +2,7 @@
 #include "kernels/vector_routines.hpp"
 
 #include "kernels/isa.hpp"
+#include "kernels/machine.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/vector_routines.cpp"
@@ -19,8 +20,8 @@ HWY_BEFORE_NAMESPACE();
 namespace fractile::kernels::HWY_NAMESPACE {
 
 VectorRoutines target_vector_routines() {
-  return {evaluate_step,   copy_rows, widen_rows,  narrow_rows, layer_norm, measure_strip,
-          normalize_strip, pool,      update_cell, reduce,      resize,     softmax};
+  return {evaluate_step, copy_rows,   widen_rows, narrow_rows,  layer_norm, measure_strip, normalize_strip,
+          pool,          update_cell, reduce,     find_extreme, resize,     softmax};
 }
 
 }  // namespace fractile::kernels::HWY_NAMESPACE
@@ -34,6 +35,13 @@ HWY_EXPORT(target_vector_routines);
 VectorRoutines vector_routines() {
   active_isa();
   return HWY_DYNAMIC_DISPATCH(target_vector_routines)();
+}
+
+// The hardware prefetches such a pass, which so beats Machine's rates. A core's share of L3 is about eight L2s.
+double streaming_ns(double floats, double compute_ns) {
+  const double bytes = floats * sizeof(float);
+  const double l2_caches = bytes / static_cast<double>(machine().l2_bytes);
+  return overlapped_ns(bytes * (l2_caches <= 0.75 ? 0.012 : l2_caches <= 8 ? 0.02 : 0.045), compute_ns);
 }
 
 }  // namespace fractile::kernels

@@ -22,10 +22,14 @@ struct VectorRoutines {
   Pool::Routine pool;
   Recurrent::Routine update_cell;
   Reduce::Routine reduce;
+  FindExtreme::Routine find_extreme;
   Resize::Routine resize;
   Softmax::Routine softmax;
 };
 
 VectorRoutines vector_routines();  // For the active one.
+
+// One thread's time for a pass that reads or writes this many floats in order, and computes meanwhile.
+double streaming_ns(double floats, double compute_ns);
 
 }  // namespace fractile::kernels

@@ -147,6 +147,12 @@ void Pool::infer(Inference& facts) const {
   facts.set(1, DType::kInt64, y);
 }
 
+double Pool::flops(const Evaluation& shapes) const {
+  auto taps = static_cast<double>(shapes.output(0).size());
+  for (int64_t extent : window.kernel_shape) taps *= static_cast<double>(extent);
+  return taps;
+}
+
 void Pool::reference(Evaluation& tensors) const {
   const auto y = tensors.write<double>(0);
   if (y.empty()) return;

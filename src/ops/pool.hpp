@@ -21,6 +21,7 @@ struct Pool : Op {
   void attributes(AttributeVisitor& visit) override;
   void infer(Inference& facts) const override;
   void reference(Evaluation& tensors) const override;
+  double flops(const Evaluation& shapes) const override;
 
   // From the whole shape of X.
   WindowGeometry geometry(const Shape& x) const { return window.resolve(x.slice(2), window.kernel_shape); }

@@ -21,7 +21,7 @@ constexpr std::pair<Unary::Kind, ElementOp> kUnarySteps[] = {
     {Unary::Kind::kSqrt, kSqrt},   {Unary::Kind::kExp, kExp},     {Unary::Kind::kReciprocal, kReciprocal},
     {Unary::Kind::kExpm1, kExpm1}, {Unary::Kind::kLog, kLog},     {Unary::Kind::kErf, kErf},
     {Unary::Kind::kSin, kSin},     {Unary::Kind::kCos, kCos},     {Unary::Kind::kSoftplus, kSoftplus},
-    {Unary::Kind::kIsNaN, kIsNaN},
+    {Unary::Kind::kIsNaN, kIsNaN}, {Unary::Kind::kAtan, kAtan},
 };
 
 constexpr std::pair<Binary::Kind, ElementOp> kBinarySteps[] = {
@@ -67,6 +67,14 @@ class Translator {
         return select(apply(kLess, number(op.alpha), x), x, number(0));
       case Unary::Kind::kElu:
         return program_.elu(x, op.alpha);
+      case Unary::Kind::kCelu:
+        return select(apply(kLess, x, number(0)),
+                      apply(kMul, apply(kExpm1, apply(kDiv, x, number(op.alpha))), number(op.alpha)), x);
+      case Unary::Kind::kIsInf:
+        return apply(kMax, apply(kEqual, x, number(op.alpha != 0 ? -INFINITY : NAN)),
+                     apply(kEqual, x, number(op.beta != 0 ? INFINITY : NAN)));
+      case Unary::Kind::kTan:
+        return apply(kDiv, apply(kSin, x), apply(kCos, x));
       case Unary::Kind::kSelu:
         return apply(kMul, program_.elu(x, op.alpha), number(op.beta));
       case Unary::Kind::kSoftsign:

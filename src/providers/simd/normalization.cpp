@@ -11,9 +11,13 @@
 namespace fractile::simd {
 namespace {
 
-kernels::NormOperands norm_operands(const Launch& launch, bool has_bias) {
-  return {launch.input<float>(0), launch.input<float>(1), has_bias ? launch.input<float>(2) : nullptr,
-          launch.output<float>()};
+kernels::NormOperands norm_operands(const Launch& launch, bool has_bias, size_t outputs = 1) {
+  return {launch.input<float>(0),
+          launch.input<float>(1),
+          has_bias ? launch.input<float>(2) : nullptr,
+          launch.output<float>(),
+          outputs > 1 ? launch.output<float>(1) : nullptr,
+          outputs > 2 ? launch.output<float>(2) : nullptr};
 }
 
 // Whether a scale or a bias is absent, or provably has one element for each of a row's.
@@ -30,8 +34,8 @@ bool has_one_per_column(const Value* parameter, const Dims& x, size_t axis) {
 
 void offer_layer_norm(const Node& node, int64_t signed_axis, float epsilon, bool subtract_mean, Offers& offers) {
   const char* name = subtract_mean ? "layer_norm" : "rms_norm";
-  if (!is_all_float32(node) || node.outputs().size() > 1 || !node.input(0)->fact.shape)
-    return offers.decline(name, "needs float32, a known rank and one output");
+  if (!is_all_float32(node) || !node.input(0)->fact.shape)
+    return offers.decline(name, "needs float32 and a known rank");
   const Dims& x = node.input(0)->shape();
   const size_t axis = resolve_axis(signed_axis, x.size());
   if (!has_one_per_column(node.input(1), x, axis) || !has_one_per_column(node.input(2), x, axis))
@@ -46,8 +50,10 @@ void offer_layer_norm(const Node& node, int64_t signed_axis, float epsilon, bool
       offers, node, std::move(signature),
       [&](const BindArguments& arguments) { return kernels::LayerNorm::estimate_ns(problem(arguments)); },
       [problem](const BindArguments& arguments) -> Task {
-        return {[kernel = kernels::LayerNorm(problem(arguments), arguments.threads),
-                 has_bias = arguments.has(2)](const Launch& launch) { kernel.run(norm_operands(launch, has_bias)); }};
+        return {[kernel = kernels::LayerNorm(problem(arguments), arguments.threads), has_bias = arguments.has(2),
+                 outputs = arguments.outputs.size()](const Launch& launch) {
+          kernel.run(norm_operands(launch, has_bias, outputs));
+        }};
       });
 }
 

@@ -1,4 +1,4 @@
-// Pooling over one or two spatial axes.
+// Pooling over up to three spatial axes.
 #include "kernels/pool.hpp"
 
 #include "ops/pool.hpp"
@@ -8,7 +8,7 @@
 namespace fractile::simd {
 namespace {
 
-kernels::PoolProblem problem_of(const Pool& op, const BindArguments& arguments) {
+std::vector<kernels::PoolProblem> passes_of(const Pool& op, const BindArguments& arguments) {
   using enum kernels::PoolProblem::Kind;
   const WindowGeometry window = op.geometry(arguments.inputs[0].shape);
   const auto along = [&](size_t axis) {
@@ -16,17 +16,32 @@ kernels::PoolProblem problem_of(const Pool& op, const BindArguments& arguments) 
                              window.pads_end[axis]};
   };
   const auto average = op.count_include_pad ? kAverageWithPadding : kAverage;
-  return {op.kind == PoolKind::kMax ? kMax : average, image_of(arguments.inputs[0]), image_of(arguments.outputs[0]),
-          window.rank() == 2 ? along(0) : kernels::PoolAxis(), along(window.rank() - 1)};
+  const auto kind = op.kind == PoolKind::kMax ? kMax : average;
+  const Operand& x = arguments.inputs[0];
+  const Operand& y = arguments.outputs[0];
+  if (window.rank() == 1) return {{kind, image_of(x), image_of(y), {}, along(0)}};
+  if (window.rank() == 2) return {{kind, image_of(x), image_of(y), along(0), along(1)}};
+  const int64_t depth = x.shape[2];
+  return {{kind, slices_of(x, depth), slices_of(y, depth), along(1), along(2)},
+          {kind, stack_of(y, depth), stack_of(y, y.shape[2]), along(0), {}}};
 }
 
-Task bind_pool(const Pool& op, const BindArguments& arguments) {
-  kernels::Pool kernel(problem_of(op, arguments), arguments.threads);
+double estimate_ns(const std::vector<kernels::PoolProblem>& passes) {
+  return kernels::Pool::estimate_ns(passes[0]) + (passes.size() > 1 ? kernels::Pool::estimate_ns(passes[1]) : 0);
+}
+
+Task bind_pass(const kernels::PoolProblem& problem, Threads threads) {
+  kernels::Pool kernel(problem, threads);
   const size_t workspace_bytes = kernel.workspace_bytes();
   return {[kernel = std::move(kernel)](const Launch& launch) {
             kernel.run(launch.input<float>(0), launch.output<float>(), launch.workspace);
           },
           workspace_bytes};
+}
+
+Task bind_passes(const std::vector<kernels::PoolProblem>& passes, Threads threads) {
+  if (passes.size() == 1) return bind_pass(passes[0], threads);
+  return chained(bind_pass(passes[0], threads), passes[0].output.size(), bind_pass(passes[1], threads));
 }
 
 }  // namespace
@@ -35,13 +50,15 @@ void offer_pool(const Node& node, Offers& offers) {
   const auto* op = node.op_if<Pool>();
   if (op == nullptr) return;
   const Fact& x = node.input(0)->fact;
-  if (!is_all_float32(node) || op->kind == PoolKind::kLp || !x.shape || x.shape->size() > 4)
-    return offers.decline("pool", "needs float32, one or two spatial axes, and a maximum or a mean without indices");
+  if (!is_all_float32(node) || op->kind == PoolKind::kLp || !x.shape || x.shape->size() > 5)
+    return offers.decline("pool", "needs float32, up to three spatial axes, and a maximum or a mean without indices");
   for (const Layout& layout : image_layouts(x)) {
     add_offer(
         offers, node, image_signature(node, "pool", layout),
-        [&](const BindArguments& arguments) { return kernels::Pool::estimate_ns(problem_of(*op, arguments)); },
-        [op = *op](const BindArguments& arguments) { return bind_pool(op, arguments); });
+        [&](const BindArguments& arguments) { return estimate_ns(passes_of(*op, arguments)); },
+        [op = *op](const BindArguments& arguments) {
+          return bind_passes(passes_of(op, arguments), arguments.threads);
+        });
   }
 }
 

@@ -1,9 +1,9 @@
-// Reductions over any axes, and global pooling.
+// Reductions over any axes, global pooling, ArgMax and ArgMin.
 #include "kernels/reduce.hpp"
 
-#include "core/memory.hpp"
 #include "ops/pool.hpp"
 #include "ops/reduce.hpp"
+#include "ops/rules.hpp"
 #include "providers/simd/families.hpp"
 #include "providers/simd/wiring.hpp"
 
@@ -48,23 +48,12 @@ double estimate_ns(const Passes& passes) {
   return total;
 }
 
-Task bind_passes(const Passes& passes, Threads threads) {
-  std::vector<std::pair<kernels::Reduce, int64_t>> stages;  // With where in the workspace each writes.
-  int64_t floats = 0;
-  for (const kernels::ReduceProblem& pass : passes) {
-    stages.emplace_back(kernels::Reduce(pass, threads), floats);
-    if (&pass != &passes.back()) floats += round_up(pass.outer * pass.inner, kAlignment / sizeof(float));
-  }
-  return {[stages](const Launch& launch) {
-            const auto* from = launch.input<float>(0);
-            for (const auto& [kernel, offset] : stages) {
-              float* to = &kernel == &stages.back().first ? launch.output<float>()
-                                                          : static_cast<float*>(launch.workspace) + offset;
-              kernel.run(from, to);
-              from = to;
-            }
-          },
-          floats * sizeof(float)};
+Task bind_passes(std::span<const kernels::ReduceProblem> passes, Threads threads) {
+  Task first{[kernel = kernels::Reduce(passes[0], threads)](const Launch& launch) {
+    kernel.run(launch.input<float>(0), launch.output<float>());
+  }};
+  if (passes.size() == 1) return first;
+  return chained(std::move(first), passes[0].outer * passes[0].inner, bind_passes(passes.subspan(1), threads));
 }
 
 void offer_fixed_axes(const Node& node, const char* name, Reduction reduction, unsigned axes, bool keepdims,
@@ -107,10 +96,30 @@ void offer_axes(const Node& node, const Reduce& op, Offers& offers) {
   offer_fixed_axes(node, "reduce", row->second, op.reduced_axes(axes, node.input(0)->rank()), op.keepdims, offers);
 }
 
+void offer_search(const Node& node, const ArgExtreme& op, Offers& offers) {
+  if (node.input(0)->dtype() != DType::kFloat32 || op.select_last_index)
+    return offers.decline("find_extreme", "needs float32, and the first index");
+  const auto problem = [op](const BindArguments& arguments) {
+    const Shape& shape = arguments.inputs[0].shape;
+    const AxisSplit split(shape, resolve_axis(op.axis, shape.size()));
+    return kernels::ReduceProblem{op.is_max ? Reduction::kMax : Reduction::kMin, split.outer, split.extent,
+                                  split.inner};
+  };
+  add_offer(
+      offers, node, plain_signature(node, "find_extreme"),
+      [&](const BindArguments& arguments) { return kernels::FindExtreme::estimate_ns(problem(arguments)); },
+      [problem](const BindArguments& arguments) -> Task {
+        return {[kernel = kernels::FindExtreme(problem(arguments), arguments.threads)](const Launch& launch) {
+          kernel.run(launch.input<float>(0), launch.output<int64_t>());
+        }};
+      });
+}
+
 }  // namespace
 
 void offer_reduce(const Node& node, Offers& offers) {
   if (const auto* op = node.op_if<Reduce>()) offer_axes(node, *op, offers);
+  if (const auto* op = node.op_if<ArgExtreme>()) offer_search(node, *op, offers);
   if (const auto* op = node.op_if<GlobalPool>()) {
     if (!is_all_float32(node) || op->kind == PoolKind::kLp)
       return offers.decline("global_pool", "needs float32, and a maximum or a mean");

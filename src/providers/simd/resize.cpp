@@ -1,4 +1,4 @@
-// Nearest and linear resizing of one or two spatial axes.
+// Nearest and linear resizing of up to three spatial axes.
 #include "kernels/resize.hpp"
 
 #include "ops/resize.hpp"
@@ -41,6 +41,31 @@ std::vector<kernels::ResizeTap> taps_along(const Resize& op, const BindArguments
   return taps;
 }
 
+Task bind_pass(kernels::ResizeProblem problem, Threads threads) {
+  kernels::Resize kernel(std::move(problem), threads);
+  const size_t workspace_bytes = kernel.workspace_bytes();
+  return {[kernel = std::move(kernel)](const Launch& launch) {
+            kernel.run(launch.input<float>(0), launch.output<float>(), launch.workspace);
+          },
+          workspace_bytes};
+}
+
+Task bind_volume(const Resize& op, const BindArguments& arguments) {
+  const bool linear = op.mode == Resize::Mode::kLinear;
+  const Operand& x = arguments.inputs[0];
+  const Operand& y = arguments.outputs[0];
+  const kernels::Image slices = slices_of(y, x.shape[2]);
+  std::vector<kernels::ResizeTap> kept(slices.pixels());
+  for (int64_t i = 0; i < slices.pixels(); ++i) kept[i] = {i, i};
+  return chained(
+      bind_pass({linear, slices_of(x, x.shape[2]), slices, taps_along(op, arguments, 3), taps_along(op, arguments, 4)},
+                arguments.threads),
+      slices.size(),
+      bind_pass(
+          {linear, stack_of(y, x.shape[2]), stack_of(y, y.shape[2]), taps_along(op, arguments, 2), std::move(kept)},
+          arguments.threads));
+}
+
 // A plain [N, H, W, C] tensor has the bytes of a channels-last image.
 struct Resizing {
   Resize op;
@@ -57,16 +82,12 @@ struct Resizing {
 
   Task operator()(const BindArguments& arguments) const {
     const size_t rank = arguments.inputs[0].shape.size();
+    if (rank == 5) return bind_volume(op, arguments);
     const size_t width_axis = is_nhwc ? 2 : rank - 1;
     kernels::ResizeProblem problem = untabulated(arguments);
     problem.rows = rank == 4 ? taps_along(op, arguments, width_axis - 1) : std::vector<kernels::ResizeTap>(1);
     problem.columns = taps_along(op, arguments, width_axis);
-    kernels::Resize kernel(std::move(problem), arguments.threads);
-    const size_t workspace_bytes = kernel.workspace_bytes();
-    return {[kernel = std::move(kernel)](const Launch& launch) {
-              kernel.run(launch.input<float>(0), launch.output<float>(), launch.workspace);
-            },
-            workspace_bytes};
+    return bind_pass(std::move(problem), arguments.threads);
   }
 };
 
@@ -80,10 +101,10 @@ void offer_resize(const Node& node, Offers& offers) {
       op->coordinates == Resize::Coordinates::kTfCrop)
     return offers.decline("resize", "needs float32, and nearest or linear sampling without antialiasing or cropping");
   const size_t rank = x.shape && node.output()->fact.shape ? x.shape->size() : 0;
-  const bool is_image = (rank == 3 || rank == 4) && is_kept(node, *op, 0);
+  const bool is_image = rank >= 3 && rank <= 5 && is_kept(node, *op, 0);
   const bool is_nchw = is_image && is_kept(node, *op, 1);
   if (!is_nchw && !(is_image && rank == 4 && is_kept(node, *op, 3)))
-    return offers.decline("resize", "needs one or two spatial axes, and to keep the batch and the channels");
+    return offers.decline("resize", "needs up to three spatial axes, and to keep the batch and the channels");
   const Resizing resizing{*op, !is_nchw};
   for (const Layout& layout : is_nchw ? image_layouts(x) : std::vector<Layout>(1)) {
     add_offer(

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/memory.hpp"
 #include "kernels/isa.hpp"
 #include "kernels/machine.hpp"
 
@@ -53,6 +54,16 @@ kernels::Image image_of(const Operand& operand) {
                                operand.layout == Layout::channels_last() ? channels : operand.layout.c0());
 }
 
+kernels::Image slices_of(const Operand& volume, int64_t depth) {
+  const kernels::Image whole = image_of(volume);
+  return kernels::Image::dense(whole.planes() * depth, whole.block, volume.shape[3], volume.shape[4], whole.block);
+}
+
+kernels::Image stack_of(const Operand& volume, int64_t depth) {
+  const kernels::Image whole = image_of(volume);
+  return kernels::Image::dense(whole.batch, whole.channels, depth, volume.shape.product(3), whole.block);
+}
+
 Signature image_signature(const Node& node, std::string name, const Layout& layout) {
   Signature signature = plain_signature(node, std::move(name));
   signature.inputs[0].layout = signature.outputs[0].layout = layout;
@@ -75,6 +86,17 @@ void add_offer(Offers& offers, const Node& node, Signature signature, Estimate e
   signature.cost_ns = typical_cost_ns(node, signature, estimate);
   signature.kernel = make_kernel(std::move(bind));
   offers.add(std::move(signature));
+}
+
+Task chained(Task first, int64_t middle_floats, Task second) {
+  const size_t offset =
+      round_up(static_cast<int64_t>(std::max(first.workspace_bytes, second.workspace_bytes)), kAlignment);
+  return {[first = std::move(first.run), second = std::move(second.run), offset](const Launch& launch) {
+            void* const middle = static_cast<std::byte*>(launch.workspace) + offset;
+            first({launch.inputs, &middle, launch.workspace});
+            second({&middle, launch.outputs, launch.workspace});
+          },
+          offset + checked_bytes({middle_floats}, sizeof(float))};
 }
 
 }  // namespace fractile::simd

@@ -56,6 +56,7 @@ TEST(Elementwise, UnaryOperators) {
   expect_unary(kErf, std::erf);
   expect_unary(kSin, std::sin);
   expect_unary(kCos, std::cos);
+  expect_unary(kAtan, std::atan);
   expect_unary(kSoftplus, [](double x) { return x > 50 ? x : std::log1p(std::exp(x)); });
   expect_unary(kIsNaN, [](double x) { return std::isnan(x) ? 1.0 : 0.0; });
 }
@@ -74,6 +75,24 @@ TEST(Elementwise, PeriodicFunctionsOfOrdinaryAngles) {
       expected[i] = std::sin(32768.0 * x.data()[i]) - std::cos(32768.0 * x.data()[i]);
     }
     EXPECT_TRUE(expected.matches(y, 2e-6));
+  });
+}
+
+TEST(Elementwise, PowersOverTheWholeRange) {
+  run_trials(2, [](Random& random, Threads threads) {
+    const Buffer x(3000, random);
+    const Buffer y(x.size(), random);
+    const Buffer z(x.size());
+    for (int64_t i = 0; i < x.size(); ++i) {
+      y.data()[i] *= 8;
+      x.data()[i] = std::exp2(x.data()[i] * 120 / std::max(1.0F, std::abs(y.data()[i])));
+    }
+    ElementwiseProblem p{.shape = {x.size()}, .input_strides = {{1}, {1}}, .output_strides = {1}};
+    p.program.apply(kPow, {p.program.input(), p.program.input()});
+    const void* inputs[] = {x.data(), y.data()};
+    Elementwise(p, threads).run(inputs, z.data());
+    for (int64_t i = 0; i < x.size(); ++i)
+      ASSERT_NEAR(z.data()[i] / std::pow(double{x.data()[i]}, double{y.data()[i]}), 1, 1e-6);
   });
 }
 

@@ -15,13 +15,16 @@ TEST(SimdElementwise, EachOperator) {
   for (const char* op :
        {"Abs",  "Neg",  "Sign",      "Ceil", "Floor",    "Round",    "Reciprocal", "Sqrt",        "Exp",
         "Log",  "Erf",  "Sin",       "Cos",  "Tanh",     "Relu",     "LeakyRelu",  "Sigmoid",     "Elu",
-        "Selu", "Mish", "HardSwish", "Gelu", "Softplus", "Softsign", "IsNaN",      "HardSigmoid", "ThresholdedRelu"}) {
+        "Selu", "Mish", "HardSwish", "Gelu", "Softplus", "Softsign", "IsNaN",      "HardSigmoid", "ThresholdedRelu",
+        "Celu", "Atan", "Tan"}) {
     check_simd(text("{}(f32[2,5,19])", op), {.ranges = {{0, {-3, 3}}}});
   }
   for (const char* op : {"Add", "Sub", "Mul", "Div", "Min", "Max", "PRelu", "Pow", "Equal", "Less", "LessOrEqual",
                          "Greater", "GreaterOrEqual"}) {
     check_simd(text("{}(f32[2,5,19], f32[5,1]{{...}})", op), {.values = {{0, {0.5, -1, 2, 0, 3}}, {1, {2, -1, 0.5}}}});
   }
+  for (const char* ends : {"", "{detect_negative = 0}", "{detect_positive = 0}"})
+    check_simd(text("IsInf(f32[37]) {}", ends), {.values = {{0, {0, INFINITY, NAN, -INFINITY, 3e38}}}});
   for (const char* op : {"And", "Or", "Xor"}) check_simd(text("{}(bool[3,37], bool[37])", op));
   for (const char* node :
        {"Not(bool[70])", "Clip(f32[2,5,7], -0.5, 0.25)", "Clip(f32[2,5,7], _, f32[])", "Clip(f32[40], f32[], f32[])",
@@ -50,7 +53,7 @@ TEST(SimdElementwise, Chains) {
                 {steps = ["Sigmoid[1]", "Mul[0,4]", "Add[5,2]", "Greater[6,3]", "Clip[6,-1,3]", "Where[7,0,8]"]})");
   check_simd(R"(fractile.Elementwise(f32[3,2500], f32[2500]) {steps = ["Add[0,1]", "Tanh[2]", "Mul[2,3]"]})");
   EXPECT_EQ(offer_count("Add(u8[4], u8[4])"), 0);
-  EXPECT_EQ(offer_count("Atan(f32[4])"), 0);
+  EXPECT_EQ(offer_count("Acosh(f32[4])"), 0);
 }
 
 TEST(SimdElementwise, Integers) {
@@ -72,7 +75,10 @@ TEST(SimdAttention, AroundEachTile) {
                  {.extents = {{"Q", queries}, {"K", keys}}, .reduction_length = keys + 18});
     }
   }
-  check_simd("fractile.FusedAttention(f32[1,1,260,1], f32[1,1,70,1], f32[1,1,70,1])", {.reduction_length = 70});
+  for (const char* mask : {"_", "f32[2,16,1,50]", "f32[50]"})
+    check_simd(text("fractile.FusedAttention(f32[2,16,1,8], f32[2,2,50,8], f32[2,2,50,8], {})", mask),
+               {.reduction_length = 58});
+  check_simd("fractile.FusedAttention(f32[1,1,800,1], f32[1,1,70,1], f32[1,1,70,1])", {.reduction_length = 70});
   check_simd("fractile.FusedAttention(f32[1,2,20,8], f32[1,2,5,8], f32[1,2,5,8], f32[20,1]) {zero_masked_rows = 1}",
              {.values = {{3, {0, -INFINITY, 1}}}, .reduction_length = 16});
 }
@@ -84,8 +90,9 @@ TEST(SimdNormalization, RowsAndChannels) {
          {"LayerNormalization(f32[N,7,{0}], f32[{0}]{{...}}, f32[{0}]) {{epsilon = 0.1}}",
           "LayerNormalization(f32[5,2,{0}], f32[2,{0}]) {{axis = 1}}", "RMSNormalization(f32[9,{0}], f32[1,{0}])",
           "InstanceNormalization(f32[2,{0},5,7], f32[{0}], f32[{0}])",
-          "InstanceNormalization(f32[2,3,{0}], f32[3], f32[3]) {{epsilon = 0.1}}", "Softmax(f32[5,{0}])",
-          "LogSoftmax(f32[5,{0}])", "Softmax(f32[2,6,{0}]) {{axis = 1}}"}) {
+          "InstanceNormalization(f32[2,3,{0}], f32[3], f32[3]) {{epsilon = 0.1}}", "Softmax(f32[70,{0}])",
+          "LogSoftmax(f32[30,{0},3]) {{axis = 1}}", "LogSoftmax(f32[{0},300]) {{axis = 0}}", "LogSoftmax(f32[5,{0}])",
+          "Softmax(f32[2,6,{0}]) {{axis = 1}}"}) {
       check_simd(text(node, size), options);
     }
     for (const char* x : {"2,C,3,5", "2,C", "2,C,2,3,2"}) {
@@ -94,7 +101,7 @@ TEST(SimdNormalization, RowsAndChannels) {
       check_simd(node, {.ranges = {{4, {0.5, 2}}}, .reduction_length = 4});
     }
   }
-  check_simd("LayerNormalization(f32[150,200], f32[200], f32[200])", {.reduction_length = 200});
+  check_simd("LayerNormalization(f32[150,200], f32[200], f32[200])", {.outputs = 3, .reduction_length = 200});
   EXPECT_EQ(offer_count("LayerNormalization(f32[4,8], f32[4,8])"), 0);
 }
 
@@ -111,6 +118,18 @@ TEST(SimdReduce, AnyAxes) {
     for (const char* op : {"GlobalAveragePool", "GlobalMaxPool"}) check_simd(text("{}(f32[2,{},13,11])", op, channels));
   }
   check_simd("GlobalAveragePool(f32[1,40,60,60])");
+}
+
+TEST(SimdReduce, FindsTheFirstExtreme) {
+  for (const char* op : {"ArgMax", "ArgMin"}) {
+    for (const char* node : {"{}(f32[40,37]) {{axis = 1}}", "{}(f32[9,3]) {{axis = -1}}",
+                             "{}(f32[2,19,300]) {{axis = 1, keepdims = 0}}"}) {
+      check_simd(text(node, op), {.exact = true});
+      for (const std::vector<double>& values :
+           {std::vector<double>{-1, -3, -1, -2, -3, -2, -2}, {1, 2, INFINITY, NAN, -INFINITY, 0, NAN}, {-INFINITY}})
+        check_simd(text(node, op), {.values = {{0, values}}, .exact = true});
+    }
+  }
 }
 
 TEST(SimdRecurrent, CellsDirectionsAndLengths) {
@@ -149,14 +168,20 @@ TEST(SimdPool, Windows) {
                    {.reduction_length = 25});
     }
   }
+  for (const char* op : {"MaxPool", "AveragePool"}) {
+    check_simd(text("{}(f32[1,17,10,11]) {{kernel_shape = [13,13], pads = [6,6,6,6]}}", op), {.reduction_length = 110});
+    check_simd(text("{}(f32[2,17,5,6,7]) {{kernel_shape = [3,2,3], strides = [2,2,1], pads = [1,0,1,1,0,1]}}", op),
+               {.reduction_length = 18});
+  }
   check_simd("MaxPool(f32[2,20,700]) {kernel_shape = [4], strides = [3]}");
 }
 
 TEST(SimdResize, NearestAndLinear) {
   for (const char* mode : {"nearest", "linear"}) {
     for (const char* coordinates : {"half_pixel", "align_corners", "asymmetric"}) {
-      for (const char* inputs : {"f32[2,17,5,9], _, f32[4]{1,1,2,2}", "f32[1,3,12,40], _, _, [1,3,5,33]",
-                                 "f32[2,5,21], _, f32[3]{1,1,2.5}", "f32[1,4,6,19], _, f32[4]{1,3,1.5,1}"}) {
+      for (const char* inputs :
+           {"f32[2,17,5,9], _, f32[4]{1,1,2,2}", "f32[1,3,12,40], _, _, [1,3,5,33]", "f32[2,5,21], _, f32[3]{1,1,2.5}",
+            "f32[1,4,6,19], _, f32[4]{1,3,1.5,1}", "f32[2,17,3,4,5], _, f32[5]{1,1,2,1.5,2}"}) {
         check_simd(
             text("Resize({}) {{mode = \"{}\", coordinate_transformation_mode = \"{}\"}}", inputs, mode, coordinates),
             {.reduction_length = 4});
