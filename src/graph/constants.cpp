@@ -98,7 +98,9 @@ void fold(Node& node) {
   // Eight times: a 4-bit weight may be widened to float32.
   if (!input_bytes || !output_bytes || *output_bytes > 8 * *input_bytes + kFoldGrowthBytes) return;
   // A small float result of a large weight is a weight too. Integers may be needed for shapes.
-  if (*output_bytes > kEagerFoldBytes ||
+  // A quantised matrix or filter keeps its codes, for an integer kernel to read.
+  const bool has_codes = node.op().name() == "DequantizeLinear" && node.output()->rank() >= 2 && *output_bytes > 1024;
+  if (*output_bytes > kEagerFoldBytes || has_codes ||
       (*input_bytes > 4 * kEagerFoldBytes && is_float(node.output()->dtype()) && *output_bytes > 256)) {
     for (Value* output : node.outputs()) output->fact.is_deferred = !output->fact.constant;
     return;

@@ -73,7 +73,7 @@ ColumnTerms IntegerConv::column_terms(const IntegerArguments& arguments, int32_t
 
   const uint32_t input_zero = code_at(arguments.input_zero_point, 0, p.signed_input) + p.signed_input * kSignOffset;
   const auto* column_sums = static_cast<const uint32_t*>(arguments.filter);
-  const auto* bias = p.output != DType::kFloat32 ? static_cast<const uint32_t*>(arguments.bias) : nullptr;
+  const auto* bias = p.has_float_epilogue ? nullptr : static_cast<const uint32_t*>(arguments.bias);
   const auto terms = static_cast<uint32_t>(form.taps * form.channels);
   int32_t any_zero_point = 0;
   for (int64_t j = 0; j < form.columns; ++j) {
@@ -84,7 +84,7 @@ ColumnTerms IntegerConv::column_terms(const IntegerArguments& arguments, int32_t
   }
   for (int64_t j = 0; p.output != DType::kInt32 && j < form.columns; ++j) {
     const float scale = *arguments.input_scale * arguments.weight_scales[p.has_channel_scales ? j : 0];
-    scales[j] = p.output == DType::kFloat32 ? scale : scale / *arguments.output_scale;
+    scales[j] = p.has_float_epilogue ? scale : scale / *arguments.output_scale;
   }
   return {storage, any_zero_point != 0 ? zero_points : nullptr, p.output != DType::kInt32 ? scales : nullptr};
 }
@@ -108,19 +108,37 @@ Output IntegerConv::float_output(const IntegerArguments& arguments, const TileSi
   return output_at(plan_.problem(), floats, output_.strides, site.image * output_.image_floats);
 }
 
+void IntegerConv::store_codes(const IntegerArguments& arguments, const TileSite& site, float* sums) const {
+  constexpr size_t kTileSize = NarrowTile::kMostRows * NarrowTile::kMostColumns;
+  const bool is_signed = problem_.output == DType::kInt8;
+  Coding coding{1, code_at(arguments.output_zero_point, 0, is_signed), is_signed};
+  const int64_t size = site.pixels.size() * site.width;
+  alignas(kAlignment) std::array<float, kTileSize> values;
+  if (problem_.has_float_epilogue) {
+    const auto* bias = static_cast<const float*>(arguments.bias);
+    if (site.columns.size() < site.width) std::fill_n(values.begin(), size, 0.0F);
+    float_routines_->store_output({.c = values.data(),
+                                   .c_strides = {.row = site.width},
+                                   .bias = bias != nullptr ? bias + site.columns.begin : nullptr,
+                                   .activation = problem_.conv.activation},
+                                  {0, {0, site.pixels.size()}, {0, site.columns.size()}, site.width}, sums);
+    sums = values.data();
+    coding.scale = *arguments.output_scale;
+  }
+  std::array<uint8_t, kTileSize> codes;
+  quantize_routines_->quantize(sums, size, coding, codes.data());
+  scatter(codes.data(), site, output_.strides,
+          static_cast<uint8_t*>(arguments.output) + site.image * output_.image_floats);
+}
+
 void IntegerConv::store(const IntegerArguments& arguments, const TileSite& site, float* sums) const {
   if (problem_.output == DType::kFloat32) {
-    return float_routines_->store_output(float_output(arguments, site), site, sums);
+    float_routines_->store_output(float_output(arguments, site), site, sums);
+  } else if (problem_.output == DType::kInt32) {
+    scatter(sums, site, output_.strides, static_cast<float*>(arguments.output) + site.image * output_.image_floats);
+  } else {
+    store_codes(arguments, site, sums);
   }
-  const int64_t offset = site.image * output_.image_floats;
-  if (problem_.output == DType::kInt32) {
-    return scatter(sums, site, output_.strides, static_cast<float*>(arguments.output) + offset);
-  }
-  const bool is_signed = problem_.output == DType::kInt8;
-  std::array<uint8_t, NarrowTile::kMostRows * NarrowTile::kMostColumns> codes;
-  quantize_routines_->quantize(sums, site.pixels.size() * site.width,
-                               {1, code_at(arguments.output_zero_point, 0, is_signed), is_signed}, codes.data());
-  scatter(codes.data(), site, output_.strides, static_cast<uint8_t*>(arguments.output) + offset);
 }
 
 void IntegerConv::run(const IntegerArguments& arguments, void* workspace) const {

@@ -13,14 +13,16 @@ size_t integer_filter_bytes(const NarrowForm& form);
 void pack_integer_filter(const NarrowForm& form, const void* codes, bool is_signed, WeightOrder order, void* packed);
 
 struct IntegerProblem {
-  ConvProblem conv;  // It has_narrow_form(), and no blocked layout. Its activation is for a float32 output.
+  ConvProblem conv;  // It has_narrow_form(), and no blocked layout.
   bool signed_input = false;
   bool signed_weights = false;
   // Whether there is one for each output channel, and not just one.
   bool has_channel_zero_points = false;
   bool has_channel_scales = false;
-  // int32 takes the sums; float32, the sums times both scales; int8 and uint8, those quantised again.
-  DType output = DType::kInt32;
+  // Whether the sums are scaled to real numbers, which then take a float32 bias, the residual and the activation.
+  // Otherwise the bias is int32, and one factor takes the sums to the output's codes.
+  bool has_float_epilogue = false;
+  DType output = DType::kInt32;  // int32 takes the sums as they are, and float32 needs the epilogue.
 };
 
 // Zero points have the types of their codes. They, the bias and the residual may be null.
@@ -31,7 +33,7 @@ struct IntegerArguments {
   const void* filter = nullptr;  // From pack_integer_filter().
   const float* weight_scales = nullptr;
   const void* weight_zero_points = nullptr;
-  const void* bias = nullptr;       // float32 for a float32 output, and otherwise int32.
+  const void* bias = nullptr;
   const float* residual = nullptr;  // For a float32 output.
   void* output = nullptr;
   const float* output_scale = nullptr;
@@ -50,6 +52,7 @@ class IntegerConv {
   ColumnTerms column_terms(const IntegerArguments& arguments, std::int32_t* storage) const;
   void subtract_zero_points(const ColumnTerms& terms, const TileSite& site, const NarrowTile& tile) const;
   Output float_output(const IntegerArguments& arguments, const TileSite& site) const;
+  void store_codes(const IntegerArguments& arguments, const TileSite& site, float* sums) const;
   void store(const IntegerArguments& arguments, const TileSite& site, float* sums) const;
 
   const IntegerRoutines* routines_ = &integer_routines();

@@ -47,8 +47,8 @@ void pad(std::byte* records, int64_t count, int64_t record_bytes, const std::byt
 }  // namespace
 
 bool has_narrow_form(const ConvProblem& p) {
-  return p.groups == 1 && !p.transposed && p.in_channels > 0 && p.out_channels > 0 && is_compact(p.height) &&
-         is_compact(p.width);
+  return p.groups == 1 && !p.transposed && !p.depth && p.in_channels > 0 && p.out_channels > 0 &&
+         is_compact(p.height) && is_compact(p.width);
 }
 
 ConvProblem as_pointwise(int64_t m, int64_t n, int64_t k, const Activation& activation) {

@@ -24,7 +24,7 @@ constexpr int kL1LeadBytes = 2048;
 struct WidenedBFloat16 {
   static constexpr int kGroup = 1;
   static constexpr int kWeightBytes = 2;
-  static constexpr double kStepCost = 1.1;  // In float32 multiply-adds.
+  static constexpr double kStepCost = kRegisters == 32 ? 1.1 : 1.3;  // In float32 multiply-adds.
 
   static HWY_INLINE Floats load_weights(const std::byte* from) {
     const hn::Rebind<std::uint16_t, FloatTag> halves;

@@ -61,37 +61,61 @@ void prepare_row(const NBitsForm& form, const float* a, float* row) {
   }
 }
 
-template <int kBits>
-void multiply_row(const NBitsForm& form, const float* row, const NBitsWeights& panel, const Output& output,
-                  Range columns) {
-  constexpr int kFields = 32 / kBits;
+template <int kBits, int kRows>
+HWY_INLINE void add_word(Floats (&sums)[kRows][kVectors], const float* a, int64_t stride, const std::int32_t* codes) {
+  FRACTILE_UNROLL for (int i = 0; i < kWidth; i += 16) __builtin_prefetch(codes + kLeadWords + i);
+  FRACTILE_UNROLL for (int f = 0; f < 32 / kBits; ++f) {
+    Floats factors[kRows];
+    FRACTILE_UNROLL for (int r = 0; r < kRows; ++r) factors[r] = splat(a[r * stride + f]);
+    FRACTILE_UNROLL for (int v = 0; v < kVectors; ++v) {
+      const Floats weights = masked_field<kBits>(hn::Load(kWords, codes + v * kLanes), f);
+      FRACTILE_UNROLL for (int r = 0; r < kRows; ++r) add_product(sums[r][v], factors[r], weights);
+    }
+  }
+}
+
+// Adds to `totals`, [kRows][kWidth].
+template <int kBits, int kRows>
+HWY_NOINLINE void multiply_tile(const NBitsForm& form, const float* a, NBitsWeights panel, float* totals) {
   const int64_t blocks = form.blocks();
-  const float* block_sums = row + blocks * form.block_size;
-  const std::int32_t* codes = panel.codes;
-  Floats totals[kVectors];
-  FRACTILE_UNROLL for (Floats& total : totals) total = zeros();
+  const int64_t block_size = form.block_size;
+  const int64_t stride = form.row_floats();
+  const float* block_sums = a + blocks * block_size;
   for (int64_t block = 0; block < blocks; ++block) {
-    Floats sums[kVectors];
-    FRACTILE_UNROLL for (Floats& sum : sums) sum = zeros();
-    for (const float* end = row + form.block_size; row != end; row += kFields, codes += kWidth) {
-      FRACTILE_UNROLL for (int i = 0; i < kWidth; i += 16) __builtin_prefetch(codes + kLeadWords + i);
-      FRACTILE_UNROLL for (int f = 0; f < kFields; ++f) {
-        const Floats a = splat(row[f]);
-        FRACTILE_UNROLL for (int v = 0; v < kVectors; ++v) {
-          add_product(sums[v], a, masked_field<kBits>(hn::Load(kWords, codes + v * kLanes), f));
-        }
-      }
+    Floats sums[kRows][kVectors];
+    FRACTILE_UNROLL for (int i = 0; i < kRows * kVectors; ++i) sums[i / kVectors][i % kVectors] = zeros();
+    for (const float* end = a + block_size; a != end; a += 32 / kBits, panel.codes += kWidth) {
+      add_word<kBits>(sums, a, stride, panel.codes);
     }
     FRACTILE_UNROLL for (int v = 0; v < kVectors; ++v) {
       const int64_t index = block * kWidth + v * kLanes;
       __builtin_prefetch(panel.scales + index + kLeadWords);
-      const Floats centred = hn::NegMulAdd(zero_points_at<kBits>(panel, index), splat(block_sums[block]), sums[v]);
-      totals[v] = hn::MulAdd(centred, load(panel.scales + index), totals[v]);
+      const Floats zero_points = zero_points_at<kBits>(panel, index);
+      const Floats scales = load(panel.scales + index);
+      FRACTILE_UNROLL for (int r = 0; r < kRows; ++r) {
+        const Floats centred = hn::NegMulAdd(zero_points, splat(block_sums[r * stride + block]), sums[r][v]);
+        float* total = totals + r * kWidth + v * kLanes;
+        store(hn::MulAdd(centred, scales, load(total)), total);
+      }
     }
   }
-  HWY_ALIGN float stored[kWidth];
-  FRACTILE_UNROLL for (int v = 0; v < kVectors; ++v) store(totals[v], stored + v * kLanes);
-  store_sums(output, {0, 1, columns.begin, columns.size()}, stored);
+}
+
+template <int kBits>
+void multiply_rows(const NBitsForm& form, const float* rows, int64_t count, const NBitsWeights& panel,
+                   const Output& output, Range columns) {
+  constexpr int kMostRows = kRegisters / 8;
+  for (int64_t row = 0, height = 0; row < count; row += height) {
+    height = count - row >= kMostRows ? kMostRows : std::min<int64_t>(count - row, 2);
+    const auto multiply = height == 1   ? multiply_tile<kBits, 1>
+                          : height == 2 ? multiply_tile<kBits, 2>
+                                        : multiply_tile<kBits, kMostRows>;
+    HWY_ALIGN float totals[kMostRows * kWidth] = {};
+    multiply(form, rows + row * form.row_floats(), panel, totals);
+    for (int64_t r = 0; r < height; ++r) {
+      store_sums(output, {row + r, 1, columns.begin, columns.size()}, totals + r * kWidth);
+    }
+  }
 }
 
 // Writes one vector of a panel's columns as rows of floats, `stride` apart.
@@ -113,7 +137,7 @@ void widen_columns(const NBitsForm& form, const NBitsWeights& panel, int64_t col
 }
 
 template <int kBits>
-constexpr NBitsGemm::Routines kRoutines{prepare_row<kBits>, multiply_row<kBits>, widen_columns<kBits>};
+constexpr NBitsGemm::Routines kRoutines{prepare_row<kBits>, multiply_rows<kBits>, widen_columns<kBits>};
 
 }  // namespace
 
@@ -135,9 +159,6 @@ void transpose_words(const void* source, int64_t n, int64_t words, void* packed)
     for (int64_t i = 0; i < words; ++i) std::memcpy(to + i * width, from + i * 4, 4);
   }
 }
-
-// A prepared row: its elements, and then the sum of each block.
-int64_t row_floats(const NBitsForm& form) { return form.blocks() * (form.block_size + 1); }
 
 }  // namespace
 
@@ -163,10 +184,11 @@ void NBitsForm::pack_zero_points(const std::uint8_t* zero_points, std::uint8_t* 
 
 NBitsGemm::NBitsGemm(const NBitsForm& form, int64_t m, float alpha, const Activation& activation, Threads threads)
     : form_(form), m_(m), alpha_(alpha), activation_(activation) {
-  // In multiply-adds of one vector of weights: a row's own pass over it, and widening it for a block of rows.
-  constexpr double kRowCost = 1.7;
-  constexpr double kWideningCost = 3;
-  constexpr int64_t kMostRowsAlone = 3;
+  // In multiply-adds of one vector of weights: a row's share of a pass over its codes, and widening it for a block of
+  // rows.
+  constexpr double kRowCost = 1.4;
+  constexpr double kWideningCost = 12;
+  constexpr int64_t kMostRowsAlone = 32;
   constexpr int64_t kMostBlockRows = 256;
   FRACTILE_ASSERT(form.bits == 4 || form.bits == 8);
   routines_ = HWY_DYNAMIC_DISPATCH(nbits_routines)(form.bits);
@@ -182,7 +204,7 @@ NBitsGemm::NBitsGemm(const NBitsForm& form, int64_t m, float alpha, const Activa
 }
 
 size_t NBitsGemm::workspace_bytes() const {
-  if (row_blocks_ == 0) return m_ * row_floats(form_) * sizeof(float);
+  if (row_blocks_ == 0) return m_ * form_.row_floats() * sizeof(float);
   return checked_bytes({threads_.count(), form_.blocks(), form_.block_size, panel_columns_}, sizeof(float));
 }
 
@@ -203,14 +225,11 @@ Output NBitsGemm::output_from(const GemmArguments& arguments, int64_t row) const
 }
 
 void NBitsGemm::multiply_rows(const GemmArguments& arguments, const NBitsWeights& weights, float* workspace) const {
-  const int64_t stride = row_floats(form_);
+  const int64_t stride = form_.row_floats();
   for (int64_t i = 0; i < m_; ++i) routines_->prepare_row(form_, arguments.a + i * form_.k, workspace + i * stride);
   threads_.run(ceil_div(form_.n, panel_columns_), [&](int64_t panel, int) {
     const Range columns{panel * panel_columns_, std::min(form_.n, (panel + 1) * panel_columns_)};
-    for (int64_t i = 0; i < m_; ++i) {
-      routines_->multiply_row(form_, workspace + i * stride, panel_of(weights, panel), output_from(arguments, i),
-                              columns);
-    }
+    routines_->multiply_rows(form_, workspace, m_, panel_of(weights, panel), output_from(arguments, 0), columns);
   });
 }
 

@@ -15,6 +15,8 @@ struct NBitsForm {
   int64_t block_size = 0;  // A power of two from 8.
 
   int64_t blocks() const { return ceil_div(k, block_size); }
+  // A row of A, prepared: its elements, and then the sum of each block.
+  int64_t row_floats() const { return blocks() * (block_size + 1); }
   int64_t block_words() const { return block_size * bits / 32; }
 
   // Each is a row of panels, and each panel holds words of codes, floats or bytes, block by block.
@@ -38,8 +40,8 @@ class NBitsGemm {
  public:
   struct Routines {
     void (*prepare_row)(const NBitsForm& form, const float* a, float* row);
-    void (*multiply_row)(const NBitsForm& form, const float* row, const NBitsWeights& panel, const Output& output,
-                         Range columns);
+    void (*multiply_rows)(const NBitsForm& form, const float* rows, int64_t count, const NBitsWeights& panel,
+                          const Output& output, Range columns);
     void (*widen_columns)(const NBitsForm& form, const NBitsWeights& panel, int64_t column, float* to, int64_t stride);
   };
 
@@ -62,7 +64,7 @@ class NBitsGemm {
   float alpha_;
   Activation activation_;
   int64_t panel_columns_ = NBitsForm::panel_columns();
-  int64_t row_blocks_ = 0;  // None if each row meets the codes by itself; else a block meets a panel of floats.
+  int64_t row_blocks_ = 0;  // None if the rows meet the codes; else a block meets a panel of floats.
   Threads threads_;
   double estimate_ns_ = 0;
 };

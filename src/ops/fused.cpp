@@ -197,7 +197,7 @@ double FusedAttention::flops(const Evaluation& shapes) const {
 
 void register_fused_ops(OpRegistry& registry) {
   registry.add<FusedConv, FusedMatMul, FusedAttention, FusedElementwise, ShapeValues>();
-  registry.add<FusedMatMulInteger, FusedMatMulNBits>();
+  registry.add<FusedIntegerLayer, FusedMatMulNBits>();
 }
 
 }  // namespace fractile

@@ -5,27 +5,41 @@
 #include "ops/matmul.hpp"
 
 namespace fractile {
-namespace {
 
-Value* finish_product(Builder& builder, Value* y, const Values& inputs, const kernels::Activation& activation) {
-  const Composer make(builder, inputs);
-  for (size_t addend : {FusedMatMul::kBias, FusedMatMul::kResidual}) y = make.plus(y, make.input(addend));
-  return activate(builder, activation, y);
+Value* per_channel(const Composer& make, Value* vector, size_t later_axes) {
+  if (vector == nullptr || vector->rank() == 0 || later_axes == 0) return vector;
+  std::vector<int64_t> shape(1 + later_axes, 1);
+  shape[0] = -1;
+  return make.reshape(vector, shape);
 }
 
-}  // namespace
-
-void FusedMatMulInteger::attributes(AttributeVisitor& visit) { visit_activation(visit, activation); }
-
-void FusedMatMulInteger::infer(Inference& facts) const {
-  facts.set(0, DType::kFloat32, matmul_shape(facts.shape(kA), facts.shape_of_rank(kB, 2)));
+void FusedIntegerLayer::attributes(AttributeVisitor& visit) {
+  bool convolves = conv.has_value();
+  visit("convolves", convolves);
+  if (visit.is_reading() && convolves) conv.emplace();
+  if (conv) conv->attributes(visit);
+  visit_activation(visit, activation);
 }
 
-Values FusedMatMulInteger::decompose(Builder& builder, const Values& inputs, size_t /*output_count*/) const {
+void FusedIntegerLayer::infer(Inference& facts) const {
+  const DType dtype = facts.has(kYZeroPoint) ? facts.dtype(kYZeroPoint) : DType::kFloat32;
+  facts.set(0, dtype,
+            conv ? conv->output_shape(facts, kX, kW) : matmul_shape(facts.shape(kX), facts.shape_of_rank(kW, 2)));
+}
+
+Values FusedIntegerLayer::decompose(Builder& builder, const Values& inputs, size_t /*output_count*/) const {
   const Composer make(builder, inputs);
-  Value* sums = builder.add(MatMulInteger(), {inputs[kA], inputs[kB], inputs[kAZeroPoint], inputs[kBZeroPoint]});
-  Value* y = make("Mul", {make.cast(sums, DType::kFloat32), make("Mul", {inputs[kAScale], inputs[kBScale]})});
-  return {finish_product(builder, y, inputs, activation)};
+  const Values operands{inputs[kX], inputs[kW], inputs[kXZeroPoint], inputs[kWZeroPoint]};
+  ConvInteger convolution;
+  if (conv) convolution.conv = *conv;
+  Value* sums = conv ? builder.add(convolution, operands) : builder.add(MatMulInteger(), operands);
+  const size_t later_axes = conv ? inputs[kW]->rank() - 2 : 0;
+  Value* scales = per_channel(make, make("Mul", {inputs[kXScale], inputs[kWScale]}), later_axes);
+  Value* y = make("Mul", {make.cast(sums, DType::kFloat32), scales});
+  y = make.plus(make.plus(y, per_channel(make, inputs[kBias], later_axes)), inputs[kResidual]);
+  y = activate(builder, activation, y);
+  return {make.input(kYScale) != nullptr ? builder.add(QuantizeLinear(), {y, inputs[kYScale], inputs[kYZeroPoint]})
+                                         : y};
 }
 
 void FusedMatMulNBits::attributes(AttributeVisitor& visit) {
@@ -42,7 +56,7 @@ Values FusedMatMulNBits::decompose(Builder& builder, const Values& inputs, size_
   const Composer make(builder, inputs);
   Value* b = builder.add(weights, {inputs[kCodes], inputs[kScales], make.input(kZeroPoints)});
   Value* y = make("MatMul", {inputs[kA], make.swap_last_axes(b)});
-  return {finish_product(builder, make.times(y, alpha), inputs, activation)};
+  return {activate(builder, activation, make.plus(make.plus(make.times(y, alpha), inputs[kBias]), inputs[kResidual]))};
 }
 
 }  // namespace fractile

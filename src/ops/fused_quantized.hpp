@@ -1,24 +1,31 @@
 #pragma once
 
+#include "ops/composer.hpp"
 #include "ops/fused.hpp"
 #include "ops/quantize.hpp"
 
-// The operators that src/rewrite makes of a quantised model's products. Each is a FusedMatMul with a matrix for B,
-// and has that operator's inputs first.
+// The operators that src/rewrite makes of a quantised model's layers. Each has the inputs of FusedMatMul first.
 namespace fractile {
 
-// The product is MatMulInteger(A, B, AZeroPoint, BZeroPoint) * (AScale * BScale). A's scale and zero point have one
-// element; B's have one, or one for each column.
-struct FusedMatMulInteger : Named<FusedMatMulInteger> {
-  static constexpr std::string_view kName = "fractile.FusedMatMulInteger";
-  enum Input : size_t { kA, kB, kBias, kResidual, kAZeroPoint, kBZeroPoint, kAScale, kBScale };
+// Lays a vector along the axis that has `later_axes` after it. A scalar stays one, and null stays null.
+Value* per_channel(const Composer& make, Value* vector, size_t later_axes);
+
+// activation(Sums * (XScale * WScale) + Bias + Residual), with the Sums of ConvInteger, or of MatMulInteger by a
+// matrix. X's scale and zero point have one element; W's have one, or one for each output channel. With a YScale and a
+// YZeroPoint, of one element each, there is no residual, and QuantizeLinear follows.
+struct FusedIntegerLayer : Named<FusedIntegerLayer> {
+  static constexpr std::string_view kName = "fractile.FusedIntegerLayer";
+  enum Input : size_t { kX, kW, kBias, kResidual, kXZeroPoint, kWZeroPoint, kXScale, kWScale, kYScale, kYZeroPoint };
+  std::optional<Conv> conv;
   kernels::Activation activation;
 
-  Traits traits() const override { return {.min_inputs = 2, .max_inputs = 8, .kind = Traits::Kind::kFused}; }
+  Traits traits() const override { return {.min_inputs = 2, .max_inputs = 10, .kind = Traits::Kind::kFused}; }
   void attributes(AttributeVisitor& visit) override;
   void infer(Inference& facts) const override;
   Values decompose(Builder& builder, const Values& inputs, size_t output_count) const override;
-  double flops(const Evaluation& shapes) const override { return FusedMatMul().flops(shapes); }
+  double flops(const Evaluation& shapes) const override {
+    return conv ? conv->flops(shapes) : FusedMatMul().flops(shapes);
+  }
 };
 
 // B is the transpose of DequantizeNBits(Codes, Scales, ZeroPoints).

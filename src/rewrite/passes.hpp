@@ -23,10 +23,12 @@ void recognize_global_pools(Graph& graph);
 void fuse_attention(Graph& graph);
 // A convolution or a matrix product takes in the scales, shifts, residual and activation after it.
 void fuse_epilogues(Graph& graph);
-// An integer product takes in its scales and epilogue, and a product with weights of few bits reads their codes.
+// A layer with quantised weights reads their codes, and takes in the scales and roundings around it.
 void fuse_quantized_products(Graph& graph);
 // A convolution takes in the scale and the shift before it.
 void fuse_conv_prologues(Graph& graph);
+// A grouped convolution of 8-bit codes becomes ones that have fast kernels, with the same results.
+void lower_grouped_integer_convs(Graph& graph);
 // The products that give one attention's queries, keys and values become one.
 void join_projections(Graph& graph);
 // A BatchNormalization that no layer took in becomes a scale and a shift, which can join a chain.

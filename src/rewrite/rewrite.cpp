@@ -27,6 +27,7 @@ constexpr Pass kPasses[] = {
     {"epilogues", fuse_epilogues},
     {"quantized_products", fuse_quantized_products},
     {"conv_prologues", fuse_conv_prologues},
+    {"grouped_integer_convs", lower_grouped_integer_convs},
     {"simplify_fused", simplify},
     {"projections", join_projections},
     {"common_fused_subexpressions", merge_common_subexpressions},

@@ -68,7 +68,7 @@ def test_a_dynamically_quantised_layer_is_one_product(weight_dtype, columns):
     serialised = dynamically_quantised(weight_dtype, columns, "y")
     check(serialised, {"x": normal(2, 7, 80)})
     report = explanation(serialised)
-    assert "FusedMatMulInteger" in report
+    assert "FusedIntegerLayer" in report
     assert "elementwise" not in report
 
 
@@ -92,3 +92,77 @@ def test_weights_of_few_bits_stay_codes(bits, zero_points):
     for rows in (1, 20):
         check(serialised, {"x": normal(1, rows, k)})
     assert "gemm.nbits" in explanation(serialised)
+
+
+def test_a_dynamically_quantised_convolution_is_one_kernel():
+    nodes = [
+        node("DynamicQuantizeLinear", "x", "q x_scale x_zero"),
+        node("Mul", "x_scale w_scale", "scale"),
+        node("ConvInteger", "q w x_zero w_zero", "sums", pads=[1, 1, 1, 1]),
+        node("Cast", "sums", "floats", to=1),
+        node("Mul", "floats scale", "product"),
+        node("Add", "product bias", "y"),
+    ]
+    constants = {"w": codes(np.uint8, 6, 5, 3, 3), "w_zero": np.uint8(120), "w_scale": np.float32(0.01)}
+    x = normal(2, 5, 6, 6)
+    serialised = model(nodes, {"x": x}, "y", constants | {"bias": normal(1, 6, 1, 1)})
+    check(serialised, {"x": x})
+    assert "elementwise" not in explanation(serialised)
+
+
+@pytest.mark.parametrize("outputs", ["y", "z"])
+@pytest.mark.parametrize(
+    ("layer", "x_shape", "w_shape", "axis", "kernel"),
+    [
+        (node("Conv", "xf wf bias", "t", strides=[2, 1]), (2, 8, 7, 7), (24, 8, 3, 3), 0, "conv.integer"),
+        (node("Conv", "xf wf bias", "t", group=2), (2, 8, 7, 7), (24, 4, 3, 3), 0, None),
+        (node("Gemm", "xf wf bias", "t", transB=1, alpha=0.5), (5, 700), (24, 700), 0, "gemm.integer"),
+        (node("MatMul", "xf wf", "t"), (2, 5, 24), (24, 24), -1, "gemm.integer"),
+        (node("MatMul", "xf wf", "t"), (2, 5, 24), (24, 24), 0, None),
+    ],
+)
+def test_a_layer_between_dequantizers_reads_their_codes(layer, x_shape, w_shape, axis, kernel, outputs):
+    nodes = [
+        node("DequantizeLinear", "x x_scale x_zero", "xf"),
+        node("DequantizeLinear", "w w_scale w_zero", "wf", axis=axis),
+        layer,
+        node("Relu", "t", "y"),
+        node("QuantizeLinear", "y y_scale x_zero", "z"),
+    ]
+    # Powers of two and whole numbers, so that no order of operations rounds differently.
+    constants = {
+        "x_scale": np.float32(1 / 8),
+        "x_zero": np.uint8(99),
+        "w": codes(np.int8, *w_shape),
+        "w_scale": np.float32([1 / 4, 1 / 8, 1 / 16] * 8),
+        "w_zero": codes(np.int8, 24) // 8,
+        "bias": np.round(normal(24) * 100),
+        "y_scale": np.float32(30),
+    }
+    x = codes(np.uint8, *x_shape)
+    serialised = model(nodes, {"x": x}, outputs, constants)
+    check(serialised, {"x": x})
+    report = explanation(serialised)
+    assert kernel in report if kernel else ".integer" not in report
+
+
+@pytest.mark.parametrize(("groups", "inputs"), [(12, 1), (3, 4), (2, 40)])
+def test_grouped_integer_convolutions_are_exact_and_fast(groups, inputs):
+    window = {"group": groups, "pads": [1, 0, 1, 2]}
+    nodes = [
+        node("ConvInteger", "x w x_zero", "sums", **window),
+        node("QLinearConv", "x x_scale x_zero w w_scale w_zero y_scale x_zero bias", "y", **window),
+    ]
+    constants = {
+        "x_scale": np.float32(0.02),
+        "x_zero": np.uint8(99),
+        "w": codes(np.uint8, 12, inputs, 3, 3),
+        "w_scale": np.abs(normal(12)) / 100,
+        "w_zero": np.full(12, 131, np.uint8),
+        "y_scale": np.float32(0.3),
+        "bias": codes(np.int16, 12).astype(np.int32),
+    }
+    x = codes(np.uint8, 2, groups * inputs, 6, 5)
+    serialised = model(nodes, {"x": x}, "sums y", constants)
+    check(serialised, {"x": x})
+    assert "conv.integer: " not in explanation(serialised)

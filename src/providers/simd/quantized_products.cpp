@@ -43,14 +43,14 @@ std::optional<IntegerLayer> as_integer_layer(const Node& node) {
   using Q = QLinearConv;  // QLinearMatMul has the same but for the bias, and ConvInteger those of MatMulInteger.
   constexpr Roles kCodes{Q::kW,      Q::kXZeroPoint, Q::kWZeroPoint, Q::kXScale,
                          Q::kWScale, Q::kYScale,     Q::kYZeroPoint, Q::kBias};
-  using F = FusedMatMulInteger;
-  constexpr Roles kFloats{F::kB, F::kAZeroPoint, F::kBZeroPoint, F::kAScale,  F::kBScale,
-                          kNone, kNone,          F::kBias,       F::kResidual};
+  using F = FusedIntegerLayer;
+  constexpr Roles kFloats{F::kW,      F::kXZeroPoint, F::kWZeroPoint, F::kXScale,  F::kWScale,
+                          F::kYScale, F::kYZeroPoint, F::kBias,       F::kResidual};
   if (node.op_if<MatMulInteger>() != nullptr) return IntegerLayer{kSums};
   if (node.op_if<QLinearMatMul>() != nullptr) return IntegerLayer{kCodes};
   if (const auto* op = node.op_if<ConvInteger>()) return IntegerLayer{kSums, op->conv};
   if (const auto* op = node.op_if<QLinearConv>()) return IntegerLayer{kCodes, op->conv};
-  if (const auto* op = node.op_if<FusedMatMulInteger>()) return IntegerLayer{kFloats, {}, op->activation};
+  if (const auto* op = node.op_if<FusedIntegerLayer>()) return IntegerLayer{kFloats, op->conv, op->activation};
   return std::nullopt;
 }
 
@@ -67,6 +67,7 @@ kernels::ConvProblem geometry(const IntegerLayer& layer, const Shape& x, const S
   if (!layer.conv) return kernels::as_pointwise(x.product(0, x.size() - 1), w[1], w[0], layer.activation);
   FusedConv op;
   op.convolution = *layer.conv;
+  op.activation = layer.activation;
   return conv_problem(op, x, w);
 }
 
@@ -80,6 +81,7 @@ class IntegerKernel final : public Kernel {
                .signed_weights = node.input(roles.weights)->dtype() == DType::kInt8,
                .has_channel_zero_points = element_count(node.input(roles.weight_zero_points)) > 1,
                .has_channel_scales = element_count(node.input(roles.weight_scales)) > 1,
+               .has_float_epilogue = node.op_if<FusedIntegerLayer>() != nullptr,
                .output = node.output()->dtype()};
     sample_.conv.input_layout = input;
     sample_.conv.output_layout = output;
@@ -128,7 +130,7 @@ std::optional<std::string_view> refusal(const Node& node, const IntegerLayer& la
   if (!weights->fact.is_constant()) return "the weights are not constant";
   if (layer.conv ? weights->rank() > 4 : weights->rank() != 2) return "the weights have too many axes, or too few";
   if (!is_byte(node.input(0)->dtype()) || !is_byte(weights->dtype()) ||
-      (roles.output_scale != kNone && !is_byte(node.output()->dtype()))) {
+      (node.input(roles.output_scale) != nullptr && !is_byte(node.output()->dtype()))) {
     return "the codes are not integers";
   }
   for (size_t input : {roles.input_scale, roles.weight_scales, roles.output_scale}) {
@@ -156,7 +158,10 @@ void offer_integer_layer(const Node& node, const IntegerLayer& layer, Offers& of
     signature.inputs[layer.roles.weights].packing = name + " panels";
     if (layer.conv) signature.inputs[0].layout = layout_of(input);
     if (layer.conv) signature.outputs[0].layout = layout_of(output);
-    if (node.input(layer.roles.residual) != nullptr) signature.in_place = 1U << layer.roles.residual;
+    if (node.input(layer.roles.residual) != nullptr) {
+      signature.inputs[layer.roles.residual].layout = signature.outputs[0].layout;
+      signature.in_place = 1U << layer.roles.residual;
+    }
     signature.cost_ns = typical_cost_ns(
         node, signature, [&](const BindArguments& arguments) { return kernel->plan(arguments).estimate_ns(); });
     offers.add(std::move(signature));

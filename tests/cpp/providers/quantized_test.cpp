@@ -22,7 +22,7 @@ TEST(QuantizedProvider, IntegerMatrixProducts) {
                {.offers = {"gemm.integer"}, .ranges = {{1, kScales}, {4, kScales}, {6, {0.3, 0.4}}}});
   }
   check_simd(
-      "fractile.FusedMatMulInteger(u8[2,9,50], i8[50,70]{...}, f32[70]{...}, f32[2,9,70], u8[], i8[70]{...}, "
+      "fractile.FusedIntegerLayer(u8[2,9,50], i8[50,70]{...}, f32[70]{...}, f32[2,9,70], u8[], i8[70]{...}, "
       "f32[], f32[70]{...}) {activation = \"gelu\"}",
       {.offers = {"gemm.integer"}, .ranges = {{6, kScales}, {7, kScales}}});
 }
@@ -36,11 +36,20 @@ TEST(QuantizedProvider, IntegerConvolutions) {
       "QLinearConv(u8[1,32,20,20], f32[], u8[], i8[40,32,3,3]{...}, f32[40], i8[40], f32[], u8[], i32[40]) "
       "{pads = [1,1,1,1]}",
       {.offers = {"conv.integer"}, .ranges = {{1, kScales}, {4, kScales}, {6, {1, 2}}, {8, {-9000, 9000}}}});
+  check_simd(
+      "fractile.FusedIntegerLayer(u8[2,9,5,5], i8[21,9,2,2]{...}, f32[21]{...}, f32[2,21,4,4], u8[], _, f32[], "
+      "f32[21]{...}) {convolves = 1, activation = \"relu\"}",
+      {.offers = {"conv.integer"}, .ranges = {{6, kScales}, {7, kScales}}});
+  // With powers of two for scales and biases, no order of operations rounds differently.
+  check_simd(
+      "fractile.FusedIntegerLayer(i8[2,9,5,5], i8[70,9,2,2]{...}, f32[70]{...}, _, i8[], _, f32[], "
+      "f32[70]{...}, f32[], i8[]) {convolves = 1, activation = \"relu\"}",
+      {.offers = {"conv.integer"}, .values = {{2, {4, -8, 0.5}}, {6, {0.125}}, {7, {0.125, 0.25}}, {8, {9}}}});
 }
 
 TEST(QuantizedProvider, WeightsOfFewBits) {
   const KernelCase options{.offers = {"gemm.nbits"}, .ranges = {{4, kScales}}};
-  for (const int rows : {1, 3, 40}) {
+  for (const int rows : {1, 7, 40}) {
     check_simd(text("fractile.FusedMatMulNBits(f32[{0},70], u8[75,3,16]{{...}}, f32[75]{{...}}, f32[{0},75], "
                     "f32[225]{{...}}, u8[150]{{...}}) {{N = 75, K = 70, block_size = 32, activation = \"relu\"}}",
                     rows),
