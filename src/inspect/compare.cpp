@@ -1,6 +1,7 @@
 #include "inspect/compare.hpp"
 
 #include <algorithm>
+#include <chrono>
 #include <cmath>
 
 #include "inspect/scores.hpp"
@@ -53,7 +54,10 @@ class Comparer final : public Observer {
  public:
   Comparer(Reference& reference, Rows& rows, bool replaces) : reference_(reference), rows_(rows), replaces_(replaces) {}
 
+  void before(const KernelInfo& /*step*/, const Frame& /*frame*/) override { start_ = std::chrono::steady_clock::now(); }
+
   void after(const KernelInfo& step, const Frame& frame) override {
+    seconds_ = step.subplans.empty() ? std::chrono::duration<double>(std::chrono::steady_clock::now() - start_).count() : 0;
     for (size_t slot = 0; slot < step.outputs.size(); ++slot) {
       if (is_model_tensor(frame.plan(), step, step.outputs[slot]) && frame.operand(step.outputs[slot]))
         compare(step, frame, slot);
@@ -70,7 +74,7 @@ class Comparer final : public Observer {
     const Tensor tensor = frame.read(id).tensor();
     const bool is_scores = scores_.contains(plan, id);
     if (!replaces_) {
-      rows_.add(name, {{step.node->name, slot, name}, op_of(step), step.node->origins, {}, is_model_output(plan, id)},
+      rows_.add(name, {{step.node->name, slot, name}, op_of(step), step.node->origins, {}, is_model_output(plan, id), seconds_, frame.live_bytes(step)},
                 tensor, expected, is_scores);
       return;
     }
@@ -84,6 +88,8 @@ class Comparer final : public Observer {
   Rows& rows_;
   bool replaces_;
   ScoreSlots scores_;
+  std::chrono::steady_clock::time_point start_;
+  double seconds_ = 0;
 };
 
 std::pair<Tensor, Tensor> load_alike(const DumpedTensor& a, const DumpedTensor& b) {

@@ -11,6 +11,8 @@ struct TensorRow {
   std::vector<std::string> fused;
   Shape shape;
   bool is_output = false;
+  std::optional<double> seconds;  // That its node took, if it was run.
+  size_t live_bytes = 0;
   Difference difference;
   double added_error = 0;  // What its node makes from the reference's inputs.
   std::vector<std::pair<std::string, double>> metrics;

@@ -3,6 +3,7 @@
 
 #include "core/json.hpp"
 #include "inspect/compare.hpp"
+#include "inspect/page.hpp"
 #include "inspect/wording.hpp"
 
 namespace fractile {
@@ -21,6 +22,7 @@ Json row_json(const TensorRow& row) {
             {"cosine", row.difference.cosine},
             {"max_difference", bounded(row.difference.max_difference)},
             {"misplaced", row.difference.misplaced}};
+  if (row.seconds) json.update({{"time_us", *row.seconds * 1e6}, {"live_bytes", row.live_bytes}});
   for (const auto& [name, value] : row.metrics) json["metrics"][name] = value;
   return json;
 }
@@ -73,6 +75,7 @@ Report comparison_report(const Comparison& comparison, double max_error) {
     report.text += row_text(row);
   }
   report.json = dump(json);
+  report.html = html_page(report.json);
   return report;
 }
 

@@ -5,6 +5,7 @@
 
 #include "compile/recipe.hpp"
 #include "core/json.hpp"
+#include "inspect/page.hpp"
 #include "inspect/steps.hpp"
 #include "inspect/wording.hpp"
 #include "kernels/isa.hpp"
@@ -70,6 +71,7 @@ class Explainer {
       for (size_t step = segment.first_step; step < segment.end_step; ++step) {
         steps.push_back(add_step(plan, plan.steps[step], with_tasks.contains(step), depth));
         steps.back()["segment"] = segment.id;
+        if (binding) steps.back()["live_bytes"] = binding->live_bytes(step);
       }
     }
     return steps;
@@ -164,7 +166,9 @@ class Explainer {
 Report explain(const Program& program, Threads threads) {
   Explainer explainer(threads);
   Json steps = explainer.add_plan(program.plan, 0);
-  return explainer.finish(program, std::move(steps));
+  Report report = explainer.finish(program, std::move(steps));
+  report.html = html_page(report.json);
+  return report;
 }
 
 }  // namespace fractile

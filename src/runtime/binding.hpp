@@ -30,6 +30,7 @@ struct BoundTask {
   size_t stream = 0;
   std::vector<size_t> waits_for;  // Tasks on other streams.
   bool is_waited_for = false;
+  size_t live_bytes = 0;  // Of the arenas, while it runs.
 
   size_t workspace_location() const { return first_location + input_count + output_count; }
 };
@@ -44,6 +45,9 @@ struct Binding {
   size_t host_arena_bytes = 0;
   size_t device_arena_bytes = 0;
   size_t stream_count = 0;  // On the accelerator.
+
+  // Of the arenas, during the last task up to that step.
+  size_t live_bytes(size_t step) const;
 };
 
 // `values` holds the segment's inputs, by slot.

@@ -76,6 +76,12 @@ class Placer {
     }
     const size_t bytes = plan_arena(blocks);
     for (size_t i = 0; i < members.size(); ++i) blocks_[members[i]].offset = blocks[i].offset;
+    std::vector<size_t> changes(binding_.tasks.size() + 1);
+    for (const Block& block : blocks) {
+      changes[block.first_task] += block.bytes;
+      changes[block.last_task + 1] -= block.bytes;
+    }
+    for (size_t task = 0, live = 0; task < binding_.tasks.size(); ++task) binding_.tasks[task].live_bytes += live += changes[task];
     return bytes;
   }
 
@@ -86,6 +92,11 @@ class Placer {
 };
 
 }  // namespace
+
+size_t Binding::live_bytes(size_t step) const {
+  const auto after = std::ranges::upper_bound(tasks, step, {}, &BoundTask::step);
+  return after != tasks.begin() ? after[-1].live_bytes : 0;
+}
 
 void place_buffers(Binding& binding, std::span<const Buffer> buffers, std::span<const Nesting> nestings) {
   Placer placer(binding, buffers);

@@ -36,3 +36,31 @@ def save_feeds(folder, feeds):
     for name, array in feeds.items():
         np.save(folder / f"{name}.npy", array)
     return [word for name in feeds for word in ("-i", f"{name}={folder / name}.npy")]
+
+
+def normalising_stack(gain=300.0):
+    """Three dense layers with RMS normalisation. In float16, "layer1/square" overflows and x / Inf hides it."""
+    nodes, constants, x = [], {}, "x"
+    for layer in range(3):
+        steps = [("MatMul", "dense", f"{x} w{layer}"), ("Mul", "square", "@dense @dense"), ("ReduceMean", "mean", "@square axes"),
+                 ("Sqrt", "root", "@mean"), ("Div", "scale", "@dense @root"), ("Tanh", "act", "@scale")]  # fmt: skip
+        prefix = f"layer{layer}/"
+        for op, name, inputs in steps:
+            nodes.append(node(op, inputs.replace("@", f"t{layer}."), f"t{layer}.{name}", name=prefix + name))
+        constants[f"w{layer}"] = normal(48, 48, seed=layer) / 7 * (gain if layer == 1 else 1)
+        x = f"t{layer}.act"
+    nodes.append(node("Add", f"{x} x", "y", name="skip"))
+    declared = (np.float32, ["batch", 48])
+    return model(nodes, {"x": declared}, {"y": declared}, constants | {"axes": np.array([1])})
+
+
+def masked_softmax():
+    """Keys past `length` are masked with the lowest float, which float16 cannot hold."""
+    nodes = [
+        node("Less", "positions length", "seen", name="seen"),
+        node("Where", "seen zero lowest", "mask", name="mask"),
+        node("Add", "x mask", "scores", name="add"),
+        node("Softmax", "scores", "y", name="softmax"),
+    ]
+    constants = {"positions": np.arange(8), "zero": np.float32(0), "lowest": np.finfo(np.float32).min}
+    return model(nodes, {"x": (np.float32, [3, 8]), "length": (np.int64, [])}, {"y": (np.float32, [3, 8])}, constants)
