@@ -65,8 +65,8 @@ static const FractilePluginOperator kOperators[] = {
     {"com.example.Roll", 1, 1, 1, NULL, kRollAttributes, COUNT(kRollAttributes), roll_infer},
 };
 
-static const FractilePluginPort kPlain = {FRACTILE_PLUGIN_FLOAT32, NULL};
-static const FractilePluginPort kBlocked = {FRACTILE_PLUGIN_FLOAT32, "NC1HWC0"};
+static const FractilePluginPort kPlain = {FRACTILE_FLOAT32, NULL};
+static const FractilePluginPort kBlocked = {FRACTILE_FLOAT32, "NC1HWC0"};
 
 static const FractilePluginKernel kKernels[] = {
     {"com.example.Roll", "roll", &kPlain, 1, &kPlain, 1, NULL, NULL, roll_workspace_bytes, roll_launch},

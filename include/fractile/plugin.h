@@ -8,25 +8,14 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "fractile/fractile.h"
+
 #ifdef __cplusplus
 extern "C" {
 #endif
 
 #define FRACTILE_PLUGIN_ABI_VERSION 1
 #define FRACTILE_PLUGIN_MAX_RANK 20
-
-/* A dtype is ONNX's number for it. These are the common ones. */
-enum {
-  FRACTILE_PLUGIN_FLOAT32 = 1,
-  FRACTILE_PLUGIN_UINT8 = 2,
-  FRACTILE_PLUGIN_INT8 = 3,
-  FRACTILE_PLUGIN_INT32 = 6,
-  FRACTILE_PLUGIN_INT64 = 7,
-  FRACTILE_PLUGIN_BOOL = 9,
-  FRACTILE_PLUGIN_FLOAT16 = 10,
-  FRACTILE_PLUGIN_FLOAT64 = 11,
-  FRACTILE_PLUGIN_BFLOAT16 = 16
-};
 
 /* The kinds of attribute, numbered as in ONNX. */
 enum {

@@ -63,7 +63,7 @@ Signature cheapest_fit(const Node& node, std::span<const Operand> inputs, std::s
 
 }  // namespace
 
-struct DeviceKernel::State {
+struct [[gnu::visibility("hidden")]] DeviceKernel::State {
   std::string op_name;
   std::vector<DeviceTensor> tensors;  // The inputs, then the outputs.
   size_t input_count = 0;

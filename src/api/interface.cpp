@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <set>
 
+#include "core/data.hpp"
+
 namespace fractile {
 namespace {
 
@@ -59,7 +61,7 @@ void check_input(const ValueInfo& info, const Data& data) {
     return;
   }
   if (data.is_sequence() && !info.is_sequence) throw misfit("a sequence");
-  for (const Tensor& tensor : data.is_sequence() ? std::span(data.sequence()) : std::span(&data.tensor(), 1)) {
+  for (const Tensor& tensor : tensors_in(data)) {
     if (!fits(info, tensor) || data.is_sequence() != info.is_sequence) {
       throw misfit(
           text("{}{} {}", data.is_sequence() ? "a sequence that holds " : "", tensor.dtype(), Shape(tensor.shape())));
@@ -74,8 +76,7 @@ bool overlap(const Tensor& tensor, const Data& data) {
     const auto b = reinterpret_cast<std::uintptr_t>(other.data());
     return std::max(a, b) < std::min(a + tensor.size_bytes(), b + other.size_bytes());
   };
-  return data.is_sequence() ? std::ranges::any_of(data.sequence(), overlaps)
-                            : data.is_tensor() && overlaps(data.tensor());
+  return std::ranges::any_of(tensors_in(data), overlaps);
 }
 
 }  // namespace

@@ -6,7 +6,7 @@
 
 namespace fractile {
 
-struct Session::State {
+struct [[gnu::visibility("hidden")]] Session::State {
   // `bytes` are those of the file at `path`, or of no file if that is empty.
   State(const std::string& path, onnx::Blob bytes, SessionOptions given);
 

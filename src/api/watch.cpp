@@ -22,7 +22,7 @@ struct Observers final : Observer {
 
 }  // namespace
 
-struct Dump::State {
+struct [[gnu::visibility("hidden")]] Dump::State {
   DumpWriter writer;
   std::mutex mutex;
 };
@@ -42,7 +42,7 @@ void watch(const RunOptions& options, FunctionRef<void(Observer&)> run) {
   options.dump->state().writer.record(run_with);
 }
 
-struct Debugger::State {
+struct [[gnu::visibility("hidden")]] Debugger::State {
   Session session;
   NamedData inputs;
   NamedData outputs;

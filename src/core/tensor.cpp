@@ -7,7 +7,7 @@
 
 namespace fractile {
 
-struct Tensor::State {
+struct [[gnu::visibility("hidden")]] Tensor::State {
   DType dtype;
   Shape shape;
   size_t size_bytes;

@@ -29,7 +29,7 @@ bool is_stored_plainly_as(const DeviceTensor& tensor, DType dtype) {
 
 }  // namespace
 
-struct DeviceTensor::State {
+struct [[gnu::visibility("hidden")]] DeviceTensor::State {
   std::shared_ptr<Device> device;
   DType dtype;
   Format format;

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstring>
 
+#include "core/data.hpp"
 #include "inspect/statistics.hpp"
 
 namespace fractile {
@@ -79,15 +79,10 @@ Difference difference_of(const TensorView& tensor, const TensorView& reference, 
 }
 
 double output_error(const NamedData& outputs, const NamedData& reference) {
-  const auto tensors_of = [](const Data& data) {
-    return data.is_sequence() ? std::span(data.sequence())
-           : data.is_tensor() ? std::span(&data.tensor(), 1)
-                              : std::span<const Tensor>();
-  };
   double worst = 0;
   for (const auto& [name, data] : reference) {
-    const std::span<const Tensor> expected = tensors_of(data);
-    const std::span<const Tensor> got = tensors_of(outputs.at(name));
+    const std::span<const Tensor> expected = tensors_in(data);
+    const std::span<const Tensor> got = tensors_in(outputs.at(name));
     if (got.size() != expected.size()) return kInfinity;
     for (size_t i = 0; i < got.size(); ++i) worst = std::max(worst, tensor_error(got[i], expected[i]));
   }

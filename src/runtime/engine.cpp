@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "compile/weights.hpp"
+#include "core/data.hpp"
 #include "device/fork_safe_mutex.hpp"
 
 namespace fractile {
@@ -15,7 +16,7 @@ bool lies_in(const Tensor& tensor, const void* start, size_t bytes) {
 
 bool lies_in(const Tensor& tensor, const Data& data) {
   const auto holds = [&](const Tensor& other) { return lies_in(tensor, other.data(), other.size_bytes()); };
-  return data.is_sequence() ? std::ranges::any_of(data.sequence(), holds) : data.is_tensor() && holds(data.tensor());
+  return std::ranges::any_of(tensors_in(data), holds);
 }
 
 Data deep_copy(const Data& data) {
