@@ -60,12 +60,14 @@ FractileStatus fractile_options_create(FractileOptions** options);
  * "external-data", "seed", "verify", "precision-mode", "overflow-mode" and "streams", and "keep-dtype" with one entry.
  * A flag takes "1" or "0". "plugin" and "keep-dtype" add to a list. */
 FractileStatus fractile_options_set(FractileOptions* options, const char* key, const char* value);
-FractileStatus fractile_options_set_shape(FractileOptions* options, const char* input, const int64_t* shape, size_t rank);
+FractileStatus fractile_options_set_shape(FractileOptions* options, const char* input, const int64_t* shape,
+                                          size_t rank);
 void fractile_options_destroy(FractileOptions* options);
 
 /* From an ONNX or plan file, or from a copy of its contents. `options` may be NULL. */
 FractileStatus fractile_session_open(const char* path, const FractileOptions* options, FractileSession** session);
-FractileStatus fractile_session_open_bytes(const void* bytes, size_t size, const FractileOptions* options, FractileSession** session);
+FractileStatus fractile_session_open_bytes(const void* bytes, size_t size, const FractileOptions* options,
+                                           FractileSession** session);
 void fractile_session_destroy(FractileSession* session);
 
 /* Arrays that live as long as the session. */
@@ -73,7 +75,8 @@ const FractileTensor* fractile_session_inputs(const FractileSession* session, si
 const FractileTensor* fractile_session_outputs(const FractileSession* session, size_t* count);
 
 /* Inputs are found by name, and are neither copied nor written. A sequence is its elements under one name, in order. */
-FractileStatus fractile_session_run(const FractileSession* session, const FractileTensor* inputs, size_t input_count, FractileResults** results);
+FractileStatus fractile_session_run(const FractileSession* session, const FractileTensor* inputs, size_t input_count,
+                                    FractileResults** results);
 /* Ends the runs in progress, which return FRACTILE_CANCELLED. */
 void fractile_session_cancel(const FractileSession* session);
 FractileStatus fractile_session_save(const FractileSession* session, const char* path);

@@ -30,13 +30,17 @@ template <class T>
 T number_in(std::string_view key, std::string_view value) {
   T number{};
   const auto [end, failure] = std::from_chars(value.data(), value.data() + value.size(), number);
-  if (failure != std::errc() || end != value.data() + value.size()) throw invalid_argument("option {} must be a number, but is \"{}\"", key, value);
+  if (failure != std::errc() || end != value.data() + value.size())
+    throw invalid_argument("option {} must be a number, but is \"{}\"", key, value);
   return number;
 }
 
 void set_option(SessionOptions& options, std::string_view key, const std::string& value) {
-  const std::map<std::string_view, std::string*> texts{{"target", &options.target}, {"precision", &options.precision}, {"external-data", &options.external_data},
-                                                       {"precision-mode", &options.precision_mode}, {"overflow-mode", &options.overflow_mode}};
+  const std::map<std::string_view, std::string*> texts{{"target", &options.target},
+                                                       {"precision", &options.precision},
+                                                       {"external-data", &options.external_data},
+                                                       {"precision-mode", &options.precision_mode},
+                                                       {"overflow-mode", &options.overflow_mode}};
   // clang-format off
   if (texts.contains(key)) *texts.at(key) = value;
   else if (key == "threads") options.threads = number_in<int>(key, value);
@@ -56,8 +60,10 @@ struct Types {
     shapes.reserve(infos.size());
     for (const ValueInfo& info : infos) {
       std::vector<int64_t>& shape = shapes.emplace_back();
-      for (size_t axis = 0; info.shape && axis < info.shape->size(); ++axis) shape.push_back((*info.shape)[axis].extent);
-      tensors.push_back({info.name.c_str(), static_cast<int32_t>(info.dtype), info.shape ? static_cast<int32_t>(shape.size()) : -1, shape.data(), nullptr});
+      for (size_t axis = 0; info.shape && axis < info.shape->size(); ++axis)
+        shape.push_back((*info.shape)[axis].extent);
+      tensors.push_back({info.name.c_str(), static_cast<int32_t>(info.dtype),
+                         info.shape ? static_cast<int32_t>(shape.size()) : -1, shape.data(), nullptr});
     }
   }
 
@@ -71,7 +77,8 @@ NamedData named_inputs(const Session& session, std::span<const FractileTensor> i
     const std::string name = required(input.name, "an input's name");
     reporting(text("input \"{}\"", name), [&] {
       if (input.rank < 0 || (input.rank > 0 && input.shape == nullptr)) throw invalid_argument("it has no shape");
-      given[name].push_back(Tensor::borrow(static_cast<DType>(input.dtype), {input.shape, static_cast<size_t>(input.rank)}, input.data));
+      given[name].push_back(
+          Tensor::borrow(static_cast<DType>(input.dtype), {input.shape, static_cast<size_t>(input.rank)}, input.data));
     });
   }
   NamedData named;
@@ -79,7 +86,8 @@ NamedData named_inputs(const Session& session, std::span<const FractileTensor> i
     if (info.is_sequence && (given.contains(info.name) || !info.is_optional)) named[info.name] = given[info.name];
   }
   for (const auto& [name, tensors] : given) {
-    if (!named.contains(name)) named[name] = tensors.size() == 1 ? tensors[0] : throw invalid_argument("input \"{}\" is given twice", name);
+    if (!named.contains(name))
+      named[name] = tensors.size() == 1 ? tensors[0] : throw invalid_argument("input \"{}\" is given twice", name);
   }
   return named;
 }
@@ -121,10 +129,12 @@ FractileStatus fractile_options_create(FractileOptions** options) {
 }
 
 FractileStatus fractile_options_set(FractileOptions* options, const char* key, const char* value) {
-  return status_of([&] { fractile::set_option(*required(options, "options"), required(key, "key"), required(value, "value")); });
+  return status_of(
+      [&] { fractile::set_option(*required(options, "options"), required(key, "key"), required(value, "value")); });
 }
 
-FractileStatus fractile_options_set_shape(FractileOptions* options, const char* input, const int64_t* shape, size_t rank) {
+FractileStatus fractile_options_set_shape(FractileOptions* options, const char* input, const int64_t* shape,
+                                          size_t rank) {
   return status_of([&] {
     const int64_t* extents = rank > 0 ? required(shape, "shape") : shape;
     required(options, "options")->shapes[required(input, "input")].assign(extents, extents + rank);
@@ -136,11 +146,13 @@ void fractile_options_destroy(FractileOptions* options) { delete options; }
 FractileStatus fractile_session_open(const char* path, const FractileOptions* options, FractileSession** session) {
   return status_of([&] {
     *required(session, "session") = nullptr;
-    *session = new FractileSession{fractile::Session(required(path, "path"), options != nullptr ? *options : FractileOptions())};
+    *session = new FractileSession{
+        fractile::Session(required(path, "path"), options != nullptr ? *options : FractileOptions())};
   });
 }
 
-FractileStatus fractile_session_open_bytes(const void* bytes, size_t size, const FractileOptions* options, FractileSession** session) {
+FractileStatus fractile_session_open_bytes(const void* bytes, size_t size, const FractileOptions* options,
+                                           FractileSession** session) {
   return status_of([&] {
     *required(session, "session") = nullptr;
     const std::span contents(static_cast<const std::byte*>(required(bytes, "bytes")), size);
@@ -158,7 +170,8 @@ const FractileTensor* fractile_session_outputs(const FractileSession* session, s
   return listed(session != nullptr ? &session->outputs.tensors : nullptr, count);
 }
 
-FractileStatus fractile_session_run(const FractileSession* session, const FractileTensor* inputs, size_t input_count, FractileResults** results) {
+FractileStatus fractile_session_run(const FractileSession* session, const FractileTensor* inputs, size_t input_count,
+                                    FractileResults** results) {
   return status_of([&] {
     *required(results, "results") = nullptr;
     const fractile::Session& model = required(session, "session")->session;
@@ -167,7 +180,8 @@ FractileStatus fractile_session_run(const FractileSession* session, const Fracti
     for (const fractile::ValueInfo& info : model.outputs()) {
       const auto& [name, data] = *made->values.find(info.name);
       for (const fractile::Tensor& tensor : fractile::tensors_in(data)) {
-        made->tensors.push_back({name.c_str(), static_cast<int32_t>(tensor.dtype()), static_cast<int32_t>(tensor.shape().size()), tensor.shape().data(), tensor.data()});
+        made->tensors.push_back({name.c_str(), static_cast<int32_t>(tensor.dtype()),
+                                 static_cast<int32_t>(tensor.shape().size()), tensor.shape().data(), tensor.data()});
       }
     }
     *results = made.release();

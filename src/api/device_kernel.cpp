@@ -90,7 +90,7 @@ struct [[gnu::visibility("hidden")]] DeviceKernel::State {
     addresses.push_back(tensor.address());
   }
 
-  Value* add_input(Graph& graph, size_t index, bool decides_shapes) {
+  Value* add_input(Graph & graph, size_t index, bool decides_shapes) {
     Operand& operand = operands[index];
     if (!decides_shapes) return graph.add_input("", {operand.dtype, to_dims(operand.shape)});
     const Tensor& contents = shape_inputs.emplace_back(tensors[index].download());

@@ -18,7 +18,7 @@ struct [[gnu::visibility("hidden")]] Session::State {
   // By position.
   std::vector<Data> checked(const NamedData& inputs) const;
   // Changes a configuration to take these inputs, if they feed initializers or their extents belie their names.
-  void adapt(Configuration& changed, std::span<const Data> inputs) const;
+  void adapt(Configuration & changed, std::span<const Data> inputs) const;
   // The cpu target in float32, with this session's plugins.
   Configuration reference_configuration() const;
 

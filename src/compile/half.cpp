@@ -30,7 +30,7 @@ class HalfRounding {
 };
 
 struct RoundToHalf : Named<RoundToHalf> {
-  static constexpr std::string_view kName = "fractile.RoundToHalf";
+  static constexpr std::string_view kName = kRoundToHalf;
   bool saturate = false;
 
   void attributes(AttributeVisitor& visit) override { visit("saturate", saturate); }
@@ -96,6 +96,7 @@ void round_half_inputs(Graph& graph) {
       RoundToHalf round;
       round.saturate = input->fact.is_constant() || is_fill(input->producer());
       if (!rounded.contains(input)) rounded[input] = Builder(graph, node).add(round, {input});
+      rounded[input]->name = input->name;
       graph.set_input(node, i, rounded[input]);
     }
   }

@@ -6,6 +6,9 @@
 // node of Precision::kFloat16 reads or writes is one that float16 can hold.
 namespace fractile {
 
+// The operator that rounds an input. Its result has the name of its input.
+inline constexpr std::string_view kRoundToHalf = "fractile.RoundToHalf";
+
 // Rounds what such nodes read from elsewhere. Finite constants saturate, and shape arithmetic stays exact.
 void round_half_inputs(Graph& graph);
 

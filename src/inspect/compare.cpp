@@ -54,10 +54,13 @@ class Comparer final : public Observer {
  public:
   Comparer(Reference& reference, Rows& rows, bool replaces) : reference_(reference), rows_(rows), replaces_(replaces) {}
 
-  void before(const KernelInfo& /*step*/, const Frame& /*frame*/) override { start_ = std::chrono::steady_clock::now(); }
+  void before(const KernelInfo& /*step*/, const Frame& /*frame*/) override {
+    start_ = std::chrono::steady_clock::now();
+  }
 
   void after(const KernelInfo& step, const Frame& frame) override {
-    seconds_ = step.subplans.empty() ? std::chrono::duration<double>(std::chrono::steady_clock::now() - start_).count() : 0;
+    seconds_ =
+        step.subplans.empty() ? std::chrono::duration<double>(std::chrono::steady_clock::now() - start_).count() : 0;
     for (size_t slot = 0; slot < step.outputs.size(); ++slot) {
       if (is_model_tensor(frame.plan(), step, step.outputs[slot]) && frame.operand(step.outputs[slot]))
         compare(step, frame, slot);
@@ -74,7 +77,14 @@ class Comparer final : public Observer {
     const Tensor tensor = frame.read(id).tensor();
     const bool is_scores = scores_.contains(plan, id);
     if (!replaces_) {
-      rows_.add(name, {{step.node->name, slot, name}, op_of(step), step.node->origins, {}, is_model_output(plan, id), seconds_, frame.live_bytes(step)},
+      rows_.add(name,
+                {{step.node->name, slot, name},
+                 op_of(step),
+                 step.node->origins,
+                 {},
+                 is_model_output(plan, id),
+                 seconds_,
+                 frame.live_bytes(step)},
                 tensor, expected, is_scores);
       return;
     }

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "compile/half.hpp"
+
 namespace fractile {
 
 std::string name_of(const Plan& plan, const KernelInfo& step) {
@@ -16,7 +18,7 @@ std::string op_of(const KernelInfo& step) {
 }
 
 bool is_model_tensor(const Plan& plan, const KernelInfo& step, SlotId slot) {
-  return step.node != nullptr && plan.slots[slot].is_named;
+  return step.node != nullptr && plan.slots[slot].is_named && step.node->op().name() != kRoundToHalf;
 }
 
 bool makes_model_tensor(const Plan& plan, const KernelInfo& step) {

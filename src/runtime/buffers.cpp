@@ -81,7 +81,8 @@ class Placer {
       changes[block.first_task] += block.bytes;
       changes[block.last_task + 1] -= block.bytes;
     }
-    for (size_t task = 0, live = 0; task < binding_.tasks.size(); ++task) binding_.tasks[task].live_bytes += live += changes[task];
+    for (size_t task = 0, live = 0; task < binding_.tasks.size(); ++task)
+      binding_.tasks[task].live_bytes += live += changes[task];
     return bytes;
   }
 

@@ -13,7 +13,9 @@ class Frame {
 
   const Plan& plan() const { return plan_; }
   // The arena that is in use at one of this segment's steps.
-  size_t live_bytes(const KernelInfo& step) const { return binding_ != nullptr ? binding_->live_bytes(&step - plan_.steps.data()) : 0; }
+  size_t live_bytes(const KernelInfo& step) const {
+    return binding_ != nullptr ? binding_->live_bytes(&step - plan_.steps.data()) : 0;
+  }
   // Its storage and shape. The dtype is kUndefined for what is no tensor.
   Operand operand(SlotId slot) const;
   // A plain host copy, in the model's dtype. It is nothing for a weight that a kernel has packed or does not read.

@@ -43,7 +43,7 @@ def normalising_stack(gain=300.0):
     nodes, constants, x = [], {}, "x"
     for layer in range(3):
         steps = [("MatMul", "dense", f"{x} w{layer}"), ("Mul", "square", "@dense @dense"), ("ReduceMean", "mean", "@square axes"),
-                 ("Sqrt", "root", "@mean"), ("Div", "scale", "@dense @root"), ("Tanh", "act", "@scale")]  # fmt: skip
+                 ("Sqrt", "root", "@mean"), ("Div", "scale", "@dense @root"), ("Cos", "act", "@scale")]  # fmt: skip
         prefix = f"layer{layer}/"
         for op, name, inputs in steps:
             nodes.append(node(op, inputs.replace("@", f"t{layer}."), f"t{layer}.{name}", name=prefix + name))

@@ -10,7 +10,13 @@ INVALID_MODEL, INVALID_ARGUMENT = 1, 3
 
 
 class Tensor(ctypes.Structure):
-    _fields_ = (("name", c_char_p), ("dtype", c_int32), ("rank", c_int32), ("shape", POINTER(c_int64)), ("data", c_void_p))
+    _fields_ = (
+        ("name", c_char_p),
+        ("dtype", c_int32),
+        ("rank", c_int32),
+        ("shape", POINTER(c_int64)),
+        ("data", c_void_p),
+    )
 
 
 @pytest.fixture(scope="module")
@@ -44,12 +50,20 @@ def test_runs_sequences_with_options_and_survives_bad_arguments(library):
     assert types[1].shape[0] == -1
 
     arrays = [np.arange(size, dtype=np.float32) for size in (1, 2, 3)]
-    given = (Tensor * 3)(*(Tensor(name, 1, 1, (c_int64 * 1)(a.size), a.ctypes.data) for name, a in zip((b"s", b"s", b"x"), arrays, strict=True)))
+    given = (Tensor * 3)(
+        *(
+            Tensor(name, 1, 1, (c_int64 * 1)(a.size), a.ctypes.data)
+            for name, a in zip((b"s", b"s", b"x"), arrays, strict=True)
+        )
+    )
     assert library.fractile_session_run(session, given, c_size_t(2), byref(results)) == INVALID_ARGUMENT
     assert b'"x" is missing' in library.fractile_last_error()
     assert library.fractile_session_run(None, given, c_size_t(3), byref(results)) == INVALID_ARGUMENT
     assert library.fractile_session_run(session, given, c_size_t(3), byref(results)) == 0
     library.fractile_session_destroy(session)
-    got = [(each.name, ctypes.string_at(each.data, 4 * each.shape[0])) for each in listed(library.fractile_results_tensors, results)]
+    got = [
+        (each.name, ctypes.string_at(each.data, 4 * each.shape[0]))
+        for each in listed(library.fractile_results_tensors, results)
+    ]
     assert got == [(b"t", array.tobytes()) for array in arrays]
     library.fractile_results_destroy(results)

@@ -72,8 +72,14 @@ def test_compares_with_a_dump_and_two_dumps(command, tmp_path):
     fractile.Session(normalising_stack(), fuse=False).run(FEEDS, dump=tmp_path / "good")
     device = fractile.Dump(tmp_path / "bad", device_layout=True)
     fractile.Session(normalising_stack(), target="ascend-sim").run(FEEDS, dump=device)
-    assert fractile.compare(normalising_stack(), FEEDS, precision="fp16", against=tmp_path / "good").culprit == "layer1/square"
-    assert json.loads(command("compare", tmp_path / "bad", tmp_path / "good", "--json", status=1).stdout)["culprit"] == "layer1/square"
+    assert (
+        fractile.compare(normalising_stack(), FEEDS, precision="fp16", against=tmp_path / "good").culprit
+        == "layer1/square"
+    )
+    assert (
+        json.loads(command("compare", tmp_path / "bad", tmp_path / "good", "--json", status=1).stdout)["culprit"]
+        == "layer1/square"
+    )
     assert fractile.compare(tmp_path / "good", tmp_path / "good").error == 0
     (tmp_path / "empty").mkdir()
     assert "it is not a dump" in command("compare", tmp_path / "good", tmp_path / "empty", status=2).stderr
@@ -87,8 +93,15 @@ def test_reads_each_generation_of_mindspores_names_and_its_device_formats(tmp_pa
     np.save(host / "Conv2D.Default_conv.1-op1.0.0.1700000000000001.output.0.DefaultFormat.float32.npy", conv)
     np.save(host / "Conv2D.Default_conv.1-op1.0.0.1700000000000000.input.0.DefaultFormat.float32.npy", conv + 1)
     np.save(host / "123456.npy", dense)
-    (host / "mapping.csv").write_text("123456.npy,MatMul.Default_fc-op2.0.0.1700000000000002.output.0.DefaultFormat.npy\r\n")
-    blocked = np.pad(conv, [(0, 0), (0, 12), (0, 0), (0, 0)]).reshape(1, 2, 16, 3, 3).transpose(0, 1, 3, 4, 2).astype(np.float16)
+    (host / "mapping.csv").write_text(
+        "123456.npy,MatMul.Default_fc-op2.0.0.1700000000000002.output.0.DefaultFormat.npy\r\n"
+    )
+    blocked = (
+        np.pad(conv, [(0, 0), (0, 12), (0, 0), (0, 0)])
+        .reshape(1, 2, 16, 3, 3)
+        .transpose(0, 1, 3, 4, 2)
+        .astype(np.float16)
+    )
     fractal = np.pad(dense * 1.5, [(0, 11), (0, 14)]).reshape(1, 16, 2, 16).transpose(2, 0, 1, 3).astype(np.float16)
     np.save(device / "Conv2D.Default_conv.1-op1.7.2.1700000000000011.output.0.NC1HWC0.npy", blocked)
     np.save(device / "MatMul.Default_fc-op2.8.2.1700000000000012.output.0.FRACTAL_NZ.npy", fractal)

@@ -29,7 +29,11 @@ def test_breaks_on_a_node_and_on_a_condition():
     assert debugger.live() == ["t0.dense", "t0.mean", "t0.root", "x"]
     assert (debugger.resume().name, debugger.node.op) == ("layer1/square", "Mul")
     assert abs(debugger.read("layer1/dense")).max() > 256
-    for name, slot, words in [("layer0/dense", 0, "not live"), ("y", 0, "not live"), ("layer1/square", 1, "no output 1")]:
+    for name, slot, words in [
+        ("layer0/dense", 0, "not live"),
+        ("y", 0, "not live"),
+        ("layer1/square", 1, "no output 1"),
+    ]:
         with pytest.raises(fractile.Error, match=words):
             debugger.read(name, slot)
     with pytest.raises(fractile.Error, match='no node "absent"'):
@@ -45,5 +49,7 @@ def test_steps_into_an_endless_loop_and_can_be_dropped_there():
     )
     session = fractile.Session(model([node("Loop", "- - x", "y", body=body)], {"x": declared}, "y"))
     debugger = fractile.Debugger(session, {"x": np.ones(2, np.float32)})
-    assert [(debugger.step().name, debugger.read("double")[0]) for _ in range(3)] == [("double", 2**i) for i in (1, 2, 3)]
+    assert [(debugger.step().name, debugger.read("double")[0]) for _ in range(3)] == [
+        ("double", 2**i) for i in (1, 2, 3)
+    ]
     del debugger

@@ -84,5 +84,7 @@ def test_a_dump_of_version_1_opens():
     """Relu, then Neg, of arange(-12, 12) as [1,2,3,4], as ascend-sim held them."""
     x = np.arange(-12, 12, dtype=np.float32).reshape(1, 2, 3, 4)
     serialised = model([node("Relu", "x", "r", name="relu"), node("Neg", "r", "y", name="neg")], {"x": x}, "y")
-    report = fractile.compare(serialised, {"x": x}, against=Path(__file__).parents[1] / "fixtures/dump_version1", fuse=False)
+    report = fractile.compare(
+        serialised, {"x": x}, against=Path(__file__).parents[1] / "fixtures/dump_version1", fuse=False
+    )
     assert [(row["name"], row["error"]) for row in report.tensors] == [("r", 0), ("y", 0)]

@@ -26,7 +26,9 @@ def browse(tmp_path):
     return evaluate
 
 
-NAMES = "const names = () => [...$('tbody').rows].map((row) => (row.querySelector('summary') ?? row.cells[1]).textContent);"
+NAMES = (
+    "const names = () => [...$('tbody').rows].map((row) => (row.querySelector('summary') ?? row.cells[1]).textContent);"
+)
 
 
 def test_a_comparison_draws_its_charts_and_sorts_and_searches(browse, command, tmp_path):
@@ -37,7 +39,7 @@ def test_a_comparison_draws_its_charts_and_sorts_and_searches(browse, command, t
         const charts = [...document.querySelectorAll("svg")].map((svg) => svg.querySelectorAll(".hit").length);
         [...document.querySelectorAll("th")].find((header) => header.textContent === "Added").click();
         const first = names()[0];
-        $("input").value = "TANH";
+        $("input").value = "COS";
         $("input").dispatchEvent(new Event("input"));
         return [$("h1").textContent, charts, first, names().sort()];"""
     title, charts, first, found = browse((tmp_path / "c.html").read_text(), NAMES + script)
@@ -48,7 +50,10 @@ def test_a_comparison_draws_its_charts_and_sorts_and_searches(browse, command, t
 def test_an_explanation_lists_each_step(browse):
     session = fractile.Session(residual_network())
     expected = [each["name"] for each in session.explain("json")["nodes"]]
-    assert browse(session.explain("html"), NAMES + "return [names(), document.querySelectorAll('svg').length]") == [expected, 2]
+    assert browse(session.explain("html"), NAMES + "return [names(), document.querySelectorAll('svg').length]") == [
+        expected,
+        2,
+    ]
 
 
 def test_a_name_stays_text(browse):

@@ -86,7 +86,10 @@ def test_takes_the_users_metric():
         return np.mean(np.sign(outputs["y"] - 0.5) != np.sign(reference["y"] - 0.5))
 
     assert fractile.tune(normalising_stack(), SAMPLES, 0.9, metric=same_sign, precision="fp16").recipe["nodes"] == {}
-    assert "layer1/square" in fractile.tune(normalising_stack(), SAMPLES, 0.05, metric=same_sign, precision="fp16").recipe["nodes"]
+    assert (
+        "layer1/square"
+        in fractile.tune(normalising_stack(), SAMPLES, 0.05, metric=same_sign, precision="fp16").recipe["nodes"]
+    )
     with pytest.raises(ZeroDivisionError):
         fractile.tune(normalising_stack(), SAMPLES, metric=lambda *_: 1 / 0)
 
