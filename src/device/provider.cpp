@@ -54,7 +54,21 @@ Signature plain_signature(const Node& node, std::string name, Device* device) {
   return signature;
 }
 
-Shape typical_shape(const Fact& fact) { return fact.shape ? typical(*fact.shape) : Shape{4096}; }
+Shape typical_shape(const Fact& fact) {
+  if (!fact.shape) return {4096};
+  // Guesses multiply (the pixels of an image, squared by attention), and must not push a tensor past the limit.
+  int64_t room = int64_t{1} << 32;
+  for (const Dim& dim : *fact.shape) {
+    if (dim.is_constant()) room /= std::max<int64_t>(dim.value(), 1);
+  }
+  Shape shape = typical(*fact.shape);
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    if ((*fact.shape)[axis].is_constant()) continue;
+    shape[axis] = std::min(shape[axis], std::max<int64_t>(room, 1));
+    room /= shape[axis];
+  }
+  return shape;
+}
 
 double typical_elements(const Fact& fact) {
   double elements = 1;

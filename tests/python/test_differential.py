@@ -1,5 +1,6 @@
 """Random graphs agree on cpu, generic and ONNX Runtime. `python -m differential` runs any number of them."""
 
+import models
 import numpy as np
 import pytest
 from differential.compare import difference, disagreements
@@ -9,6 +10,21 @@ from differential.generate import random_model
 @pytest.mark.parametrize("seed", range(400))
 def test_random_graph(seed):
     assert disagreements(*random_model(seed), threads=1 + seed % 3) == []
+
+
+@pytest.mark.parametrize("op", ["Mul", "MatMul"])
+def test_guessed_extents_may_multiply_past_every_limit(op):
+    # At the default 224 x 224, each pixel against each other is a terabyte.
+    nodes = [
+        models.node("Reshape", "x column_shape", "column"),
+        models.node("Transpose", "column", "row", perm=[0, 1, 3, 2]),
+        models.node(op, "column row", "pairs"),
+        models.node("Softmax", "pairs", "weights"),
+        models.node("Mul", "weights pairs", "y"),
+    ]
+    constants = {"column_shape": np.array([0, 0, -1, 1])}
+    model = models.model(nodes, {"x": (np.float32, [1, 128, "height", "width"])}, "y", constants)
+    models.check(model, {"x": models.normal(1, 128, 2, 3)})
 
 
 def test_a_seed_gives_one_model():

@@ -225,8 +225,11 @@ class Draft(random.Random):
         return helper.make_tensor_value_info(tensor.name, tensor.dtype, dims)
 
     def shrunk_inputs(self):
-        """Those of the first run, with symbolic extents cut to 0 or 1. The graph may not allow that."""
-        cuts = {dim: self.choice([0, 1, 1, None]) for x, _ in self.inputs for dim in x.shape if not is_fixed(dim)}
+        """Those of the first run, with symbolic extents cut to 1 and perhaps one to 0. The graph may not allow that."""
+        cuts = {dim: self.choice([1, None]) for x, _ in self.inputs for dim in x.shape if not is_fixed(dim)}
+        # With two, a Reshape could read a computed 0 as "copy this extent" and succeed; fusions take it for an extent.
+        if cuts and self.chance(0.5):
+            cuts[self.choice(list(cuts))] = 0
         return {x.name: arrays[0][(*(slice(cuts.get(dim)) for dim in x.shape), ...)] for x, arrays in self.inputs}
 
     def finish(self):
