@@ -200,37 +200,46 @@ class DirectConv final : public Conv {
   int64_t bands() const { return whole_rows_ ? 1 : y_.positions; }
   int64_t products() const { return problem_.batch * depth_.output * problem_.groups * bands(); }
 
+  // Per vector of outputs in all phases, beyond a plain product. Dot products are charged here in full.
+  int64_t extra_operations() const {
+    const ConvProblem& p = problem_;
+    const int64_t lanes = kernels_->lanes;
+    const int64_t phases = y_.out_step * x_.out_step;
+    const int64_t input_vectors = p.taps() * ceil_div(p.group_inputs(), lanes);
+    if (multiplier_ == Multiplier::kDots) return p.group_outputs() * (input_vectors * 3 / 2 + phases * 20);
+    int64_t storing = activation_operations(p.activation);
+    const bool has_tail = p.group_outputs() % lanes != 0;
+    if (p.output_layout == ImageLayout::kPlain || (p.groups > 1 && has_tail)) {
+      const int64_t passes = ceil_div(p.taps() * p.group_inputs() + 1, phases * kernels_->block_depth);
+      storing += 7 * std::min(lanes, p.group_outputs()) * passes;
+    } else if (p.output_layout == ImageLayout::kChannelsLast && has_tail) {
+      storing += 8;
+    }
+    // Each block of channels restarts the inner loop.
+    const bool reads_blocks = p.input_layout == ImageLayout::kBlocked && !copies_;
+    return phases * storing + (reads_blocks ? input_vectors / 2 : 0);
+  }
+
   void choose_split(Threads threads) {
     const ConvProblem& p = problem_;
-    const int64_t phases = y_.out_step * x_.out_step;
-    const int64_t k = p.taps() * p.group_inputs();
     const int64_t pixel_floats = p.group_inputs() * (copies_ ? depth_.kernel * y_.in_step * x_.in_step : 1);
     const int64_t most_rows =
         rows_in_cache(std::min(pixel_floats, copies_ ? 2 * kernels_->block_depth : kernels_->block_depth / 2));
     whole_rows_ = y_.positions > 1 && x_.positions <= most_rows;
 
     const int64_t lanes = kernels_->lanes;
-    const bool scatters = p.output_layout == ImageLayout::kPlain || (p.groups > 1 && p.group_outputs() % lanes != 0);
-    const int64_t scatter_operations =
-        7 * std::min(lanes, p.group_outputs()) * ceil_div(k + 1, phases * kernels_->block_depth);
-    const int64_t activations = activation_operations(p.activation);
-    const bool dots = multiplier_ == Multiplier::kDots;
-    // All of a row of dot products is charged as the finishing of one vector.
-    const int64_t dot_operations = p.taps() * ceil_div(p.group_inputs(), lanes) * 3 / 2 + phases * 14;
-    const int64_t finishing =
-        dots ? p.group_outputs() * dot_operations : phases * (activations + (scatters ? scatter_operations : 0));
     const double copy_cycles = p.input_layout == ImageLayout::kPlain ? 8 : 3;  // Per vector.
     const double copied_vectors = copies_ ? static_cast<double>(pixel_floats) / static_cast<double>(lanes) : 0;
     split_ = split_products({.count = products(),
                              .m = (whole_rows_ ? y_.positions : 1) * x_.positions,
                              .n = p.group_outputs(),
-                             .k = dots ? 0 : k,
+                             .k = multiplier_ == Multiplier::kDots ? 0 : p.taps() * p.group_inputs(),
                              .most_rows = most_rows,
                              .row_grain = whole_rows_ ? std::max<int64_t>(1, x_.positions) : 1,
                              .distinct_b = p.groups,
                              .row_floats = static_cast<double>(pixel_floats),
                              .row_setup_ns = copied_vectors * copy_cycles * Machine::kCycleNs,
-                             .finishing_operations = finishing},
+                             .finishing_operations = extra_operations()},
                             threads);
   }
 

@@ -21,13 +21,16 @@ TiledConv::TiledConv(const ConvProblem& problem, const Tiling& tiling, Threads t
   const int64_t depth = round_up(tiling.depth, lanes);
   const int64_t n = problem.out_channels;
   const int64_t activations = tiling.pixels * activation_operations(problem.activation);
-  const int64_t float_bytes = sizeof(float);
-  const int64_t pixel_bytes = (problem.in_channels + 2 * n) * float_bytes;
-  const bool images_spill = tiling.tiles * tiling.pixels * pixel_bytes > 2 * machine().l2_bytes;
-  fetches_images_ = images_spill && problem.input_layout == ImageLayout::kChannelsLast &&
-                    2 * tiling.points * depth * n * float_bytes <= machine().l2_bytes;
-  const bool hidden = !images_spill || (fetches_images_ && problem.output_layout == ImageLayout::kChannelsLast);
-  const double waiting_ns = hidden ? 0 : static_cast<double>(tiling.pixels * pixel_bytes) * Machine::kL3NsPerByte;
+  const int64_t filter_bytes = tiling.points * depth * n * static_cast<int64_t>(sizeof(float));
+  const bool can_fetch = problem.input_layout == ImageLayout::kChannelsLast && 2 * filter_bytes <= machine().l2_bytes;
+  const auto tile_bytes = [&](int64_t channels) {
+    return static_cast<double>(tiling.pixels * channels * sizeof(float));
+  };
+  const double image_bytes = static_cast<double>(tiling.tiles) * tile_bytes(problem.in_channels + n);
+  fetches_images_ = can_fetch && image_bytes > static_cast<double>(machine().l2_bytes);
+  const int64_t awaited_channels = (can_fetch ? 0 : problem.in_channels) +
+                                   (can_fetch && problem.output_layout == ImageLayout::kChannelsLast ? 0 : n);
+  const double waiting_ns = tile_bytes(awaited_channels) * machine().ns_per_byte(image_bytes);
   split_ = split_products(
       {.m = tiling.tiles,
        .n = n,

@@ -19,8 +19,9 @@ struct Machine {
   static constexpr double kForkNs = 1200;  // Sharing a loop between threads.
 
   // Reading or writing once a working set that a neighbouring layer also touches.
-  double traffic_ns(double bytes) const {
-    return bytes * (bytes > 0.75 * static_cast<double>(l2_bytes) ? kL3NsPerByte : kL2NsPerByte);
+  double traffic_ns(double bytes) const { return bytes * ns_per_byte(bytes); }
+  double ns_per_byte(double working_set_bytes) const {
+    return working_set_bytes > 0.75 * static_cast<double>(l2_bytes) ? kL3NsPerByte : kL2NsPerByte;
   }
 };
 

@@ -79,7 +79,7 @@ int activation_operations(const Activation& activation) {
   const Activation::Kind kind = activation.kind;
   if (kind == kNone) return 0;
   if (kind == kRelu || kind == kClip) return 2;
-  return kind == kLeakyRelu || kind == kHardSigmoid || kind == kHardSwish ? 8 : 28;
+  return kind == kLeakyRelu || kind == kHardSigmoid || kind == kHardSwish ? 8 : 16;
 }
 
 double product_ns(int64_t m, int64_t n, int64_t k, int64_t finishing_operations) {
