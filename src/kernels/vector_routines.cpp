@@ -37,11 +37,11 @@ VectorRoutines vector_routines() {
   return HWY_DYNAMIC_DISPATCH(target_vector_routines)();
 }
 
-// The hardware prefetches such a pass, which so beats Machine's rates. A core's share of L3 is about eight L2s.
+// A core's share of L3 is about eight times its L2.
 double streaming_ns(double floats, double compute_ns) {
   const double bytes = floats * sizeof(float);
-  const double l2_caches = bytes / static_cast<double>(machine().l2_bytes);
-  return overlapped_ns(bytes * (l2_caches <= 0.75 ? 0.012 : l2_caches <= 8 ? 0.02 : 0.045), compute_ns);
+  const bool is_cached = bytes <= 8 * static_cast<double>(machine().l2_bytes);
+  return overlapped_ns(is_cached ? machine().traffic_ns(bytes) : bytes * Machine::kMemoryNsPerByte, compute_ns);
 }
 
 }  // namespace fractile::kernels
