@@ -23,7 +23,10 @@ namespace {
 constexpr int kPanelVectors = kRegisters == 32 ? 4 : kLanes == 8 ? 3 : 2;
 constexpr int kPanelColumns = kPanelVectors * kLanes;
 constexpr int kMaxTileRows = 8;  // Each takes an address register.
-constexpr int tile_rows(int vectors) { return std::min(kMaxTileRows, kRegisters * 3 / 4 / vectors); }
+constexpr int tile_rows(int vectors) {
+  if (kRegisters == 16 && vectors == 2) return 5;  // GCC spills a sixth row.
+  return std::min(kMaxTileRows, kRegisters * 3 / 4 / vectors);
+}
 // Steps of k per turn of the inner loop: small tiles need several to hide the loop's own instructions.
 constexpr int kUnroll = kRegisters == 16 ? 4 : 2;
 // A block of a wide panel outgrows L1. Asking for its lines early gains 5% on Skylake.
@@ -31,7 +34,9 @@ constexpr bool kPanelStreamsFromL2 = kLanes == 16;
 constexpr int kL1LeadFloats = 512;
 // Lines of the next panel that a turn asks for, when there are so few tiles that one would not keep memory busy.
 constexpr int kEagerFetches = kLanes == 16 ? 4 : 2;
-constexpr bool can_be_eager(int64_t rows, int vectors) { return vectors == kPanelVectors || rows >= kMaxTileRows - 1; }
+constexpr bool can_be_eager(int64_t rows, int vectors) {
+  return vectors == kPanelVectors || rows + 1 >= tile_rows(vectors);
+}
 // Lower tiles wait for B whatever they do, and get it 15% sooner from the core's own prefetcher alone.
 constexpr int kLeastFetchingRows = 3;
 
