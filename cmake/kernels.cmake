@@ -7,6 +7,7 @@ set_source_files_properties(src/kernels/integers.cpp PROPERTIES COMPILE_OPTIONS 
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   target_compile_options(fractile_kernels PRIVATE -march=x86-64 -mssse3)
 else()
-  target_compile_options(fractile_kernels PRIVATE -march=armv8-a)
+  # Highway gives its NEON functions this extension, and GCC will not inline them into implicit constructors without it.
+  target_compile_options(fractile_kernels PRIVATE -march=armv8-a+crypto)
 endif()
 target_compile_definitions(fractile_kernels PRIVATE "HWY_DISABLED_TARGETS=(~(HWY_AVX3|HWY_AVX2|HWY_BASELINE_TARGETS))")

@@ -5,6 +5,7 @@
 #include "core/checksum.hpp"
 #include "core/file.hpp"
 #include "kernels/isa.hpp"
+#include "kernels/narrow_tiles.hpp"
 #include "providers/ascend_sim/ascend_sim.hpp"
 #include "providers/generic/generic.hpp"
 #include "providers/plugin/plugin.hpp"
@@ -80,6 +81,7 @@ PlanKey plan_key(const SessionOptions& options) {
     plugins.push_back(text("{:016x}", checksum(MappedFile(path).bytes())));
   return {{"build", text("{} ({})", version(), build_id())},
           {"instruction set", isa()},
+          {"native dot products", kernels::native_dot_products()},
           {"options", text("{:016x}", checksum(options_to_json(options)))},
           {"plugins", plugins.empty() ? "none" : join(plugins)}};
 }

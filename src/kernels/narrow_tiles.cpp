@@ -225,6 +225,12 @@ bool is_native(Arithmetic arithmetic) {
   return native_allowed && active_isa() == Isa::kAvx512 && cpu_is_fast_at(arithmetic);
 }
 
+std::string native_dot_products() {
+  const bool has_int8 = is_native(Arithmetic::kExactInt8);
+  if (is_native(Arithmetic::kBFloat16)) return has_int8 ? "bf16 and int8" : "bf16";
+  return has_int8 ? "int8" : "none";
+}
+
 void allow_native_arithmetic(bool allowed) { native_allowed = allowed; }
 
 HWY_EXPORT(target_tile_kernels);

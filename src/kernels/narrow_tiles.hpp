@@ -3,6 +3,7 @@
 #include <array>
 #include <cstddef>
 #include <span>
+#include <string>
 
 #include "core/shape.hpp"
 
@@ -17,6 +18,8 @@ enum class Arithmetic {
 
 // Whether the active instruction set has a fast dot product for it. If not, wider arithmetic gives the same rounding.
 bool is_native(Arithmetic arithmetic);
+// Their names. Weights are packed differently for each.
+std::string native_dot_products();
 // For tests: turns those instructions off or on again, on the terms of set_active_isa().
 void allow_native_arithmetic(bool allowed);
 
