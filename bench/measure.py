@@ -3,8 +3,10 @@
 import statistics
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
 from pathlib import Path
 
 from bench import cache
@@ -44,6 +46,16 @@ def wait_until_idle() -> None:
     raise TimeoutError(f"a thread pool is still busy {IDLE_TIMEOUT_SECONDS:.0f} s after its last run")
 
 
+def time_turn(work: Callable[[], object], once: bool = False) -> list[float]:
+    """The seconds that each repetition of one short turn takes."""
+    wait_until_idle()
+    marks = [time.perf_counter()]
+    while len(marks) == 1 or not (once or marks[-1] >= marks[0] + TURN_SECONDS):
+        work()
+        marks.append(time.perf_counter())
+    return [end - start for start, end in pairwise(marks)]
+
+
 class Contender:
     """One runtime's session and its times so far."""
 
@@ -66,16 +78,10 @@ class Contender:
     def take_turn(self) -> None:
         if self.run is None or self.row.meets_new_shapes:
             self.run = self.warm_session()
-        wait_until_idle()
-        end_of_turn = time.perf_counter() + TURN_SECONDS
-        while True:
-            start = time.perf_counter()
-            outputs = self.work(self.run)
-            end = time.perf_counter()
-            self.seconds.append(end - start)
-            if end >= end_of_turn or self.row.meets_new_shapes:
-                break
-        self.outputs = outputs
+        self.seconds += time_turn(partial(self.work_once, self.run), once=self.row.meets_new_shapes)
+
+    def work_once(self, run: Runner) -> None:
+        self.outputs = self.work(run)
 
 
 def race(row: Row, runtimes: Sequence[str], threads: int, seconds: float) -> dict[str, Timing]:

@@ -59,7 +59,7 @@ def open_onnxruntime(threads: int = 0, optimise: bool = True) -> Loader:
     return lambda path: onnxruntime_runner(onnxruntime_session(path, options))
 
 
-def open_openvino(threads: int) -> Loader:
+def open_openvino(threads: int, precision: str = "f32") -> Loader:
     """A runner's outputs are not copied, and stay valid during its next run only."""
     sys.modules["openvino.tools.ovc"] = None  # type: ignore[assignment]  # The converter sends telemetry on import.
     import openvino
@@ -69,7 +69,7 @@ def open_openvino(threads: int) -> Loader:
     settings = {
         "INFERENCE_NUM_THREADS": threads,
         "ENABLE_HYPER_THREADING": True,  # Otherwise it may use fewer threads than it is given.
-        "INFERENCE_PRECISION_HINT": "f32",
+        "INFERENCE_PRECISION_HINT": precision,
         "KV_CACHE_PRECISION": "f32",
     }
 

@@ -42,8 +42,14 @@ def normalising_stack(gain=300.0):
     """Three dense layers with RMS normalisation. In float16, "layer1/square" overflows and x / Inf hides it."""
     nodes, constants, x = [], {}, "x"
     for layer in range(3):
-        steps = [("MatMul", "dense", f"{x} w{layer}"), ("Mul", "square", "@dense @dense"), ("ReduceMean", "mean", "@square axes"),
-                 ("Sqrt", "root", "@mean"), ("Div", "scale", "@dense @root"), ("Cos", "act", "@scale")]  # fmt: skip
+        steps = [
+            ("MatMul", "dense", f"{x} w{layer}"),
+            ("Mul", "square", "@dense @dense"),
+            ("ReduceMean", "mean", "@square axes"),
+            ("Sqrt", "root", "@mean"),
+            ("Div", "scale", "@dense @root"),
+            ("Cos", "act", "@scale"),
+        ]
         prefix = f"layer{layer}/"
         for op, name, inputs in steps:
             nodes.append(node(op, inputs.replace("@", f"t{layer}."), f"t{layer}.{name}", name=prefix + name))

@@ -148,7 +148,8 @@ def test_memory_does_not_grow_with_depth(tmp_path):
         nodes = [node("Sin", f"t{i}", f"t{i + 1}") for i in range(depth)]
         (tmp_path / "m.onnx").write_bytes(model(nodes, {"t0": x}, f"t{depth}"))
         words = ["fractile", "compare", tmp_path / "m.onnx", *save_feeds(tmp_path, {"t0": x}), "--no-fuse"]
-        script = "import resource as r, subprocess as s, sys; s.check_output(sys.argv[1:]); print(r.getrusage(r.RUSAGE_CHILDREN).ru_maxrss)"
+        script = "import resource, subprocess, sys; subprocess.check_output(sys.argv[1:]); "
+        script += "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
         return int(subprocess.check_output([sys.executable, "-c", script, *words]))
 
     assert peak_kibibytes(40) < peak_kibibytes(4) + 4 * x.nbytes / 1024

@@ -43,8 +43,14 @@ def test_float16_keeps_just_the_span_that_overflows_and_exports_it(tune_command,
 
 
 def test_float16_also_keeps_what_underflows():
-    nodes = [node("Tanh", "x", "a", name="first"), node("Mul", "a small", "b", name="down"), node("Mul", "b small", "c", name="under"),
-             node("Div", "c small", "d", name="back"), node("Div", "d small", "e", name="up"), node("Sin", "e", "y", name="last")]  # fmt: skip
+    nodes = [
+        node("Tanh", "x", "a", name="first"),
+        node("Mul", "a small", "b", name="down"),
+        node("Mul", "b small", "c", name="under"),
+        node("Div", "c small", "d", name="back"),
+        node("Div", "d small", "e", name="up"),
+        node("Sin", "e", "y", name="last"),
+    ]
     serialised = model(nodes, SAMPLES[0], "y", {"small": np.float32(2**-13)})
     assert fractile.tune(serialised, SAMPLES, precision="fp16").recipe["nodes"] == {"under": "fp32", "back": "fp32"}
 
@@ -68,8 +74,13 @@ def test_on_ascend_sim_it_writes_a_keep_dtype_list(tune_command, tmp_path):
 def test_a_sensitive_layer_stays_in_float32():
     """Rounding the operands of "fragile" loses the small difference that follows it."""
     w = normal(256, 256) / 16
-    nodes = [node("MatMul", "x w0", "a", name="robust"), node("Tanh", "a", "t"), node("Add", "t offset", "b"),
-             node("MatMul", "b w1", "c", name="fragile"), node("Sub", "c shift", "y")]  # fmt: skip
+    nodes = [
+        node("MatMul", "x w0", "a", name="robust"),
+        node("Tanh", "a", "t"),
+        node("Add", "t offset", "b"),
+        node("MatMul", "b w1", "c", name="fragile"),
+        node("Sub", "c shift", "y"),
+    ]
     constants = {"w0": w, "w1": w.T.copy(), "offset": np.float32(100), "shift": 100 * w.sum(axis=1)}
     samples = [{"x": normal(64, 256, seed=seed)} for seed in range(4)]
     serialised = model(nodes, samples[0], "y", constants)
