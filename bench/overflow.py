@@ -38,7 +38,7 @@ def planted_after(tensor: str) -> bytes:
     model.graph.node.insert(position + 1, onnx.helper.make_node("Mul", ["before", "gain"], ["large"], "planted"))
     model.graph.node.insert(position + 2, onnx.helper.make_node("Div", ["large", "gain"], [tensor], "restored"))
     model.graph.initializer.append(onnx.numpy_helper.from_array(np.array(GAIN, np.float32), "gain"))
-    return model.SerializeToString()
+    return bytes(model.SerializeToString())
 
 
 def trial(tensor: str, tuning: list[Tensors], unseen: Tensors, export: Path) -> bool:
@@ -47,7 +47,7 @@ def trial(tensor: str, tuning: list[Tensors], unseen: Tensors, export: Path) -> 
     kept = list(fractile.tune(model, tuning, MAX_ERROR, precision="fp16", export=export).recipe["nodes"])
     onnx.checker.check_model(export, full_check=True)
     expected = open_onnxruntime()(cache.model_path(MODEL))(unseen)
-    in_half = dict(zip(expected, ReferenceEvaluator(str(export)).run(None, unseen), strict=True))
+    in_half: Tensors = dict(zip(expected, ReferenceEvaluator(str(export)).run(None, unseen), strict=True))
     errors = [worst_error(outputs, expected) for outputs in (in_half, open_onnxruntime()(export)(unseen))]
     passed = culprit == "planted" and max(errors) <= MAX_ERROR
     print(

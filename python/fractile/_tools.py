@@ -56,7 +56,9 @@ def compare(
         metrics: add those of Ascend's accuracy comparison.
     """
     how = _core.CompareOptions(max_error, os.fspath(against or ""), passes, metrics)
-    if isinstance(inputs, str | os.PathLike) and isinstance(model, str | os.PathLike):
+    if isinstance(inputs, str | os.PathLike):
+        if not isinstance(model, str | os.PathLike):
+            raise Error("a model is compared on a dict of inputs; to compare it with a dump, pass `against`")
         return Report(_core.compare_dumps(os.fspath(model), os.fspath(inputs), how))
     session = as_session(model, options)
     return Report(_core.compare(session._session, session._arguments(inputs), how))

@@ -46,7 +46,8 @@ class Backend(base.Backend):
         if target is None:
             raise fractile.Error(f'unknown device "{device}": expected {" or ".join(_TARGETS)}')
         # ONNX's test runner passes its tolerances along with the options.
-        options = {"target": target} | {key: value for key, value in kwargs.items() if key not in ("rtol", "atol")}
+        options: dict[str, Any] = {"target": target}
+        options |= {key: value for key, value in kwargs.items() if key not in ("rtol", "atol")}
         graph = model.graph
         constants = {tensor.name for tensor in graph.initializer}
         return BackendRep(
