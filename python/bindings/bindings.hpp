@@ -23,9 +23,9 @@ nb::object from_data(const Data& data);
 // The memory of a contiguous Python buffer, held until the result is dropped, on any thread.
 std::shared_ptr<Py_buffer> hold_buffer(nb::handle object);
 
-// For a call that releases the GIL: its is_cancelled() runs Python's signal handlers now and then, and throws what
-// they raise.
-RunOptions interruptible();
+// The is_cancelled of a call that releases the GIL. Now and then it runs Python's signal handlers, throws what they
+// raise, and asks `is_cancelled` unless that is None.
+std::function<bool()> interruptible(nb::handle is_cancelled = Py_None);
 
 void bind_tools(nb::module_& module);
 void bind_tensor(nb::module_& module);

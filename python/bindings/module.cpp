@@ -23,16 +23,16 @@ nb::str to_text(std::string_view bytes) {
   return nb::steal<nb::str>(PyUnicode_DecodeUTF8(bytes.data(), std::ssize(bytes), "replace"));
 }
 
-RunOptions interruptible() {
+std::function<bool()> interruptible(nb::handle is_cancelled) {
   using Clock = std::chrono::steady_clock;
   static constexpr std::chrono::milliseconds kInterval(100);
-  return {[due = Clock::now() + kInterval]() mutable {
+  return [is_cancelled, due = Clock::now() + kInterval]() mutable {
     if (Clock::now() < due) return false;
     const nb::gil_scoped_acquire gil;
     if (PyErr_CheckSignals() != 0) throw nb::python_error();
     due = Clock::now() + kInterval;
-    return false;
-  }};
+    return !is_cancelled.is_none() && static_cast<bool>(nb::bool_(is_cancelled()));
+  };
 }
 
 }  // namespace fractile::python

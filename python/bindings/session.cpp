@@ -41,14 +41,14 @@ Session open_bytes(const nb::bytes& model, const SessionOptions& options) {
 }
 
 nb::list run(const Session& session, const nb::list& given, const nb::list& destinations, const Dump* dump,
-             bool check_overflow) {
+             bool check_overflow, nb::handle is_cancelled) {
   std::vector<Data> inputs;
   std::vector<Data> outputs;
   for (nb::handle value : given) inputs.push_back(to_data(value));
   for (nb::handle value : destinations) outputs.push_back(to_data(value));
   {
     const nb::gil_scoped_release released;
-    session.run(inputs, outputs, {interruptible().is_cancelled, dump, check_overflow});
+    session.run(inputs, outputs, {interruptible(is_cancelled), dump, check_overflow});
   }
   nb::list results;
   for (const Data& output : outputs) results.append(from_data(output));
@@ -99,7 +99,7 @@ void bind_session(nb::module_& module) {
       .def("outputs", [](const Session& session) { return describe(session.outputs()); })
       .def("model_info", describe_model)
       .def("notices", &Session::notices)
-      .def("run", run, nb::arg(), nb::arg(), nb::arg().none(), nb::arg())
+      .def("run", run, nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg().none())
       .def("cancel", &Session::cancel)
       .def("explain", &Session::explain, ReleaseGil())
       .def("save", save)

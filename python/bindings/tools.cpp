@@ -50,10 +50,8 @@ Report tune_session(const Session& session, const nb::list& values, double max_e
                     const std::string& export_path, nb::handle metric, nb::handle on_progress) {
   std::vector<NamedData> samples;
   for (nb::handle sample : values) samples.push_back(to_named(session, nb::cast<nb::list>(sample)));
-  TuneOptions options{.max_error = max_error,
-                      .recipe_path = recipe_path,
-                      .export_path = export_path,
-                      .is_cancelled = interruptible().is_cancelled};
+  TuneOptions options{
+      .max_error = max_error, .recipe_path = recipe_path, .export_path = export_path, .is_cancelled = interruptible()};
   if (!metric.is_none()) {
     options.metric = [metric](const NamedData& outputs, const NamedData& reference) {
       const nb::gil_scoped_acquire gil;

@@ -1,20 +1,14 @@
 """ONNX Runtime's options for a session and for a run."""
 
-import threading
-import time
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any
 
-from fractile._ort_errors import BadUse, Fail
-from fractile._session import Session
+from fractile._ort_errors import BadUse
 
 EXTERNAL_DATA_KEY = "session.model_external_initializers_file_folder_path"
 SHRINKAGE_KEY = "memory.enable_memory_arena_shrinkage"
-CANCEL_INTERVAL_SECONDS = 0.005
 
 
 class GraphOptimizationLevel(IntEnum):
@@ -93,40 +87,10 @@ class RunOptions:
     log_verbosity_level: int = 0
     logid: str = ""
     _entries: dict[str, str] = field(default_factory=dict, init=False, repr=False)
-    _terminate: bool = field(default=False, init=False, repr=False)
-    _running: list[Session] = field(default_factory=list, init=False, repr=False)
+    terminate: bool = False
 
     def add_run_config_entry(self, key: str, value: str) -> None:
         self._entries[key] = value
 
     def get_run_config_entry(self, key: str) -> str:
         return _entry(self._entries, key)
-
-    @property
-    def terminate(self) -> bool:
-        return self._terminate
-
-    @terminate.setter
-    def terminate(self, value: bool) -> None:
-        self._terminate = value
-        if value and self._running:
-            threading.Thread(target=self._cancel_runs, daemon=True).start()
-
-    def _cancel_runs(self) -> None:
-        # One cancel would miss a run that has passed its check of `terminate` but not yet begun.
-        while self._terminate and self._running:
-            for session in self._running.copy():
-                session.cancel()
-            time.sleep(CANCEL_INTERVAL_SECONDS)
-
-    @contextmanager
-    def _applied_to(self, session: Session) -> Iterator[None]:
-        self._running.append(session)
-        try:
-            if self._terminate:
-                raise Fail("the run was ended by RunOptions.terminate", "cancelled")
-            yield
-        finally:
-            self._running.remove(session)
-        if self._entries.get(SHRINKAGE_KEY):
-            session.trim()

@@ -3,14 +3,13 @@
 import os
 import warnings
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from fractile._error import Error
-from fractile._ort_errors import BadType, BadUse, BadValue, translated
-from fractile._ort_options import RunOptions, SessionOptions
+from fractile._ort_errors import BadType, BadUse, BadValue, Fail, translated
+from fractile._ort_options import SHRINKAGE_KEY, RunOptions, SessionOptions
 from fractile._ort_values import IOBinding, OrtValue, tensor_type
 from fractile._session import Path, Session, ValueInfo
 
@@ -100,15 +99,16 @@ class InferenceSession:
             raise BadValue(f"the inputs {missing} are missing; {list(input_feed)} were given")
         inputs = {name: _to_input(self._inputs.get(name), value) for name, value in input_feed.items()}
         names = output_names or self._output_names
-        # A cancel ends all of the session's runs. Those whose own options did not ask for it start again.
-        while True:
-            with run_options._applied_to(self._session) if run_options else nullcontext():
-                try:
-                    outputs = self._session.run(inputs, names)
-                    return [outputs[name] for name in names]
-                except Error as error:
-                    if error.kind != "cancelled":
-                        raise translated(error) from None
+        options = run_options or RunOptions()
+        if options.terminate:
+            raise Fail("the run was ended by RunOptions.terminate", "cancelled")
+        try:
+            outputs = self._session.run(inputs, names, is_cancelled=lambda: options.terminate)
+        except Error as error:
+            raise translated(error) from None
+        if options._entries.get(SHRINKAGE_KEY):
+            self._session.trim()
+        return [outputs[name] for name in names]
 
     def run_with_ort_values(
         self,

@@ -3,7 +3,7 @@
 import json
 import os
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal, overload
@@ -154,6 +154,7 @@ class Session:
         *,
         dump: Dump | Path | None = None,
         check_overflow: bool = False,
+        is_cancelled: Callable[[], bool] | None = None,
     ) -> dict[str, Any]:
         """Gives the outputs by name, in the model's order. A sequence is a list, and an absent optional is None.
 
@@ -163,6 +164,7 @@ class Session:
             out: arrays to write outputs into, by name.
             dump: where to write each node's outputs.
             check_overflow: raise Error at the first node that makes a NaN or Inf, unless that only masks a softmax.
+            is_cancelled: is asked every 0.1 s, between segments and loop iterations. True raises Error.
         """
         wanted = self._output_positions if outputs is None else {name: self._position(name) for name in outputs}
         out = out or {}
@@ -170,7 +172,7 @@ class Session:
         for name, array in out.items():
             destinations[self._position(name)] = to_destination(array, f'out["{name}"]')
         folder = None if dump is None else (dump if isinstance(dump, Dump) else Dump(dump))._dump
-        results = self._session.run(self._arguments(inputs), destinations, folder, check_overflow)
+        results = self._session.run(self._arguments(inputs), destinations, folder, check_overflow, is_cancelled)
         return {name: out[name] if name in out else from_data(results[position]) for name, position in wanted.items()}
 
     def cancel(self) -> None:

@@ -5,7 +5,9 @@
 namespace fractile {
 
 Fact Fact::of(Tensor constant) {
-  return {.dtype = constant.dtype(), .shape = to_dims(constant.shape()), .constant = std::move(constant)};
+  Fact fact{constant.dtype(), to_dims(constant.shape())};
+  fact.constant = std::move(constant);
+  return fact;
 }
 
 std::string to_string(const Fact& fact) {

@@ -94,8 +94,9 @@ struct TfIdfVectorizer : Named<TfIdfVectorizer> {
       for (size_t start = 0; start < row.size(); ++start) {
         std::span<const Gram> open = grams;
         for (size_t depth = 0; !open.empty() && start + depth * step < row.size(); ++depth) {
-          open = std::ranges::equal_range(open, row[start + depth * step], {},
-                                          [&](const Gram& gram) { return gram.items[depth]; });
+          const int64_t item = row[start + depth * step];
+          open = {std::ranges::partition_point(open, [&](const Gram& gram) { return gram.items[depth] < item; }),
+                  std::ranges::partition_point(open, [&](const Gram& gram) { return gram.items[depth] <= item; })};
           for (; !open.empty() && open[0].items.size() == depth + 1; open = open.subspan(1)) {
             if (depth > 0 || step == 1) ++counts[open[0].column];
           }

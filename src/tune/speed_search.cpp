@@ -107,6 +107,8 @@ class SpeedSearch final : public Search {
     }
     const std::set<std::string> heavy = heavy_nodes();
     for_each_step(engines[0]->program().plan, [&](const Plan&, const KernelInfo& step) {
+      // A view that a fusion has left behind may have the name of its kernel.
+      if (step.signature.kind != Signature::Kind::kKernel) return;
       if (step.node == nullptr || !offered.contains(step.node->name) || layer_of_.contains(step.node->name)) return;
       Layer& layer = layers_.emplace_back(Layer{{step.node->name}});
       for (const std::string& origin : step.node->origins) {
