@@ -40,6 +40,7 @@ HWY_FLATTEN HWY_NOINLINE void softmax_band(const SoftmaxProblem& p, const float*
                                            int64_t stride) {
   HWY_ALIGN float peaks[kBandColumns];
   HWY_ALIGN float sums[kBandColumns];
+  HWY_ALIGN float peak_counts[kBandColumns];
   const bool is_log = p.log;
   const auto each_vector = [&](const auto& body) HWY_ATTR {
     for (int64_t row = 0, end = p.axis * stride; row < end; row += stride) {
@@ -48,16 +49,18 @@ HWY_FLATTEN HWY_NOINLINE void softmax_band(const SoftmaxProblem& p, const float*
   };
   fill(peaks, round_up(columns, kLanes), -kInfinity);
   fill(sums, round_up(columns, kLanes), 0);
+  if (is_log) fill(peak_counts, round_up(columns, kLanes), 0);
   each_vector([&](int64_t at, int64_t i, Part part)
                   HWY_ATTR { store(Maximum::combine(load(peaks + i), part.read(input + at)), peaks + i); });
   each_vector([&](int64_t at, int64_t i, Part part) HWY_ATTR {
     const Floats shifted = hn::Sub(part.read(input + at), load(peaks + i));
-    const Floats weights = exp_below_zero(shifted);
+    const Floats weights = is_log ? weight_below_peak(shifted) : exp_below_zero(shifted);
+    if (is_log) store(hn::Add(load(peak_counts + i), weight_at_peak(shifted)), peak_counts + i);
     part.write(is_log ? shifted : weights, output + at);
     store(hn::Add(load(sums + i), weights), sums + i);
   });
-  for (float* sum = sums; sum < sums + columns; sum += kLanes)
-    store(is_log ? log(load(sum)) : hn::Div(splat(1), load(sum)), sum);
+  for (int64_t i = 0; is_log && i < columns; ++i) sums[i] = std::log1p(peak_counts[i] - 1 + sums[i]);
+  for (int64_t i = 0; !is_log && i < columns; i += kLanes) store(hn::Div(splat(1), load(sums + i)), sums + i);
   each_vector([&](int64_t at, int64_t i, Part part) HWY_ATTR {
     const Floats stored = part.read(output + at);
     part.write(is_log ? hn::Sub(stored, load(sums + i)) : hn::Mul(stored, load(sums + i)), output + at);

@@ -69,7 +69,8 @@ void reduce(Kind kind, const TensorView& x, const Shape& kept, std::span<T> tota
     for (int64_t i = 0; i < run.length; ++i, total += stride) *total = fold.step(*total, chunk[i]);
   });
   for (T& total : totals) {
-    if (kind == Kind::kMean) total = arithmetic::divide(total, static_cast<T>(x.size() / std::ssize(totals)));
+    const int64_t count = x.size() / std::ssize(totals);
+    if (kind == Kind::kMean) total = arithmetic::divide(total, static_cast<T>(count));
     if (kind == Kind::kL2) total = static_cast<T>(std::sqrt(total));
     if (kind == Kind::kLogSum) total = static_cast<T>(std::log(total));
   }

@@ -5,7 +5,9 @@
 namespace fractile {
 namespace {
 
-using enum QLinearConv::Input;
+constexpr size_t kX = QLinearConv::kX, kXScale = QLinearConv::kXScale, kXZeroPoint = QLinearConv::kXZeroPoint;
+constexpr size_t kW = QLinearConv::kW, kWScale = QLinearConv::kWScale, kWZeroPoint = QLinearConv::kWZeroPoint;
+constexpr size_t kYScale = QLinearConv::kYScale, kYZeroPoint = QLinearConv::kYZeroPoint, kBias = QLinearConv::kBias;
 
 // Sums of this many products of two differences of codes are exact in float32.
 constexpr int64_t kMostExactTerms = (1 << 24) / (255 * 255);

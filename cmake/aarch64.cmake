@@ -1,0 +1,12 @@
+# Cross-compiles for AArch64, and runs the tests under qemu-user. `./dev neon` unpacks the libraries.
+set(CMAKE_SYSTEM_NAME Linux)
+set(CMAKE_SYSTEM_PROCESSOR aarch64)
+set(CMAKE_C_COMPILER aarch64-linux-gnu-gcc)
+set(CMAKE_CXX_COMPILER aarch64-linux-gnu-g++)
+
+get_filename_component(libraries ${CMAKE_CURRENT_LIST_DIR}/../build-aarch64/libraries ABSOLUTE)
+set(CMAKE_FIND_ROOT_PATH ${libraries})
+foreach(kind INCLUDE LIBRARY PACKAGE)
+  set(CMAKE_FIND_ROOT_PATH_MODE_${kind} ONLY)
+endforeach()
+set(CMAKE_CROSSCOMPILING_EMULATOR qemu-aarch64 -L /usr/aarch64-linux-gnu)
