@@ -58,7 +58,7 @@ class Bench {
       for (ImageLayout layout : {ImageLayout::kChannelsLast, ImageLayout::kBlocked}) {
         problem.input_layout = first_layer ? ImageLayout::kPlain : layout;
         problem.output_layout = layout;
-        conv(algorithm, problem);
+        if (std::ranges::count(conv_algorithms(problem), algorithm) != 0) conv(algorithm, problem);
       }
     }
   }
@@ -143,6 +143,11 @@ void run_convolutions(Bench& bench) {
   bench.conv(square(14, 384, 384, 3, 1, 384));
   bench.conv(square(14, 672, 672, 5, 1, 672));
   bench.conv(square(56, 96, 96, 7, 1, 96));
+  bench.conv(square(56, 128, 128, 3, 1, 32));
+  bench.conv({.in_channels = 32,
+              .out_channels = 1,
+              .width = {51200, 51200, 7, 1, 1, 3},
+              .output_layout = ImageLayout::kChannelsLast});
   bench.conv({.in_channels = 64, .out_channels = 64, .width = {12800, 12800, 7, 1, 3, 9}});
   bench.conv({.in_channels = 256, .out_channels = 128, .width = {200, 1600, 16, 8, 1, 4}, .transposed = true});
 }

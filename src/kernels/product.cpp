@@ -40,6 +40,9 @@ constexpr bool can_be_eager(int64_t rows, int vectors) {
 // Lower tiles wait for B whatever they do, and get it 15% sooner from the core's own prefetcher alone.
 constexpr int kLeastFetchingRows = 3;
 
+// Up to this k a tile is over before its output could arrive, and asking for that only takes time.
+constexpr int64_t kShallowDepth = 32;
+
 // All rows of A times one panel of B, over one block of k.
 struct Pass {
   const Product& product;
@@ -53,15 +56,19 @@ struct Pass {
   const char* ahead = nullptr;
   int64_t ahead_step_bytes = 0;
   bool eager = false;
+  const float* first_sums = nullptr;  // What the sums of each row start from: the bias, or zeros.
 };
 
 template <int kRows, int kVectors>
 struct Tile {
   Floats sums[kRows][kVectors];
 
-  HWY_INLINE void clear() {
+  HWY_INLINE void start(const Pass& pass) {
+    const float* first = pass.first_sums;
     FRACTILE_UNROLL for (int r = 0; r < kRows; ++r) {
-      FRACTILE_UNROLL for (int v = 0; v < kVectors; ++v) sums[r][v] = zeros();
+      // With no register to spare, copies of one row would leave moves in the inner loop. This loads each anew.
+      if constexpr (kRegisters == 16) asm volatile("" : "+r"(first));
+      FRACTILE_UNROLL for (int v = 0; v < kVectors; ++v) sums[r][v] = load(first + v * kLanes);
     }
   }
 
@@ -129,38 +136,38 @@ struct Tile {
     }
   }
 
-  template <class Function>
-  HWY_INLINE void each_sum(const Function& function) {
-    FRACTILE_UNROLL for (int r = 0; r < kRows; ++r) { FRACTILE_UNROLL for (Floats& sum : sums[r]) sum = function(sum); }
+  template <Activation::Kind kKind>
+  HWY_INLINE void store_activated(const Pass& pass, int64_t row) {
+    const Output& output = pass.output;
+    const ActivationFunction<kKind> activate{splat(output.activation.alpha), splat(output.activation.beta)};
+    const int64_t row_stride = output.c_strides.row;
+    const int64_t vector_stride = block_stride(output.c_strides);
+    float* c = output.c + offset_of(output.c_strides, row, pass.column);
+    FRACTILE_UNROLL for (int r = 0; r < kRows; ++r, c += row_stride) {
+      asm("" : "+r"(c));
+      FRACTILE_UNROLL for (int v = 0; v < kVectors; ++v) store(activate(sums[r][v]), c + v * vector_stride);
+    }
   }
 
   // The last vector may end in the output's padding.
   HWY_INLINE void store_simple(const Pass& pass, int64_t row) {
     const Output& output = pass.output;
-    const int64_t last_columns = pass.columns - (kVectors - 1) * kLanes;
-    if (output.alpha != 1) each_sum([&](Floats sum) HWY_ATTR { return hn::Mul(sum, splat(output.alpha)); });
-    if (output.bias != nullptr) {
-      FRACTILE_UNROLL for (int v = 0; v < kVectors; ++v) {
-        const float* from = output.bias + pass.column + v * kLanes;
-        const Floats bias = v + 1 < kVectors || last_columns == kLanes ? load(from) : load_first(from, last_columns);
-        FRACTILE_UNROLL for (int r = 0; r < kRows; ++r) sums[r][v] = hn::Add(sums[r][v], bias);
-      }
-    }
     if (output.addend != nullptr) {
       for_each(output.addend, output.addend_strides, row, pass.column,
                [](Floats& sum, const float* addend) HWY_ATTR { sum = hn::Add(sum, load(addend)); });
     }
-    const Activation activation = output.activation;
-    if (activation.kind != Activation::Kind::kNone) {
-      const bool clips = activation.kind == Activation::Kind::kClip;
-      each_sum([&](Floats sum) HWY_ATTR { return at_least(sum, splat(clips ? activation.alpha : 0)); });
-      if (clips) each_sum([&](Floats sum) HWY_ATTR { return at_most(sum, splat(activation.beta)); });
+    using enum Activation::Kind;
+    if (output.activation.kind == kNone) {
+      store_activated<kNone>(pass, row);
+    } else if (output.activation.kind == kRelu) {
+      store_activated<kRelu>(pass, row);
+    } else {
+      store_activated<kClip>(pass, row);
     }
-    if (last_columns != kLanes) {
-      FRACTILE_UNROLL for (auto& row_sums : sums) row_sums[kVectors - 1] =
-          keep_first(row_sums[kVectors - 1], last_columns);
+    if (const int64_t count = pass.columns - (kVectors - 1) * kLanes; HWY_UNLIKELY(count != kLanes)) {
+      float* last = output.c + offset_of(output.c_strides, row, pass.column + (kVectors - 1) * kLanes);
+      for (int r = 0; r < kRows; ++r, last += output.c_strides.row) store(keep_first(load(last), count), last);
     }
-    for_each(output.c, output.c_strides, row, pass.column, [](Floats& sum, float* c) HWY_ATTR { store(sum, c); });
   }
 };
 
@@ -168,8 +175,8 @@ template <int kRows, int kVectors>
 void multiply_tiles(Pass& pass, int64_t row, int64_t end_row) {
   for (; row < end_row; row += kRows) {
     Tile<kRows, kVectors> tile;
-    tile.clear();
-    tile.prefetch_output(pass, row);
+    tile.start(pass);
+    if (pass.product.k > kShallowDepth) tile.prefetch_output(pass, row);
     if (kRows >= kLeastFetchingRows && can_be_eager(kRows, kVectors) && pass.eager) {
       tile.template accumulate<kEagerFetches>(pass, row);
     } else {
@@ -246,11 +253,16 @@ void multiply_block(const Product& product, std::span<const Segment> segments, i
   const bool last = first_k + depth == product.k;
 
   Pass pass{product, segments, output_of_block(product.output, first_k == 0, last)};
-  const bool simple = is_simple(pass.output) && product.first_column % kLanes == 0;
+  const float* bias = pass.output.alpha == 1 ? std::exchange(pass.output.bias, nullptr) : nullptr;
+  HWY_ALIGN float first_sums[kPanelColumns] = {};
+  const bool simple = is_simple(pass.output) && pass.output.alpha == 1 && product.first_column % kLanes == 0;
   for (int64_t column = 0; column < product.n; column += kPanelColumns) {
     pass.b = panel(column, first_k);
     pass.column = product.first_column + column;
     pass.columns = std::min<int64_t>(kPanelColumns, product.n - column);
+    pass.first_sums = first_sums;
+    if (bias != nullptr && pass.columns % kLanes == 0) pass.first_sums = bias + pass.column;
+    if (bias != nullptr && pass.columns % kLanes != 0) std::copy_n(bias + pass.column, pass.columns, first_sums);
     const int64_t next = column + kPanelColumns;
     pass.output.zero_padding = product.output.zero_padding && next >= product.n;
     pass.simple = simple && (pass.columns % kLanes == 0 || pass.output.zero_padding);
