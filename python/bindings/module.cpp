@@ -47,4 +47,5 @@ NB_MODULE(_core, module) {
   bind_tools(module);
   bind_session(module);
   bind_formats(module);
+  bind_gpu(module);
 }

@@ -5,10 +5,24 @@ from fractile._debugger import Debugger
 from fractile._dump import Dump
 from fractile._error import Error
 from fractile._formats import from_format, to_format
+from fractile._gpu import GpuArray, run_on_gpu
 from fractile._session import Session, ValueInfo
 from fractile._tools import compare, tune
 
-__all__ = ["Debugger", "Dump", "Error", "Session", "ValueInfo", "compare", "from_format", "isa", "to_format", "tune"]
+__all__ = [
+    "Debugger",
+    "Dump",
+    "Error",
+    "GpuArray",
+    "Session",
+    "ValueInfo",
+    "compare",
+    "from_format",
+    "isa",
+    "run_on_gpu",
+    "to_format",
+    "tune",
+]
 __version__ = _core.version()
 
 

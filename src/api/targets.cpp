@@ -7,6 +7,7 @@
 #include "kernels/isa.hpp"
 #include "kernels/narrow_tiles.hpp"
 #include "providers/ascend_sim/ascend_sim.hpp"
+#include "providers/cuda/cuda.hpp"
 #include "providers/generic/generic.hpp"
 #include "providers/plugin/plugin.hpp"
 #include "providers/simd/simd.hpp"
@@ -48,6 +49,11 @@ Target target_for(const SessionOptions& options, const Recipe& recipe) {
   refuse_ascend_options(options, name);
   if (name == "cpu") return {name, {simd_provider(), generic_provider()}};
   if (name == "generic") return {name, {generic_provider()}};
+  if (name == "cuda") {
+    Target target = cuda_target();
+    target.providers.insert(target.providers.end(), {simd_provider(), generic_provider()});
+    return target;
+  }
   throw invalid_argument("unknown target \"{}\"; expected cpu, generic, ascend-sim or cuda", name);
 }
 

@@ -1,5 +1,6 @@
 #include "compile/conversion.hpp"
 
+#include "device/discrete_device.hpp"
 #include "kernels/trans_data.hpp"
 
 namespace fractile {
@@ -30,6 +31,7 @@ Task bind_transfer(const BindArguments& arguments) {
 Task bind_trans_data(const BindArguments& arguments, Overflow overflow) {
   const Operand& from = arguments.inputs[0];
   const Operand& to = arguments.outputs[0];
+  if (DiscreteDevice* device = as_discrete(from.device)) return device->bind_conversion(from, to);
   const kernels::TransData engine(from.shape, from.layout, from.dtype, to.layout, to.dtype, arguments.threads,
                                   overflow);
   return {[engine](const Launch& launch) { engine.run(launch.inputs[0], launch.outputs[0]); }};
@@ -51,9 +53,13 @@ bool moves_nothing(const Fact& fact, const Storage& from, const Storage& to) {
 
 Storage step_before(const Storage& from, const Storage& to) {
   if (from.device == to.device) return from;
-  const Storage transferred =
-      to.device != nullptr ? Storage{from.dtype, from.layout, to.device} : Storage{to.dtype, to.layout, from.device};
-  return transferred == to ? from : transferred;
+  const bool is_upload = to.device != nullptr;
+  Device* const device = is_upload ? to.device : from.device;
+  Storage on_host = is_upload ? from : to;
+  if (as_discrete(device) != nullptr) on_host.layout = Layout();
+  const Storage on_device{on_host.dtype, on_host.layout, device};
+  if (is_upload) return to == on_device ? on_host : on_device;
+  return to == on_host ? on_device : on_host;
 }
 
 double conversion_cost_ns(const Fact& fact, const Storage& from, const Storage& to) {
@@ -62,7 +68,9 @@ double conversion_cost_ns(const Fact& fact, const Storage& from, const Storage& 
     return conversion_cost_ns(fact, from, middle) + conversion_cost_ns(fact, middle, to);
   }
   if (from.device != to.device) return kTransferNs + kTransferredByteNs * typical_bytes(fact, from);
-  return kLaunchNs + kConvertedByteNs * (typical_bytes(fact, from) + typical_bytes(fact, to));
+  const double bytes = typical_bytes(fact, from) + typical_bytes(fact, to);
+  const DiscreteDevice* const discrete = as_discrete(from.device);
+  return discrete != nullptr ? discrete->pass_ns(bytes) : kLaunchNs + kConvertedByteNs * bytes;
 }
 
 Signature conversion_signature(const Fact& fact, const Storage& from, const Storage& to, Overflow overflow) {

@@ -5,7 +5,8 @@
 namespace fractile {
 
 // The storage that comes just before `to` on the way from `from`: `from` itself if one step will do. Data crosses
-// between host and accelerator as the host holds it, and is converted on the accelerator.
+// between host and accelerator as the host holds it, and is converted on the accelerator. For a discrete one the
+// host first makes it plain.
 Storage step_before(const Storage& from, const Storage& to);
 
 // A Copy, Cast or TransData that is one such step.

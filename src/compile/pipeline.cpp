@@ -1,6 +1,9 @@
 #include "compile/pipeline.hpp"
 
+#include <algorithm>
+
 #include "compile/half.hpp"
+#include "device/discrete_device.hpp"
 
 namespace fractile {
 namespace {
@@ -20,6 +23,30 @@ void require_recipe_followed(const Program& program, const Recipe& recipe) {
     if (followed) continue;
     throw unsupported("the recipe asks for {} at node \"{}\", but no kernel of target {} offers it",
                       recipe.nodes.at(node), node, program.target.name);
+  }
+}
+
+// Rewrites leave float16 nodes alone, for fidelity. A GPU wants speed, so there they pass for int8, which it lacks.
+// Those next to another precision do not, lest a node that was kept in float32 be fused into one of them.
+constexpr Precision kFusableHalf = Precision::kInt8;
+
+void let_halves_fuse(Graph& graph) {
+  const auto is_other = [](const Node* node) {
+    return node != nullptr && node->precision != Precision::kFloat16 && node->precision != kFusableHalf;
+  };
+  for (Node& node : graph.nodes()) {
+    for (const std::unique_ptr<Graph>& subgraph : node.subgraphs) let_halves_fuse(*subgraph);
+    bool fuses = node.precision == Precision::kFloat16;
+    for (const Value* input : node.inputs()) fuses &= input == nullptr || !is_other(input->producer());
+    for (const Value* output : node.outputs()) fuses &= std::ranges::none_of(output->uses(), is_other, &Use::node);
+    if (fuses) node.precision = kFusableHalf;
+  }
+}
+
+void restore_halves(Graph& graph) {
+  for (Node& node : graph.nodes()) {
+    for (const std::unique_ptr<Graph>& subgraph : node.subgraphs) restore_halves(*subgraph);
+    if (node.precision == kFusableHalf) node.precision = Precision::kFloat16;
   }
 }
 
@@ -49,7 +76,10 @@ std::unique_ptr<Program> compile_model(const OpenModel& model, const Configurati
                                        const StoredWeights& stored) {
   const std::unique_ptr<Graph> graph = import_graph(model, configuration);
   if (!configuration.target.device) round_half_inputs(*graph);
+  const bool is_on_gpu = as_discrete(configuration.target.device.get()) != nullptr;
+  if (is_on_gpu) let_halves_fuse(*graph);
   rewrite(*graph, configuration.rewrite);
+  if (is_on_gpu) restore_halves(*graph);
   std::unique_ptr<Program> program = compile(*graph, configuration.target, threads, stored);
   require_recipe_followed(*program, configuration.recipe);
   return program;

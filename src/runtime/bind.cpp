@@ -1,5 +1,7 @@
 #include <algorithm>
+#include <atomic>
 
+#include "device/discrete_device.hpp"
 #include "graph/constants.hpp"
 #include "kernels/strided_copy.hpp"
 #include "runtime/buffers.hpp"
@@ -22,6 +24,8 @@ class Binder {
  public:
   Binder(const Plan& plan, const Segment& segment, Threads threads)
       : plan_(plan), segment_(segment), threads_(threads) {
+    static std::atomic<std::uint64_t> binding_count = 0;
+    binding_.id = ++binding_count;
     buffers_.emplace_back();  // Location::kFixed stands for itself.
     binding_.slots.reserve(2 * (segment.end_step - segment.first_step));
     binding_.tasks.reserve(segment.end_step - segment.first_step);
@@ -247,6 +251,8 @@ class Binder {
 }  // namespace
 
 Task bind_copy(const Operand& from, Threads threads) {
+  if (DiscreteDevice* device = as_discrete(from.device))
+    return device->bind_conversion(from, dense_operand(from, from.shape));
   const Shape shape = from.layout.physical_shape(from.shape);
   const Shape dense = dense_strides(shape);
   const kernels::StridedCopy copy(shape, size_of(from.dtype), from.layout.is_plain() ? from.strides : dense, dense,

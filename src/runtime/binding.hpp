@@ -37,6 +37,7 @@ struct BoundTask {
 
 // A segment at concrete shapes. It is immutable, and concurrent runs share it.
 struct Binding {
+  std::uint64_t id = 0;  // No other in the process has it.
   std::vector<BoundTask> tasks;
   std::vector<Location> locations;
   std::unordered_map<SlotId, BoundSlot> slots;

@@ -6,6 +6,10 @@
 
 namespace fractile {
 
+Context::Context(const Program& program) : values_(program.plan_count), device_(program.target.device.get()) {
+  if (DiscreteDevice* discrete = as_discrete(device_)) device_replay_ = std::make_unique<DeviceReplay>(*discrete);
+}
+
 std::span<Data> Context::values_of(const Plan& plan) {
   values_[plan.id].resize(plan.slots.size());
   return values_[plan.id];
@@ -58,13 +62,19 @@ void Context::prepare(const Plan& plan, const Segment& segment, const Binding& b
   while (events_.size() < binding.tasks.size()) events_.push_back(device_->create_event());
 }
 
-void Context::start(const Plan& plan, const Binding& binding, size_t index) {
+Context::Call& Context::call_for(const Plan& plan, const Binding& binding, size_t index) {
   const BoundTask& task = binding.tasks[index];
   Lane& lane = lanes_[task.stream];
   void* const* inputs = addresses_.data() + task.first_location;
   const Launch launch{inputs,      inputs + task.input_count, addresses_[task.workspace_location()], &lane.scratch,
                       next_seed(), lane.stream.get()};
-  Call& call = calls_[index] = {&plan, &task, launch, &has_failed_};
+  return calls_[index] = {&plan, &task, launch, &has_failed_};
+}
+
+void Context::start(const Plan& plan, const Binding& binding, size_t index) {
+  const BoundTask& task = binding.tasks[index];
+  const Lane& lane = lanes_[task.stream];
+  Call& call = call_for(plan, binding, index);
   if (!lane.stream) {
     // Unlike an event, this also says whether the writer failed.
     for (size_t writer : task.waits_for) lanes_[binding.tasks[writer].stream].stream->synchronize();
@@ -86,6 +96,14 @@ void Context::start_observed(const Plan& plan, const Segment& segment, const Bin
   }
 }
 
+void Context::start_recorded(const Plan& plan, const Segment& segment, const Binding& binding) {
+  const auto perform_task = [&](size_t task) {
+    has_failed_ = false;  // A task that failed only while it was recorded is tried again.
+    perform(&call_for(plan, binding, task));
+  };
+  device_replay_->run({plan, segment, binding, bases_, addresses_, *lanes_[1].stream, perform_task});
+}
+
 void Context::synchronize(std::exception_ptr failure) {
   for (const Lane& lane : std::span(lanes_).subspan(1)) {
     try {
@@ -102,7 +120,11 @@ void Context::replay(const Plan& plan, const Segment& segment, const Binding& bi
   has_failed_ = false;
   try {
     if (observer != nullptr) return start_observed(plan, segment, binding, *observer);
-    for (size_t task = 0; task < binding.tasks.size(); ++task) start(plan, binding, task);
+    if (device_replay_ && binding.stream_count > 0) {
+      start_recorded(plan, segment, binding);
+    } else {
+      for (size_t task = 0; task < binding.tasks.size(); ++task) start(plan, binding, task);
+    }
   } catch (...) {
     synchronize(std::current_exception());
   }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "runtime/device_replay.hpp"
 #include "runtime/observer.hpp"
 #include "runtime/recycler.hpp"
 
@@ -8,7 +9,7 @@ namespace fractile {
 // The memory and streams of one run at a time. It grows to the largest binding, and then allocates no more.
 class Context {
  public:
-  explicit Context(const Program& program) : values_(program.plan_count), device_(program.target.device.get()) {}
+  explicit Context(const Program& program);
 
   // What passes between a plan's segments, by slot. A tensor here has its logical shape but its slot's storage.
   std::span<Data> values_of(const Plan& plan);
@@ -39,8 +40,10 @@ class Context {
 
   static void perform(void* call);
   void prepare(const Plan& plan, const Segment& segment, const Binding& binding);
+  Call& call_for(const Plan& plan, const Binding& binding, size_t index);
   void start(const Plan& plan, const Binding& binding, size_t index);
   void start_observed(const Plan& plan, const Segment& segment, const Binding& binding, Observer& observer);
+  void start_recorded(const Plan& plan, const Segment& segment, const Binding& binding);
   void synchronize(std::exception_ptr failure = nullptr);
 
   std::vector<std::vector<Data>> values_;  // By plan.
@@ -55,6 +58,7 @@ class Context {
   std::vector<Call> calls_;                     // By task.
   std::vector<std::unique_ptr<Event>> events_;  // By task.
   std::vector<Lane> lanes_{1};
+  std::unique_ptr<DeviceReplay> device_replay_;  // For a discrete device, which has one stream.
   // Set by any stream, atomically. Later tasks would read what was never written, so they are skipped.
   bool has_failed_ = false;
 };

@@ -5,10 +5,9 @@
 namespace fractile {
 namespace {
 
-Tensor allocate_for(const Operand& operand, Recycler& recycler) {
+Tensor allocate_for(const Operand& operand, Device* device, Recycler& recycler) {
   const size_t bytes = operand.size_bytes(operand.shape);
-  const std::shared_ptr<std::byte> memory =
-      operand.device != nullptr ? operand.device->allocate(bytes) : recycler.allocate(bytes);
+  const std::shared_ptr<std::byte> memory = device != nullptr ? device->allocate(bytes) : recycler.allocate(bytes);
   return Tensor::borrow(operand.dtype, operand.shape, memory.get(), memory);
 }
 
@@ -77,7 +76,10 @@ void Execution::run_static(const Plan& plan, const Segment& segment, std::span<D
     Data& value = values[segment.outputs[i]];
     const bool fits =
         value.is_tensor() && value.tensor().dtype() == operand.dtype && operand.shape == value.tensor().shape();
-    if (!fits) value = allocate_for(operand, context_.recycler());
+    if (fits) continue;
+    Device* const asked =
+        plan.id == 0 && !control_.output_devices.empty() ? control_.output_devices[segment.outputs[i]] : nullptr;
+    value = allocate_for(operand, asked != nullptr ? asked : operand.device, context_.recycler());
   }
   context_.replay(plan, segment, *binding, control_.observer);
 }

@@ -308,6 +308,11 @@ void check_kernels(const Provider& provider, std::string_view node, const Kernel
 
 void check_simd(std::string_view node, const KernelCase& options) { check_kernels(*simd_provider(), node, options); }
 
+void check_kernels_once(const Provider& provider, std::string_view node, const KernelCase& options) {
+  SCOPED_TRACE(node);
+  EXPECT_NO_THROW(check_offers(provider, Problem(node, options), options));
+}
+
 Offers offers_for(const Provider& provider, std::string_view node, const KernelCase& options) {
   Offers offers;
   provider.offer(Problem(node, options).node(), offers);

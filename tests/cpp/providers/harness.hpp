@@ -44,6 +44,8 @@ struct KernelCase {
 // without allocating. Fails if nothing is offered.
 void check_kernels(const Provider& provider, std::string_view node, const KernelCase& options = {});
 void check_simd(std::string_view node, const KernelCase& options = {});
+// For a provider that the instruction set does not concern.
+void check_kernels_once(const Provider& provider, std::string_view node, const KernelCase& options = {});
 
 // What the provider answers on the active instruction set: for tests of refusals and costs.
 Offers offers_for(const Provider& provider, std::string_view node, const KernelCase& options = {});

@@ -1,0 +1,72 @@
+#!/usr/bin/env bash
+# Tests and measures target cuda on a machine with a GPU and no network. docs/cuda.md says what that machine needs.
+#   bench/on_gpu.sh pack                        after ./dev cuda: makes build/gpu, to be copied there
+#   build/gpu/bench/on_gpu.sh [STAGE]...        there: kernels, tests, sanitizer, bench; by default all
+set -euo pipefail
+cd "$(dirname "$(realpath "$0")")/.."
+readonly python="${PYTHON:-python3}"
+readonly gpu_tests=(bin/test_providers --gtest_filter='On/Cuda.*/gpu' --gtest_brief=1)
+
+pack() {
+  local tree=build/gpu
+  grep -q '^FRACTILE_CUDA:BOOL=ON' build/CMakeCache.txt || { echo "run ./dev cuda first" >&2 && exit 2; }
+  rm -rf "$tree"
+  mkdir -p "$tree"/{bin,lib}
+  git ls-files --cached --others --exclude-standard bench include python tests/python pyproject.toml | xargs cp --parents -t "$tree"
+  cp build/python/fractile/_core*.so "$tree/python/fractile"
+  cp build/bin/fractile build/tests/test_providers "$tree/bin"
+  # The system's and NVIDIA's libraries are the other machine's own.
+  ldd build/bin/fractile build/tests/test_providers |
+    awk '$3 ~ /^\// && $1 !~ /^lib(c|m|dl|rt|pthread|gcc_s|stdc\+\+|cublas.*|cudnn.*)\.so/ {print $3}' | sort -u | xargs cp -L -t "$tree/lib"
+  strip "$tree"/bin/* "$tree"/lib/libfractile*
+  du -sh "$tree"
+}
+
+# The packed module is for one version of Python.
+build_module() {
+  local nanobind
+  nanobind="$("$python" -c 'import nanobind; print(nanobind.__path__[0])')"
+  "${CXX:-g++}" -std=c++20 -O1 -shared -fPIC -fvisibility=hidden -fno-strict-aliasing -DNB_DOMAIN=fractile -Iinclude \
+    -I"$nanobind/include" -I"$nanobind/ext/robin_map/include" -I"$("$python" -c 'import sysconfig; print(sysconfig.get_path("include"))')" \
+    "$nanobind/src/nb_combined.cpp" python/bindings/*.cpp lib/libfractile.so.* -o "$1"
+}
+
+set_up() {
+  [[ -x bin/test_providers ]] || { echo "run the copy of this script that 'pack' puts in build/gpu" >&2 && exit 2; }
+  local wheels module
+  wheels="$("$python" -c 'import glob, sysconfig; print(*glob.glob(sysconfig.get_path("purelib") + "/nvidia/*/lib"), sep=":")')"
+  export LD_LIBRARY_PATH="$PWD/lib${wheels:+:$wheels}${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
+  export PATH="$PWD/bin:$PATH" PYTHONPATH="$PWD/python" HF_HUB_OFFLINE=1 ORT_DISABLE_TELEMETRY=1
+  module="python/fractile/_core$("$python" -c 'import sysconfig; print(sysconfig.get_config_var("EXT_SUFFIX"))')"
+  [[ -f "$module" ]] || build_module "$module"
+  # Here a skipped test must not pass for a good one.
+  "$python" -c 'import sys; sys.path.append("tests/python"); import test_cuda; sys.exit(test_cuda.OBSTACLE or None)'
+}
+
+stage() {
+  case "$1" in
+    kernels) "${gpu_tests[@]}" ;;
+    tests) "$python" -m pytest tests/python/test_cuda.py ;;
+    sanitizer)
+      for tool in memcheck racecheck synccheck; do
+        compute-sanitizer --tool "$tool" --error-exitcode 1 "${gpu_tests[@]}" || return
+      done
+      compute-sanitizer --error-exitcode 1 "$python" -m pytest tests/python/test_cuda.py -k 'not onnx_suite and not random_graph'
+      ;;
+    bench) "$python" -m bench.gpu ;;
+    *) echo "there is no stage $1" >&2 && false ;;
+  esac
+}
+
+if [[ "${1:-}" == pack ]]; then
+  pack
+  exit
+fi
+set_up
+(($#)) || set -- kernels tests sanitizer bench
+failed=()
+for name in "$@"; do
+  echo "== $name"
+  stage "$name" || failed+=("$name")
+done
+((${#failed[@]} == 0)) || { echo "failed: ${failed[*]}" >&2 && exit 1; }

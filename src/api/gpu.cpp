@@ -1,0 +1,94 @@
+#include "fractile/gpu.hpp"
+
+#include <algorithm>
+
+#include "api/errors.hpp"
+#include "api/session_state.hpp"
+#include "providers/cuda/cuda.hpp"
+
+namespace fractile {
+namespace {
+
+// By slot: the device, for the inputs and outputs that nothing but a transfer touches. A transfer takes a GPU address
+// in the place of the host's.
+std::vector<Device*> devices_of_ends(const Plan& plan, Device& device) {
+  std::vector<Device*> devices(plan.slots.size());
+  for (SlotId slot : plan.inputs) devices[slot] = &device;
+  for (SlotId slot : plan.outputs) devices[slot] = nullptr;
+  for (const KernelInfo& step : plan.steps) {
+    if (is_transfer_step(step)) {
+      if (std::ranges::count(plan.outputs, step.outputs[0]) == 1) devices[step.outputs[0]] = &device;
+      continue;
+    }
+    for (size_t i = 0; i < step.inputs.size(); ++i) {
+      if (step.inputs[i] != kAbsent && step.signature.inputs[i].is_read) devices[step.inputs[i]] = nullptr;
+    }
+  }
+  return devices;
+}
+
+Tensor downloaded(Device& device, const Tensor& tensor) {
+  Tensor copy(tensor.dtype(), tensor.shape());
+  device.copy_to_host(tensor.data(), copy.data(), copy.size_bytes());
+  return copy;
+}
+
+Tensor uploaded(Device& device, const Tensor& tensor) {
+  const std::shared_ptr<std::byte> memory = device.allocate(tensor.size_bytes());
+  device.copy_to_device(tensor.data(), memory.get(), tensor.size_bytes());
+  return Tensor::borrow(tensor.dtype(), tensor.shape(), memory.get(), memory);
+}
+
+// Its block returns to the pool only when the default stream is done with it.
+Tensor lent(DiscreteDevice& device, const Tensor& tensor) {
+  const auto release = [&device, tensor](void* /*address*/) {
+    try {
+      device.synchronize_default_stream();
+    } catch (const Error&) {
+      // The GPU has failed, or the process is ending. Either way nothing reads the block any more.
+    }
+  };
+  return Tensor::borrow(tensor.dtype(), tensor.shape(), tensor.data(), std::shared_ptr<void>(tensor.data(), release));
+}
+
+std::vector<Tensor> run(Session::State& state, std::span<const Tensor> given) {
+  DiscreteDevice* const device = as_discrete(state.configuration.target.device.get());
+  if (device == nullptr) throw invalid_argument("a run on the GPU needs target cuda, not {}", state.options.target);
+  std::vector<Data> inputs(given.begin(), given.end());
+  std::vector<Data> outputs(state.interface.outputs.size());
+  state.interface.check(inputs, outputs);
+  const Plan& plan = state.engine->program().plan;
+  const bool fits_plan = inputs.size() == plan.inputs.size() && state.interface.names_agree(inputs);
+  const std::vector<Device*> devices = devices_of_ends(plan, *device);
+  device->synchronize_default_stream();
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const bool may_stay = fits_plan && devices[plan.inputs[i]] != nullptr;
+    if (given[i] && !may_stay && device->holds(given[i].data())) inputs[i] = downloaded(*device, given[i]);
+  }
+  const auto is_cancelled = [&, earlier = state.cancellations.load()] { return state.cancellations != earlier; };
+  fits_plan ? state.engine->run(inputs, outputs, {nullptr, is_cancelled, devices}) : state.run(inputs, outputs, {});
+  std::vector<Tensor> results;
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    if (!outputs[i].is_tensor())
+      throw unsupported("output \"{}\" is no tensor, so it cannot stay on the GPU", plan.output_names[i]);
+    const Tensor& result = outputs[i].tensor();
+    results.push_back(lent(*device, device->holds(result.data()) ? result : uploaded(*device, result)));
+  }
+  return results;
+}
+
+}  // namespace
+
+std::vector<Tensor> run_on_gpu(const Session& session, std::span<const Tensor> inputs) {
+  return reporting(session.state().model->name(), [&] { return run(session.state(), inputs); });
+}
+
+Tensor download_from_gpu(const Tensor& tensor) {
+  return reporting("", [&] {
+    DiscreteDevice& device = *as_discrete(cuda_target().device.get());
+    device.synchronize_default_stream();
+    return downloaded(device, tensor);
+  });
+}
+
+}  // namespace fractile

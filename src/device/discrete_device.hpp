@@ -1,0 +1,38 @@
+#pragma once
+
+#include "device/kernel.hpp"
+
+namespace fractile {
+
+// Work that was queued once, and can be queued again with one call. The addresses that it uses are fixed.
+class Recording {
+ public:
+  virtual ~Recording() = default;
+  virtual void launch(Stream& stream) const = 0;
+};
+
+// A device whose memory the CPU cannot address. Its tasks run on the caller's thread, where they only queue work on
+// Launch::stream. It holds tensors plain or channels-last.
+class DiscreteDevice : public Device {
+ public:
+  bool is_host() const final { return false; }
+
+  // Within the device, from any strides, layout and dtype to dense ones.
+  virtual Task bind_conversion(const Operand& from, const Operand& to) = 0;
+  // Of one kernel that reads and writes this much in all.
+  virtual double pass_ns(double bytes) const = 0;
+
+  // Host memory that queue_copy() can reach.
+  virtual std::shared_ptr<std::byte> allocate_pinned(size_t bytes) = 0;
+  // Each side is pinned or the device's.
+  virtual void queue_copy(const void* from, void* to, size_t bytes, Stream& stream) = 0;
+  virtual bool holds(const void* address) const = 0;
+  // Waits for what other libraries have queued on the device's default stream.
+  virtual void synchronize_default_stream() = 0;
+  // Takes what `queue` puts on the stream, none of which runs. Null if it cannot be recorded.
+  virtual std::unique_ptr<Recording> record(Stream& stream, FunctionRef<void()> queue) = 0;
+};
+
+inline DiscreteDevice* as_discrete(Device* device) { return dynamic_cast<DiscreteDevice*>(device); }
+
+}  // namespace fractile

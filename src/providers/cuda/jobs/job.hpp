@@ -1,0 +1,16 @@
+#pragma once
+
+#include <variant>
+
+#include "providers/cuda/jobs/line_jobs.hpp"
+#include "providers/cuda/jobs/window_jobs.hpp"
+
+namespace fractile::cuda {
+
+// One launch of one of Fractile's own kernels.
+using Job = std::variant<CopyJob, GatherJob, ChainJob, EpilogueJob, ProductJob, PoolJob, ConvolutionJob,
+                         NormalizationJob, SoftmaxJob, ReductionJob>;
+
+static_assert(sizeof(Job) <= 4096, "a job is passed to its kernel by value");
+
+}  // namespace fractile::cuda

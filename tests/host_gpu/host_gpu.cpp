@@ -1,0 +1,215 @@
+#include "host_gpu.hpp"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <cstring>
+#include <mutex>
+#include <utility>
+
+#include "libraries.hpp"
+
+namespace fractile::cuda {
+namespace {
+
+using Work = std::vector<std::function<void()>>;
+
+struct Memory {
+  std::recursive_mutex mutex;
+  std::map<const std::byte*, size_t> chunks;
+
+  void protect(int access) const {
+    for (const auto& [start, bytes] : chunks) mprotect(const_cast<std::byte*>(start), bytes, access);
+  }
+};
+Memory& memory = *new Memory;
+
+std::shared_ptr<std::byte> allocate_chunk(size_t bytes) {
+  void* pages = mmap(nullptr, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (pages == MAP_FAILED) throw Error(ErrorKind::kOutOfMemory, "cuda is out of memory");
+  const std::lock_guard lock(memory.mutex);
+  memory.chunks[static_cast<std::byte*>(pages)] = bytes;
+  return {static_cast<std::byte*>(pages), [bytes](std::byte* start) {
+            const std::lock_guard relock(memory.mutex);
+            memory.chunks.erase(start);
+            munmap(start, bytes);
+          }};
+}
+
+void run_on_device(const Work& work) {
+  if (work.empty()) return;
+  const std::lock_guard lock(memory.mutex);
+  memory.protect(PROT_READ | PROT_WRITE);
+  for (const auto& step : work) step();
+  memory.protect(PROT_NONE);
+}
+
+// The members of a team take turns. Each turn gets one combine() further, as the earlier ones are then known.
+struct Team {
+  int lane;
+  int size;
+  std::vector<float>& combined;
+  size_t known;
+  mutable size_t calls = 0;
+
+  struct Waits {};
+
+  float combine(Fold fold, float value) const {
+    if (size == 1) return value;
+    if (calls < known) return combined[calls++];
+    if (combined.size() == known) combined.push_back(neutral(fold));
+    combined[known] = apply(fold, combined[known], value);
+    throw Waits();
+  }
+};
+
+template <class AnyJob>
+void run_line(const AnyJob& job, int64_t line, int team_size) {
+  std::vector<float> combined;
+  for (size_t known = 0; known <= combined.size(); ++known) {
+    for (int lane = 0; lane < team_size; ++lane) {
+      try {
+        job(line, Team{lane, team_size, combined, known});
+      } catch (const Team::Waits&) {
+      }
+    }
+  }
+}
+
+// Backwards, since a GPU keeps no order. Teams are slow here, so only the first line gets one.
+template <class AnyJob>
+void run_job(const AnyJob& job) {
+  for (int64_t i = job.count; i-- > 0;) {
+    if constexpr (std::is_base_of_v<LineJob, AnyJob>) {
+      run_line(job, i, i == 0 ? job.team_size() : 1);
+    } else {
+      job(i);
+    }
+  }
+}
+
+class HostEvent final : public Event {
+ public:
+  bool is_reached() const override { return true; }
+  void synchronize() const override {}
+};
+
+class HostStream final : public Stream {
+ public:
+  static HostStream& of(Stream& stream) { return dynamic_cast<HostStream&>(stream); }
+
+  void enqueue(void (*function)(void*), void* argument) override {
+    synchronize();
+    function(argument);
+  }
+  void record(Event& /*event*/) override { synchronize(); }
+  void wait(Event& /*event*/) override {}
+  void synchronize() override {
+    run_on_device(std::exchange(work, {}));
+    report(fault);
+  }
+
+  Work work;
+  Fault fault;
+};
+
+class HostRecording final : public Recording {
+ public:
+  explicit HostRecording(Work work) : work_(std::move(work)) {}
+  void launch(Stream& stream) const override {
+    std::ranges::copy(work_, std::back_inserter(HostStream::of(stream).work));
+  }
+
+ private:
+  Work work_;
+};
+
+template <class Call>
+class HostCall final : public LibraryCall {
+ public:
+  explicit HostCall(const Call& call) : call_(call) {}
+
+  size_t workspace_bytes() const override { return kWorkspaceBytes; }
+
+  bool queue(const Tensors& tensors, void* workspace, Stream& stream) const override {
+    if (std::ranges::any_of(tensors, [](void* data) { return reinterpret_cast<std::uintptr_t>(data) % 16 != 0; }))
+      return false;
+    HostStream::of(stream).work.emplace_back([call = call_, tensors, workspace] {
+      std::memset(workspace, 0xFF, kWorkspaceBytes);
+      evaluate(call, tensors);
+    });
+    return true;
+  }
+
+ private:
+  static constexpr size_t kWorkspaceBytes = 100;
+  Call call_;
+};
+
+class HostGpu final : public Gpu {
+ public:
+  HostGpu() : Gpu(allocate_chunk) {}
+
+  void copy_to_device(const void* host, void* device, size_t bytes) override {
+    run_on_device({copy(host, device, bytes)});
+  }
+  void copy_to_host(const void* device, void* host, size_t bytes) override {
+    run_on_device({copy(device, host, bytes)});
+  }
+  std::unique_ptr<Stream> create_stream() override { return std::make_unique<HostStream>(); }
+  std::unique_ptr<Event> create_event() override { return std::make_unique<HostEvent>(); }
+  std::shared_ptr<std::byte> allocate_pinned(size_t bytes) override { return fractile::allocate(bytes); }
+
+  void queue_copy(const void* from, void* to, size_t bytes, Stream& stream) override {
+    HostStream::of(stream).work.push_back(copy(from, to, bytes));
+  }
+
+  bool holds(const void* address) const override {
+    const auto* byte = static_cast<const std::byte*>(address);
+    const std::lock_guard lock(memory.mutex);
+    const auto after = memory.chunks.upper_bound(byte);
+    return after != memory.chunks.begin() && byte < std::prev(after)->first + std::prev(after)->second;
+  }
+
+  void synchronize_default_stream() override {}
+
+  std::unique_ptr<Recording> record(Stream& stream, FunctionRef<void()> queue) override {
+    Work& work = HostStream::of(stream).work;
+    Work earlier = std::exchange(work, {});
+    queue();
+    return std::make_unique<HostRecording>(std::exchange(work, std::move(earlier)));
+  }
+
+  void queue(const Job& job, Stream& stream) override {
+    HostStream::of(stream).work.emplace_back([job] { std::visit([](const auto& one) { run_job(one); }, job); });
+  }
+
+  Fault* fault_of(Stream& stream) override { return &HostStream::of(stream).fault; }
+
+  std::shared_ptr<const LibraryCall> plan(const BlasProduct& call) override {
+    return std::make_shared<HostCall<BlasProduct>>(call);
+  }
+  // It refuses some, as cuDNN does, so that each way to compute a convolution is taken.
+  std::shared_ptr<const LibraryCall> plan(const DnnConvolution& call) override {
+    const bool is_grouped = call.x.shape[1] != call.w.shape[1];
+    if (call.pads_begin != call.pads_end || (is_grouped && call.epilogue.has_bias)) return nullptr;
+    return std::make_shared<HostCall<DnnConvolution>>(call);
+  }
+  std::shared_ptr<const LibraryCall> plan(const DnnAttention& call) override {
+    return std::make_shared<HostCall<DnnAttention>>(call);
+  }
+
+ private:
+  static std::function<void()> copy(const void* from, void* to, size_t bytes) {
+    return [=] { std::copy_n(static_cast<const std::byte*>(from), bytes, static_cast<std::byte*>(to)); };
+  }
+};
+
+}  // namespace
+
+std::shared_ptr<Gpu> host_gpu() {
+  static const auto* const gpu = new auto(std::make_shared<HostGpu>());
+  return *gpu;
+}
+
+}  // namespace fractile::cuda

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "providers/cuda/gpu.hpp"
+
+namespace fractile::cuda {
+
+// Stands in for CUDA, so that all above it is tested without a GPU. Jobs run on the host, and the libraries' calls by
+// their definitions. It is as strict as it can be: queued work waits for synchronize(), and outside that work the
+// device's memory is unreadable.
+std::shared_ptr<Gpu> host_gpu();
+
+}  // namespace fractile::cuda

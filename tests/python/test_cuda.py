@@ -1,0 +1,202 @@
+"""Target cuda. Without a GPU these are skipped, but for one that runs them all with the host in the GPU's place."""
+
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import fractile
+import numpy as np
+import pytest
+import test_onnx_suite as suite
+from differential.compare import difference
+from differential.generate import random_model
+from models import assert_close, graph, model, node, normal, run_onnxruntime
+from networks import minilm_feeds, residual_network
+
+RELU = model([node("Relu", "x", "y")], {"x": (np.float32, ["n"])}, "y")
+IMAGES = {"x": normal(2, 3, 8, 6)}
+
+
+def load(serialised, **options):
+    return fractile.Session(serialised, target="cuda", **options)
+
+
+def obstacle():
+    try:
+        load(RELU)
+    except fractile.Error as error:
+        return str(error)
+    return ""
+
+
+OBSTACLE = obstacle()
+on_gpu = pytest.mark.skipif(bool(OBSTACLE), reason=OBSTACLE)
+without_gpu = pytest.mark.skipif(not OBSTACLE, reason="target cuda runs here")
+
+
+def steps_of(session):
+    return session.explain("json")["nodes"]
+
+
+def providers_of(session):
+    return {step["provider"] for step in steps_of(session)} - {"runtime"}
+
+
+@without_gpu
+def test_says_why_it_cannot_run(command, tmp_path):
+    (tmp_path / "relu.onnx").write_bytes(RELU)
+    message = command("explain", tmp_path / "relu.onnx", "--target", "cuda", status=2).stderr
+    assert any(reason in message for reason in ("cannot run: this build", "cannot run: no NVIDIA", "cannot run: CUDA"))
+    with pytest.raises(fractile.Error, match="needs target cuda, not cpu"):
+        fractile.run_on_gpu(fractile.Session(RELU), {"x": normal(3)})
+
+
+@without_gpu
+def test_all_pass_with_the_host_as_the_gpu(build_folder):
+    environment = os.environ | {"LD_LIBRARY_PATH": str(build_folder / "tests" / "host_gpu")}
+    words = [sys.executable, "-m", "pytest", __file__, "-rs", "-p", "no:cacheprovider"]
+    done = subprocess.run(words, capture_output=True, text=True, env=environment, timeout=900)
+    assert done.returncode == 0, done.stdout[-8000:] + done.stderr[-2000:]
+    assert "target cuda cannot run" not in done.stdout
+
+
+@on_gpu
+@pytest.mark.parametrize("name", [name for name in suite.CASES if name not in suite.LISTED])
+def test_onnx_suite(name):
+    for expected, actual in suite.results(name, "cuda"):
+        suite.check(name, expected, actual)
+
+
+@on_gpu
+@pytest.mark.parametrize("seed", range(150))
+def test_random_graph(seed):
+    proto, runs, _ = random_model(seed)
+    session = load(proto.SerializeToString())
+    expected = [run_onnxruntime(proto.SerializeToString(), inputs) for inputs in runs]
+    # A shape is queued directly, then recorded, then replayed.
+    for inputs, wanted in zip(runs * 4, expected * 4, strict=True):
+        outputs = session.run(inputs)
+        assert [problem for name in wanted if (problem := difference(outputs[name], wanted[name]))] == []
+
+
+@on_gpu
+@pytest.mark.parametrize(("precision", "max_error"), [("fp32", 1e-5), ("fp16", 1e-2), ("bf16", 3e-2)])
+def test_network_stays_on_the_gpu(precision, max_error):
+    session = load(residual_network(), precision=precision)
+    assert providers_of(session) == {"cuda"}
+    assert ("conv.nchw" if precision == "fp32" else "conv.nhwc") in session.explain()
+    assert not any(step["op"] in ("Relu", "Add") for step in steps_of(session))
+    # New contents at one shape, then a shape that moves the arena, then the first again.
+    for seed, size in enumerate([4, 4, 4, 12, 4, 4, 4]):
+        feeds = {"x": normal(1, 3, size, 6, seed=seed)}
+        assert_close(session.run(feeds), run_onnxruntime(residual_network(), feeds), max_error)
+
+
+@on_gpu
+@pytest.mark.skipif(os.environ.get("HF_HUB_OFFLINE") == "1", reason="MiniLM cannot be downloaded")
+@pytest.mark.parametrize(("precision", "max_error"), [("fp32", 1e-4), ("fp16", 1e-2)])
+def test_minilm(minilm, precision, max_error):
+    session = load(minilm, precision=precision)
+    assert providers_of(session) == {"cuda"}
+    assert sum(step["kernel"] == "attention" for step in steps_of(session)) == 6
+    feeds = minilm_feeds(2, 5)
+    assert_close(session.run(feeds), run_onnxruntime(str(minilm), feeds), max_error)
+
+
+@on_gpu
+def test_falls_back_to_the_host_between_batches():
+    nodes = [
+        node("Conv", "x w", "a"),
+        node("ConvTranspose", "a w", "b"),
+        node("Tanh", "b", "c"),
+        node("NonZero", "c", "places"),
+        node("Mul", "c x", "y"),
+    ]
+    serialised = model(nodes, IMAGES, "y places", {"w": normal(16, 3, 1, 1) / 8})
+    session = load(serialised)
+    assert providers_of(session) == {"cuda", "simd"}
+    for seed in range(4):
+        feeds = {"x": normal(2, 3, 8, 6, seed=seed)}
+        assert_close(session.run(feeds), run_onnxruntime(serialised, feeds))
+
+
+@on_gpu
+def test_loop_body_is_replayed():
+    inputs = {"i": (np.int64, []), "go": (np.bool_, []), "state": (np.float32, [4, 4])}
+    body = graph([node("MatMul", "state w", "mixed"), node("Tanh", "mixed", "next")], inputs, "go next")
+    constants = {"w": normal(4, 4), "count": np.array(7), "yes": np.array(True)}
+    feeds = {"x": normal(4, 4, seed=1)}
+    expected = feeds["x"]
+    for _ in range(7):
+        expected = np.tanh(expected @ constants["w"])
+    serialised = model([node("Loop", "count yes x", "y", body=body)], feeds, "y", constants)
+    assert_close(load(serialised).run(feeds), {"y": expected}, 1e-4)
+
+
+@on_gpu
+def test_an_index_out_of_range_names_its_node():
+    table = normal(5, 3)
+    session = load(model([node("Gather", "table i", "y", name="look")], {"i": (np.int64, [2])}, "y", {"table": table}))
+    for _ in range(3):
+        with pytest.raises(fractile.Error, match=r'node "look".*index 5 is out of range for an axis of extent 5'):
+            session.run({"i": np.array([0, 5])})
+        assert_close(session.run({"i": np.array([-1, 2])})["y"], table[[-1, 2]], 0)
+
+
+@on_gpu
+def test_concurrent_runs():
+    session = load(residual_network())
+    feeds = [{"x": normal(1, 3, 2 + 2 * (seed % 2), 4, seed=seed)} for seed in range(24)]
+    with ThreadPoolExecutor(4) as pool:
+        for outputs, inputs in zip(pool.map(session.run, feeds), feeds, strict=True):
+            assert_close(outputs, run_onnxruntime(residual_network(), inputs))
+
+
+@on_gpu
+def test_plan_gives_the_same_bits(tmp_path):
+    session = load(residual_network(), precision="fp16")
+    session.save(tmp_path / "model.plan")
+    assert_close(fractile.Session(tmp_path / "model.plan").run(IMAGES), session.run(IMAGES), 0)
+
+
+@on_gpu
+def test_compare_and_tune_find_an_overflow():
+    nodes = [
+        node("Relu", "x", "a", name="relu"),
+        node("Mul", "a a", "b", name="square"),
+        node("ReduceMean", "b", "c", name="mean"),
+        node("Sqrt", "c", "y", name="root"),
+    ]
+    samples = [{"x": 400 * normal(4, 32, seed=seed)} for seed in range(4)]
+    serialised = model(nodes, samples[0], "y")
+    assert fractile.compare(serialised, samples[0], target="cuda").culprit is None
+    assert fractile.compare(serialised, samples[0], target="cuda", precision="fp16", fuse=False).culprit == "square"
+    recipe = fractile.tune(serialised, samples, max_error=0.01, target="cuda", precision="fp16").recipe
+    assert_close(load(serialised, precision=recipe).run(samples[0]), run_onnxruntime(serialised, samples[0]), 0.01)
+
+
+@on_gpu
+def test_a_recipe_for_int8_is_refused():
+    recipe = {"format": "fractile-recipe", "version": 1, "default": "fp32", "nodes": {"stem": "int8"}}
+    with pytest.raises(fractile.Error, match='int8 at node "stem", but no kernel of target cuda'):
+        load(residual_network(), precision=recipe)
+
+
+@on_gpu
+def test_arrays_stay_on_the_gpu():
+    # The device alone reads x. The host reads z, and makes "sums".
+    nodes = [node("Neg", "x", "y"), node("CumSum", "z axis", "sums")]
+    session = load(model(nodes, {"x": normal(6), "z": normal(6)}, "y sums", {"axis": np.array(0)}))
+    x, z = normal(6), normal(6, seed=1)
+    arrays = {"x": x, "z": z}
+    for _ in range(4):
+        outputs = fractile.run_on_gpu(session, arrays)
+        x, z = -x, np.cumsum(z)
+        assert outputs["y"].__dlpack_device__() == (2, 0)
+        assert_close({name: array.numpy() for name, array in outputs.items()}, {"y": x, "sums": z})
+        arrays = {"x": outputs["y"], "z": outputs["sums"]}
+    with pytest.raises(fractile.Error, match='input "z" is missing'):
+        fractile.run_on_gpu(session, {"x": x})
+    with pytest.raises(fractile.Error, match='input "x"'):
+        session.run(arrays)
