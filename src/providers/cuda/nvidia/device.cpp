@@ -71,6 +71,7 @@ class NvidiaGpu final : public Gpu {
   }
 
   bool holds(const void* address) const override {
+    if (address == nullptr) return false;
     cudaPointerAttributes attributes{};
     check(cudaPointerGetAttributes(&attributes, address), "locate a tensor");
     return attributes.type == cudaMemoryTypeDevice;
