@@ -25,15 +25,15 @@ ROUNDS = 50
 
 
 def minilm() -> export.Recipe:
+    def call(model: Any, ids: torch.Tensor, mask: torch.Tensor, types: torch.Tensor) -> Any:
+        # The model would inspect the mask on the host, which a CUDA graph forbids.
+        addend = (mask[:, None, None] - 1).to(model.dtype) * 1e4
+        return model.encoder(model.embeddings(ids, types), addend).last_hidden_state
+
     sizes = {"hidden_size": 384, "num_hidden_layers": 6, "num_attention_heads": 12, "intermediate_size": 1536}
+    inputs = dict.fromkeys(["input_ids", "attention_mask", "token_type_ids"], export.TOKENS)
     return export.Recipe(
-        transformers.BertModel(transformers.BertConfig(**sizes)),
-        # The mask is made here: the model's own would be read on the host, which a CUDA graph forbids.
-        lambda model, ids, mask: (
-            model.encoder(model.embeddings(ids), (mask[:, None, None] - 1).to(model.dtype) * 1e4).last_hidden_state
-        ),
-        {"input_ids": export.TOKENS, "attention_mask": export.TOKENS},
-        ["last_hidden_state"],
+        transformers.BertModel(transformers.BertConfig(**sizes)), call, {**inputs}, ["last_hidden_state"]
     )
 
 
@@ -48,7 +48,8 @@ def random_inputs(recipe: export.Recipe, batch: int) -> dict[str, Any]:
     if "pixel_values" in recipe.inputs:
         return {"pixel_values": torch.randn(batch, 3, 224, 224)}
     ids = torch.randint(1000, 20000, (batch, SEQUENCE_LENGTH))
-    return {"input_ids": ids, "attention_mask": (torch.arange(SEQUENCE_LENGTH) < 100).long().repeat(batch, 1)}
+    mask = (torch.arange(SEQUENCE_LENGTH) < 100).long().repeat(batch, 1)
+    return {"input_ids": ids, "attention_mask": mask, "token_type_ids": torch.zeros_like(ids)}
 
 
 def as_cuda_graph(call: Callable[[], Any]) -> Callable[[], Any]:

@@ -14,9 +14,9 @@ pack() {
   mkdir -p "$tree"/{bin,lib}
   git ls-files --cached --others --exclude-standard bench include python tests/python pyproject.toml | xargs cp --parents -t "$tree"
   cp build/python/fractile/_core*.so "$tree/python/fractile"
-  cp build/bin/fractile build/tests/test_providers "$tree/bin"
+  cp build/tests/test_providers "$tree/bin"
   # The system's and NVIDIA's libraries are the other machine's own.
-  ldd build/bin/fractile build/tests/test_providers |
+  ldd build/python/fractile/_core*.so build/tests/test_providers |
     awk '$3 ~ /^\// && $1 !~ /^lib(c|m|dl|rt|pthread|gcc_s|stdc\+\+|cublas.*|cudnn.*)\.so/ {print $3}' | sort -u | xargs cp -L -t "$tree/lib"
   strip "$tree"/bin/* "$tree"/lib/libfractile*
   du -sh "$tree"
@@ -36,7 +36,7 @@ set_up() {
   local wheels module
   wheels="$("$python" -c 'import glob, sysconfig; print(*glob.glob(sysconfig.get_path("purelib") + "/nvidia/*/lib"), sep=":")')"
   export LD_LIBRARY_PATH="$PWD/lib${wheels:+:$wheels}${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
-  export PATH="$PWD/bin:$PATH" PYTHONPATH="$PWD/python" HF_HUB_OFFLINE=1 ORT_DISABLE_TELEMETRY=1
+  export PYTHONPATH="$PWD/python" HF_HUB_OFFLINE=1 ORT_DISABLE_TELEMETRY=1
   module="python/fractile/_core$("$python" -c 'import sysconfig; print(sysconfig.get_config_var("EXT_SUFFIX"))')"
   [[ -f "$module" ]] || build_module "$module"
   # Here a skipped test must not pass for a good one.
