@@ -62,6 +62,14 @@ include(cmake/cuda.cmake)
 fractile_layer(api fractile_tune fractile_providers fractile_cuda_target)
 target_compile_definitions(fractile_api PRIVATE FRACTILE_VERSION="${PROJECT_VERSION}")
 
+# Parsing these again in each file would be a quarter of the build.
+set(FRACTILE_COMMON_HEADERS <algorithm> <cmath> <functional> <list> <map> <memory> <optional> <set> <span> <string>
+                            <unordered_map> <variant> <vector> <fmt/core.h>)
+target_precompile_headers(fractile_graph PRIVATE ${FRACTILE_COMMON_HEADERS})
+foreach(layer ops device providers cuda_provider onnx rewrite compile runtime inspect tune api)
+  target_precompile_headers(fractile_${layer} REUSE_FROM fractile_graph)
+endforeach()
+
 add_library(fractile SHARED)
 add_library(fractile::fractile ALIAS fractile)
 foreach(layer ${FRACTILE_LAYERS})

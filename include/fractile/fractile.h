@@ -11,7 +11,6 @@
 #ifdef __cplusplus
 extern "C" {
 #endif
-#pragma GCC visibility push(default)
 
 typedef enum FractileStatus {
   FRACTILE_OK = 0,
@@ -50,6 +49,8 @@ typedef struct FractileTensor {
 typedef struct FractileOptions FractileOptions;
 typedef struct FractileSession FractileSession;
 typedef struct FractileResults FractileResults;
+
+#pragma GCC visibility push(default)
 
 const char* fractile_version(void);
 /* Of this thread's latest failure. It is valid until the next. */

@@ -104,15 +104,15 @@ using fractile::listed;
 using fractile::required;
 using fractile::status_of;
 
-struct __attribute__((visibility("hidden"))) FractileOptions : fractile::SessionOptions {};
+struct FractileOptions : fractile::SessionOptions {};
 
-struct __attribute__((visibility("hidden"))) FractileSession {
+struct FractileSession {
   fractile::Session session;
   fractile::Types inputs{session.inputs()};
   fractile::Types outputs{session.outputs()};
 };
 
-struct __attribute__((visibility("hidden"))) FractileResults {
+struct FractileResults {
   fractile::NamedData values;
   std::vector<FractileTensor> tensors;
 };
