@@ -6,6 +6,7 @@ import random
 import sys
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import fractile
 import numpy as np
@@ -47,7 +48,8 @@ def trial(tensor: str, tuning: list[Tensors], unseen: Tensors, export: Path) -> 
     kept = list(fractile.tune(model, tuning, MAX_ERROR, precision="fp16", export=export).recipe["nodes"])
     onnx.checker.check_model(export, full_check=True)
     expected = open_onnxruntime()(cache.model_path(MODEL))(unseen)
-    in_half: Tensors = dict(zip(expected, ReferenceEvaluator(str(export)).run(None, unseen), strict=True))
+    results: Any = ReferenceEvaluator(str(export)).run(None, unseen)
+    in_half = dict(zip(expected, results, strict=True))
     errors = [worst_error(outputs, expected) for outputs in (in_half, open_onnxruntime()(export)(unseen))]
     passed = culprit == "planted" and max(errors) <= MAX_ERROR
     print(

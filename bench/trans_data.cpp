@@ -61,8 +61,8 @@ class Bench {
 void run(double megabytes) {
   using enum DType;
   const Bench bench(static_cast<int64_t>(megabytes * (1 << 20)));
-  for (const auto& [host, device] : {std::pair{kFloat32, kFloat32}, {kFloat16, kFloat16}, {kInt8, kInt8},
-                                     {kFloat32, kFloat16}}) {
+  for (const auto& [host, device] :
+       {std::pair{kFloat32, kFloat32}, {kFloat16, kFloat16}, {kInt8, kInt8}, {kFloat32, kFloat16}}) {
     bench.both_ways("NC1HWC0", {0, 64, 128, 128}, host, device);
     bench.both_ways("NC1HWC0", {0, 64, 56, 56}, host, device);
     bench.both_ways("NC1HWC0", {0, 250, 13, 13}, host, device);

@@ -147,7 +147,7 @@ void NarrowPlan::share_work(Threads threads) {
   const bool scatters = problem_.output_layout == ImageLayout::kPlain;
   const double operations_out = (is_scaled ? 3 * static_cast<double>(segments_.size()) : 0) + kStoreOperations +
                                 activation_operations(problem_.activation) + (scatters ? 7 * lanes : 0);
-  const auto steps = static_cast<double>(form_.taps * form_.depth / form_.tiles->group);
+  const auto steps = static_cast<double>(form_.taps * form_.depth) / static_cast<double>(form_.tiles->group);
   const double multiply_ns =
       overlapped_ns(vectors_out * (steps * form_.tiles->step_ns / kEfficiency + operations_out * Machine::kFmaNs),
                     static_cast<double>(form_.panels_bytes()) * Machine::kMemoryNsPerByte +

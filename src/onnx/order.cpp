@@ -20,7 +20,8 @@ std::vector<std::string_view> names_read_by(const NodeProto& node) {
 std::unordered_map<std::string_view, size_t> find_producers(const GraphProto& graph) {
   std::unordered_map<std::string_view, size_t> producers{{"", kGiven}};
   for (const ValueInfoProto& input : graph.inputs) {
-    if (!producers.emplace(input.name, kGiven).second) throw invalid_model("input \"{}\" is unnamed or listed twice", input.name);
+    if (!producers.emplace(input.name, kGiven).second)
+      throw invalid_model("input \"{}\" is unnamed or listed twice", input.name);
   }
   for (const TensorProto& initializer : graph.initializers) producers.emplace(initializer.name, kGiven);
   for (size_t i = 0; i < graph.nodes.size(); ++i) {

@@ -39,7 +39,9 @@ std::function<Blob(const std::string&)> external_data_in(std::string folder, std
     const fs::path relative = fs::path(location).lexically_normal();
     if (relative.is_absolute() || climbs_out(relative)) throw outside();
     const fs::path file = real_path(fs::path(folder) / relative);
-    const auto is_beside_model = [&] { return !model_path.empty() && file.parent_path() == real_path(model_path).parent_path(); };
+    const auto is_beside_model = [&] {
+      return !model_path.empty() && file.parent_path() == real_path(model_path).parent_path();
+    };
     if (climbs_out(file.lexically_relative(real_path(folder))) && !is_beside_model()) throw outside();
     return map_file(file.string());
   };

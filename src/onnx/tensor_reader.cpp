@@ -35,7 +35,8 @@ Blob typed_bytes(const TensorProto& proto, DType dtype) {
 size_t parse_size(std::string_view key, std::string_view digits) {
   size_t value = 0;
   const auto [end, failure] = std::from_chars(digits.begin(), digits.end(), value);
-  if (failure != std::errc() || end != digits.end()) throw invalid_model("the {} of its external data is \"{}\"", key, digits);
+  if (failure != std::errc() || end != digits.end())
+    throw invalid_model("the {} of its external data is \"{}\"", key, digits);
   return value;
 }
 
@@ -51,7 +52,8 @@ Tensor densify(const Tensor& values, const Tensor& indices, const Shape& shape) 
     int64_t offset = 0;
     for (size_t axis = 0; axis < extents.size(); ++axis) {
       const int64_t index = coordinates[i * extents.size() + axis];
-      if (index < 0 || index >= extents[axis]) throw invalid_model("sparse index {} is out of range for {}", index, shape);
+      if (index < 0 || index >= extents[axis])
+        throw invalid_model("sparse index {} is out of range for {}", index, shape);
       offset = offset * extents[axis] + index;
     }
     std::memcpy(view_of(dense).bytes() + offset * bytes, view_of(values).bytes() + i * bytes, bytes);
@@ -90,7 +92,8 @@ Tensor TensorReader::read_dense(const TensorProto& proto) {
     data = typed_bytes(proto, dtype);
   }
   if (data.bytes.size() != expected_bytes) {
-    throw invalid_model("{}{} takes {} bytes, but it has {}", short_name(dtype), shape, expected_bytes, data.bytes.size());
+    throw invalid_model("{}{} takes {} bytes, but it has {}", short_name(dtype), shape, expected_bytes,
+                        data.bytes.size());
   }
   if (bit_width(dtype) < 8) return unpack(dtype, shape, data.bytes);
   const Tensor borrowed = Tensor::borrow(dtype, shape, data.bytes.data(), data.owner);
@@ -109,7 +112,8 @@ Blob TensorReader::external_bytes(const TensorProto& proto, size_t expected_byte
   if (!external_files_.contains(location)) external_files_[location] = source_.open_external(location);
   const Blob& file = external_files_[location];
   if (offset > file.bytes.size() || length > file.bytes.size() - offset) {
-    throw invalid_model("it needs {} bytes at offset {} of \"{}\", which has only {}", length, offset, location, file.bytes.size());
+    throw invalid_model("it needs {} bytes at offset {} of \"{}\", which has only {}", length, offset, location,
+                        file.bytes.size());
   }
   return {file.bytes.substr(offset, length), file.owner};
 }

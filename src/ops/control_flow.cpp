@@ -21,7 +21,8 @@ Fact seen_from_outside(const Inference& facts, const Fact& inner) {
   for (Dim& dim : *outer.shape) {
     bool is_outer = dim.is_constant();
     for (size_t i = 0; !is_outer && i < facts.input_count(); ++i) {
-      is_outer = facts.has(i) && facts.fact(i).shape && std::count(facts.shape(i).begin(), facts.shape(i).end(), dim) > 0;
+      is_outer =
+          facts.has(i) && facts.fact(i).shape && std::count(facts.shape(i).begin(), facts.shape(i).end(), dim) > 0;
     }
     if (!is_outer) dim = Dim::unknown(dim.typical());
   }
@@ -51,7 +52,8 @@ void copy_slice(const Tensor& whole, size_t axis, int64_t index, const Tensor& p
   std::byte* start = view_of(whole).bytes() + index * strides[axis] * size_of(slice.dtype);
   strides.erase(axis);
   const Shape dense = dense_strides(slice.shape);
-  const kernels::StridedCopy copy(slice.shape, size_of(slice.dtype), into_whole ? dense : strides, into_whole ? strides : dense);
+  const kernels::StridedCopy copy(slice.shape, size_of(slice.dtype), into_whole ? dense : strides,
+                                  into_whole ? strides : dense);
   into_whole ? copy.run(slice.data, start) : copy.run(start, slice.data);
 }
 
@@ -108,7 +110,8 @@ Fact either(const Fact& a, const Fact& b) {
 void If::infer(Inference& facts) const {
   require_dtype(facts, 0, DType::kBool);
   const size_t else_count = facts.node().subgraphs[1]->outputs().size();
-  if (else_count != facts.output_count()) throw invalid_model("its branches have {} and {} outputs", facts.output_count(), else_count);
+  if (else_count != facts.output_count())
+    throw invalid_model("its branches have {} and {} outputs", facts.output_count(), else_count);
   for (size_t i = 0; i < facts.output_count(); ++i) {
     facts.set_fact(i, seen_from_outside(facts, either(result_of(facts, 0, i), result_of(facts, 1, i))));
   }
@@ -116,7 +119,8 @@ void If::infer(Inference& facts) const {
 
 void If::reference(Evaluation& tensors) const {
   DynamicIo& io = tensors.dynamic();
-  const std::vector<Data> results = io.call(single_value(io.inputs[0], "the condition") != 0 ? 0 : 1, io.inputs.subspan(1));
+  const std::vector<Data> results =
+      io.call(single_value(io.inputs[0], "the condition") != 0 ? 0 : 1, io.inputs.subspan(1));
   std::copy(results.begin(), results.end(), io.outputs.begin());
 }
 
@@ -132,7 +136,8 @@ void Loop::infer(Inference& facts) const {
 
 void Loop::reference(Evaluation& tensors) const {
   DynamicIo& io = tensors.dynamic();
-  const int64_t trips = io.inputs[0].is_none() ? std::numeric_limits<int64_t>::max() : single_value(io.inputs[0], "the trip count");
+  const int64_t trips =
+      io.inputs[0].is_none() ? std::numeric_limits<int64_t>::max() : single_value(io.inputs[0], "the trip count");
   bool proceed = io.inputs[1].is_none() || single_value(io.inputs[1], "the condition") != 0;
   std::vector<Data> arguments(io.inputs.begin(), io.inputs.end());
   arguments[1] = make_tensor<int64_t>(concrete(*condition.shape), {1}, DType::kBool);
@@ -173,7 +178,8 @@ void Scan::infer(Inference& facts) const {
 }
 
 std::vector<Data> Scan::scan(DynamicIo& io, std::span<const Data> inputs) const {
-  const int64_t length = common_extent(inputs.subspan(state_count, num_scan_inputs), [&](size_t i) { return input_axis(i); });
+  const int64_t length =
+      common_extent(inputs.subspan(state_count, num_scan_inputs), [&](size_t i) { return input_axis(i); });
   std::vector<Data> arguments(inputs.begin(), inputs.end());
   std::vector<std::vector<Tensor>> scans(slices.size());
   for (int64_t step = 0; step < length; ++step) {
@@ -215,7 +221,8 @@ void Scan::reference(Evaluation& tensors) const {
 
 void SequenceMap::infer(Inference& facts) const {
   if (!facts.fact(0).is_sequence) throw invalid_model("input 0 must be a sequence, but is {}", facts.fact(0));
-  for (size_t i = 0; i < facts.output_count(); ++i) facts.set_fact(i, {.dtype = result_of(facts, 0, i).dtype, .is_sequence = true});
+  for (size_t i = 0; i < facts.output_count(); ++i)
+    facts.set_fact(i, {.dtype = result_of(facts, 0, i).dtype, .is_sequence = true});
 }
 
 void SequenceMap::reference(Evaluation& tensors) const {
@@ -227,7 +234,8 @@ void SequenceMap::reference(Evaluation& tensors) const {
     for (int64_t i = 0; i < mapped_count; ++i) {
       if (!io.inputs[i].is_sequence()) continue;
       const std::vector<Tensor>& sequence = io.inputs[i].sequence();
-      if (sequence.size() != length) throw invalid_model("its sequences have {} and {} elements", length, sequence.size());
+      if (sequence.size() != length)
+        throw invalid_model("its sequences have {} and {} elements", length, sequence.size());
       arguments[i] = sequence[position];
     }
     const std::vector<Data> results = io.call(0, arguments);

@@ -38,7 +38,7 @@ std::optional<Cubic> polynomial(const Value* value, const Value* x, int depth = 
   if (node == nullptr) return std::nullopt;
   const std::optional<double> right = scalar_of(node->input(1));
   if (is_binary(*node, Binary::Kind::kPow)) {
-    if (node->input(0) != x || (right != 2 && right != 3)) return std::nullopt;
+    if (node->input(0) != x || !(right == 2.0 || right == 3.0)) return std::nullopt;
     return right == 2 ? Cubic{0, 0, 1} : Cubic{0, 0, 0, 1};
   }
   std::optional<Cubic> a = polynomial(node->input(0), x, depth - 1);
