@@ -3,6 +3,7 @@ project(fractile VERSION 0.1.0 LANGUAGES C CXX)
 
 option(FRACTILE_BUILD_TESTS "Build the C++ tests, examples and micro-benchmarks" ON)
 option(FRACTILE_BUILD_PYTHON "Build the Python package, if nanobind is installed" ON)
+option(FRACTILE_FUZZ "Build the libFuzzer targets, which needs Clang" OFF)
 option(FRACTILE_CUDA "Build the cuda target, which needs nvcc, cuBLASLt and cuDNN" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
@@ -85,6 +86,10 @@ add_custom_target(product DEPENDS fractile)
 add_subdirectory(cli)
 if(FRACTILE_BUILD_PYTHON)
   add_subdirectory(python)
+endif()
+
+if(FRACTILE_FUZZ)
+  add_subdirectory(tests/fuzz fuzz)
 endif()
 
 if(SKBUILD)

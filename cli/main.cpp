@@ -71,7 +71,8 @@ class Grammar {
     app.add_option("--target", session.target, "cpu (default), generic, ascend-sim or cuda");
     app.add_option("--threads", session.threads, "Default: all that this process may use");
     app.add_option("--precision", session.precision, "fp32 (default), bf16, int8, fp16 or RECIPE.json");
-    app.add_flag("!--no-fuse", session.fuse, "Keep each of the model's tensors");
+    app.add_flag_callback(
+        "--no-fuse", [&] { session.fuse = false; }, "Keep each of the model's tensors");
     add_list(app, "--shape", arguments_.shapes, "NAME=1x3x224x224",
              "The shape of an input that kernels are chosen for");
     add_list(app, "--plugin", session.plugins, "LIB.so", "Load operators and kernels from a library");

@@ -7,6 +7,12 @@
 namespace fractile {
 namespace {
 
+#ifdef FUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION
+constexpr int64_t kMostBytes = int64_t{1} << 19;  // A valid model that is merely large is no finding.
+#else
+constexpr int64_t kMostBytes = limits::kTensorBytes;
+#endif
+
 void require_rank(size_t rank, size_t limit) {
   if (rank > limit) throw unsupported("a tensor has {} axes, and the limit is {}", rank, limits::kRank);
 }
@@ -118,7 +124,7 @@ size_t checked_bytes(const Shape& shape, size_t element_bytes) {
   for (int64_t extent : shape) {
     if (extent < 0) throw invalid_model("the shape {} has a negative extent", shape);
     is_empty |= extent == 0;
-    if (__builtin_mul_overflow(bytes, std::max<int64_t>(extent, 1), &bytes) || bytes > limits::kTensorBytes) {
+    if (__builtin_mul_overflow(bytes, std::max<int64_t>(extent, 1), &bytes) || bytes > kMostBytes) {
       throw unsupported("a tensor of shape {} is past the limit of {} GiB", shape, limits::kTensorBytes >> 30);
     }
   }

@@ -20,16 +20,19 @@ struct Tile {
 
 template <class Function>
 HWY_FLATTEN HWY_NOINLINE void map(Tile tile, Function function) {
-  for_vectors(tile.count,
-              [function, a = tile.a, b = tile.b, c = tile.c, result = tile.result](int64_t i, Part part) HWY_ATTR {
-                if constexpr (requires { function(zeros()); }) {
-                  part.write(function(part.read(a + i)), result + i);
-                } else if constexpr (requires { function(zeros(), zeros()); }) {
-                  part.write(function(part.read(a + i), part.read(b + i)), result + i);
-                } else {
-                  part.write(function(part.read(a + i), part.read(b + i), part.read(c + i)), result + i);
-                }
-              });
+  const float* const a = tile.a;
+  const float* const b = tile.b;
+  const float* const c = tile.c;
+  float* const result = tile.result;
+  for_vectors(tile.count, [=](int64_t i, Part part) HWY_ATTR {
+    if constexpr (requires { function(zeros()); }) {
+      part.write(function(part.read(a + i)), result + i);
+    } else if constexpr (requires { function(zeros(), zeros()); }) {
+      part.write(function(part.read(a + i), part.read(b + i)), result + i);
+    } else {
+      part.write(function(part.read(a + i), part.read(b + i), part.read(c + i)), result + i);
+    }
+  });
 }
 
 HWY_INLINE Floats truth(hn::Mask<FloatTag> holds) { return hn::IfThenElseZero(holds, splat(1)); }

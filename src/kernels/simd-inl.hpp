@@ -56,7 +56,7 @@ HWY_INLINE Floats load_first(const float* from, std::int64_t count) {
   if (count == kLanes) return load(from);
   float lanes[kLanes] = {};
   for (int i = 0; i < kLanes - 1; ++i) {
-    if (i < count) lanes[i] = from[i];
+    if (i < count) __builtin_memcpy(lanes + i, from + i, sizeof(float));  // Mapped weights are unaligned.
   }
   return load(lanes);
 #else

@@ -1,0 +1,58 @@
+#include "support.hpp"
+
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+
+#include "core/shape.hpp"
+#include "fractile/fractile.hpp"
+
+namespace fractile::fuzz {
+namespace {
+
+constexpr int kMostCancellationChecks = 100;  // A Loop may be endless.
+
+Tensor sample(const ValueInfo& input, int64_t open_extent) {
+  std::vector<int64_t> shape;
+  for (const Dimension& dimension : input.shape.value_or(std::vector<Dimension>(2)))
+    shape.push_back(dimension.extent < 0 ? open_extent : dimension.extent);
+  Tensor tensor(input.dtype, shape);
+  std::memset(tensor.data(), 0, tensor.size_bytes());
+  if (input.dtype == DType::kFloat32) {
+    int count = 0;
+    for (float& element : tensor.elements<float>()) element = static_cast<float>(count++ % 7 - 2) / 2;
+  }
+  return tensor;
+}
+
+void run(const Session& session, int64_t open_extent) {
+  NamedData inputs;
+  for (const ValueInfo& input : session.inputs()) {
+    const Tensor tensor = sample(input, open_extent);
+    inputs[input.name] = input.is_sequence ? Data(std::vector{tensor, tensor}) : Data(tensor);
+  }
+  int checks = 0;
+  session.run(inputs, {.is_cancelled = [&] { return ++checks > kMostCancellationChecks; }});
+}
+
+}  // namespace
+
+void allow_refusal(FunctionRef<void()> body) {
+  try {
+    body();
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::kRuntime || std::strstr(error.what(), "internal error: ") == nullptr) return;
+    std::fprintf(stderr, "%s\n", error.what());
+    std::abort();
+  }
+}
+
+void load_and_run(std::string_view bytes, const char* target) {
+  allow_refusal([&] {
+    const Session session(std::as_bytes(std::span(bytes)), {.target = target, .threads = 1, .seed = 1});
+    session.explain();
+    for (int64_t open_extent : {1, 6}) allow_refusal([&] { run(session, open_extent); });
+  });
+}
+
+}  // namespace fractile::fuzz

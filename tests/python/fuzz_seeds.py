@@ -1,0 +1,61 @@
+"""Writes the inputs that the fuzz targets start from:  python tests/python/fuzz_seeds.py DIR"""
+
+import contextlib
+import itertools
+import sys
+from pathlib import Path
+
+import fractile
+import numpy as np
+import onnx
+import onnx_suite
+import test_damaged_nodes
+from differential.generate import random_model
+from onnx import numpy_helper
+
+MOST_BYTES = 6000
+RANDOM_GRAPHS = 600
+PLAN_OPTIONS = [{}, {"precision": "int8"}, {"precision": "bf16"}, {"target": "ascend-sim"}, {"fuse": False}]
+
+
+def with_fixed_integers(case):
+    """The targets feed zeros to integer inputs, which as shapes and axes would get no further than a refusal."""
+    model = onnx.ModelProto.FromString(onnx_suite.model_of(case).SerializeToString())
+    (values, _), *_ = onnx_suite.data_sets(case, model)
+    for declared, value in zip(list(model.graph.input), values, strict=False):
+        if isinstance(value, np.ndarray | np.generic) and value.dtype.kind == "i":
+            model.graph.initializer.append(numpy_helper.from_array(np.asarray(value), declared.name))
+            model.graph.input.remove(declared)
+    return model.SerializeToString()
+
+
+def small_models():
+    models = itertools.chain(
+        map(with_fixed_integers, onnx_suite.node_cases()),
+        (case.model() for case in test_damaged_nodes.CASES),
+        (random_model(seed)[0].SerializeToString() for seed in range(RANDOM_GRAPHS)),
+    )
+    return [model for model in models if len(model) <= MOST_BYTES]
+
+
+def write_arrays(folder):
+    kinds = itertools.product(["<f4", ">f8", "<f2", ">i8", "|u1", "|b1"], [(), (0,), (5,), (2, 3, 2)], "CF", [1, 2, 3])
+    for index, (dtype, shape, order, version) in enumerate(kinds):
+        with open(folder / f"{index}.npy", "wb") as file:
+            np.lib.format.write_array(file, np.ones(shape, dtype, order), (version, 0))
+
+
+def main(root):
+    for target in ("npy", "onnx", "plan", "run"):
+        (root / target).mkdir(parents=True, exist_ok=True)
+    write_arrays(root / "npy")
+    models = small_models()
+    for target, (index, model) in itertools.product(["onnx", "run"], enumerate(models)):
+        (root / target / f"{index}.onnx").write_bytes(model)
+    for index, (model, options) in enumerate(zip(models[::20], itertools.cycle(PLAN_OPTIONS))):
+        with contextlib.suppress(fractile.Error):  # The suite has cases that are refused.
+            fractile.Session(model, threads=1, **options).save(root / "plan" / f"{index}.plan")
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
