@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "compile/half.hpp"
+#include "core/file.hpp"
 #include "device/discrete_device.hpp"
 
 namespace fractile {
@@ -80,6 +81,8 @@ std::unique_ptr<Program> compile_model(const OpenModel& model, const Configurati
   if (is_on_gpu) let_halves_fuse(*graph);
   rewrite(*graph, configuration.rewrite);
   if (is_on_gpu) restore_halves(*graph);
+  // Parsing has touched the file between all its weights.
+  release_file_pages(model.source.model.bytes.data(), model.source.model.bytes.size());
   std::unique_ptr<Program> program = compile(*graph, configuration.target, threads, stored);
   require_recipe_followed(*program, configuration.recipe);
   return program;

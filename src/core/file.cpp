@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cerrno>
 #include <cstdint>
@@ -69,8 +70,13 @@ void release_file_pages(const void* data, std::size_t bytes) {
   const std::lock_guard lock(mappings().mutex);
   const auto mapping = mappings().begin_by_end.lower_bound(begin + bytes);
   if (mapping == mappings().begin_by_end.end() || mapping->second > begin) return;
-  const std::size_t lead = reinterpret_cast<std::uintptr_t>(begin) % getpagesize();
-  madvise(const_cast<char*>(begin - lead), bytes + lead, MADV_DONTNEED);
+  // One fault may have mapped a whole huge page of the file, and with it neighbours that were released before.
+  constexpr std::size_t kHugePage = std::size_t{2} << 20;
+  const auto [file_end, file] = *mapping;
+  const std::size_t first = (begin - file) / kHugePage * kHugePage;
+  const std::size_t last =
+      std::min<std::size_t>((begin + bytes - file + kHugePage - 1) / kHugePage * kHugePage, file_end - file);
+  madvise(const_cast<char*>(file + first), last - first, MADV_DONTNEED);
 }
 
 FileWriter::FileWriter(std::string path) : path_(std::move(path)) {

@@ -4,10 +4,19 @@
 #include <unordered_map>
 
 #include "core/file.hpp"
+#include "core/memory.hpp"
 #include "core/threads.hpp"
 
 namespace fractile {
 namespace {
+
+// The heap would keep a large block after its weight has been packed.
+Tensor temporary(DType dtype, const Shape& shape) {
+  const size_t bytes = checked_bytes(shape, size_of(dtype));
+  if (bytes < size_t{2} << 20) return {dtype, shape};
+  const std::shared_ptr<std::byte> pages = allocate_pages(bytes);
+  return Tensor::borrow(dtype, shape, pages.get(), pages);
+}
 
 // Nothing for a shape that is not concrete.
 std::optional<size_t> total_bytes(const Values& values) {
@@ -52,7 +61,7 @@ std::vector<Tensor> evaluate(const Op& op, std::span<const Tensor> inputs, std::
   std::vector<TensorView> output_views;
   for (const Tensor& input : inputs) input_views.push_back(view_of(input));
   for (const Fact& fact : outputs)
-    output_views.push_back(view_of(results.emplace_back(fact.dtype, concrete(*fact.shape))));
+    output_views.push_back(view_of(results.emplace_back(temporary(fact.dtype, concrete(*fact.shape)))));
   const FlushDenormals exact(false);
   Scratch scratch;
   Evaluation tensors(input_views, output_views, scratch, 0);
