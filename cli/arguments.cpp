@@ -13,14 +13,25 @@ Error bad_usage(const std::string& message) { return {ErrorKind::kInvalidArgumen
 // Without the white space around them, and without the empty ones.
 std::vector<std::string> read_lines(const std::string& path) {
   constexpr const char* kSpace = " \t\r";
+  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
   std::ifstream file(path);
   std::vector<std::string> lines;
   for (std::string line; std::getline(file, line);) {
+    if (line.starts_with(kByteOrderMark)) line.erase(0, kByteOrderMark.size());
     const size_t first = line.find_first_not_of(kSpace);
     if (first != std::string::npos) lines.push_back(line.substr(first, line.find_last_not_of(kSpace) + 1 - first));
   }
   if (!file.eof()) throw Error(ErrorKind::kIo, "cannot read " + path);
   return lines;
+}
+
+// An input's name may hold an equals sign, and so may a path.
+size_t end_of_name(const std::string& input, const Session& session) {
+  size_t end = input.find('=');
+  for (const ValueInfo& known : session.inputs()) {
+    if (input.starts_with(known.name + '=')) end = std::max(end, known.name.size());
+  }
+  return end;
 }
 
 }  // namespace
@@ -38,16 +49,27 @@ std::vector<std::int64_t> parse_shape(const std::string& text) {
   return shape;
 }
 
-NamedData load_inputs(const Arguments& arguments) {
+NamedData narrowed_for(const Session& session, NamedData inputs) {
+  for (const ValueInfo& info : session.inputs()) {
+    const auto given = inputs.find(info.name);
+    const bool npy_lacks_it =
+        info.dtype >= DType::kBFloat16 && to_string(info.dtype).find("float") != std::string::npos;
+    if (npy_lacks_it && given != inputs.end() && given->second.tensor().dtype() == DType::kFloat32)
+      given->second = to_format(given->second.tensor(), {}, info.dtype);
+  }
+  return inputs;
+}
+
+NamedData load_inputs(const Arguments& arguments, const Session& session) {
   NamedData inputs;
   for (const std::string& input : arguments.inputs) {
-    const size_t equals = input.find('=');
+    const size_t equals = end_of_name(input, session);
     if (equals == std::string::npos) throw bad_usage("-i: expected NAME=FILE.npy, got \"" + input + "\"");
     const std::string name = input.substr(0, equals);
     if (inputs.contains(name)) throw bad_usage("-i: input \"" + name + "\" is given twice");
     inputs[name] = load_npy(input.substr(equals + 1));
   }
-  return inputs;
+  return narrowed_for(session, std::move(inputs));
 }
 
 SessionOptions session_options(const Arguments& arguments) {

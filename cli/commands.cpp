@@ -6,8 +6,13 @@
 namespace fractile::cli {
 
 Report run_command(const Arguments& arguments) {
+  for (const int run : arguments.dump_options.runs) {
+    if (run < 0 || run >= arguments.runs)
+      throw Error(ErrorKind::kInvalidArgument,
+                  "--dump-run " + std::to_string(run) + " is not among the --runs, counted from 0");
+  }
   const Session session = open_session(arguments);
-  const NamedData inputs = load_inputs(arguments);
+  const NamedData inputs = load_inputs(arguments, session);
   const Dump dump(arguments.dump, arguments.dump_options);
   const RunOptions options{.dump = arguments.dump.empty() ? nullptr : &dump,
                            .check_overflow = arguments.check_overflow};
@@ -26,13 +31,12 @@ Report run_command(const Arguments& arguments) {
 
 Report bench_command(const Arguments& arguments) {
   const Session session = open_session(arguments);
-  return bench(session, load_inputs(arguments), arguments.bench);
+  return bench(session, load_inputs(arguments, session), arguments.bench);
 }
 
 Report explain_command(const Arguments& arguments) { return open_session(arguments).explain(); }
 
 Report compile_command(const Arguments& arguments) {
-  if (!arguments.model.ends_with(".plan")) refuse_to_replace_model(arguments, arguments.output);
   open_session(arguments).save(arguments.output);
   const std::string bytes = std::to_string(std::filesystem::file_size(arguments.output));
   return {"wrote " + arguments.output + " (" + bytes + " bytes)\n", "{\"bytes\": " + bytes + "}\n"};

@@ -36,7 +36,9 @@ struct Arguments {
 };
 
 std::vector<std::int64_t> parse_shape(const std::string& text);
-NamedData load_inputs(const Arguments& arguments);
+// A .npy file cannot name bfloat16 or float8, so float32 stands for those.
+NamedData narrowed_for(const Session& session, NamedData inputs);
+NamedData load_inputs(const Arguments& arguments, const Session& session);
 SessionOptions session_options(const Arguments& arguments);
 // Each .npz file of a folder, with its path.
 std::vector<std::pair<std::string, NamedData>> load_samples(const std::string& folder);

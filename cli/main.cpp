@@ -1,5 +1,6 @@
 // The command line's grammar. CLI11 is slow to compile, so no other file includes it.
 #include <CLI/CLI.hpp>
+#include <climits>
 #include <csignal>
 #include <cstdio>
 
@@ -36,10 +37,12 @@ class Grammar {
     try {
       app_.parse(argc, argv);
     } catch (const CLI::ParseError& error) {
+      if (argc > 1 && argv[1][0] != '-' && app_.get_subcommands().empty())
+        throw Error(ErrorKind::kInvalidArgument,
+                    std::string("unknown command \"") + argv[1] + "\": see fractile --help");
       return app_.exit(error) == 0 ? 0 : kBadInput;
     }
     refuse_to_replace_model(arguments_, arguments_.html);
-    refuse_to_replace_model(arguments_, arguments_.bench.trace);
     const Report report = command_(arguments_);
     if (!arguments_.html.empty()) save_text(arguments_.html, report.html);
     const std::string& printed = arguments_.json ? report.json : report.text;
@@ -118,7 +121,7 @@ class Grammar {
     add_list(app, "-i,--input", arguments_.inputs, "NAME=FILE.npy", "An input");
     app.add_option("-o,--output", arguments_.output, "Write NAME.npy for each output")->type_name("DIR");
     app.add_flag("--check-overflow", arguments_.check_overflow, "Stop at the first node that makes a NaN or Inf");
-    app.add_option("--runs", arguments_.runs, "How often to run")->check(CLI::PositiveNumber);
+    app.add_option("--runs", arguments_.runs, "How often to run")->check(CLI::Range(1, INT_MAX, "POSITIVE"));
     DumpOptions& options = arguments_.dump_options;
     CLI::Option* dump = app.add_option("--dump", arguments_.dump, "Write each node's outputs")->type_name("DIR");
     add_list(app, "--dump-name", options.names, "PATTERN", "Only these nodes or tensors, such as 'layer1/*'")
@@ -165,7 +168,7 @@ class Grammar {
     CLI::App& app = add_model_command("bench", "Measure latency, load time and peak memory", bench_command);
     BenchOptions& bench = arguments_.bench;
     add_list(app, "-i,--input", arguments_.inputs, "NAME=FILE.npy", "An input; the others are made up");
-    app.add_option("--runs", bench.runs, "How often to run")->check(CLI::PositiveNumber);
+    app.add_option("--runs", bench.runs, "How often to run")->check(CLI::Range(1, INT_MAX, "POSITIVE"));
     app.add_option("--seconds", bench.seconds, "How long to run, without --runs")->capture_default_str();
     app.add_flag("--profile", bench.profile, "Add time and GFLOP/s per node");
     app.add_option("--trace", bench.trace, "Write one run as a trace for Perfetto")->type_name("FILE.json");

@@ -17,19 +17,17 @@ void show_progress(const std::string& progress) {
 Report compare_command(const Arguments& arguments) {
   if (!arguments.reference_dump.empty()) return compare(arguments.model, arguments.reference_dump, arguments.compare);
   const Session session = open_session(arguments);
-  return compare(session, load_inputs(arguments), arguments.compare);
+  return compare(session, load_inputs(arguments, session), arguments.compare);
 }
 
 Report tune_command(const Arguments& arguments) {
-  for (const std::string& path : {arguments.tune.recipe_path, arguments.tune.export_path})
-    refuse_to_replace_model(arguments, path);
   const Session session = open_session(arguments);
   TuneOptions options = arguments.tune;
   options.on_progress = show_progress;
   std::vector<NamedData> samples;
   for (auto& [path, sample] : load_samples(arguments.samples)) {
     options.sample_names.push_back(path);
-    samples.push_back(std::move(sample));
+    samples.push_back(narrowed_for(session, std::move(sample)));
   }
   Report report = tune(session, samples, options);
   if (isatty(STDERR_FILENO) != 0) show_progress("");

@@ -54,8 +54,8 @@ class FRACTILE_API Debugger {
     std::string name;
     std::string op;
     std::string kernel;
-    std::vector<std::string> fused;  // The model's nodes that it stands for.
-    std::vector<std::string> inputs;
+    std::vector<std::string> fused;   // The model's nodes that it stands for.
+    std::vector<std::string> inputs;  // Those that can be read, which packed weights cannot.
     std::vector<std::string> outputs;
   };
 

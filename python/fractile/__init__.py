@@ -1,5 +1,8 @@
 """Compiles and runs ONNX models."""
 
+import importlib
+from types import ModuleType
+
 from fractile import _core
 from fractile._debugger import Debugger
 from fractile._dump import Dump
@@ -29,3 +32,10 @@ __version__ = _core.version()
 def isa() -> str:
     """The instruction set that CPU kernels use: "avx512", "avx2", "neon" or "baseline". FRACTILE_ISA caps it."""
     return _core.isa()
+
+
+def __getattr__(name: str) -> ModuleType:
+    # These load on first use, since `backend` needs the onnx package.
+    if name in ("backend", "onnxruntime"):
+        return importlib.import_module(f"fractile.{name}")
+    raise AttributeError(f"module 'fractile' has no attribute {name!r}")

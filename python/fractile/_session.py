@@ -166,13 +166,18 @@ class Session:
             check_overflow: raise Error at the first node that makes a NaN or Inf, unless that only masks a softmax.
             is_cancelled: is asked every 0.1 s, between segments and loop iterations. True raises Error.
         """
+        arguments = self._arguments(inputs)
+        if isinstance(outputs, str):
+            outputs = [outputs]
+        if not (out is None or isinstance(out, Mapping)):
+            raise Error(f"out must be a dict by name, not {type(out).__name__}")
         wanted = self._output_positions if outputs is None else {name: self._position(name) for name in outputs}
         out = out or {}
         destinations: list[_core.Data] = [None] * len(self.outputs)
         for name, array in out.items():
             destinations[self._position(name)] = to_destination(array, f'out["{name}"]')
         folder = None if dump is None else (dump if isinstance(dump, Dump) else Dump(dump))._dump
-        results = self._session.run(self._arguments(inputs), destinations, folder, check_overflow, is_cancelled)
+        results = self._session.run(arguments, destinations, folder, bool(check_overflow), is_cancelled)
         return {name: out[name] if name in out else from_data(results[position]) for name, position in wanted.items()}
 
     def cancel(self) -> None:

@@ -65,7 +65,10 @@ def compare(
 
 
 def _load_samples(folder: Path) -> Iterable[Arrays]:
-    for path in sorted(pathlib.Path(folder).glob("[!.]*.npz")):
+    paths = sorted(pathlib.Path(folder).glob("[!.]*.npz"))
+    if not paths:
+        raise Error(f"{folder}: it is not a folder that holds .npz files")
+    for path in paths:
         try:
             with np.load(path) as sample:
                 yield dict(sample)

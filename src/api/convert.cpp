@@ -57,7 +57,7 @@ Tensor read_raw(const std::string& path, const Format& format, DType dtype, cons
   return Tensor::borrow(dtype, stored, file->bytes().data(), file);
 }
 
-// An option that neither takes stays with both, to be refused.
+// An option that neither takes stays, to be refused.
 std::pair<Format, Format> formats_of(const FileConversion& conversion) {
   const LayoutOptions& options = conversion.options;
   return {{conversion.from, without_options_of_other(options, conversion.from, conversion.to)},

@@ -44,6 +44,7 @@ Report Session::explain() const {
 
 void Session::save(const std::string& path) const {
   reporting(path, [&] {
+    if (!state_->is_from_plan) state_->refuse_to_replace_model(path);  // A plan holds its whole model.
     FileWriter file(path);
     write_plan(*state_->model, options_to_json(state_->options), &state_->engine->program(), plan_key(state_->options),
                [&](std::string_view bytes) { file.write(bytes); });

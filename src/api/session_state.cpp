@@ -18,7 +18,7 @@ constexpr size_t kMostVariants = 4;
 std::unique_ptr<ModelSource> model_source(const std::string& path, const onnx::Blob& bytes, const PlanFile* plan,
                                           const std::string& folder) {
   const std::string absolute = folder.empty() ? "" : std::filesystem::absolute(folder).string();
-  if (plan != nullptr) return std::make_unique<ModelSource>(path, plan->source());
+  if (plan != nullptr) return std::make_unique<ModelSource>(path, plan->source(), bytes.stamp);
   if (!path.empty()) return std::make_unique<ModelSource>(path, absolute);
   return std::make_unique<ModelSource>(path, onnx::Source{bytes, onnx::external_data_in(absolute)});
 }
@@ -32,6 +32,7 @@ Session::State::State(const std::string& path, onnx::Blob bytes, SessionOptions 
   const auto start = std::chrono::steady_clock::now();
   std::optional<PlanFile> plan;
   if (is_plan(bytes.bytes)) options = with_stored_options(options, plan.emplace(bytes, options.verify).options_json());
+  is_from_plan = plan.has_value();
   model = model_source(path, bytes, plan ? &*plan : nullptr, options.external_data);
   configuration = configure(options);
   options.target = configuration.target.name;
@@ -65,6 +66,10 @@ void Session::State::adapt(Configuration& changed, std::span<const Data> inputs)
 
 Configuration Session::State::reference_configuration() const {
   return configure({.shapes = options.shapes, .plugins = options.plugins});
+}
+
+void Session::State::refuse_to_replace_model(const std::string& path) const {
+  if (model->reads(path)) throw invalid_argument("{}: writing it would replace the model", path);
 }
 
 std::shared_ptr<const Session::State::Variant> Session::State::variant_for(std::span<const Data> inputs) {

@@ -21,9 +21,11 @@ struct [[gnu::visibility("hidden")]] Session::State {
   void adapt(Configuration & changed, std::span<const Data> inputs) const;
   // The cpu target in float32, with this session's plugins.
   Configuration reference_configuration() const;
+  void refuse_to_replace_model(const std::string& path) const;
 
   SessionOptions options;  // With a plan's filled in, the target named and the recipe as JSON.
   std::unique_ptr<const ModelSource> model;
+  bool is_from_plan = false;
   Configuration configuration;
   Threads threads;
   std::uint64_t seed;

@@ -47,11 +47,17 @@ Report bench(const Session& session, const NamedData& inputs, const BenchOptions
   Session::State& state = session.state();
   return reporting(state.model->name(), [&] {
     const Program& program = state.engine->program();
+    state.refuse_to_replace_model(options.trace);
     std::vector<Data> given = state.interface.by_position(inputs);
-    make_up_inputs(program.plan, given);
+    const bool is_made_up = make_up_inputs(program.plan, given);
     const auto run = [&](Observer* observer) {
       std::vector<Data> outputs(session.outputs().size());
-      state.run(given, outputs, {}, observer);
+      try {
+        state.run(given, outputs, {}, observer);
+      } catch (const Error& error) {
+        if (!is_made_up) throw;
+        throw Error(error.kind(), text("{} (with made-up inputs: give real ones, or their shapes)", error.what()));
+      }
     };
     return bench({program, given, state.threads, state.load_seconds}, run, options);
   });

@@ -31,7 +31,7 @@ std::string keep_dtype_list(const Recipe& recipe) {
   return lines;
 }
 
-std::string exported(const TuneSubject& subject, const Recipe& recipe) {
+onnx::HalfModel exported(const TuneSubject& subject, const Recipe& recipe) {
   Configuration configuration = subject.reference;
   configuration.recipe = recipe;
   configuration.rewrite.fuse = false;
@@ -44,21 +44,38 @@ std::string exported(const TuneSubject& subject, const Recipe& recipe) {
 // They are opened before the search, so that a bad path costs no wait, and appear together after it.
 class ResultFiles {
  public:
-  ResultFiles(const TuneOptions& options, bool with_keep_list) {
-    if (!options.export_path.empty()) export_.emplace(options.export_path);
+  ResultFiles(const Session::State& state, const TuneOptions& options) {
+    std::set<std::filesystem::path> taken;
+    const auto open = [&](std::optional<FileWriter>& file, const std::string& path) {
+      state.refuse_to_replace_model(path);
+      if (!taken.insert(std::filesystem::weakly_canonical(std::filesystem::absolute(path))).second)
+        throw invalid_argument("{}: two results would both be written to it", path);
+      file.emplace(path);
+    };
+    if (!options.export_path.empty()) open(export_, options.export_path);
     if (options.recipe_path.empty()) return;
-    recipe_.emplace(options.recipe_path);
-    if (with_keep_list)
-      keep_list_.emplace(std::filesystem::path(options.recipe_path).replace_extension(".keep_dtype.txt"));
+    open(recipe_, options.recipe_path);
+    if (is_ascend(state))
+      open(keep_list_, std::filesystem::path(options.recipe_path).replace_extension(".keep_dtype.txt"));
   }
 
-  void write(const TuneSubject& subject, const Recipe& recipe) {
+  // Gives notes for the report.
+  std::vector<std::string> write(const TuneSubject& subject, const Recipe& recipe) {
+    std::vector<std::string> notes;
     if (recipe_) recipe_->write(to_json(recipe));
     if (keep_list_) keep_list_->write(keep_dtype_list(recipe));
-    if (export_) export_->write(exported(subject, recipe));
+    if (export_) {
+      const onnx::HalfModel model = exported(subject, recipe);
+      export_->write(model.bytes);
+      notes.push_back(
+          text("the export has {} nodes in float16: sub-graphs, function calls and operators without a float16 form "
+               "stay float32",
+               model.half_nodes));
+    }
     for (std::optional<FileWriter>* file : {&export_, &keep_list_, &recipe_}) {
       if (*file) (*file)->commit();
     }
+    return notes;
   }
 
  private:
@@ -86,12 +103,11 @@ Report tune_session(const Session::State& state, const std::vector<NamedData>& s
     configuration.trust_dimension_names = reference.trust_dimension_names;
     return configuration;
   };
-  ResultFiles files(options, is_ascend(state));
+  ResultFiles files(state, options);
   const OpenModel model(*state.model);
   const TuneSubject subject{model, configure_for, reference, state.threads};
-  const Tuned tuned = tune_model(subject, samples, precisions, options);
-  if (tuned.recipe) files.write(subject, *tuned.recipe);
-  return tuned.report;
+  return tune_model(subject, samples, precisions, options,
+                    [&](const Recipe& recipe) { return files.write(subject, recipe); });
 }
 
 }  // namespace

@@ -3,10 +3,12 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstring>
 #include <filesystem>
 
 #include "core/error.hpp"
+#include "core/file.hpp"
 #include "device/fork_safe_mutex.hpp"
 
 namespace fractile {
@@ -48,6 +50,14 @@ std::vector<std::string> ModelSource::external_locations() const {
   std::vector<std::string> locations;
   for (const auto& [location, stamp] : external_stamps_) locations.push_back(location);
   return locations;
+}
+
+bool ModelSource::reads(const std::string& path) const {
+  const std::string stamp = file_stamp(path);
+  if (stamp.empty()) return false;
+  const std::lock_guard lock(ForkSafeMutex<ModelSource>::get());
+  return stamp == stamp_ ||
+         std::ranges::any_of(external_stamps_, [&](const auto& external) { return external.second == stamp; });
 }
 
 }  // namespace fractile

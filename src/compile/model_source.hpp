@@ -13,7 +13,9 @@ class ModelSource {
  public:
   // An empty `external_folder` is the file's own.
   ModelSource(const std::string& path, const std::string& external_folder);
-  ModelSource(std::string name, onnx::Source in_memory) : name_(std::move(name)), source_(std::move(in_memory)) {}
+  // `stamp` is that of the file which holds it, if any.
+  ModelSource(std::string name, onnx::Source in_memory, std::string stamp = "")
+      : name_(std::move(name)), source_(std::move(in_memory)), stamp_(std::move(stamp)) {}
   ModelSource(const ModelSource&) = delete;
   ModelSource& operator=(const ModelSource&) = delete;
   ~ModelSource();
@@ -23,6 +25,8 @@ class ModelSource {
   onnx::Source open() const;
   // Those that have been opened.
   std::vector<std::string> external_locations() const;
+  // Whether the model or its external data came from that file.
+  bool reads(const std::string& path) const;
 
  private:
   std::string name_;

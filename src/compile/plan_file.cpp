@@ -180,6 +180,8 @@ PlanFile::PlanFile(const onnx::Blob& file, bool verify) {
 std::optional<std::string> PlanFile::mismatch(const PlanKey& key, const Plan& plan, const Weights& sizes) const {
   for (const auto& [aspect, value] : key) {
     const std::string stored = key_.contains(aspect) ? key_.at(aspect) : "unknown";
+    if (stored != value && aspect == "options")
+      return "it was saved with another target, precision, shape or other option";
     if (stored != value) return text("it was saved for {} {}, and this is {}", aspect, stored, value);
   }
   const bool is_same = sizes.host.bytes == weights_.host.bytes && sizes.device.bytes == weights_.device.bytes &&

@@ -26,6 +26,9 @@ Recipe parse(std::string_view bytes) {
     const Json json = Json::parse(bytes);
     if (!json.is_object() || json.value("format", "") != kFormat)
       throw invalid_model("it is not a recipe: \"format\" is not \"{}\"", kFormat);
+    for (const char* key : {"version", "default", "nodes"}) {
+      if (!json.contains(key)) throw invalid_model("the recipe has no \"{}\"", key);
+    }
     if (const int version = json.at("version"); version != Recipe::kVersion) {
       throw unsupported("the recipe has version {}, but this release reads version {}", version, Recipe::kVersion);
     }
@@ -54,7 +57,7 @@ Recipe read_recipe(const std::string& precision) {
   if (precision.empty()) return {};
   if (const std::optional<Precision> named = precision_named(precision)) return {*named};
   if (precision.starts_with('{')) return parse(precision);
-  if (precision.find_first_of("./") == std::string::npos) {
+  if (precision.find_first_of("./") == std::string::npos && file_stamp(precision).empty()) {
     throw invalid_argument("unknown precision \"{}\"; expected {} or a recipe's .json file", precision,
                            join(kPrecisions));
   }

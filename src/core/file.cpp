@@ -24,6 +24,10 @@ Error io_error(std::string_view action, const std::string& path, std::string_vie
   return {ErrorKind::kIo, text("{}: cannot {}: {}", path, action, reason)};
 }
 
+std::string stamp_of(const struct stat& status) {
+  return text("{}:{}:{}.{}", status.st_ino, status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec);
+}
+
 struct Descriptor {
   int number;
   ~Descriptor() {
@@ -49,7 +53,7 @@ MappedFile::MappedFile(const std::string& path) {
   struct stat status {};
   if (file.number < 0 || fstat(file.number, &status) != 0) throw io_error("open", path);
   if (!S_ISREG(status.st_mode)) throw io_error("open", path, "it is not a regular file");
-  stamp_ = text("{}:{}:{}.{}", status.st_ino, status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec);
+  stamp_ = stamp_of(status);
   if (status.st_size == 0) return;
   const void* address = mmap(nullptr, status.st_size, PROT_READ, MAP_PRIVATE, file.number, 0);
   if (address == MAP_FAILED) throw io_error("map", path);
@@ -63,6 +67,11 @@ MappedFile::~MappedFile() {
   const std::lock_guard lock(mappings().mutex);
   mappings().begin_by_end.erase(bytes_.data() + bytes_.size());
   munmap(const_cast<char*>(bytes_.data()), bytes_.size());
+}
+
+std::string file_stamp(const std::string& path) {
+  struct stat status {};
+  return stat(path.c_str(), &status) == 0 ? stamp_of(status) : "";
 }
 
 void release_file_pages(const void* data, std::size_t bytes) {
@@ -82,7 +91,11 @@ void release_file_pages(const void* data, std::size_t bytes) {
 FileWriter::FileWriter(std::string path) : path_(std::move(path)) {
   static std::atomic<unsigned> serial;
   temporary_path_ = text("{}.fractile-{}-{}.tmp", path_.substr(0, path_.rfind('/') + 1), getpid(), serial++);
-  descriptor_ = open(temporary_path_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+  struct stat replaced {};
+  const bool replaces = stat(path_.c_str(), &replaced) == 0;
+  if (replaces && !S_ISREG(replaced.st_mode)) throw io_error("write", path_, "it is not a regular file");
+  const mode_t mode = replaces ? replaced.st_mode & 0666 : 0666;
+  descriptor_ = open(temporary_path_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
   if (descriptor_ < 0) throw io_error("write", path_);
 }
 

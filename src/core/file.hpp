@@ -24,10 +24,14 @@ class MappedFile {
   std::string stamp_;
 };
 
+// What MappedFile::stamp() would give. Empty if there is no such file.
+std::string file_stamp(const std::string& path);
+
 // Takes a range out of the resident set if it lies in a MappedFile, which can read it again. Otherwise does nothing.
 void release_file_pages(const void* data, std::size_t bytes);
 
-// Writes under a temporary name. The file appears, whole, at commit(), or not at all.
+// Writes under a temporary name. The file appears, whole, at commit(), or not at all. One that it replaces
+// passes on its permissions.
 class FileWriter {
  public:
   explicit FileWriter(std::string path);

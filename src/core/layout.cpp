@@ -75,7 +75,7 @@ std::uint32_t parse_reshape_type(std::string_view letters, const FormatRow& form
 
 LayoutOptions without_options_of_other(LayoutOptions options, std::string_view name, std::string_view other) {
   const auto is_others = [&](bool (*takes)(const FormatRow&)) {
-    return !takes(find_format(name)) && takes(find_format(other));
+    return !takes(find_format(name)) && (takes(find_format(other)) || (name == "ND" && other != name));
   };
   if (is_others(takes_groups)) options.groups = 1;
   if (is_others(takes_c0)) options.c0 = 0;

@@ -91,7 +91,8 @@ void write_trace(const std::string& path, const Profiler& profiler) {
 
 }  // namespace
 
-void make_up_inputs(const Plan& plan, std::span<Data> inputs) {
+bool make_up_inputs(const Plan& plan, std::span<Data> inputs) {
+  bool has_made_any = false;
   std::minstd_rand random;
   for (size_t i = 0; i < plan.inputs.size(); ++i) {
     const Fact& fact = plan.slots[plan.inputs[i]].type;
@@ -101,7 +102,9 @@ void make_up_inputs(const Plan& plan, std::span<Data> inputs) {
     if (is_float(fact.dtype))
       std::generate(values.begin(), values.end(), [&] { return std::uniform_real_distribution<float>()(random); });
     inputs[i] = make_tensor(shape, values, fact.dtype);
+    has_made_any = true;
   }
+  return has_made_any;
 }
 
 Report bench(const BenchSubject& subject, FunctionRef<void(Observer*)> run, const BenchOptions& options) {

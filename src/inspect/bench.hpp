@@ -6,7 +6,8 @@
 namespace fractile {
 
 // Fills in the absent ones, at their typical shapes: floats in [0, 1), and ones, which suit masks and indices alike.
-void make_up_inputs(const Plan& plan, std::span<Data> inputs);
+// Returns whether there were any.
+bool make_up_inputs(const Plan& plan, std::span<Data> inputs);
 
 struct BenchSubject {
   const Program& program;

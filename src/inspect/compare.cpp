@@ -17,6 +17,7 @@ class Rows {
 
   double add(const std::string& key, TensorRow row, const Tensor& tensor, const Tensor& expected, bool is_scores) {
     row.shape = tensor.shape();
+    row.reference_shape = expected.shape();
     row.difference = difference_of(view_of(tensor), view_of(expected), is_scores);
     if (row.is_output && !is_float(expected.dtype()) && row.difference.error > 0) row.difference.error = HUGE_VAL;
     const double error = row.difference.error;
@@ -35,11 +36,14 @@ class Rows {
     }
   }
 
+  bool has_outputs() const { return std::ranges::any_of(rows, &TensorRow::is_output); }
+
   double worst_error() const {
     if (rows.empty()) throw invalid_argument("the two sides have no tensor in common");
-    const bool has_outputs = std::ranges::any_of(rows, &TensorRow::is_output);
+    const bool only_outputs = has_outputs();
     double worst = 0;
-    for (const TensorRow& row : rows) worst = std::max(worst, row.is_output || !has_outputs ? row.difference.error : 0);
+    for (const TensorRow& row : rows)
+      worst = std::max(worst, row.is_output || !only_outputs ? row.difference.error : 0);
     return worst;
   }
 
@@ -120,6 +124,7 @@ Comparison compare_run(Engine& engine, const NamedData& inputs, OpenReference op
                        RunControl control) {
   Rows rows(with_metrics);
   double error = 0;
+  bool is_of_outputs = true;
   for (const bool replaces : {false, true}) {
     const std::unique_ptr<Reference> reference = open_reference();
     Comparer comparer(*reference, rows, replaces);
@@ -128,8 +133,9 @@ Comparison compare_run(Engine& engine, const NamedData& inputs, OpenReference op
     if (replaces) break;
     const std::optional<NamedData> expected = reference->finish();
     error = expected ? output_error(outputs, *expected) : rows.worst_error();
+    is_of_outputs = expected || rows.has_outputs();
   }
-  return {error, std::move(rows.rows)};
+  return {error, is_of_outputs, std::move(rows.rows)};
 }
 
 Comparison compare_dumps(const DumpContents& dump, const DumpContents& reference, bool with_metrics) {
@@ -159,7 +165,7 @@ Comparison compare_dumps(const DumpContents& dump, const DumpContents& reference
     rows.note_added(key, error > inherited ? error - inherited : 0);
     worst_so_far = std::max(worst_so_far, error);
   }
-  return {rows.worst_error(), std::move(rows.rows)};
+  return {rows.worst_error(), rows.has_outputs(), std::move(rows.rows)};
 }
 
 const TensorRow* find_culprit(const Comparison& comparison) {

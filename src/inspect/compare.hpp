@@ -16,6 +16,7 @@ struct TensorRow {
   Difference difference;
   double added_error = 0;  // What its node makes from the reference's inputs.
   std::vector<std::pair<std::string, double>> metrics;
+  Shape reference_shape;
 };
 
 struct PassRow {
@@ -26,6 +27,7 @@ struct PassRow {
 // A tensor that a loop makes many times has the row of its worst time.
 struct Comparison {
   double error = 0;  // Of the worst output, or of the worst tensor if the reference has no output.
+  bool is_of_outputs = true;
   std::vector<TensorRow> tensors;
   std::vector<PassRow> passes;
 };

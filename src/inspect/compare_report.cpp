@@ -36,12 +36,17 @@ std::string row_text(const TensorRow& row) {
   return printable(line) + '\n';
 }
 
+std::string fault_text(const TensorRow& row) {
+  if (row.shape != row.reference_shape)
+    return text("gives the shape {}, where the reference has {}", row.shape, row.reference_shape);
+  if (std::isinf(row.added_error)) return "overflows, or makes NaN, from the reference's inputs";
+  return text("adds an error of {:.2e}", row.added_error);
+}
+
 std::string culprit_text(const TensorRow& row) {
-  const std::string fault = std::isinf(row.added_error) ? "overflows, or makes NaN, from the reference's inputs"
-                                                        : text("adds an error of {:.2e}", row.added_error);
   const std::string fused =
       row.fused.size() > 1 ? text("; it stands for {}, which --no-fuse tells apart", join(row.fused)) : "";
-  return printable(text("culprit: node \"{}\" ({}) {}{}", row.id.node, row.op, fault, fused)) + '\n';
+  return printable(text("culprit: node \"{}\" ({}) {}{}", row.id.node, row.op, fault_text(row), fused)) + '\n';
 }
 
 }  // namespace
@@ -53,12 +58,15 @@ Report comparison_report(const Comparison& comparison, double max_error) {
   const TensorRow* culprit = is_within ? nullptr : find_culprit(comparison);
   Report report{.passed = is_within && changed == comparison.passes.end()};
   Json json{{"error", bounded(comparison.error)},
+            {"is_error_of_outputs", comparison.is_of_outputs},
             {"max_error", max_error},
             {"passed", report.passed},
             {"culprit", culprit != nullptr ? Json(culprit->id.node) : Json()},
             {"tensors", Json::array()}};
   if (culprit != nullptr) report.text = culprit_text(*culprit);
   report.text += text("error {:.2e}, {} {:g}\n", comparison.error, is_within ? "within" : "above", max_error);
+  if (!comparison.is_of_outputs)
+    report.text += "no output of the model was compared: that is the worst tensor's error\n";
   if (!comparison.passes.empty()) {
     json["culprit_pass"] = changed != comparison.passes.end() ? Json(changed->name) : Json();
     report.text += changed != comparison.passes.end() ? text("the rewrite \"{}\" changes the result\n", changed->name)

@@ -55,7 +55,9 @@ void OverflowCheck::after(const KernelInfo& step, const Frame& frame) {
     if (!found || !has_fault(plan, slot, *found)) continue;
     std::vector<std::string> ranges;
     for (const auto& [input, statistics] : inputs) {
-      ranges.push_back(text("\"{}\" in [{:.6g}, {:.6g}]{}", plan.slots[input].name, statistics.min, statistics.max,
+      const std::string& name = plan.slots[input].name;
+      ranges.push_back(text("{} in [{:.6g}, {:.6g}]{}", name.empty() ? "a constant" : text("\"{}\"", name),
+                            statistics.min, statistics.max,
                             statistics.nans + statistics.infinities > 0 ? " with " + counts_of(statistics) : ""));
     }
     const Node* reader = step.node == nullptr ? node_behind(plan, step) : nullptr;

@@ -14,6 +14,20 @@ std::vector<std::string> names_of(const Plan& plan, const std::vector<SlotId>& s
   return names;
 }
 
+// A kernel may hold a weight in a form of its own.
+bool is_readable(const Slot& slot) {
+  return !slot.is_constant || (slot.packing.empty() && slot.constant_address != nullptr);
+}
+
+std::vector<SlotId> readable_inputs(const Plan& plan, const KernelInfo& step) {
+  std::vector<SlotId> slots;
+  for (size_t i = 0; i < step.inputs.size(); ++i) {
+    const SlotId slot = step.inputs[i];
+    if (slot != kAbsent && step.signature.inputs[i].is_read && is_readable(plan.slots[slot])) slots.push_back(slot);
+  }
+  return slots;
+}
+
 }  // namespace
 
 std::optional<Debugger::Node> Walk::step() {
@@ -27,14 +41,12 @@ std::optional<Debugger::Node> Walk::step() {
                             op_of(*step),
                             kernel_of(*step),
                             step->node->origins,
-                            names_of(plan, step->inputs),
+                            names_of(plan, readable_inputs(plan, *step)),
                             names_of(plan, step->outputs)};
     }
     inputs_.clear();
-    for (size_t i = 0; i < step->inputs.size(); ++i) {
-      const SlotId slot = step->inputs[i];
-      if (slot != kAbsent && step->signature.inputs[i].is_read && !plan.slots[slot].is_constant)
-        inputs_[plan.slots[slot].name] = frame->read(slot);
+    for (SlotId slot : readable_inputs(plan, *step)) {
+      if (!plan.slots[slot].is_constant) inputs_[plan.slots[slot].name] = frame->read(slot);
     }
   }
   return std::nullopt;
@@ -57,8 +69,7 @@ std::vector<Walk::Live> Walk::live_slots() const {
     if (has_ended) slots.insert(position->step->outputs.begin(), position->step->outputs.end());
     for (SlotId slot = 0; slot < plan.slots.size(); ++slot) {
       const Slot& info = plan.slots[slot];
-      if (info.is_constant ? info.packing.empty() && info.constant_address != nullptr : slots.contains(slot))
-        live.push_back({position->frame, slot});
+      if (info.is_constant ? is_readable(info) : slots.contains(slot)) live.push_back({position->frame, slot});
     }
   }
   return live;
@@ -90,6 +101,11 @@ Data Walk::read(const std::string& name, size_t slot) const {
     if (found->frame->plan().slots[found->slot].name == tensor) return found->frame->read(found->slot);
   }
   if (inputs_.contains(tensor)) return inputs_.at(tensor);
+  for (const auto& position : stepper_.positions()) {
+    const auto is_packed = [&](const Slot& each) { return each.name == tensor && !each.packing.empty(); };
+    if (std::ranges::any_of(position.frame->plan().slots, is_packed))
+      throw invalid_argument("\"{}\" is a weight that its kernel has packed: the generic target can show it", name);
+  }
   throw invalid_argument(
       "\"{}\" is not live: it has not been made, nothing reads it any more, or fusion has removed it", name);
 }

@@ -114,11 +114,14 @@ class Exporter {
       if (number != kInput && number != kOutput && number != kNodeName) node.other_fields += field;
     });
     nodes_.push_back(node);
+    half_nodes_ += !std::ranges::equal(node.inputs, proto.inputs);
     for (size_t i = 0; i < node.outputs.size(); ++i) {
       if (node.outputs[i] != proto.outputs[i])
         add_cast(node.outputs[i], std::string(proto.outputs[i]), DType::kFloat32);
     }
   }
+
+  size_t half_nodes() const { return half_nodes_; }
 
   std::string encode(std::string_view original) {
     std::set<std::string, std::less<>> needed;
@@ -229,6 +232,7 @@ class Exporter {
   std::map<std::string, std::string, std::less<>> halves_;
   std::vector<std::pair<std::string, const Value*>> half_constants_;
   std::vector<NewNode> nodes_;
+  size_t half_nodes_ = 0;
 };
 
 }  // namespace
@@ -245,8 +249,8 @@ ModelProto with_all_tensors_returned(ModelProto model) {
   return model;
 }
 
-std::string export_half(const ModelProto& model, const Source& source, const Graph& tensors,
-                        const std::set<std::string>& half_nodes) {
+HalfModel export_half(const ModelProto& model, const Source& source, const Graph& tensors,
+                      const std::set<std::string>& half_nodes) {
   const auto too_large = [] { return unsupported("the export would be past protobuf's limit of 2 GB"); };
   if (source.model.bytes.size() > kLargestModelBytes) throw too_large();
   Exporter exporter(model.graph, source, tensors);
@@ -261,7 +265,7 @@ std::string export_half(const ModelProto& model, const Source& source, const Gra
     if (graph.size() > kLargestModelBytes) throw too_large();
     add_bytes(writer, kGraph, graph);
   });
-  return bytes;
+  return {std::move(bytes), exporter.half_nodes()};
 }
 
 }  // namespace fractile::onnx

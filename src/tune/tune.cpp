@@ -82,8 +82,8 @@ Report failure_report(double budget) {
 
 }  // namespace
 
-Tuned tune_model(const TuneSubject& subject, const std::vector<NamedData>& samples,
-                 const std::vector<Precision>& precisions, const TuneOptions& options) {
+Report tune_model(const TuneSubject& subject, const std::vector<NamedData>& samples,
+                  const std::vector<Precision>& precisions, const TuneOptions& options, DeliverRecipe deliver) {
   const Judge judge(subject, samples, options);
   SampleIndices searched;
   SampleIndices held_out;
@@ -94,7 +94,7 @@ Tuned tune_model(const TuneSubject& subject, const std::vector<NamedData>& sampl
   Findings found;
   for (;;) {
     const std::optional<Recipe> recipe = search->find(searched);
-    if (!recipe) return {failure_report(options.max_error)};
+    if (!recipe) return failure_report(options.max_error);
     found.recipe = *recipe;
     const std::vector<double> errors = judge.errors(*recipe, held_out);
     found.held_out_error = worst_of(errors);
@@ -123,7 +123,8 @@ Tuned tune_model(const TuneSubject& subject, const std::vector<NamedData>& sampl
   found.searched = searched.size();
   found.held_out = held_out.size();
   found.search_error = worst_of(judge.errors(found.recipe, searched));
-  return {report_of(found, options.max_error), found.recipe};
+  std::ranges::move(deliver(found.recipe), std::back_inserter(found.notes));
+  return report_of(found, options.max_error);
 }
 
 std::set<std::string> half_nodes(const OpenModel& model, const Configuration& configuration, Threads threads) {

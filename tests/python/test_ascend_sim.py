@@ -248,7 +248,7 @@ def test_plan_keeps_the_options(tmp_path):
 
 def test_command_takes_the_options(command, tmp_path):
     (tmp_path / "m.onnx").write_bytes(rms_layer()[0])
-    (tmp_path / "keep.txt").write_text("square\r\n\n OpType::Sqrt\n")
+    (tmp_path / "keep.txt").write_text("square\r\n\n OpType::Sqrt\n", encoding="utf-8-sig")
     explain = ["explain", tmp_path / "m.onnx", "--target", "ascend-sim", "--json"]
     done = command(*explain, "--keep-dtype", tmp_path / "keep.txt", "--streams", 1, "--overflow-mode", "saturate")
     nodes = json.loads(done.stdout)["nodes"]

@@ -1,5 +1,6 @@
 import json
 
+import ml_dtypes
 import numpy as np
 import pytest
 from models import assert_close, model, node, normal, run_onnxruntime
@@ -89,3 +90,19 @@ def test_bad_arguments_get_one_message(command, network, tmp_path):
     ]:
         assert words in command("run", network, *arguments, status=2).stderr
     assert "FRACTILE_ISA" in command("explain", network, status=2, environment={"FRACTILE_ISA": "mmx"}).stderr
+    assert 'unknown command "frob"' in command("frob", status=2).stderr
+    assert "--dump-run 1" in command("run", network, "--dump", tmp_path, "--dump-run", 1, status=2).stderr
+
+
+def test_a_name_with_an_equals_sign_and_a_dtype_that_npy_lacks_are_fed(command, tmp_path):
+    narrow = X.astype(ml_dtypes.bfloat16)
+    (tmp_path / "m.onnx").write_bytes(model([node("Cast", "a=b", "y", to=1)], {"a=b": narrow}, "y"))
+    np.save(tmp_path / "c=d.npy", X)
+    command("run", tmp_path / "m.onnx", "-i", f"a=b={tmp_path / 'c=d.npy'}", "-o", tmp_path / "out")
+    np.testing.assert_array_equal(np.load(tmp_path / "out/y.npy"), narrow.astype(np.float32))
+
+
+def test_bench_says_when_its_own_inputs_fail(command, tmp_path):
+    lookup = model([node("Gather", "table i", "y")], {"i": np.array([0])}, "y", {"table": normal(1, 4)})
+    (tmp_path / "m.onnx").write_bytes(lookup)
+    assert "made-up inputs" in command("bench", tmp_path / "m.onnx", status=2).stderr

@@ -153,3 +153,22 @@ def test_memory_does_not_grow_with_depth(tmp_path):
         return int(subprocess.check_output([sys.executable, "-c", script, *words]))
 
     assert peak_kibibytes(40) < peak_kibibytes(4) + 4 * x.nbytes / 1024
+
+
+def test_says_when_no_output_was_compared(tmp_path):
+    session = fractile.Session(normalising_stack(), fuse=False)
+    session.run(FEEDS, dump=fractile.Dump(tmp_path / "part", names="layer0/*"))
+    session.run(FEEDS, dump=tmp_path / "whole")
+    report = fractile.compare(normalising_stack(), FEEDS, precision="fp16", against=tmp_path / "part")
+    assert not report.is_error_of_outputs
+    assert "no output of the model was compared" in str(report)
+    assert not fractile.compare(tmp_path / "whole", tmp_path / "part").is_error_of_outputs
+    assert fractile.compare(session, FEEDS, against=tmp_path / "whole").is_error_of_outputs
+
+
+def test_another_shape_is_not_called_an_overflow(tmp_path):
+    session = fractile.Session(model([node("Neg", "x", "y")], {"x": (np.float32, ["n"])}, "y"))
+    session.run({"x": normal(2)}, dump=tmp_path)
+    assert "shape [3], where the reference has [2]" in str(
+        fractile.compare(session, {"x": normal(3)}, against=tmp_path)
+    )

@@ -53,3 +53,21 @@ def test_steps_into_an_endless_loop_and_can_be_dropped_there():
         ("double", 2**i) for i in (1, 2, 3)
     ]
     del debugger
+
+
+@pytest.mark.parametrize("target", ["cpu", "generic", "ascend-sim"])
+def test_each_input_that_a_node_lists_can_be_read(target):
+    debugger = fractile.Debugger(residual_network(), IMAGE, target=target)
+    shapes = [[debugger.read(name).shape for name in each.inputs] for each in debugger]
+    assert shapes[0][0] == IMAGE["x"].shape
+    assert all(shapes)
+
+
+def test_a_packed_weight_is_named_as_such():
+    weight = normal(64, 64)
+    serialised = model([node("MatMul", "x w", "y")], {"x": weight}, "y", {"w": weight})
+    packing, plain = (fractile.Debugger(serialised, {"x": weight}, target=target) for target in ("cpu", "generic"))
+    assert (packing.step().inputs, plain.step().inputs) == (["x"], ["x", "w"])
+    np.testing.assert_array_equal(plain.read("w"), weight)
+    with pytest.raises(fractile.Error, match="its kernel has packed"):
+        packing.read("w")

@@ -253,7 +253,7 @@ def test_command_gives_each_format_its_options(command, tmp_path, source):
         ("x.npy", "--shape 5x6x2x2", "the data has shape [6,5,2,2]"),
         ("x.npy", "--shape 5by6", "expected a shape"),
         ("x.npy", "--to NZ", 'unknown format "NZ"'),
-        ("x.npy", "--to NC1HWC0 --groups 2", "takes no groups"),
+        ("x.npy", "--to NC1HWC0 --groups 2", "NC1HWC0 takes no groups"),
         ("x.npy", "--from-dtype int8", "it holds float16, not int8"),
         ("x.npy", "--dtype float13", "float13"),
         ("missing.npy", "", "missing.npy"),

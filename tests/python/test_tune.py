@@ -38,6 +38,8 @@ def test_float16_keeps_just_the_span_that_overflows_and_exports_it(tune_command,
     onnx.checker.check_model(mixed, full_check=True)
     assert {each.data_type for each in mixed.graph.initializer} == {onnx.TensorProto.FLOAT16, onnx.TensorProto.INT64}
     assert sum(each.op_type == "Cast" for each in mixed.graph.node) == 4
+    lowered = len(mixed.graph.node) - 4 - len(OVERFLOWING)
+    assert report["notes"][0].startswith(f"the export has {lowered} nodes in float16")
     assert_close(ReferenceEvaluator(mixed).run(None, UNSEEN)[0], expected["y"], 0.01)
     assert_close(run_onnxruntime(tmp_path / "mixed.onnx", UNSEEN), expected, 0.01)
 
