@@ -106,6 +106,23 @@ struct Attention : Composite<Attention, 2, 7, 2> {
   }
 };
 
+// Attention whose input and weights are 8-bit codes.
+struct QAttention : Composite<QAttention, 5, 9, 2> {
+  static constexpr std::string_view kName = "com.microsoft.QAttention";
+  enum Input : size_t { kX, kWeights, kBias, kXScale, kWeightScale, kMask, kXZeroPoint, kWeightZeroPoint, kPast };
+  Attention attention;
+
+  void attributes(AttributeVisitor& visit) override { attention.attributes(visit); }
+
+  Values decompose(Builder& builder, const Values& inputs, size_t output_count) const override {
+    const Composer make(builder, inputs);
+    Value* x = make("DequantizeLinear", {inputs[kX], inputs[kXScale], make.input(kXZeroPoint)});
+    Value* weights = make("DequantizeLinear", {inputs[kWeights], inputs[kWeightScale], make.input(kWeightZeroPoint)});
+    return attention.decompose(builder, {x, weights, inputs[kBias], make.input(kMask), make.input(kPast)},
+                               output_count);
+  }
+};
+
 struct MultiHeadAttention : Composite<MultiHeadAttention, 1, 10, 4> {
   static constexpr std::string_view kName = "com.microsoft.MultiHeadAttention";
   enum Input : size_t { kQuery, kKey, kValue, kBias, kMask, kAttentionBias, kPastKey, kPastValue, kPastLength, kBeams };
@@ -306,7 +323,7 @@ struct RotaryEmbedding : Composite<RotaryEmbedding, 4, 4> {
 }  // namespace
 
 void register_microsoft_attention_ops(OpRegistry& registry) {
-  registry.add<Attention, MultiHeadAttention, GroupQueryAttention, AppendToCache, RotaryEmbedding>();
+  registry.add<Attention, QAttention, MultiHeadAttention, GroupQueryAttention, AppendToCache, RotaryEmbedding>();
 }
 
 }  // namespace fractile

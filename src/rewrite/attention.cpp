@@ -68,17 +68,6 @@ Value* before_repeating_heads(const Value* x) {
   return fits ? split->input(0) : nullptr;
 }
 
-Value* shape_values(Builder& builder, const Values& inputs, Dims values) {
-  ShapeValues op;
-  op.shape = {std::ssize(values)};
-  op.values = std::move(values);
-  return builder.add(std::move(op), inputs);
-}
-
-Value* reshaped_by_own_extents(Builder& builder, Value* x, Dims extents) {
-  return builder.add("Reshape", {x, shape_values(builder, {x}, std::move(extents))}, {{"allowzero", 1}});
-}
-
 // From [batch * heads, rows, columns].
 Value* split_heads(Builder& builder, Value* x, const Dims& batch_and_heads) {
   const Dim& heads = batch_and_heads[1];

@@ -14,6 +14,8 @@ void simplify(Graph& graph);
 void merge_common_subexpressions(Graph& graph);
 // Conv(Pad(x)) pads by itself.
 void fuse_conv_padding(Graph& graph);
+// A 3-D transposed convolution, or a depthwise one with a channel multiplier, takes a form that has a fast kernel.
+void reshape_convs(Graph& graph);
 // LayerNormalization and RMSNormalization from their pieces, with the scale and the shift that follow.
 void fuse_normalizations(Graph& graph);
 // Gelu, Swish, HardSwish, HardSigmoid and Mish from their pieces.

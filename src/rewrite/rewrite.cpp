@@ -20,6 +20,7 @@ constexpr Pass kPasses[] = {
     {"simplify", simplify},
     {"common_subexpressions", merge_common_subexpressions},
     {"conv_padding", fuse_conv_padding},
+    {"conv_forms", reshape_convs},
     {"normalizations", fuse_normalizations},
     {"activations", recognize_activations},
     {"global_pools", recognize_global_pools},

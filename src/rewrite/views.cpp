@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "ops/fused.hpp"
 #include "ops/view.hpp"
 #include "rewrite/match.hpp"
 
@@ -76,6 +77,17 @@ Value* reshaped_to(Builder& builder, Value* x, const Dims& shape) {
     }
   }
   return nullptr;
+}
+
+Value* shape_values(Builder& builder, const Values& inputs, Dims values) {
+  ShapeValues op;
+  op.shape = {std::ssize(values)};
+  op.values = std::move(values);
+  return builder.add(std::move(op), inputs);
+}
+
+Value* reshaped_by_own_extents(Builder& builder, Value* x, Dims extents) {
+  return builder.add("Reshape", {x, shape_values(builder, {x}, std::move(extents))}, {{"allowzero", 1}});
 }
 
 }  // namespace fractile

@@ -23,4 +23,8 @@ std::optional<std::vector<int64_t>> constant_target(const Dims& from, const Dims
 // Null, with nothing added, if that takes a target which is not constant.
 Value* reshaped_to(Builder& builder, Value* x, const Dims& shape);
 
+// In these, ShapeValues::extent() names an extent of the inputs, or of `x`.
+Value* shape_values(Builder& builder, const Values& inputs, Dims values);
+Value* reshaped_by_own_extents(Builder& builder, Value* x, Dims extents);
+
 }  // namespace fractile

@@ -9,6 +9,7 @@
 #include "ops/normalization.hpp"
 #include "ops/pad.hpp"
 #include "ops/pool.hpp"
+#include "ops/recurrent.hpp"
 #include "ops/reduce.hpp"
 #include "ops/softmax.hpp"
 #include "ops/view.hpp"
@@ -29,7 +30,7 @@ bool is_any(const Node& node) {
 
 bool computes(const Node& node) {
   return is_any<Unary, Binary, Clip, Where, Conv, ConvTranspose, MatMul, Softmax, Reduce, Pool, GlobalPool,
-                LayerNormalization, RMSNormalization, InstanceNormalization, BatchNormalization>(node) ||
+                LayerNormalization, RMSNormalization, InstanceNormalization, BatchNormalization, Recurrent>(node) ||
          node.op().name() == "Resize";
 }
 

@@ -74,6 +74,11 @@ class Case:
     def explain(self):
         return str(fractile.Session(self.model()).explain())
 
+    def kernels(self):
+        return [
+            f"{each['provider']}:{each['kernel']}" for each in fractile.Session(self.model()).explain("json")["nodes"]
+        ]
+
     def check(self, expected=None, max_error=1e-5):
         expected = expected or self.expected()
         for outputs in self.results():

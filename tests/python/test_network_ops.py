@@ -306,3 +306,32 @@ BAD = [
 @pytest.mark.parametrize(("case", "message"), BAD, ids=str)
 def test_refuses(case, message):
     case.check_refused(message)
+
+
+def volume_upsamplings():
+    generator = np.random.default_rng(4)
+    for _ in range(24):
+        strides = generator.integers(1, 4, 3)
+        kernel = strides + generator.integers(0, 3, 3)
+        group = int(generator.choice([1, 2]))
+        inputs = [image(3, 4, 5), fixed(floats(4, 3, *kernel)), fixed(floats(3 * group))]
+        pads, more = generator.integers(0, 2, 6).tolist(), generator.integers(0, strides).tolist()
+        yield Case("ConvTranspose", inputs, strides=strides.tolist(), group=group, pads=pads, output_padding=more)
+
+
+@pytest.mark.parametrize("case", list(volume_upsamplings()), ids=str)
+def test_a_transposed_convolution_of_volumes_has_a_fast_form(case):
+    case.check()
+    assert any(kernel.startswith("simd:conv") for kernel in case.kernels())
+
+
+@pytest.mark.parametrize("multiplier", [2, 3])
+def test_a_channel_multiplier_runs_as_a_depthwise_convolution(multiplier):
+    inputs = [floats(2, 32, 14, 15), fixed(floats(32 * multiplier, 1, 7, 7)), fixed(floats(32 * multiplier))]
+    case = Case("Conv", inputs, group=32, strides=[1, 2], pads=[3, 3, 3, 3])
+    case.check()
+    assert "simd:conv.depthwise" in case.kernels()
+
+
+def test_a_float16_lstm_has_the_fast_kernel():
+    assert "generic:reference" not in recurrent("LSTM").cast(np.float32, np.float16).kernels()
