@@ -1,4 +1,6 @@
 // The operators of object detectors: pooling over regions of interest, and choosing among boxes.
+#include "ops/detection.hpp"
+
 #include <algorithm>
 #include <cmath>
 #include <limits>
@@ -10,6 +12,7 @@ namespace fractile {
 namespace {
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
+constexpr int64_t kMostSamples = 1024;
 
 // Checks X [N, C, H, W] and the regions [R, columns], and sets Y [R, C, height, width].
 void infer_regions(Inference& facts, int64_t columns, int64_t height, int64_t width) {
@@ -20,11 +23,14 @@ void infer_regions(Inference& facts, int64_t columns, int64_t height, int64_t wi
   facts.set(0, facts.dtype(0), {regions[0], facts.shape_of_rank(0, 4)[1], height, width});
 }
 
+void require_image(double index, int64_t images) {
+  if (!(index >= 0 && index < static_cast<double>(images)))
+    throw invalid_argument("batch index {} is out of range for {} images", index, images);
+}
+
 // The image that a region lies in.
 const double* find_image(std::span<const double> x, const Shape& shape, double index) {
-  if (!(index >= 0 && index < static_cast<double>(shape[0]))) {
-    throw invalid_argument("batch index {} is out of range for {} images", index, shape[0]);
-  }
+  require_image(index, shape[0]);
   return x.data() + static_cast<int64_t>(index) * shape.product(1);
 }
 
@@ -34,115 +40,6 @@ float scale_edge(double edge, float spatial_scale) {
   if (!(std::abs(scaled) < 1e9F)) throw invalid_argument("a region has an edge at {}", edge);
   return scaled;
 }
-
-// Pools bilinear samples of each bin of each region.
-struct RoiAlign : Named<RoiAlign> {
-  static constexpr std::string_view kName = "RoiAlign";
-  static constexpr int64_t kMostSamples = 1024;
-  enum class Mode { kAverage, kMax };
-  enum class Coordinates { kHalfPixel, kOutputHalfPixel };
-  Mode mode = Mode::kAverage;
-  Coordinates coordinates = Coordinates::kHalfPixel;
-  int64_t output_height = 1;
-  int64_t output_width = 1;
-  int64_t sampling_ratio = 0;  // Samples per bin and axis; 0 for about one per pixel.
-  float spatial_scale = 1;
-
-  // Both are along one axis.
-  struct Sample {
-    std::array<int64_t, 2> pixels;
-    std::array<double, 2> weights;
-  };
-  struct Bin {
-    std::span<const Sample> inside;
-    int64_t count;  // With those outside the image, which are zero.
-  };
-
-  Traits traits() const override { return {.min_inputs = 3, .max_inputs = 3}; }
-
-  void attributes(AttributeVisitor& visit) override {
-    visit("mode", mode, {"avg", "max"});
-    visit("coordinate_transformation_mode", coordinates, {"half_pixel", "output_half_pixel"});
-    visit("output_height", output_height);
-    visit("output_width", output_width);
-    visit("sampling_ratio", sampling_ratio);
-    visit("spatial_scale", spatial_scale);
-  }
-
-  void infer(Inference& facts) const override {
-    if (sampling_ratio > kMostSamples) throw unsupported("sampling_ratio is past the limit of {}", kMostSamples);
-    require_integer(facts, 2);
-    require_element_count(facts, 2, facts.shape_of_rank(1, 2)[0]);
-    infer_regions(facts, 4, output_height, output_width);
-  }
-
-  // Adaptive samples are more than half a pixel apart, so few of a huge region's lie in the image.
-  int64_t most_inside(int64_t extent) const { return sampling_ratio > 0 ? sampling_ratio : 2 * extent + 8; }
-
-  Bin sample_bin(double from, double to, int64_t bin, int64_t bins, int64_t extent, std::span<Sample> table) const {
-    const bool is_half_pixel = coordinates == Coordinates::kHalfPixel;
-    const float shift = is_half_pixel ? 0.5F : 0;
-    const float origin = scale_edge(from, spatial_scale) - shift;
-    const float length = scale_edge(to, spatial_scale) - shift - origin;
-    const double size = (is_half_pixel ? length : std::max(length, 1.0F)) / static_cast<float>(bins);
-    const int64_t count = sampling_ratio > 0 ? sampling_ratio : static_cast<int64_t>(std::max(std::ceil(size), 0.0));
-    const double start = origin + static_cast<double>(bin) * size;
-    const double step = size / static_cast<double>(count);
-    const int64_t first = count > std::ssize(table) ? static_cast<int64_t>(std::max((-2 - start) / step, 0.0)) : 0;
-    size_t inside = 0;
-    for (int64_t i = first; extent > 0 && i < std::min(count, first + std::ssize(table)); ++i) {
-      const double at = start + (static_cast<double>(i) + 0.5) * step;
-      if (at < -1 || at > static_cast<double>(extent)) continue;
-      const double clamped = std::clamp(at, 0.0, static_cast<double>(extent - 1));
-      const auto low = static_cast<int64_t>(clamped);
-      const double fraction = clamped - static_cast<double>(low);
-      table[inside++] = {{low, std::min(low + 1, extent - 1)}, {1 - fraction, fraction}};
-    }
-    return {table.first(inside), count};
-  }
-
-  // The maximum is over the weighted corners, not over the interpolated samples: ONNX defines it so.
-  double pool(const double* plane, int64_t width, const Bin& rows, const Bin& columns) const {
-    const int64_t count = rows.count * columns.count;
-    if (count == 0) return 0;
-    double sum = 0;
-    double largest = std::ssize(rows.inside) * std::ssize(columns.inside) < count ? 0 : -kInfinity;
-    for (const Sample& row : rows.inside) {
-      for (const Sample& column : columns.inside) {
-        for (size_t corner = 0; corner < 4; ++corner) {
-          const double pixel = plane[row.pixels[corner / 2] * width + column.pixels[corner % 2]];
-          const double term = row.weights[corner / 2] * column.weights[corner % 2] * pixel;
-          sum += term;
-          largest = std::max(largest, term);
-        }
-      }
-    }
-    return mode == Mode::kMax ? largest : sum / static_cast<double>(count);
-  }
-
-  void reference(Evaluation& tensors) const override {
-    const Shape& shape = tensors.input(0).shape;
-    const auto x = tensors.read<double>(0);
-    const auto regions = tensors.read<double>(1);
-    const auto images = tensors.read<double>(2);
-    const auto y = tensors.write<double>(0);
-    const auto row_table = tensors.scratch<Sample>(most_inside(shape[2]));
-    const auto column_table = tensors.scratch<Sample>(most_inside(shape[3]));
-    const int64_t bins = output_height * output_width;
-    for (int64_t region = 0; !y.empty() && region < std::ssize(images); ++region) {
-      const double* image = find_image(x, shape, images[region]);
-      const double* box = &regions[4 * region];
-      for (int64_t bin = 0; bin < bins; ++bin) {
-        const Bin rows = sample_bin(box[1], box[3], bin / output_width, output_height, shape[2], row_table);
-        const Bin columns = sample_bin(box[0], box[2], bin % output_width, output_width, shape[3], column_table);
-        for (int64_t channel = 0; channel < shape[1]; ++channel) {
-          const double* plane = image + channel * shape[2] * shape[3];
-          y[(region * shape[1] + channel) * bins + bin] = pool(plane, shape[3], rows, columns);
-        }
-      }
-    }
-  }
-};
 
 // The maximum of the whole pixels in each bin of each region, and zero if there are none.
 struct MaxRoiPool : Named<MaxRoiPool> {
@@ -283,6 +180,92 @@ struct NonMaxSuppression : Named<NonMaxSuppression> {
 };
 
 }  // namespace
+
+void RoiAlign::attributes(AttributeVisitor& visit) {
+  visit("mode", mode, {"avg", "max"});
+  visit("coordinate_transformation_mode", coordinates, {"half_pixel", "output_half_pixel"});
+  visit("output_height", output_height);
+  visit("output_width", output_width);
+  visit("sampling_ratio", sampling_ratio);
+  visit("spatial_scale", spatial_scale);
+}
+
+void RoiAlign::infer(Inference& facts) const {
+  if (sampling_ratio > kMostSamples) throw unsupported("sampling_ratio is past the limit of {}", kMostSamples);
+  require_integer(facts, 2);
+  require_element_count(facts, 2, facts.shape_of_rank(1, 2)[0]);
+  infer_regions(facts, 4, output_height, output_width);
+}
+
+void RoiAlign::check_region(std::span<const float, 4> box, int64_t image, int64_t images) const {
+  require_image(static_cast<double>(image), images);
+  for (const float edge : box) scale_edge(edge, spatial_scale);
+}
+
+RoiAlign::Bin RoiAlign::sample_bin(double from, double to, int64_t bin, int64_t bins, int64_t extent,
+                                   std::span<Sample> table) const {
+  const bool is_half_pixel = coordinates == Coordinates::kHalfPixel;
+  const float shift = is_half_pixel ? 0.5F : 0;
+  const float origin = scale_edge(from, spatial_scale) - shift;
+  const float length = scale_edge(to, spatial_scale) - shift - origin;
+  const double size = (is_half_pixel ? length : std::max(length, 1.0F)) / static_cast<float>(bins);
+  const int64_t count = sampling_ratio > 0 ? sampling_ratio : static_cast<int64_t>(std::max(std::ceil(size), 0.0));
+  const double start = origin + static_cast<double>(bin) * size;
+  const double step = size / static_cast<double>(count);
+  const int64_t first = count > std::ssize(table) ? static_cast<int64_t>(std::max((-2 - start) / step, 0.0)) : 0;
+  size_t inside = 0;
+  for (int64_t i = first; extent > 0 && i < std::min(count, first + std::ssize(table)); ++i) {
+    const double at = start + (static_cast<double>(i) + 0.5) * step;
+    if (at < -1 || at > static_cast<double>(extent)) continue;
+    const double clamped = std::clamp(at, 0.0, static_cast<double>(extent - 1));
+    const auto low = static_cast<int64_t>(clamped);
+    const double fraction = clamped - static_cast<double>(low);
+    table[inside++] = {{low, std::min(low + 1, extent - 1)}, {1 - fraction, fraction}};
+  }
+  return {table.first(inside), count};
+}
+
+// The maximum is over the weighted corners, not over the interpolated samples: ONNX defines it so.
+double RoiAlign::pool(const double* plane, int64_t width, const Bin& rows, const Bin& columns) const {
+  const int64_t count = rows.count * columns.count;
+  if (count == 0) return 0;
+  double sum = 0;
+  double largest = std::ssize(rows.inside) * std::ssize(columns.inside) < count ? 0 : -kInfinity;
+  for (const Sample& row : rows.inside) {
+    for (const Sample& column : columns.inside) {
+      for (size_t corner = 0; corner < 4; ++corner) {
+        const double pixel = plane[row.pixels[corner / 2] * width + column.pixels[corner % 2]];
+        const double term = row.weights[corner / 2] * column.weights[corner % 2] * pixel;
+        sum += term;
+        largest = std::max(largest, term);
+      }
+    }
+  }
+  return mode == Mode::kMax ? largest : sum / static_cast<double>(count);
+}
+
+void RoiAlign::reference(Evaluation& tensors) const {
+  const Shape& shape = tensors.input(0).shape;
+  const auto x = tensors.read<double>(0);
+  const auto regions = tensors.read<double>(1);
+  const auto images = tensors.read<double>(2);
+  const auto y = tensors.write<double>(0);
+  const auto row_table = tensors.scratch<Sample>(most_inside(shape[2]));
+  const auto column_table = tensors.scratch<Sample>(most_inside(shape[3]));
+  const int64_t bins = output_height * output_width;
+  for (int64_t region = 0; !y.empty() && region < std::ssize(images); ++region) {
+    const double* image = find_image(x, shape, images[region]);
+    const double* box = &regions[4 * region];
+    for (int64_t bin = 0; bin < bins; ++bin) {
+      const Bin rows = sample_bin(box[1], box[3], bin / output_width, output_height, shape[2], row_table);
+      const Bin columns = sample_bin(box[0], box[2], bin % output_width, output_width, shape[3], column_table);
+      for (int64_t channel = 0; channel < shape[1]; ++channel) {
+        const double* plane = image + channel * shape[2] * shape[3];
+        y[(region * shape[1] + channel) * bins + bin] = pool(plane, shape[3], rows, columns);
+      }
+    }
+  }
+}
 
 void register_detection_ops(OpRegistry& registry) { registry.add<RoiAlign, MaxRoiPool, NonMaxSuppression>(); }
 

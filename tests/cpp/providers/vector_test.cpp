@@ -191,5 +191,31 @@ TEST(SimdResize, NearestAndLinear) {
   EXPECT_EQ(offer_count("Resize(f32[1,3,4,4], _, f32[4]{1,1.2,2,2})"), 0);
 }
 
+TEST(SimdSampling, Grids) {
+  for (const char* mode : {"nearest", "linear", "cubic"}) {
+    for (const char* padding : {"zeros", "border", "reflection"}) {
+      for (const char* inputs :
+           {"f32[2,17,5,9], f32[2,3,4,2]", "f32[N,1,1,6], f32[N,7,1,2]", "f32[1,32,9,8], f32[1,40,30,2]"}) {
+        check_simd(text("GridSample({}) {{mode = \"{}\", padding_mode = \"{}\"}}", inputs, mode, padding),
+                   {.offers = {"sample"}, .ranges = {{1, {-1.4, 1.4}}}, .reduction_length = 16});
+      }
+    }
+  }
+}
+
+TEST(SimdSampling, Regions) {
+  for (const int ratio : {0, 1, 3}) {
+    for (const char* coordinates : {"half_pixel", "output_half_pixel"}) {
+      for (const char* inputs : {"f32[2,17,9,12], f32[5,4], i64[5]", "f32[2,3,1,20], f32[R,4], i64[R]",
+                                 "f32[2,40,12,12], f32[60,4], i64[60]"}) {
+        check_simd(text("RoiAlign({}) {{output_height = 3, output_width = 2, sampling_ratio = {}, spatial_scale = 0.5, "
+                        "coordinate_transformation_mode = \"{}\"}}",
+                        inputs, ratio, coordinates),
+                   {.offers = {"sample"}, .ranges = {{1, {-8, 30}}, {2, {0, 1}}}, .reduction_length = 64});
+      }
+    }
+  }
+}
+
 }  // namespace
 }  // namespace fractile
