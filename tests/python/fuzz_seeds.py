@@ -10,6 +10,7 @@ import numpy as np
 import onnx
 import onnx_suite
 import test_damaged_nodes
+import test_microsoft_quantized_ops
 from differential.generate import random_model
 from onnx import numpy_helper
 
@@ -32,7 +33,7 @@ def with_fixed_integers(case):
 def small_models():
     models = itertools.chain(
         map(with_fixed_integers, onnx_suite.node_cases()),
-        (case.model() for case in test_damaged_nodes.CASES),
+        (case.model() for case in test_damaged_nodes.CASES + test_microsoft_quantized_ops.GIVING_CODES),
         (random_model(seed)[0].SerializeToString() for seed in range(RANDOM_GRAPHS)),
     )
     return [model for model in models if len(model) <= MOST_BYTES]

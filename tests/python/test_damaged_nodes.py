@@ -8,6 +8,7 @@ import models
 import numpy as np
 import pytest
 import test_microsoft_ops as microsoft
+import test_microsoft_quantized_ops as quantized
 import test_network_ops as network
 
 CASES = [
@@ -19,6 +20,8 @@ CASES = [
     *network.ATTENTION,
     *microsoft.ATTENTION,
     *microsoft.LAYERS,
+    *network.VOLUME_UPSAMPLINGS,
+    *quantized.GIVING_FLOATS,
 ]
 ODD_INTEGERS = [-(2**63), -3, -1, 0, 1, 2, 3, 17, 2**40, 2**63 - 1]
 

@@ -68,7 +68,10 @@ def giving_codes(dtype):
     yield case("QGemm", [*product, *mapping(dtype, 0.2)], transB=1, alpha=0.5)
 
 
-@pytest.mark.parametrize("each", [*giving_codes(u8), *giving_codes(i8)], ids=str)
+GIVING_CODES = [*giving_codes(u8), *giving_codes(i8)]
+
+
+@pytest.mark.parametrize("each", GIVING_CODES, ids=str)
 def test_codes_agree_but_for_a_rare_rounding(each):
     (expected,) = each.expected()
     assert len(np.unique(expected)) > 2
@@ -114,7 +117,10 @@ def giving_floats():
         yield case("GatherBlockQuantized", table, block_size=16, gather_axis=1, quantize_axis=0)
 
 
-@pytest.mark.parametrize("each", list(giving_floats()), ids=str)
+GIVING_FLOATS = list(giving_floats())
+
+
+@pytest.mark.parametrize("each", GIVING_FLOATS, ids=str)
 def test_floats_agree(each):
     each.check()
 

@@ -319,7 +319,10 @@ def volume_upsamplings():
         yield Case("ConvTranspose", inputs, strides=strides.tolist(), group=group, pads=pads, output_padding=more)
 
 
-@pytest.mark.parametrize("case", list(volume_upsamplings()), ids=str)
+VOLUME_UPSAMPLINGS = list(volume_upsamplings())
+
+
+@pytest.mark.parametrize("case", VOLUME_UPSAMPLINGS, ids=str)
 def test_a_transposed_convolution_of_volumes_has_a_fast_form(case):
     case.check()
     assert any(kernel.startswith("simd:conv") for kernel in case.kernels())
