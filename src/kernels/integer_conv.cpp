@@ -89,16 +89,31 @@ ColumnTerms IntegerConv::column_terms(const IntegerArguments& arguments, int32_t
   return {storage, any_zero_point != 0 ? zero_points : nullptr, p.output != DType::kInt32 ? scales : nullptr};
 }
 
-void IntegerConv::subtract_zero_points(const ColumnTerms& terms, const TileSite& site, const NarrowTile& tile) const {
-  std::array<uint32_t, NarrowTile::kMostRows> row_sums{};
-  for (int64_t r = 0; terms.zero_points != nullptr && r < site.pixels.size(); ++r) {
+IntegerConv::RowSums IntegerConv::row_sums(const TileSite& site, const NarrowTile& tile) const {
+  RowSums sums{};
+  for (int64_t r = 0; r < site.pixels.size(); ++r) {
     for (const int64_t tap : plan_.tap_offsets_bytes()) {
       uint32_t sum = 0;
       std::memcpy(&sum, tile.rows[r] + tap + plan_.form().words_bytes, sizeof(sum));
-      row_sums[r] += sum;
+      sums[r] += sum;
     }
   }
-  routines_->apply_terms(terms, site, row_sums.data(), tile.sums);
+  return sums;
+}
+
+Coding IntegerConv::output_coding(const IntegerArguments& arguments) const {
+  const bool is_signed = problem_.output == DType::kInt8;
+  return {problem_.has_float_epilogue ? *arguments.output_scale : 1, code_at(arguments.output_zero_point, 0, is_signed),
+          is_signed};
+}
+
+std::optional<CodeOutput> IntegerConv::code_output(const IntegerArguments& arguments) const {
+  using enum Activation::Kind;
+  const Activation& activation = problem_.conv.activation;
+  const bool is_clamp = activation.kind == kNone || activation.kind == kRelu || activation.kind == kClip;
+  if (size_of(problem_.output) != 1 || !is_clamp || output_.strides.lane != 1) return std::nullopt;
+  return CodeOutput{problem_.has_float_epilogue ? static_cast<const float*>(arguments.bias) : nullptr, activation,
+                    output_coding(arguments), static_cast<uint8_t*>(arguments.output), output_.strides.row};
 }
 
 Output IntegerConv::float_output(const IntegerArguments& arguments, const TileSite& site) const {
@@ -110,8 +125,6 @@ Output IntegerConv::float_output(const IntegerArguments& arguments, const TileSi
 
 void IntegerConv::store_codes(const IntegerArguments& arguments, const TileSite& site, float* sums) const {
   constexpr size_t kTileSize = NarrowTile::kMostRows * NarrowTile::kMostColumns;
-  const bool is_signed = problem_.output == DType::kInt8;
-  Coding coding{1, code_at(arguments.output_zero_point, 0, is_signed), is_signed};
   const int64_t size = site.pixels.size() * site.width;
   alignas(kAlignment) std::array<float, kTileSize> values;
   if (problem_.has_float_epilogue) {
@@ -123,10 +136,9 @@ void IntegerConv::store_codes(const IntegerArguments& arguments, const TileSite&
                                    .activation = problem_.conv.activation},
                                   {0, {0, site.pixels.size()}, {0, site.columns.size()}, site.width}, sums);
     sums = values.data();
-    coding.scale = *arguments.output_scale;
   }
   std::array<uint8_t, kTileSize> codes;
-  quantize_routines_->quantize(sums, size, coding, codes.data());
+  quantize_routines_->quantize(sums, size, output_coding(arguments), codes.data());
   scatter(codes.data(), site, output_.strides,
           static_cast<uint8_t*>(arguments.output) + site.image * output_.image_floats);
 }
@@ -158,13 +170,20 @@ void IntegerConv::run(const IntegerArguments& arguments, void* workspace) const 
     routines_->copy_rows(form, {first, strides.row * run.step, strides.lane, run.count, flip}, with_sums, run.records);
   });
 
+  const std::optional<CodeOutput> codes = code_output(arguments);
   plan_.multiply(
       records, static_cast<const std::byte*>(arguments.filter) + columns_bytes(form),
       [&](const TileSite& site) {
         if (problem_.output == DType::kFloat32) float_routines_->prefetch_output(float_output(arguments, site), site);
       },
       [&](const TileSite& site, const NarrowTile& tile) {
-        subtract_zero_points(terms, site, tile);
+        const RowSums sums_of_a = with_sums ? row_sums(site, tile) : RowSums();
+        if (codes) {
+          CodeOutput output = *codes;
+          output.image += site.image * output_.image_floats;
+          return routines_->store_codes(terms, site, sums_of_a.data(), tile.sums, output);
+        }
+        routines_->apply_terms(terms, site, sums_of_a.data(), tile.sums);
         store(arguments, site, tile.sums);
       });
 }

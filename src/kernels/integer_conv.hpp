@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+
 #include "core/dtype.hpp"
 #include "kernels/conv_method.hpp"
 #include "kernels/integer_routines.hpp"
@@ -50,7 +52,11 @@ class IntegerConv {
 
  private:
   ColumnTerms column_terms(const IntegerArguments& arguments, std::int32_t* storage) const;
-  void subtract_zero_points(const ColumnTerms& terms, const TileSite& site, const NarrowTile& tile) const;
+  using RowSums = std::array<std::uint32_t, NarrowTile::kMostRows>;
+  RowSums row_sums(const TileSite& site, const NarrowTile& tile) const;
+  Coding output_coding(const IntegerArguments& arguments) const;
+  // If the output is codes that one pass can finish.
+  std::optional<CodeOutput> code_output(const IntegerArguments& arguments) const;
   Output float_output(const IntegerArguments& arguments, const TileSite& site) const;
   void store_codes(const IntegerArguments& arguments, const TileSite& site, float* sums) const;
   void store(const IntegerArguments& arguments, const TileSite& site, float* sums) const;

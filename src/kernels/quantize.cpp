@@ -12,8 +12,8 @@
 #define HWY_TARGET_INCLUDE "kernels/quantize.cpp"
 #include <hwy/foreach_target.h>
 
-#include "kernels/math-inl.hpp"
 #include "kernels/narrow-inl.hpp"
+#include "kernels/output-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace fractile::kernels::HWY_NAMESPACE {
@@ -22,17 +22,28 @@ namespace {
 constexpr hn::Rebind<std::uint8_t, FloatTag> kBytes;
 
 template <bool kDivides>
-void quantize_run(const float* from, int64_t size, const Coding& coding, std::uint8_t* to) {
-  const auto zero_point = static_cast<float>(coding.zero_point);
-  const Floats scale = splat(coding.scale);
-  const Floats low = splat((coding.is_signed ? -128.0F : 0.0F) - zero_point);
-  const Floats high = hn::Add(low, splat(255));
-  const Words offset = splat_integer(coding.zero_point);
-  const auto encode = [&](Floats x) HWY_ATTR {
+struct Encoder {
+  HWY_INLINE explicit Encoder(const Coding& coding)
+      : scale(splat(coding.scale)),
+        low(splat(static_cast<float>((coding.is_signed ? -128 : 0) - coding.zero_point))),
+        high(hn::Add(low, splat(255))),
+        offset(splat_integer(coding.zero_point)) {}
+
+  HWY_INLINE auto operator()(Floats x) const {
     if constexpr (kDivides) x = hn::Div(x, scale);
     const Words code = hn::Add(as_words(hn::Add(clamp(x, low, high), splat(kRoundingOffset))), offset);
     return low_bytes(as_words(hn::IfThenZeroElse(hn::IsNaN(x), as_floats(code))));
-  };
+  }
+
+  Floats scale;
+  Floats low;
+  Floats high;
+  Words offset;
+};
+
+template <bool kDivides>
+void quantize_run(const float* from, int64_t size, const Coding& coding, std::uint8_t* to) {
+  const Encoder<kDivides> encode(coding);
   int64_t i = 0;
   for (; i + kLanes <= size; i += kLanes) store_at(encode(load(from + i)), to + i);
   if (i == size) return;
@@ -92,6 +103,9 @@ HWY_INLINE int64_t copy_vectors(const std::uint8_t* from, int64_t channels, std:
     const auto codes = hn::Xor(hn::LoadU(half, from + c), hn::Set(half, flip));
     widens ? store_at(hn::PromoteTo(pairs, codes), to + 2 * c) : store_at(codes, to + c);
   }
+  const hn::Full64<std::uint8_t> eight;
+  for (; !widens && c + 8 <= channels; c += 8)
+    store_at(hn::Xor(hn::LoadU(eight, from + c), hn::Set(eight, flip)), to + c);
   return c;
 }
 
@@ -144,6 +158,49 @@ void apply_terms(const ColumnTerms& column_terms, const TileSite& site, const st
   }
 }
 
+template <bool kDivides>
+void store_codes_as(const ColumnTerms& column_terms, const TileSite& site, const std::uint32_t* row_sums,
+                    const float* sums, const CodeOutput& code_output) {
+  const ColumnTerms terms = column_terms;  // Copies, which no store can alias.
+  const CodeOutput output = code_output;
+  const Encoder<kDivides> encode(output.coding);
+  const Bounds bounds(output.activation);
+  const int64_t rows = site.pixels.size();
+  const int64_t width = site.width;
+  const int64_t end = site.columns.end;
+  std::uint8_t* const top = output.image + site.pixels.begin * output.row_stride;
+  for (int64_t column = site.columns.begin; column < end; column += kLanes, sums += kLanes) {
+    const int64_t count = std::min<int64_t>(kLanes, end - column);
+    const Words offset = hn::LoadU(kWords, terms.offsets + column);
+    const Floats scale = load(terms.scales + column);
+    const Floats bias = output.bias != nullptr ? load_first(output.bias + column, count) : zeros();
+    for (int64_t r = 0; r < rows; ++r) {
+      Words sum = hn::Add(as_words(load(sums + r * width)), offset);
+      if (terms.zero_points != nullptr) {
+        const Words row_sum = splat_integer(static_cast<std::int32_t>(row_sums[r]));
+        sum = hn::Sub(sum, hn::Mul(hn::LoadU(kWords, terms.zero_points + column), row_sum));
+      }
+      const Floats value = hn::Add(hn::Mul(hn::ConvertTo(kFloats, sum), scale), bias);
+      const auto codes = encode(clamp(value, splat(bounds.low), splat(bounds.high)));
+      std::uint8_t* to = top + r * output.row_stride + column;
+      if (HWY_LIKELY(count == kLanes)) {
+        store_at(codes, to);
+      } else {
+        std::uint8_t whole[kLanes];
+        store_at(codes, whole);
+        FRACTILE_UNROLL for (int i = 0; i < kLanes - 1; ++i) {
+          if (i < count) to[i] = whole[i];
+        }
+      }
+    }
+  }
+}
+
+void store_codes(const ColumnTerms& terms, const TileSite& site, const std::uint32_t* row_sums, const float* sums,
+                 const CodeOutput& output) {
+  (output.coding.scale == 1 ? store_codes_as<false> : store_codes_as<true>)(terms, site, row_sums, sums, output);
+}
+
 }  // namespace
 
 const QuantizeRoutines& target_quantize_routines() {
@@ -152,7 +209,7 @@ const QuantizeRoutines& target_quantize_routines() {
 }
 
 const IntegerRoutines& target_integer_routines() {
-  static constexpr IntegerRoutines kRoutines{copy_rows, apply_terms};
+  static constexpr IntegerRoutines kRoutines{copy_rows, apply_terms, store_codes};
   return kRoutines;
 }
 

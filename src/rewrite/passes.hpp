@@ -31,6 +31,8 @@ void fuse_quantized_products(Graph& graph);
 void fuse_conv_prologues(Graph& graph);
 // A grouped convolution of 8-bit codes becomes ones that have fast kernels, with the same results.
 void lower_grouped_integer_convs(Graph& graph);
+// A MaxPool of 8-bit codes runs on floats, which hold them exactly.
+void widen_code_pools(Graph& graph);
 // The products that give one attention's queries, keys and values become one.
 void join_projections(Graph& graph);
 // A BatchNormalization that no layer took in becomes a scale and a shift, which can join a chain.

@@ -29,6 +29,7 @@ constexpr Pass kPasses[] = {
     {"quantized_products", fuse_quantized_products},
     {"conv_prologues", fuse_conv_prologues},
     {"grouped_integer_convs", lower_grouped_integer_convs},
+    {"code_pools", widen_code_pools},
     {"simplify_fused", simplify},
     {"projections", join_projections},
     {"common_fused_subexpressions", merge_common_subexpressions},

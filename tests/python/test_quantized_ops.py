@@ -214,3 +214,10 @@ def test_pack_and_unpack(word, attributes):
 )
 def test_refuses(case, message):
     case.check_refused(message)
+
+
+@pytest.mark.parametrize("dtype", [u8, i8])
+def test_a_max_pool_of_codes_has_the_fast_kernel(dtype):
+    case = Case("MaxPool", [codes(dtype, 2, 19, 9, 8)], kernel_shape=[3, 3], strides=[2, 2], pads=[1, 1, 1, 1])
+    case.check()
+    assert "simd:pool" in case.kernels()
