@@ -153,7 +153,7 @@ PlanFile::PlanFile(const onnx::Blob& file, bool verify) {
     return onnx::Blob{bytes, file.owner};
   };
   try {
-    const Json metadata = Json::parse(metadata_of(file.bytes));
+    const Json metadata = parse_stored(metadata_of(file.bytes));
     options_json_ = metadata.at("options").dump();
     source_.model = section(metadata.at("model"), "its model");
     const Json& structure = metadata.at("structure");

@@ -23,7 +23,7 @@ Precision precision_of(std::string_view owner, const Json& name) {
 
 Recipe parse(std::string_view bytes) {
   try {
-    const Json json = Json::parse(bytes);
+    const Json json = parse_stored(bytes);
     if (!json.is_object() || json.value("format", "") != kFormat)
       throw invalid_model("it is not a recipe: \"format\" is not \"{}\"", kFormat);
     for (const char* key : {"version", "default", "nodes"}) {

@@ -9,6 +9,10 @@ namespace fractile {
 
 using Json = nlohmann::json;
 
+// For plans, recipes and dumps, whose numbers are integers. It refuses a float that would overflow one, and nesting
+// that would overflow the stack of what copies or prints the result.
+Json parse_stored(std::string_view bytes);
+
 // Indented. Bytes of a model's names that are not UTF-8 are replaced.
 inline std::string dump(const Json& json) { return json.dump(2, ' ', false, Json::error_handler_t::replace) + '\n'; }
 

@@ -47,7 +47,7 @@ Layout parse_layout(const std::string& name, const Tensor& stored) {
 }
 
 std::vector<DumpedTensor> read_index(const fs::path& folder) {
-  const Json index = Json::parse(MappedFile(folder / kDumpIndex).bytes());
+  const Json index = parse_stored(MappedFile(folder / kDumpIndex).bytes());
   if (index.at("format") != kDumpFormat) throw invalid_model("it is not the index of a dump");
   if (const int version = index.at("version"); version != kDumpVersion) {
     throw unsupported("the dump has version {}, but this release reads version {}", version, kDumpVersion);

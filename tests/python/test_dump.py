@@ -88,3 +88,15 @@ def test_a_dump_of_version_1_opens():
         serialised, {"x": x}, against=Path(__file__).parents[1] / "fixtures/dump_version1", fuse=False
     )
     assert [(row["name"], row["error"]) for row in report.tensors] == [("r", 0), ("y", 0)]
+
+
+@pytest.mark.parametrize(
+    ("version", "words"), [("2.5e85", "out of range"), ("[" * 100_000 + "]" * 100_000, "nests")], ids=["huge", "deep"]
+)
+def test_hostile_json_in_a_dump_or_a_recipe_is_refused(tmp_path, version, words):
+    path = tmp_path / "index.json"
+    path.write_text(f'{{"format": "fractile-dump", "version": {version}, "tensors": []}}')
+    with pytest.raises(fractile.Error, match=f"{tmp_path.name}.*{words}"):
+        fractile.compare(tmp_path, tmp_path)
+    with pytest.raises(fractile.Error, match=f"index.json.*{words}"):
+        fractile.Session(residual_network(), precision=path)
