@@ -17,6 +17,9 @@ struct Slot {
   std::string packing;
   std::vector<StrideRule> stride_rules;  // Of its readers.
   bool is_named = false;                 // By the model. Otherwise it has the name of its producer.
+
+  // A kernel may hold a weight in a form of its own.
+  bool is_readable() const { return !is_constant || (packing.empty() && constant_address != nullptr); }
 };
 
 struct Plan;

@@ -16,6 +16,7 @@
 #include <utility>
 
 #include "core/error.hpp"
+#include "core/memory.hpp"
 
 namespace fractile {
 namespace {
@@ -80,7 +81,6 @@ void release_file_pages(const void* data, std::size_t bytes) {
   const auto mapping = mappings().begin_by_end.lower_bound(begin + bytes);
   if (mapping == mappings().begin_by_end.end() || mapping->second > begin) return;
   // One fault may have mapped a whole huge page of the file, and with it neighbours that were released before.
-  constexpr std::size_t kHugePage = std::size_t{2} << 20;
   const auto [file_end, file] = *mapping;
   const std::size_t first = (begin - file) / kHugePage * kHugePage;
   const std::size_t last =

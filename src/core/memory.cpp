@@ -10,8 +10,6 @@
 namespace fractile {
 namespace {
 
-constexpr std::size_t kHugePage = std::size_t{2} << 20;
-
 Error out_of_memory(std::size_t bytes) {
   return {ErrorKind::kOutOfMemory, text("out of memory: could not allocate {} bytes", bytes)};
 }

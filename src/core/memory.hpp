@@ -7,6 +7,7 @@ namespace fractile {
 
 // One cache line, and the widest vector.
 inline constexpr std::size_t kAlignment = 64;
+inline constexpr std::size_t kHugePage = std::size_t{2} << 20;
 
 // Aligned, uninitialised heap memory. Throws Error when there is none.
 std::shared_ptr<std::byte> allocate(std::size_t bytes);

@@ -13,7 +13,7 @@ namespace {
 // The heap would keep a large block after its weight has been packed.
 Tensor temporary(DType dtype, const Shape& shape) {
   const size_t bytes = checked_bytes(shape, size_of(dtype));
-  if (bytes < size_t{2} << 20) return {dtype, shape};
+  if (bytes < kHugePage) return {dtype, shape};
   const std::shared_ptr<std::byte> pages = allocate_pages(bytes);
   return Tensor::borrow(dtype, shape, pages.get(), pages);
 }

@@ -14,16 +14,11 @@ std::vector<std::string> names_of(const Plan& plan, const std::vector<SlotId>& s
   return names;
 }
 
-// A kernel may hold a weight in a form of its own.
-bool is_readable(const Slot& slot) {
-  return !slot.is_constant || (slot.packing.empty() && slot.constant_address != nullptr);
-}
-
 std::vector<SlotId> readable_inputs(const Plan& plan, const KernelInfo& step) {
   std::vector<SlotId> slots;
   for (size_t i = 0; i < step.inputs.size(); ++i) {
     const SlotId slot = step.inputs[i];
-    if (slot != kAbsent && step.signature.inputs[i].is_read && is_readable(plan.slots[slot])) slots.push_back(slot);
+    if (slot != kAbsent && step.signature.inputs[i].is_read && plan.slots[slot].is_readable()) slots.push_back(slot);
   }
   return slots;
 }
@@ -69,7 +64,7 @@ std::vector<Walk::Live> Walk::live_slots() const {
     if (has_ended) slots.insert(position->step->outputs.begin(), position->step->outputs.end());
     for (SlotId slot = 0; slot < plan.slots.size(); ++slot) {
       const Slot& info = plan.slots[slot];
-      if (info.is_constant ? is_readable(info) : slots.contains(slot)) live.push_back({position->frame, slot});
+      if (info.is_constant ? info.is_readable() : slots.contains(slot)) live.push_back({position->frame, slot});
     }
   }
   return live;

@@ -20,6 +20,8 @@ struct Activation {
   Kind kind = Kind::kNone;
   float alpha = 0;
   float beta = 0;
+
+  bool is_clamp() const { return kind == Kind::kNone || kind == Kind::kRelu || kind == Kind::kClip; }
 };
 
 }  // namespace fractile::kernels

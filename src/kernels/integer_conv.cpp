@@ -108,10 +108,8 @@ Coding IntegerConv::output_coding(const IntegerArguments& arguments) const {
 }
 
 std::optional<CodeOutput> IntegerConv::code_output(const IntegerArguments& arguments) const {
-  using enum Activation::Kind;
   const Activation& activation = problem_.conv.activation;
-  const bool is_clamp = activation.kind == kNone || activation.kind == kRelu || activation.kind == kClip;
-  if (size_of(problem_.output) != 1 || !is_clamp || output_.strides.lane != 1) return std::nullopt;
+  if (size_of(problem_.output) != 1 || !activation.is_clamp() || output_.strides.lane != 1) return std::nullopt;
   return CodeOutput{problem_.has_float_epilogue ? static_cast<const float*>(arguments.bias) : nullptr, activation,
                     output_coding(arguments), static_cast<uint8_t*>(arguments.output), output_.strides.row};
 }

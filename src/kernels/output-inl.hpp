@@ -57,9 +57,7 @@ struct Bounds {
 
 // Whether a micro-kernel can store whole vectors itself. Otherwise it hands them to store_sums().
 HWY_INLINE bool is_simple(const Output& output) {
-  using enum Activation::Kind;
-  const Activation::Kind kind = output.activation.kind;
-  return (kind == kNone || kind == kRelu || kind == kClip) && output.c_strides.lane == 1 &&
+  return output.activation.is_clamp() && output.c_strides.lane == 1 &&
          (output.addend == nullptr || output.addend_strides.lane == 1);
 }
 

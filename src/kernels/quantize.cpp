@@ -139,6 +139,15 @@ void copy_rows(const NarrowForm& form, const CodeRows& code_rows, bool with_sums
   }
 }
 
+// One vector of a row's raw sums, less what the zero points added. `offset` is that of its columns.
+HWY_INLINE Words true_sums(const ColumnTerms& terms, int64_t column, Words offset, std::uint32_t row_sum,
+                           const float* raw) {
+  const Words sums = hn::Add(as_words(load(raw)), offset);
+  if (terms.zero_points == nullptr) return sums;
+  return hn::Sub(
+      sums, hn::Mul(hn::LoadU(kWords, terms.zero_points + column), splat_integer(static_cast<std::int32_t>(row_sum))));
+}
+
 void apply_terms(const ColumnTerms& column_terms, const TileSite& site, const std::uint32_t* row_sums, float* sums) {
   const ColumnTerms terms = column_terms;
   const int64_t rows = site.pixels.size();
@@ -146,11 +155,7 @@ void apply_terms(const ColumnTerms& column_terms, const TileSite& site, const st
   for (int64_t j = 0, column = site.columns.begin; j < width; j += kLanes, column += kLanes) {
     const Words offset = hn::LoadU(kWords, terms.offsets + column);
     for (int64_t r = 0; r < rows; ++r) {
-      Words sum = hn::Add(as_words(load(sums + r * width + j)), offset);
-      if (terms.zero_points != nullptr) {
-        const Words row_sum = splat_integer(static_cast<std::int32_t>(row_sums[r]));
-        sum = hn::Sub(sum, hn::Mul(hn::LoadU(kWords, terms.zero_points + column), row_sum));
-      }
+      const Words sum = true_sums(terms, column, offset, row_sums[r], sums + r * width + j);
       const bool scales = terms.scales != nullptr;
       store(scales ? hn::Mul(hn::ConvertTo(kFloats, sum), load(terms.scales + column)) : as_floats(sum),
             sums + r * width + j);
@@ -175,11 +180,7 @@ void store_codes_as(const ColumnTerms& column_terms, const TileSite& site, const
     const Floats scale = load(terms.scales + column);
     const Floats bias = output.bias != nullptr ? load_first(output.bias + column, count) : zeros();
     for (int64_t r = 0; r < rows; ++r) {
-      Words sum = hn::Add(as_words(load(sums + r * width)), offset);
-      if (terms.zero_points != nullptr) {
-        const Words row_sum = splat_integer(static_cast<std::int32_t>(row_sums[r]));
-        sum = hn::Sub(sum, hn::Mul(hn::LoadU(kWords, terms.zero_points + column), row_sum));
-      }
+      const Words sum = true_sums(terms, column, offset, row_sums[r], sums + r * width);
       const Floats value = hn::Add(hn::Mul(hn::ConvertTo(kFloats, sum), scale), bias);
       const auto codes = encode(clamp(value, splat(bounds.low), splat(bounds.high)));
       std::uint8_t* to = top + r * output.row_stride + column;

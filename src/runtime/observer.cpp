@@ -58,7 +58,7 @@ void Frame::overwrite(SlotId slot, const Tensor& plain) const {
 Data Frame::read(SlotId id) const {
   if (id == kAbsent) return {};
   const Slot& slot = plan_.slots[id];
-  if (slot.is_constant && (!slot.packing.empty() || slot.constant_address == nullptr)) return {};
+  if (!slot.is_readable()) return {};
   const Operand operand = this->operand(id);
   if (!operand) return values_[id];
   const Tensor stored = read_stored(id);

@@ -3,6 +3,7 @@
 import copy
 
 import fractile
+import ml_dtypes
 import models
 import numpy as np
 import pytest
@@ -23,6 +24,21 @@ def ints(*values):
 def float_source(seed):
     generator = np.random.default_rng(seed)
     return lambda *shape: generator.standard_normal(shape, np.float32)
+
+
+def quantised_sources(generator):
+    def codes(dtype, *shape):
+        limits = ml_dtypes.iinfo(dtype)
+        return generator.integers(limits.min, limits.max, shape, endpoint=True).astype(dtype)
+
+    def weights(dtype, *shape):
+        """Of 7 bits: without VNNI, ONNX Runtime saturates a sum of two products at 16 bits."""
+        return fixed((codes(dtype, *shape) // 2).astype(dtype))
+
+    def scales(*shape):
+        return fixed(generator.uniform(0.01, 0.03, shape).astype(np.float32))
+
+    return codes, weights, scales
 
 
 class Case:

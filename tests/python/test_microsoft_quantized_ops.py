@@ -6,26 +6,13 @@ import numpy as np
 import pytest
 from models import assert_close, normal, run_onnxruntime
 from networks import residual_network
-from node_cases import Case, fixed, float_source, ints
+from node_cases import Case, fixed, float_source, ints, quantised_sources
 from onnxruntime import quantization
 
 floats = float_source(seed=3)
 generator = np.random.default_rng(3)
 u8, i8 = np.uint8, np.int8
-
-
-def codes(dtype, *shape):
-    limits = ml_dtypes.iinfo(dtype)
-    return generator.integers(limits.min, limits.max, shape, endpoint=True).astype(dtype)
-
-
-def weights(*shape):
-    """Of 7 bits: without VNNI, ONNX Runtime saturates a sum of two products at 16 bits."""
-    return fixed(codes(i8, *shape) // 2)
-
-
-def scales(*shape):
-    return fixed(generator.uniform(0.01, 0.03, shape).astype(np.float32))
+codes, weights, scales = quantised_sources(generator)
 
 
 def zeros(*shape):
@@ -64,7 +51,7 @@ def giving_codes(dtype):
     yield case("QLinearConcat", [*mapping(dtype), *image, *operand(dtype, 2, 5, 7, 6)], axis=1)
     yield case("QLinearWhere", [floats(7, 6) > 0, *image, *operand(dtype, 6), *mapping(dtype)])
     bias = fixed(codes(np.int16, 5).astype(np.int32))
-    product = [*operand(dtype, 3, 8), weights(5, 8), scales(5), zeros(5), bias]
+    product = [*operand(dtype, 3, 8), weights(i8, 5, 8), scales(5), zeros(5), bias]
     yield case("QGemm", [*product, *mapping(dtype, 0.2)], transB=1, alpha=0.5)
 
 
@@ -89,13 +76,13 @@ def test_an_absent_zero_point_is_zero():
 
 
 def giving_floats():
-    yield case("QGemm", [*operand(u8, 8, 3), weights(8, 5), scales(), zeros()], transA=1)
-    yield case("DynamicQuantizeMatMul", [floats(2, 3, 8), weights(8, 5), scales(5), zeros(5), fixed(floats(5))])
+    yield case("QGemm", [*operand(u8, 8, 3), weights(i8, 8, 5), scales(), zeros()], transA=1)
+    yield case("DynamicQuantizeMatMul", [floats(2, 3, 8), weights(i8, 8, 5), scales(5), zeros(5), fixed(floats(5))])
     x, scale, zero_point = operand(u8, 2, 3, 8)
-    yield case("MatMulIntegerToFloat", [x, weights(8, 5), scale, scales(5), zero_point, zeros(5), fixed(floats(5))])
+    yield case("MatMulIntegerToFloat", [x, weights(i8, 8, 5), scale, scales(5), zero_point, zeros(5), fixed(floats(5))])
     layer = [
         x,
-        weights(8, 24),
+        weights(i8, 8, 24),
         fixed(floats(24)),
         scale,
         scales(24),
@@ -128,7 +115,7 @@ def test_floats_agree(each):
 @pytest.mark.parametrize("per_unit", [False, True])
 def test_a_quantised_lstm_is_the_lstm_of_its_weights(per_unit):
     shape = (2, 24) if per_unit else (2,)
-    w, r, w_scale, r_scale = weights(2, 4, 24), weights(2, 6, 24), scales(*shape) / 2, scales(*shape) / 2
+    w, r, w_scale, r_scale = weights(i8, 2, 4, 24), weights(i8, 2, 6, 24), scales(*shape) / 2, scales(*shape) / 2
     x, bias = floats(5, 3, 4), fixed(floats(2, 48))
     attributes = {"outputs": 3, "hidden_size": 6, "direction": "bidirectional"}
     rest = [None] * 4 + [w_scale, zeros(*shape), r_scale, zeros(*shape)]
@@ -159,7 +146,7 @@ def test_runs_what_the_static_quantiser_writes(tmp_path):
     [
         (case("QLinearAdd", operand(u8, 2)), "input 3 is missing"),
         (case("QLinearConcat", [*mapping(u8), *operand(u8, 2), codes(u8, 2)], axis=0), "input 6 is missing"),
-        (case("DynamicQuantizeLSTM", [floats(1, 1, 2), weights(1, 2, 4), weights(1, 1, 4)]), "is missing"),
+        (case("DynamicQuantizeLSTM", [floats(1, 1, 2), weights(i8, 1, 2, 4), weights(i8, 1, 1, 4)]), "is missing"),
         (case("GatherBlockQuantized", [fixed(codes(u8, 2, 8)), ints(0), scales(2, 1)], bits=3), "expected 2, 4 or 8"),
         (case("GatherBlockQuantized", [fixed(codes(u8, 2, 8)), ints(2), scales(2, 1)]), "out of range"),
     ],

@@ -5,27 +5,14 @@ import itertools
 import ml_dtypes
 import numpy as np
 import pytest
-from node_cases import Case, fixed, float_source
+from node_cases import Case, fixed, float_source, quantised_sources
 from onnx import TensorProto
 from onnx.reference import ReferenceEvaluator
 
 floats = float_source(seed=2)
 generator = np.random.default_rng(2)
 u8, i8 = np.uint8, np.int8
-
-
-def codes(dtype, *shape):
-    limits = ml_dtypes.iinfo(dtype)
-    return generator.integers(limits.min, limits.max, shape, endpoint=True).astype(dtype)
-
-
-def weights(dtype, *shape):
-    """Of 7 bits: without VNNI, ONNX Runtime saturates a sum of two products at 16 bits."""
-    return fixed((codes(dtype, *shape) // 2).astype(dtype))
-
-
-def scales(*shape):
-    return fixed(generator.uniform(0.01, 0.03, shape).astype(np.float32))
+codes, weights, scales = quantised_sources(generator)
 
 
 def number(value, dtype=np.float32):

@@ -52,9 +52,7 @@ Task bind_grid(const GridSample& op, const BindArguments& arguments) {
 // One thread's tables for one axis of a bin.
 class BinAxis {
  public:
-  static int64_t bytes(int64_t samples) {
-    return samples * static_cast<int64_t>(sizeof(RoiAlign::Sample) + 2 * sizeof(AxisTap));
-  }
+  static constexpr int64_t kSampleBytes = sizeof(RoiAlign::Sample) + 2 * sizeof(AxisTap);
 
   BinAxis(std::byte* memory, int64_t samples)
       : samples_(reinterpret_cast<RoiAlign::Sample*>(memory), samples),
@@ -89,7 +87,7 @@ Task bind_regions(const RoiAlign& op, const BindArguments& arguments) {
   const Threads threads = arguments.threads.for_work(blend.estimate_ns(typical_taps(op)));
   const int64_t regions = blend.output.batch;
   const int64_t samples = op.most_inside(std::max(blend.input.height, blend.input.width));
-  const int64_t axis_bytes = round_up(checked_mul(samples, BinAxis::bytes(1)), kAlignment);
+  const int64_t axis_bytes = round_up(checked_mul(samples, BinAxis::kSampleBytes), kAlignment);
   const size_t tables_bytes = checked_bytes({threads.count(), 2}, axis_bytes);
   const auto run = [=, blend_pixel = kernels::pixel_blender(),
                     index_dtype = arguments.inputs[2].dtype](const Launch& launch) {
