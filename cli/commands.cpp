@@ -11,7 +11,7 @@ Report run_command(const Arguments& arguments) {
       throw Error(ErrorKind::kInvalidArgument,
                   "--dump-run " + std::to_string(run) + " is not among the --runs, counted from 0");
   }
-  const Session session = open_session(arguments);
+  const Session session = open_protected_session(arguments);
   const NamedData inputs = load_inputs(arguments, session);
   const Dump dump(arguments.dump, arguments.dump_options);
   const RunOptions options{.dump = arguments.dump.empty() ? nullptr : &dump,
@@ -30,11 +30,11 @@ Report run_command(const Arguments& arguments) {
 }
 
 Report bench_command(const Arguments& arguments) {
-  const Session session = open_session(arguments);
+  const Session session = open_protected_session(arguments);
   return bench(session, load_inputs(arguments, session), arguments.bench);
 }
 
-Report explain_command(const Arguments& arguments) { return open_session(arguments).explain(); }
+Report explain_command(const Arguments& arguments) { return open_protected_session(arguments).explain(); }
 
 Report compile_command(const Arguments& arguments) {
   open_session(arguments).save(arguments.output);

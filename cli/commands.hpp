@@ -18,7 +18,7 @@ struct Arguments {
   std::string model;
   SessionOptions session;
   std::vector<std::string> shapes;  // NAME=1x3x224x224
-  std::vector<std::string> inputs;  // NAME=FILE.npy
+  std::vector<std::string> inputs;  // NAME=FILE.npy, FILE.npy or FILE.npz
   std::string keep_dtype;           // A file.
   std::string output;
   bool json = false;
@@ -35,16 +35,18 @@ struct Arguments {
   ConvertArguments convert;
 };
 
+Error bad_usage(const std::string& message);
+void note(const std::string& message);
 std::vector<std::int64_t> parse_shape(const std::string& text);
-// A .npy file cannot name bfloat16 or float8, so float32 stands for those.
-NamedData narrowed_for(const Session& session, NamedData inputs);
+
+// No output may replace a file that the command reads, so these protect what they open.
 NamedData load_inputs(const Arguments& arguments, const Session& session);
-SessionOptions session_options(const Arguments& arguments);
-// Each .npz file of a folder, with its path.
-std::vector<std::pair<std::string, NamedData>> load_samples(const std::string& folder);
-void refuse_to_replace_model(const Arguments& arguments, const std::string& path);
-// Prints its notices.
+// Each .npz and .npy file of a folder, or one such file, with its path.
+std::vector<std::pair<std::string, NamedData>> load_samples(const std::string& folder, const Session& session);
+void protect_dump(const std::string& folder);
+// Prints its notices. It leaves the model unprotected, since a plan may be saved over the plan that it came from.
 Session open_session(const Arguments& arguments);
+Session open_protected_session(const Arguments& arguments);
 
 Report run_command(const Arguments& arguments);
 Report bench_command(const Arguments& arguments);

@@ -42,7 +42,6 @@ class Grammar {
                     std::string("unknown command \"") + argv[1] + "\": see fractile --help");
       return app_.exit(error) == 0 ? 0 : kBadInput;
     }
-    refuse_to_replace_model(arguments_, arguments_.html);
     const Report report = command_(arguments_);
     if (!arguments_.html.empty()) save_text(arguments_.html, report.html);
     const std::string& printed = arguments_.json ? report.json : report.text;
@@ -118,7 +117,7 @@ class Grammar {
 
   void add_run() {
     CLI::App& app = add_model_command("run", "Run a model", run_command);
-    add_list(app, "-i,--input", arguments_.inputs, "NAME=FILE.npy", "An input");
+    add_list(app, "-i,--input", arguments_.inputs, "[NAME=]FILE", "An input as .npy, or several as .npz");
     app.add_option("-o,--output", arguments_.output, "Write NAME.npy for each output")->type_name("DIR");
     app.add_flag("--check-overflow", arguments_.check_overflow, "Stop at the first node that makes a NaN or Inf");
     app.add_option("--runs", arguments_.runs, "How often to run")->check(CLI::Range(1, INT_MAX, "POSITIVE"));
@@ -141,7 +140,7 @@ class Grammar {
     CompareOptions& compare = arguments_.compare;
     app.get_option("MODEL")->description("An .onnx or .plan file, or the folder of a dump");
     app.add_option("REFERENCE", arguments_.reference_dump, "The dump to compare a dump with")->type_name("DIR");
-    add_list(app, "-i,--input", arguments_.inputs, "NAME=FILE.npy", "An input");
+    add_list(app, "-i,--input", arguments_.inputs, "[NAME=]FILE", "An input as .npy, or several as .npz");
     app.add_option("--against", compare.against, "A dump, in place of the unfused float32 run")->type_name("DIR");
     app.add_option("--max-error", compare.max_error, "The relative L2 error that passes")->capture_default_str();
     app.add_flag("--passes", compare.passes, "Also look for the rewrite that changes the result");
@@ -154,7 +153,7 @@ class Grammar {
     TuneOptions& tune = arguments_.tune;
     app.get_option("--precision")
         ->description("bf16 or int8 to use only that; fp16 to keep as few nodes as it can in float32");
-    app.add_option("--samples", arguments_.samples, "One .npz for each sample, keyed by input name")
+    app.add_option("--samples", arguments_.samples, "One .npz or .npy file for each sample")
         ->type_name("DIR")
         ->required();
     app.add_option("--max-error", tune.max_error, "The relative L2 error of the worst output and sample")
@@ -167,7 +166,7 @@ class Grammar {
   void add_bench() {
     CLI::App& app = add_model_command("bench", "Measure latency, load time and peak memory", bench_command);
     BenchOptions& bench = arguments_.bench;
-    add_list(app, "-i,--input", arguments_.inputs, "NAME=FILE.npy", "An input; the others are made up");
+    add_list(app, "-i,--input", arguments_.inputs, "[NAME=]FILE", "An input; the others are made up");
     app.add_option("--runs", bench.runs, "How often to run")->check(CLI::Range(1, INT_MAX, "POSITIVE"));
     app.add_option("--seconds", bench.seconds, "How long to run, without --runs")->capture_default_str();
     app.add_flag("--profile", bench.profile, "Add time and GFLOP/s per node");

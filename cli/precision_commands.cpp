@@ -15,19 +15,24 @@ void show_progress(const std::string& progress) {
 }  // namespace
 
 Report compare_command(const Arguments& arguments) {
-  if (!arguments.reference_dump.empty()) return compare(arguments.model, arguments.reference_dump, arguments.compare);
-  const Session session = open_session(arguments);
+  if (!arguments.reference_dump.empty()) {
+    protect_dump(arguments.model);
+    protect_dump(arguments.reference_dump);
+    return compare(arguments.model, arguments.reference_dump, arguments.compare);
+  }
+  protect_dump(arguments.compare.against);
+  const Session session = open_protected_session(arguments);
   return compare(session, load_inputs(arguments, session), arguments.compare);
 }
 
 Report tune_command(const Arguments& arguments) {
-  const Session session = open_session(arguments);
+  const Session session = open_protected_session(arguments);
   TuneOptions options = arguments.tune;
   options.on_progress = show_progress;
   std::vector<NamedData> samples;
-  for (auto& [path, sample] : load_samples(arguments.samples)) {
+  for (auto& [path, sample] : load_samples(arguments.samples, session)) {
     options.sample_names.push_back(path);
-    samples.push_back(narrowed_for(session, std::move(sample)));
+    samples.push_back(std::move(sample));
   }
   Report report = tune(session, samples, options);
   if (isatty(STDERR_FILENO) != 0) show_progress("");

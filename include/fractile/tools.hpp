@@ -9,11 +9,25 @@ FRACTILE_API Tensor load_npy(const std::string& path);
 FRACTILE_API Tensor load_npy(std::span<const std::byte> bytes);
 FRACTILE_API void save_npy(const std::string& path, const Tensor& tensor);
 // Writes NAME.npy for each tensor and NAME.0.npy, NAME.1.npy... for each sequence, and makes the folder if need be.
-// What a file name cannot hold is percent-encoded.
+// What a file name cannot hold is percent-encoded. All files appear or none, and what is left of an earlier, longer
+// sequence is removed.
 FRACTILE_API void save_npy_folder(const std::string& folder, const NamedData& values);
 
 // Writes under a temporary name, and then renames.
 FRACTILE_API void save_text(const std::string& path, const std::string& text);
+
+// The contents of a UTF-8 file, without a byte order mark.
+FRACTILE_API std::string load_text(const std::string& path);
+
+// The files of the session's model and of its external data.
+FRACTILE_API std::vector<std::string> model_files(const Session& session);
+// From now on, nothing that Fractile writes in this process may replace that file. `role` names it in the error.
+FRACTILE_API void protect_file(const std::string& path, const std::string& role);
+
+// A session's inputs from arrays as people save them. Those that name no input are left out, except that a model's
+// only input takes the only array, or else the only one that fits. A missing batch axis is added, floats are rounded
+// to the input's type, and other types are converted where no value changes.
+FRACTILE_API NamedData fit_inputs(const Session& session, const NamedData& arrays);
 
 // The type and range of each value.
 FRACTILE_API Report summarize(const std::vector<ValueInfo>& order, const NamedData& values);
@@ -29,13 +43,13 @@ struct BenchOptions {
 FRACTILE_API Report bench(const Session& session, const NamedData& inputs, const BenchOptions& options = {});
 
 struct DumpOptions {
-  std::vector<std::string> names;  // Of nodes or tensors, with a shell's wildcards. Empty for all.
+  std::vector<std::string> names;  // Of nodes or tensors, with a shell's wildcards. Each must match. Empty for all.
   std::vector<int> runs;           // Counted from 0. Empty for all.
   bool device_layout = false;      // Writes tensors as they are stored, and the results of conversions too.
   bool statistics_only = false;    // Writes statistics.csv in place of the tensors.
 };
 
-// A folder for the outputs of each node. The runs that are given it take turns.
+// A folder for the outputs of each node. The runs that are given it take turns, and are added to what it holds.
 class FRACTILE_API Dump {
  public:
   explicit Dump(const std::string& folder, const DumpOptions& options = {});
@@ -101,7 +115,7 @@ struct TuneOptions {
 
 // Finds the fastest precision for each node within the budget: among bf16 and int8, or the one that the session has.
 // If that is fp16, or on ascend-sim, it keeps as few nodes as it can in float32 instead. The report's JSON holds the
-// recipe. If it has not passed, the budget cannot be met and no file is written.
+// recipe. If it has not passed, the budget cannot be met and no file is written. Samples go through fit_inputs().
 FRACTILE_API Report tune(const Session& session, const std::vector<NamedData>& samples,
                          const TuneOptions& options = {});
 

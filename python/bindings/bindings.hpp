@@ -13,8 +13,9 @@ namespace fractile::python {
 
 namespace nb = nanobind;
 
-// Bytes of a model's names that are not UTF-8 are replaced.
+// Bytes of a model's names that are not UTF-8 are spelled \xff.
 nb::str to_text(std::string_view bytes);
+nb::list to_texts(const std::vector<std::string>& names);
 
 // Data is None, a _core.Tensor or a list of them.
 Data to_data(nb::handle value);

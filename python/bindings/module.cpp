@@ -20,7 +20,13 @@ void raise_in_python(const std::exception_ptr& exception, void* /*payload*/) {
 }  // namespace
 
 nb::str to_text(std::string_view bytes) {
-  return nb::steal<nb::str>(PyUnicode_DecodeUTF8(bytes.data(), std::ssize(bytes), "replace"));
+  return nb::steal<nb::str>(PyUnicode_DecodeUTF8(bytes.data(), std::ssize(bytes), "backslashreplace"));
+}
+
+nb::list to_texts(const std::vector<std::string>& names) {
+  nb::list texts;
+  for (const std::string& name : names) texts.append(to_text(name));
+  return texts;
 }
 
 std::function<bool()> interruptible(nb::handle is_cancelled) {

@@ -98,7 +98,7 @@ void bind_session(nb::module_& module) {
       .def("overridable_inputs", [](const Session& session) { return describe(session.overridable_inputs()); })
       .def("outputs", [](const Session& session) { return describe(session.outputs()); })
       .def("model_info", describe_model)
-      .def("notices", &Session::notices)
+      .def("notices", [](const Session& session) { return to_texts(session.notices()); })
       .def("run", run, nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg().none())
       .def("cancel", &Session::cancel)
       .def("explain", &Session::explain, ReleaseGil())

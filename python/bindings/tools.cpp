@@ -23,12 +23,6 @@ nb::dict from_named(const NamedData& named) {
   return values;
 }
 
-nb::list to_texts(const std::vector<std::string>& names) {
-  nb::list texts;
-  for (const std::string& name : names) texts.append(to_text(name));
-  return texts;
-}
-
 nb::object step(Debugger& debugger) {
   std::optional<Debugger::Node> node;
   {
@@ -46,12 +40,19 @@ Report compare_session(const Session& session, const nb::list& values, const Com
   return compare(session, inputs, options);
 }
 
-Report tune_session(const Session& session, const nb::list& values, double max_error, const std::string& recipe_path,
-                    const std::string& export_path, nb::handle metric, nb::handle on_progress) {
+Report tune_session(const Session& session, const nb::list& values, const std::vector<std::string>& sample_names,
+                    double max_error, const std::string& recipe_path, const std::string& export_path, nb::handle metric,
+                    nb::handle on_progress) {
   std::vector<NamedData> samples;
-  for (nb::handle sample : values) samples.push_back(to_named(session, nb::cast<nb::list>(sample)));
-  TuneOptions options{
-      .max_error = max_error, .recipe_path = recipe_path, .export_path = export_path, .is_cancelled = interruptible()};
+  for (nb::handle arrays : values) {
+    NamedData& sample = samples.emplace_back();
+    for (const auto [key, value] : nb::cast<nb::dict>(arrays)) sample[nb::cast<std::string>(key)] = to_data(value);
+  }
+  TuneOptions options{.max_error = max_error,
+                      .recipe_path = recipe_path,
+                      .export_path = export_path,
+                      .is_cancelled = interruptible(),
+                      .sample_names = sample_names};
   if (!metric.is_none()) {
     options.metric = [metric](const NamedData& outputs, const NamedData& reference) {
       const nb::gil_scoped_acquire gil;
@@ -61,7 +62,7 @@ Report tune_session(const Session& session, const nb::list& values, double max_e
   if (!on_progress.is_none()) {
     options.on_progress = [on_progress](const std::string& progress) {
       const nb::gil_scoped_acquire gil;
-      on_progress(progress);
+      on_progress(to_text(progress));
     };
   }
   const nb::gil_scoped_release released;
@@ -90,7 +91,7 @@ void bind_tools(nb::module_& module) {
   module.def("compare", compare_session);
   module.def("compare_dumps", nb::overload_cast<const std::string&, const std::string&, const CompareOptions&>(compare),
              ReleaseGil());
-  module.def("tune", tune_session, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(),
+  module.def("tune", tune_session, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(),
              nb::arg().none());
 }
 

@@ -89,7 +89,8 @@ def compare(session: Session, inputs: list[Data], options: CompareOptions) -> Re
 def compare_dumps(dump: str, reference: str, options: CompareOptions) -> Report: ...
 def tune(
     session: Session,
-    samples: list[list[Data]],
+    samples: list[dict[str, Data]],
+    sample_names: list[str],
     max_error: float,
     recipe_path: str,
     export_path: str,

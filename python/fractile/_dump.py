@@ -7,11 +7,11 @@ from fractile import _core
 
 
 class Dump:
-    """A folder for `Session.run(inputs, dump=...)`. It numbers the runs that it is given from 0.
+    """A folder for `Session.run(inputs, dump=...)`. Its runs are added to those that the folder holds.
 
     Args:
-        names: the nodes or tensors to write, with a shell's wildcards; by default all.
-        runs: the runs to write; by default all.
+        names: the nodes or tensors to write, with a shell's wildcards; by default all. Each must match.
+        runs: the runs to write, counted from 0; by default all.
         device_layout: write tensors as they are stored, and the results of conversions too.
         statistics_only: write statistics.csv in place of the tensors.
     """

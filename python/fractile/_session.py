@@ -54,7 +54,7 @@ def _plain(value: Any) -> Any:
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
-def _to_data(info: ValueInfo, value: Any) -> "_core.Data":
+def to_data(info: ValueInfo, value: Any) -> "_core.Data":
     role = f'input "{info.name}"'
     if info.is_sequence and isinstance(value, list | tuple):
         return [to_tensor(item, role) for item in value]
@@ -139,7 +139,7 @@ class Session:
             raise Error(f"the inputs must be a dict by name, not {type(inputs).__name__}")
         for name in inputs.keys() - self._input_names:
             raise _unknown("input", name, self.inputs)
-        return [_to_data(info, inputs.get(info.name)) for info in self._feedable]
+        return [to_data(info, inputs.get(info.name)) for info in self._feedable]
 
     def _position(self, name: str) -> int:
         if name not in self._output_positions:
@@ -190,6 +190,7 @@ class Session:
     def explain(self, format: Literal["json"]) -> dict[str, Any]: ...
     def explain(self, format: str = "text") -> Any:
         """Each node's kernel, layouts and dtypes, and why they won: as text, as a page, or as parsed JSON."""
+        format = format.lower()
         if format not in ("text", "html", "json"):
             raise Error(f'unknown format "{format}"; expected text, html or json')
         report = self._session.explain()

@@ -2,16 +2,14 @@
 
 import json
 import os
-import pathlib
-import zipfile
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any
 
-import numpy as np
 from fractile import _core
 from fractile._arrays import from_data
 from fractile._error import Error
+from fractile._samples import read_samples
 from fractile._session import Model, Path, as_session
 
 Arrays = Mapping[str, Any]
@@ -64,18 +62,6 @@ def compare(
     return Report(_core.compare(session._session, session._arguments(inputs), how))
 
 
-def _load_samples(folder: Path) -> Iterable[Arrays]:
-    paths = sorted(pathlib.Path(folder).glob("[!.]*.npz"))
-    if not paths:
-        raise Error(f"{folder}: it is not a folder that holds .npz files")
-    for path in paths:
-        try:
-            with np.load(path) as sample:
-                yield dict(sample)
-        except (OSError, ValueError, zipfile.BadZipFile) as error:
-            raise Error(f"{path}: {error}", "io") from None
-
-
 def _measure(metric: Metric, outputs: Arrays, reference: Arrays) -> float:
     got, expected = ({name: from_data(data) for name, data in named.items()} for named in (outputs, reference))
     return float(metric(got, expected))
@@ -83,7 +69,7 @@ def _measure(metric: Metric, outputs: Arrays, reference: Arrays) -> float:
 
 def tune(
     model: Model,
-    samples: Iterable[Arrays] | Path,
+    samples: Iterable[Any] | Path,
     max_error: float = 0.01,
     *,
     metric: Metric | None = None,
@@ -99,18 +85,18 @@ def tune(
 
     Args:
         model: a Session, or what Session takes along with its options.
-        samples: inputs as for `Session.run`, or a folder with one .npz file for each.
+        samples: a folder with one .npz or .npy file for each, or a list of such files, of dicts or of arrays.
         metric: `metric(outputs, reference)` gives one sample's error, which is 0 at best. It must not write to them.
         output: a file for the recipe.
         export: for fp16, a file for the result as a standard ONNX model.
         progress: is called with a line of text at each stage.
     """
     session = as_session(model, options)
-    samples = _load_samples(samples) if isinstance(samples, str | os.PathLike) else samples
-    arguments = [session._arguments(sample) for sample in samples]
+    named = list(read_samples(samples, session))
+    names, arrays = [name for name, _ in named], [sample for _, sample in named]
     paths = (os.fspath(output or ""), os.fspath(export or ""))
     measure = None if metric is None else partial(_measure, metric)
-    report = Report(_core.tune(session._session, arguments, max_error, *paths, measure, progress))
+    report = Report(_core.tune(session._session, arrays, names, max_error, *paths, measure, progress))
     if not report.passed:
         raise Error(report.reason)
     return report

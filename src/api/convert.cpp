@@ -1,9 +1,12 @@
 #include "fractile/convert.hpp"
 
+#include <filesystem>
+
 #include "core/error.hpp"
 #include "core/file.hpp"
 #include "core/formats.hpp"
 #include "core/npy.hpp"
+#include "core/words.hpp"
 #include "kernels/trans_data.hpp"
 
 namespace fractile {
@@ -35,12 +38,12 @@ Tensor rearranged(const Tensor& source, const Shape& shape, const Form& from, co
   return result;
 }
 
-bool is_npy(std::string_view path) { return path.ends_with(".npy"); }
+bool is_npy(std::string_view path) { return plain_word(path).ends_with(".npy"); }
 
 Shape plain_shape(const Shape& stored, const Format& format, DType dtype) {
   if (Form(format, dtype).layout.is_plain()) return stored;
-  if (format.name == "NHWC" && stored.size() == 4) return {stored[0], stored[3], stored[1], stored[2]};
-  if (format.name == "HWCN" && stored.size() == 4) return {stored[3], stored[2], stored[0], stored[1]};
+  if (same_word(format.name, "NHWC") && stored.size() == 4) return {stored[0], stored[3], stored[1], stored[2]};
+  if (same_word(format.name, "HWCN") && stored.size() == 4) return {stored[3], stored[2], stored[0], stored[1]};
   throw invalid_argument("{} in {} does not tell the plain tensor's shape, so that must be given", stored, format.name);
 }
 
@@ -50,6 +53,7 @@ Tensor read_raw(const std::string& path, const Format& format, DType dtype, cons
   const Shape stored = Form(format, dtype).layout.physical_shape(shape);
   const size_t bytes = checked_bytes(stored, size_of(dtype));
   const auto file = std::make_shared<MappedFile>(path);
+  refuse_lfs_pointer(file->bytes());
   if (file->bytes().size() != bytes) {
     throw invalid_argument("{}{} in {} takes {} bytes, and the file has {}", short_name(dtype), shape, format.name,
                            bytes, file->bytes().size());
@@ -85,12 +89,18 @@ Tensor convert_file(const std::string& input, const std::string& output, const F
       throw invalid_argument("it holds {}, not {}", source.dtype(), conversion.from_dtype);
     }
     if (shape.empty()) shape = plain_shape(source.shape(), from, source.dtype());
+    std::error_code absent;
+    if (either(conversion.dtype, source.dtype()) != source.dtype() &&
+        std::filesystem::equivalent(input, output, absent))
+      throw invalid_argument("writing it would replace the input with values of another dtype");
     result = rearranged(source, shape, {from, source.dtype()}, {to, either(conversion.dtype, source.dtype())});
   } catch (const Error& error) {
     throw error.kind() == ErrorKind::kIo ? error : within(input, error);
   }
-  is_npy(output) ? write_npy(output, view_of(result))
-                 : write_file(output, {static_cast<const char*>(result.data()), result.size_bytes()});
+  Readers readers;
+  readers.narrow_to(input);
+  is_npy(output) ? write_npy(output, view_of(result), readers)
+                 : write_file(output, {static_cast<const char*>(result.data()), result.size_bytes()}, readers);
   return result;
 }
 

@@ -2,7 +2,7 @@
 #include "api/session_state.hpp"
 #include "api/stored_options.hpp"
 #include "api/targets.hpp"
-#include "core/file.hpp"
+#include "core/file_writer.hpp"
 #include "inspect/explain.hpp"
 
 namespace fractile {
@@ -45,7 +45,7 @@ Report Session::explain() const {
 void Session::save(const std::string& path) const {
   reporting(path, [&] {
     if (!state_->is_from_plan) state_->refuse_to_replace_model(path);  // A plan holds its whole model.
-    FileWriter file(path);
+    FileWriter file(path, state_->readers);
     write_plan(*state_->model, options_to_json(state_->options), &state_->engine->program(), plan_key(state_->options),
                [&](std::string_view bytes) { file.write(bytes); });
     file.commit();

@@ -8,6 +8,7 @@
 #include "api/stored_options.hpp"
 #include "api/targets.hpp"
 #include "api/watch.hpp"
+#include "core/words.hpp"
 #include "device/fork_safe_mutex.hpp"
 
 namespace fractile {
@@ -23,6 +24,17 @@ std::unique_ptr<ModelSource> model_source(const std::string& path, const onnx::B
   return std::make_unique<ModelSource>(path, onnx::Source{bytes, onnx::external_data_in(absolute)});
 }
 
+std::vector<std::string> files_read(const std::string& path, const std::string& external_folder,
+                                    const std::vector<std::string>& locations) {
+  namespace fs = std::filesystem;
+  std::vector<std::string> files;
+  if (!path.empty()) files.push_back(fs::absolute(path));
+  const fs::path folder = external_folder.empty() ? fs::path(path).parent_path() : fs::path(external_folder);
+  for (const std::string& location : locations)
+    files.push_back(fs::absolute(folder / fs::path(location).lexically_normal()));
+  return files;
+}
+
 }  // namespace
 
 Session::State::State(const std::string& path, onnx::Blob bytes, SessionOptions given)
@@ -30,6 +42,7 @@ Session::State::State(const std::string& path, onnx::Blob bytes, SessionOptions 
       threads(threads_for(options)),
       seed(options.seed ? *options.seed : std::random_device()()) {
   const auto start = std::chrono::steady_clock::now();
+  refuse_lfs_pointer(bytes.bytes);
   std::optional<PlanFile> plan;
   if (is_plan(bytes.bytes)) options = with_stored_options(options, plan.emplace(bytes, options.verify).options_json());
   is_from_plan = plan.has_value();
@@ -48,6 +61,9 @@ Session::State::State(const std::string& path, onnx::Blob bytes, SessionOptions 
   const OpenModel open(*model);
   engine = std::make_unique<Engine>(compile_model(open, configuration, threads, stored), threads, seed);
   interface = Interface(open.proto, engine->program().plan);
+  files =
+      files_read(path, options.external_data, is_from_plan ? std::vector<std::string>() : model->external_locations());
+  for (const std::string& file : files) readers.narrow_to(file);
   load_seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
 }
 
@@ -102,7 +118,7 @@ void Session::State::run(std::span<const Data> inputs, std::span<Data> outputs, 
                          Observer* observer) {
   interface.check(inputs, outputs);
   if (observer == nullptr && (run_options.dump != nullptr || run_options.check_overflow)) {
-    return watch(run_options, [&](Observer& watcher) { run(inputs, outputs, run_options, &watcher); });
+    return watch(run_options, readers, [&](Observer& watcher) { run(inputs, outputs, run_options, &watcher); });
   }
   const auto is_cancelled = [&, earlier = cancellations.load()] {
     return cancellations.load(std::memory_order_relaxed) != earlier ||

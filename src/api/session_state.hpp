@@ -2,6 +2,7 @@
 
 #include "api/interface.hpp"
 #include "compile/pipeline.hpp"
+#include "core/readers.hpp"
 #include "runtime/engine.hpp"
 
 namespace fractile {
@@ -26,6 +27,8 @@ struct [[gnu::visibility("hidden")]] Session::State {
   SessionOptions options;  // With a plan's filled in, the target named and the recipe as JSON.
   std::unique_ptr<const ModelSource> model;
   bool is_from_plan = false;
+  std::vector<std::string> files;  // Of the model and its external data.
+  Readers readers;                 // Of those, when they were read.
   Configuration configuration;
   Threads threads;
   std::uint64_t seed;

@@ -2,6 +2,7 @@
 
 #include "core/error.hpp"
 #include "core/json.hpp"
+#include "core/words.hpp"
 
 namespace fractile {
 
@@ -10,8 +11,8 @@ std::string options_to_json(const SessionOptions& options) {
                {"recipe", Json::parse(options.precision)},
                {"fuse", options.fuse},
                {"shapes", options.shapes},
-               {"precision_mode", options.precision_mode},
-               {"overflow_mode", options.overflow_mode},
+               {"precision_mode", plain_word(options.precision_mode)},
+               {"overflow_mode", plain_word(options.overflow_mode)},
                {"keep_dtype", options.keep_dtype},
                {"streams", options.streams}});
 }
@@ -24,7 +25,7 @@ SessionOptions with_stored_options(SessionOptions given, const std::string& json
     };
     fill("target", given.target);
     fill("shapes", given.shapes);
-    if (given.target == stored.value("target", "")) {
+    if (same_word(given.target, stored.value("target", ""))) {
       fill("precision_mode", given.precision_mode);
       fill("overflow_mode", given.overflow_mode);
       fill("keep_dtype", given.keep_dtype);

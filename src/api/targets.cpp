@@ -4,6 +4,7 @@
 #include "api/stored_options.hpp"
 #include "core/checksum.hpp"
 #include "core/file.hpp"
+#include "core/words.hpp"
 #include "kernels/isa.hpp"
 #include "kernels/narrow_tiles.hpp"
 #include "providers/ascend_sim/ascend_sim.hpp"
@@ -44,8 +45,8 @@ void add_plugins(std::span<const std::string> paths, Configuration& configuratio
 }
 
 Target target_for(const SessionOptions& options, const Recipe& recipe) {
-  const std::string name = options.target.empty() ? "cpu" : options.target;
-  if (name == "ascend-sim") return ascend_sim_target(ascend_options(options, recipe));
+  const std::string name = options.target.empty() ? "cpu" : plain_word(options.target);
+  if (same_word(name, "ascend-sim")) return ascend_sim_target(ascend_options(options, recipe));
   refuse_ascend_options(options, name);
   if (name == "cpu") return {name, {simd_provider(), generic_provider()}};
   if (name == "generic") return {name, {generic_provider()}};
@@ -54,7 +55,7 @@ Target target_for(const SessionOptions& options, const Recipe& recipe) {
     target.providers.insert(target.providers.end(), {simd_provider(), generic_provider()});
     return target;
   }
-  throw invalid_argument("unknown target \"{}\"; expected cpu, generic, ascend-sim or cuda", name);
+  throw invalid_argument("unknown target \"{}\"; expected cpu, generic, ascend-sim or cuda", options.target);
 }
 
 }  // namespace

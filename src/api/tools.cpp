@@ -1,10 +1,15 @@
 #include "fractile/tools.hpp"
 
+#include <cstring>
+#include <filesystem>
+#include <fstream>
+
 #include "api/errors.hpp"
 #include "api/session_state.hpp"
-#include "core/file.hpp"
 #include "core/file_name.hpp"
+#include "core/file_writer.hpp"
 #include "core/npy.hpp"
+#include "core/words.hpp"
 #include "inspect/bench.hpp"
 #include "inspect/summary.hpp"
 
@@ -19,6 +24,18 @@ Tensor load_npy(std::span<const std::byte> bytes) {
 }
 
 void save_text(const std::string& path, const std::string& text) { write_file(path, text); }
+
+std::string load_text(const std::string& path) {
+  return reporting(path, [&] {
+    std::ifstream file(path);  // It may be a pipe.
+    if (!file) throw Error(ErrorKind::kIo, text("cannot read: {}", std::strerror(errno)));
+    return std::string(text_in(std::string(std::istreambuf_iterator<char>(file), {})));
+  });
+}
+
+std::vector<std::string> model_files(const Session& session) { return session.state().files; }
+
+void protect_file(const std::string& path, const std::string& role) { protect_from_writers(path, role); }
 
 void save_npy(const std::string& path, const Tensor& tensor) {
   reporting(path, [&] { write_npy(path, view_of(Data(tensor).tensor())); });
@@ -36,7 +53,18 @@ void save_npy_folder(const std::string& folder, const NamedData& values) {
       add(text("{}.{}", file_name_for(name), i), data.sequence()[i]);
   }
   make_folder(folder);
-  for (const auto& [path, tensor] : files) save_npy(path, tensor);
+  reporting("", [&] {
+    FileSet set;
+    for (const auto& [path, tensor] : files) write_npy(set.add(path), view_of(tensor));
+    for (const auto& [name, data] : values) {
+      for (size_t i = data.is_sequence() ? data.sequence().size() : 0; data.is_sequence(); ++i) {
+        const std::string stale = text("{}/{}.{}.npy", folder, file_name_for(name), i);
+        if (files.contains(stale) || !std::filesystem::is_regular_file(stale)) break;
+        set.remove(stale);
+      }
+    }
+    set.commit();
+  });
 }
 
 Report summarize(const std::vector<ValueInfo>& order, const NamedData& values) {

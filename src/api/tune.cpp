@@ -5,7 +5,7 @@
 #include "api/errors.hpp"
 #include "api/session_state.hpp"
 #include "api/targets.hpp"
-#include "core/file.hpp"
+#include "core/file_writer.hpp"
 #include "onnx/export_half.hpp"
 
 namespace fractile {
@@ -33,7 +33,7 @@ std::string keep_dtype_list(const Recipe& recipe) {
 
 onnx::HalfModel exported(const TuneSubject& subject, const Recipe& recipe) {
   Configuration configuration = subject.reference;
-  configuration.recipe = recipe;
+  configuration.recipe = read_recipe(to_json(recipe));
   configuration.rewrite.fuse = false;
   const std::set<std::string> half = half_nodes(subject.model, configuration, subject.threads);
   OpenModel exposed = subject.model;
@@ -41,50 +41,55 @@ onnx::HalfModel exported(const TuneSubject& subject, const Recipe& recipe) {
   return onnx::export_half(subject.model.proto, subject.model.source, *import_graph(exposed, subject.reference), half);
 }
 
-// They are opened before the search, so that a bad path costs no wait, and appear together after it.
+// Their paths are tried before the search, so that a bad one costs no wait, and they appear together after it.
 class ResultFiles {
  public:
-  ResultFiles(const Session::State& state, const TuneOptions& options) {
+  ResultFiles(const Session::State& state, const TuneOptions& options)
+      : readers_(state.readers), recipe_(options.recipe_path), export_(options.export_path) {
+    if (is_ascend(state) && !recipe_.empty())
+      keep_list_ = std::filesystem::path(recipe_).replace_extension(".keep_dtype.txt");
     std::set<std::filesystem::path> taken;
-    const auto open = [&](std::optional<FileWriter>& file, const std::string& path) {
+    for (const std::string& path : {export_, recipe_, keep_list_}) {
+      if (path.empty()) continue;
       state.refuse_to_replace_model(path);
+      std::error_code absent;
+      for (const std::string& sample : options.sample_names) {
+        if (std::filesystem::equivalent(sample, path, absent))
+          throw invalid_argument("{}: writing it would replace a sample", path);
+      }
       if (!taken.insert(std::filesystem::weakly_canonical(std::filesystem::absolute(path))).second)
         throw invalid_argument("{}: two results would both be written to it", path);
-      file.emplace(path);
-    };
-    if (!options.export_path.empty()) open(export_, options.export_path);
-    if (options.recipe_path.empty()) return;
-    open(recipe_, options.recipe_path);
-    if (is_ascend(state))
-      open(keep_list_, std::filesystem::path(options.recipe_path).replace_extension(".keep_dtype.txt"));
+      const FileWriter trial(path);
+    }
   }
 
   // Gives notes for the report.
-  std::vector<std::string> write(const TuneSubject& subject, const Recipe& recipe) {
+  std::vector<std::string> write(const TuneSubject& subject, const Recipe& recipe) const {
     std::vector<std::string> notes;
-    if (recipe_) recipe_->write(to_json(recipe));
-    if (keep_list_) keep_list_->write(keep_dtype_list(recipe));
-    if (export_) {
+    FileSet files;
+    if (!export_.empty()) {
       const onnx::HalfModel model = exported(subject, recipe);
-      export_->write(model.bytes);
+      files.add(export_, readers_).write(model.bytes);
       notes.push_back(
           text("the export has {} nodes in float16: sub-graphs, function calls and operators without a float16 form "
                "stay float32",
                model.half_nodes));
     }
-    for (std::optional<FileWriter>* file : {&export_, &keep_list_, &recipe_}) {
-      if (*file) (*file)->commit();
-    }
+    if (!keep_list_.empty()) files.add(keep_list_).write(keep_dtype_list(recipe));
+    if (!recipe_.empty()) files.add(recipe_).write(to_json(recipe));
+    files.commit();
     return notes;
   }
 
  private:
-  std::optional<FileWriter> recipe_;
-  std::optional<FileWriter> keep_list_;
-  std::optional<FileWriter> export_;
+  Readers readers_;
+  std::string recipe_;
+  std::string export_;
+  std::string keep_list_;
 };
 
-Report tune_session(const Session::State& state, const std::vector<NamedData>& samples, const TuneOptions& options) {
+Report tune_session(const Session& session, std::vector<NamedData> samples, const TuneOptions& options) {
+  const Session::State& state = session.state();
   if (!(options.max_error >= 0))
     throw invalid_argument("the largest error must not be negative, but is {}", options.max_error);
   if (samples.empty()) throw invalid_argument("there are no samples");
@@ -93,7 +98,10 @@ Report tune_session(const Session::State& state, const std::vector<NamedData>& s
     throw invalid_argument("only a search with precision fp16 can be exported");
   Configuration reference = state.reference_configuration();
   for (size_t i = 0; i < samples.size(); ++i) {
-    reporting(sample_name(options, i), [&] { state.adapt(reference, state.checked(samples[i])); });
+    reporting(sample_name(options, i), [&] {
+      samples[i] = fit_inputs(session, samples[i]);
+      state.adapt(reference, state.checked(samples[i]));
+    });
   }
   const auto configure_for = [&](const Recipe& recipe) {
     SessionOptions changed = state.options;
@@ -103,7 +111,7 @@ Report tune_session(const Session::State& state, const std::vector<NamedData>& s
     configuration.trust_dimension_names = reference.trust_dimension_names;
     return configuration;
   };
-  ResultFiles files(state, options);
+  const ResultFiles files(state, options);
   const OpenModel model(*state.model);
   const TuneSubject subject{model, configure_for, reference, state.threads};
   return tune_model(subject, samples, precisions, options,
@@ -113,7 +121,7 @@ Report tune_session(const Session::State& state, const std::vector<NamedData>& s
 }  // namespace
 
 Report tune(const Session& session, const std::vector<NamedData>& samples, const TuneOptions& options) {
-  return reporting(session.state().model->name(), [&] { return tune_session(session.state(), samples, options); });
+  return reporting(session.state().model->name(), [&] { return tune_session(session, samples, options); });
 }
 
 }  // namespace fractile

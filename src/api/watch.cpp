@@ -29,7 +29,7 @@ struct [[gnu::visibility("hidden")]] Dump::State {
 
 Dump::Dump(const std::string& folder, const DumpOptions& options) : state_(new State{{folder, options}}) {}
 
-void watch(const RunOptions& options, FunctionRef<void(Observer&)> run) {
+void watch(const RunOptions& options, const Readers& readers, FunctionRef<void(Observer&)> run) {
   const auto run_with = [&](Observer* recorder) {
     OverflowCheck check;
     Observers observers;
@@ -39,7 +39,7 @@ void watch(const RunOptions& options, FunctionRef<void(Observer&)> run) {
   };
   if (options.dump == nullptr) return run_with(nullptr);
   const std::lock_guard lock(options.dump->state().mutex);
-  options.dump->state().writer.record(run_with);
+  options.dump->state().writer.record(readers, run_with);
 }
 
 struct [[gnu::visibility("hidden")]] Debugger::State {

@@ -4,6 +4,7 @@
 
 #include "compile/half.hpp"
 #include "core/file.hpp"
+#include "core/words.hpp"
 #include "device/discrete_device.hpp"
 
 namespace fractile {
@@ -14,10 +15,10 @@ void require_recipe_followed(const Program& program, const Recipe& recipe) {
   for_each_step(program.plan, [&](const Plan&, const KernelInfo& step) {
     if (step.node == nullptr) return;
     for (const std::string& origin : step.node->origins) {
-      const auto asked = recipe.nodes.find(origin);
+      const auto asked = recipe.nodes.find(as_text(origin));
       if (asked == recipe.nodes.end() || asked->second == Precision::kFloat32 || asked->second == Precision::kFloat16)
         continue;
-      is_followed[origin] |= step.signature.precision == asked->second;
+      is_followed[asked->first] |= step.signature.precision == asked->second;
     }
   });
   for (const auto& [node, followed] : is_followed) {
@@ -51,19 +52,35 @@ void restore_halves(Graph& graph) {
   }
 }
 
+// A shape without a name is that of the only input.
+std::map<std::string, Shape> shapes_by_input(const onnx::GraphProto& graph, std::map<std::string, Shape> shapes) {
+  const auto rename = [&](const std::string& from, std::string_view to) {
+    if (const auto entry = shapes.extract(from)) shapes[std::string(to)] = entry.mapped();
+  };
+  for (const onnx::ValueInfoProto& input : graph.inputs) rename(as_text(input.name), input.name);
+  if (!shapes.contains("")) return shapes;
+  std::set<std::string_view> required;
+  for (const onnx::ValueInfoProto& input : graph.inputs) required.insert(input.name);
+  for (const onnx::TensorProto& initializer : graph.initializers) required.erase(initializer.name);
+  if (required.size() != 1)
+    throw invalid_argument("a shape was given without an input's name, and the model takes {}", join(required));
+  rename("", *required.begin());
+  return shapes;
+}
+
 }  // namespace
 
 std::unique_ptr<Graph> import_graph(const OpenModel& model, const Configuration& configuration) {
   const Recipe& recipe = configuration.recipe;
   std::map<std::string, Precision> unmatched = recipe.nodes;
   const auto precision_of = [&](const std::string& node) {
-    unmatched.erase(node);
-    const auto found = recipe.nodes.find(node);
+    unmatched.erase(as_text(node));
+    const auto found = recipe.nodes.find(as_text(node));
     return found != recipe.nodes.end() ? found->second : recipe.fallback;
   };
   const onnx::ImportOptions options{configuration.ops ? configuration.ops.get() : &builtin_ops(),
-                                    configuration.typical_shapes, configuration.fed_initializers,
-                                    configuration.trust_dimension_names, precision_of};
+                                    shapes_by_input(model.proto.graph, configuration.typical_shapes),
+                                    configuration.fed_initializers, configuration.trust_dimension_names, precision_of};
   std::unique_ptr<Graph> graph = onnx::import_model(model.proto, model.source, options);
   if (!unmatched.empty()) {
     throw invalid_argument("the recipe is for another model: this one lacks {} of its nodes, such as \"{}\"",

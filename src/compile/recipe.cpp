@@ -4,6 +4,7 @@
 
 #include "core/file.hpp"
 #include "core/json.hpp"
+#include "core/words.hpp"
 
 namespace fractile {
 namespace {
@@ -12,8 +13,14 @@ constexpr std::string_view kFormat = "fractile-recipe";
 constexpr std::array<std::string_view, 4> kPrecisions{"fp32", "fp16", "bf16", "int8"};
 
 std::optional<Precision> precision_named(std::string_view name) {
-  const auto* found = std::find(kPrecisions.begin(), kPrecisions.end(), name);
-  return found != kPrecisions.end() ? std::optional(static_cast<Precision>(found - kPrecisions.begin())) : std::nullopt;
+  try {
+    const DType dtype = parse_dtype(name);
+    const auto* found = std::ranges::find(kPrecisions, dtype, parse_dtype);
+    if (found == kPrecisions.end()) return std::nullopt;
+    return static_cast<Precision>(found - kPrecisions.begin());
+  } catch (const Error&) {
+    return std::nullopt;
+  }
 }
 
 Precision precision_of(std::string_view owner, const Json& name) {
@@ -24,14 +31,18 @@ Precision precision_of(std::string_view owner, const Json& name) {
 Recipe parse(std::string_view bytes) {
   try {
     const Json json = parse_stored(bytes);
-    if (!json.is_object() || json.value("format", "") != kFormat)
+    if (!json.is_object() || !same_word(json.value("format", ""), kFormat))
       throw invalid_model("it is not a recipe: \"format\" is not \"{}\"", kFormat);
-    for (const char* key : {"version", "default", "nodes"}) {
+    const auto require = [&](const char* key) {
       if (!json.contains(key)) throw invalid_model("the recipe has no \"{}\"", key);
+    };
+    require("version");  // It comes first, since another version may have other keys.
+    if (json.at("version") != Recipe::kVersion) {
+      throw unsupported("the recipe has version {:.40}, but this release reads version {}",
+                        json_text(json.at("version"), -1), Recipe::kVersion);
     }
-    if (const int version = json.at("version"); version != Recipe::kVersion) {
-      throw unsupported("the recipe has version {}, but this release reads version {}", version, Recipe::kVersion);
-    }
+    require("default");
+    require("nodes");
     Recipe recipe{precision_of("the default precision", json.at("default"))};
     for (const auto& [name, precision] : json.at("nodes").get_ref<const Json::object_t&>()) {
       recipe.nodes[name] = precision_of(text("the precision of node \"{}\"", name), precision);
@@ -56,7 +67,7 @@ std::string to_json(const Recipe& recipe) {
 Recipe read_recipe(const std::string& precision) {
   if (precision.empty()) return {};
   if (const std::optional<Precision> named = precision_named(precision)) return {*named};
-  if (precision.starts_with('{')) return parse(precision);
+  if (plain_word(text_in(precision)).starts_with('{')) return parse(precision);
   if (precision.find_first_of("./") == std::string::npos && file_stamp(precision).empty()) {
     throw invalid_argument("unknown precision \"{}\"; expected {} or a recipe's .json file", precision,
                            join(kPrecisions));

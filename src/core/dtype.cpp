@@ -1,10 +1,12 @@
 #include "core/dtype.hpp"
 
+#include <algorithm>
 #include <array>
 #include <cfloat>
 #include <cmath>
 
 #include "core/error.hpp"
+#include "core/words.hpp"
 
 namespace fractile {
 namespace {
@@ -17,12 +19,13 @@ struct Row {
   Family family = Family::kNone;
   int bits = 0;
   double highest_float = 0;
+  std::array<std::string_view, 2> other_names;
 };
 
 // Indexed by the ONNX number. The gaps are strings and complex numbers.
 constexpr std::array<Row, 27> kRows = {{
     {},
-    {"float32", "f32", Family::kFloat, 32, FLT_MAX},
+    {"float32", "f32", Family::kFloat, 32, FLT_MAX, {"fp32", "single"}},
     {"uint8", "u8", Family::kUnsigned, 8},
     {"int8", "i8", Family::kSigned, 8},
     {"uint16", "u16", Family::kUnsigned, 16},
@@ -31,8 +34,8 @@ constexpr std::array<Row, 27> kRows = {{
     {"int64", "i64", Family::kSigned, 64},
     {},
     {"bool", "bool", Family::kBool, 8},
-    {"float16", "f16", Family::kFloat, 16, 65504},
-    {"float64", "f64", Family::kFloat, 64, DBL_MAX},
+    {"float16", "f16", Family::kFloat, 16, 65504, {"fp16", "half"}},
+    {"float64", "f64", Family::kFloat, 64, DBL_MAX, {"fp64", "double"}},
     {"uint32", "u32", Family::kUnsigned, 32},
     {"uint64", "u64", Family::kUnsigned, 64},
     {},
@@ -83,11 +86,12 @@ std::optional<DType> dtype_from_onnx(std::int64_t number) {
 }
 
 DType parse_dtype(std::string_view name) {
+  const std::string word = plain_word(name);
   for (std::size_t number = 0; number < kRows.size(); ++number) {
     const Row& candidate = kRows[number];
-    if (candidate.family != Family::kNone && (candidate.name == name || candidate.short_name == name)) {
-      return static_cast<DType>(number);
-    }
+    const bool is_named = candidate.name == word || candidate.short_name == word ||
+                          (!word.empty() && std::ranges::count(candidate.other_names, word) != 0);
+    if (candidate.family != Family::kNone && is_named) return static_cast<DType>(number);
   }
   throw invalid_argument("unknown dtype \"{}\": expected a name such as float32, float16 or int8", name);
 }

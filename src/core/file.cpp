@@ -6,14 +6,11 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <atomic>
 #include <cerrno>
 #include <cstdint>
-#include <cstdio>
 #include <cstring>
 #include <map>
 #include <mutex>
-#include <utility>
 
 #include "core/error.hpp"
 #include "core/memory.hpp"
@@ -86,44 +83,6 @@ void release_file_pages(const void* data, std::size_t bytes) {
   const std::size_t last =
       std::min<std::size_t>((begin + bytes - file + kHugePage - 1) / kHugePage * kHugePage, file_end - file);
   madvise(const_cast<char*>(file + first), last - first, MADV_DONTNEED);
-}
-
-FileWriter::FileWriter(std::string path) : path_(std::move(path)) {
-  static std::atomic<unsigned> serial;
-  temporary_path_ = text("{}.fractile-{}-{}.tmp", path_.substr(0, path_.rfind('/') + 1), getpid(), serial++);
-  struct stat replaced {};
-  const bool replaces = stat(path_.c_str(), &replaced) == 0;
-  if (replaces && !S_ISREG(replaced.st_mode)) throw io_error("write", path_, "it is not a regular file");
-  const mode_t mode = replaces ? replaced.st_mode & 0666 : 0666;
-  descriptor_ = open(temporary_path_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
-  if (descriptor_ < 0) throw io_error("write", path_);
-}
-
-FileWriter::~FileWriter() {
-  if (descriptor_ >= 0) close(descriptor_);
-  if (!temporary_path_.empty()) unlink(temporary_path_.c_str());
-}
-
-void FileWriter::write(std::string_view bytes) {
-  size_bytes_ += bytes.size();
-  while (!bytes.empty()) {
-    const ssize_t written = ::write(descriptor_, bytes.data(), bytes.size());
-    if (written < 0 && errno != EINTR) throw io_error("write", path_);
-    if (written > 0) bytes.remove_prefix(written);
-  }
-}
-
-void FileWriter::commit() {
-  if (close(std::exchange(descriptor_, -1)) != 0 || std::rename(temporary_path_.c_str(), path_.c_str()) != 0) {
-    throw io_error("write", path_);
-  }
-  temporary_path_.clear();
-}
-
-void write_file(const std::string& path, std::string_view bytes) {
-  FileWriter writer(path);
-  writer.write(bytes);
-  writer.commit();
 }
 
 }  // namespace fractile

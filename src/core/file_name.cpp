@@ -4,16 +4,20 @@
 
 #include "core/checksum.hpp"
 #include "core/error.hpp"
+#include "core/words.hpp"
 
 namespace fractile {
 
 std::string file_name_for(std::string_view name) {
   constexpr size_t kLongest = 160;  // Leaves room for a prefix and a suffix within 255 bytes.
   std::string encoded;
-  for (const unsigned char c : name) {
-    const bool is_special =
-        c < ' ' || c == 0x7F || c == '%' || c == '/' || c == '\\' || (encoded.empty() && (c == '.' || c == '-'));
-    encoded += is_special ? text("%{:02X}", c) : std::string(1, static_cast<char>(c));
+  for (std::string_view rest = name; !rest.empty();) {
+    const size_t length = utf8_length(rest);
+    const unsigned char c = rest[0];
+    const bool is_special = length == 0 || c < ' ' || c == 0x7F || c == '%' || c == '/' || c == '\\' ||
+                            (encoded.empty() && (c == '.' || c == '-'));
+    encoded += is_special ? text("%{:02X}", c) : rest.substr(0, length);
+    rest.remove_prefix(is_special ? 1 : length);
   }
   if (!encoded.empty() && encoded.size() <= kLongest) return encoded;
   size_t kept = std::min(encoded.size(), kLongest);

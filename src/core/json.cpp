@@ -3,12 +3,27 @@
 #include <vector>
 
 #include "core/error.hpp"
+#include "core/words.hpp"
 
 namespace fractile {
+namespace {
+
+Json with_text(const Json& json) {
+  if (json.is_string()) return as_text(json.get_ref<const std::string&>());
+  if (!json.is_structured()) return json;
+  Json copy(json.type());
+  for (auto item = json.begin(); item != json.end(); ++item)
+    (json.is_array() ? copy.emplace_back() : copy[as_text(item.key())]) = with_text(*item);
+  return copy;
+}
+
+}  // namespace
+
+std::string json_text(const Json& json, int indent) { return with_text(json).dump(indent); }
 
 Json parse_stored(std::string_view bytes) {
   constexpr int kMostNesting = 64;
-  Json json = Json::parse(bytes);
+  Json json = Json::parse(text_in(bytes));
   std::vector<std::pair<const Json*, int>> waiting{{&json, 0}};
   while (!waiting.empty()) {
     const auto [value, depth] = waiting.back();

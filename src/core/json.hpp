@@ -13,8 +13,9 @@ using Json = nlohmann::json;
 // that would overflow the stack of what copies or prints the result.
 Json parse_stored(std::string_view bytes);
 
-// Indented. Bytes of a model's names that are not UTF-8 are replaced.
-inline std::string dump(const Json& json) { return json.dump(2, ' ', false, Json::error_handler_t::replace) + '\n'; }
+// One line if `indent` is -1. Bytes of a model's names that are not UTF-8 are spelled as by as_text().
+std::string json_text(const Json& json, int indent);
+inline std::string dump(const Json& json) { return json_text(json, 2) + '\n'; }
 
 // JSON has no infinity, and an error that is null would compare as small.
 inline double bounded(double error) { return std::fmin(error, std::numeric_limits<double>::max()); }

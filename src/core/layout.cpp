@@ -6,6 +6,7 @@
 #include "core/error.hpp"
 #include "core/formats.hpp"
 #include "core/placement.hpp"
+#include "core/words.hpp"
 
 namespace fractile {
 namespace {
@@ -14,12 +15,13 @@ constexpr int64_t kLargestC0 = 4096;
 constexpr int64_t kLargestOption = std::numeric_limits<std::int32_t>::max();
 
 const FormatRow& find_format(std::string_view name) {
-  if (name == "ND" || name == "NCHW" || name == "NCDHW" || name == "DefaultFormat") return kPlainFormat;
-  if (name == "FracZ") name = "FRACTAL_Z";
-  if (name == "FRACTAL_ZN_LSTM") throw unsupported("the order of the elements in FRACTAL_ZN_LSTM is not published");
+  const std::string word = plain_word(name);
+  if (word == "nd" || word == "nchw" || word == "ncdhw" || word == "defaultformat") return kPlainFormat;
+  if (word == "fracz") name = "FRACTAL_Z";
+  if (word == "fractal_zn_lstm") throw unsupported("the order of the elements in FRACTAL_ZN_LSTM is not published");
   std::vector<std::string_view> names = {"ND", "NCHW", "NCDHW"};
   for (const FormatRow& format : kAscendFormats) {
-    if (format.name == name) return format;
+    if (same_word(format.name, name)) return format;
     names.push_back(format.name);
   }
   throw invalid_argument("unknown format \"{}\": expected one of {}", name, join(names));
@@ -59,8 +61,8 @@ void refuse_foreign_options(std::string_view name, const FormatRow& format, cons
 std::uint32_t parse_reshape_type(std::string_view letters, const FormatRow& format) {
   std::uint32_t axes = 0;
   size_t next = 0;
-  for (char letter : letters) {
-    const size_t axis = format.logical.find(letter, next);
+  for (char letter : plain_word(letters)) {
+    const size_t axis = plain_word(format.logical).find(letter, next);
     if (axis == std::string_view::npos) {
       throw invalid_argument("reshape_type is \"{}\": expected letters of {} in that order, without repeats", letters,
                              format.logical);
@@ -75,7 +77,8 @@ std::uint32_t parse_reshape_type(std::string_view letters, const FormatRow& form
 
 LayoutOptions without_options_of_other(LayoutOptions options, std::string_view name, std::string_view other) {
   const auto is_others = [&](bool (*takes)(const FormatRow&)) {
-    return !takes(find_format(name)) && (takes(find_format(other)) || (name == "ND" && other != name));
+    return !takes(find_format(name)) &&
+           (takes(find_format(other)) || (same_word(name, "ND") && !same_word(other, "ND")));
   };
   if (is_others(takes_groups)) options.groups = 1;
   if (is_others(takes_c0)) options.c0 = 0;

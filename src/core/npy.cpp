@@ -9,6 +9,7 @@
 
 #include "core/error.hpp"
 #include "core/file.hpp"
+#include "core/words.hpp"
 
 namespace fractile {
 namespace {
@@ -146,6 +147,8 @@ std::string_view take(std::string_view& bytes, size_t count, std::string_view wh
 }
 
 Header take_header(std::string_view& bytes) {
+  refuse_lfs_pointer(bytes);
+  if (bytes.starts_with("PK")) throw invalid_argument("not a .npy file: it is an archive, such as a .npz file");
   if (!bytes.starts_with(kMagic)) throw invalid_argument("not a .npy file: it does not start with NumPy's signature");
   const int version = static_cast<unsigned char>(take(bytes, kMagic.size() + kVersionBytes, "header")[kMagic.size()]);
   if (version < 1 || version > 3) throw unsupported("the .npy file has version {}: expected 1 to 3", version);
@@ -222,12 +225,16 @@ Tensor read_npy(const std::string& path) {
   }
 }
 
-void write_npy(const std::string& path, const TensorView& tensor) {
+void write_npy(FileWriter& file, const TensorView& tensor) {
   const TypeCode& type = stored_type(tensor.dtype);
   const Tensor stored = converted(Tensor::borrow(tensor.dtype, tensor.shape, tensor.data), type.dtype);
-  FileWriter file(path);
   file.write(header_bytes(type, tensor.shape));
   file.write(stored.data(), stored.size_bytes());
+}
+
+void write_npy(const std::string& path, const TensorView& tensor, const Readers& readers) {
+  FileWriter file(path, readers);
+  write_npy(file, tensor);
   file.commit();
 }
 

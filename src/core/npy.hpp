@@ -3,6 +3,7 @@
 #include <string>
 #include <string_view>
 
+#include "core/file_writer.hpp"
 #include "core/tensor.hpp"
 
 namespace fractile {
@@ -13,6 +14,7 @@ Tensor parse_npy(std::string_view bytes);
 
 // A dtype that NumPy lacks is widened without loss: bfloat16 and the smaller floats to float32, and integers narrower
 // than a byte to int8 or uint8.
-void write_npy(const std::string& path, const TensorView& tensor);
+void write_npy(FileWriter& file, const TensorView& tensor);
+void write_npy(const std::string& path, const TensorView& tensor, const Readers& readers = {});
 
 }  // namespace fractile

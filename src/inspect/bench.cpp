@@ -4,7 +4,7 @@
 #include <fstream>
 #include <random>
 
-#include "core/file.hpp"
+#include "core/file_writer.hpp"
 #include "core/json.hpp"
 #include "inspect/profile.hpp"
 #include "inspect/steps.hpp"

@@ -1,15 +1,19 @@
 #include "inspect/dump.hpp"
 
+#include <fcntl.h>
 #include <fnmatch.h>
+#include <sys/file.h>
+#include <unistd.h>
 
 #include <algorithm>
-#include <cstring>
+#include <cerrno>
 #include <filesystem>
 
-#include "core/file.hpp"
 #include "core/file_name.hpp"
 #include "core/json.hpp"
 #include "core/npy.hpp"
+#include "core/words.hpp"
+#include "inspect/dump_listing.hpp"
 #include "inspect/scores.hpp"
 #include "inspect/statistics.hpp"
 #include "inspect/steps.hpp"
@@ -22,72 +26,79 @@ namespace fs = std::filesystem;
 // Quoted, and led by an apostrophe where a spreadsheet would see a formula.
 std::string csv_text(std::string_view field) {
   std::string quoted = field.find_first_of("=+-@\t\r") == 0 ? "\"'" : "\"";
-  for (const char c : field) quoted.append(c == '"' ? 2 : 1, c);
+  for (const char c : as_text(field)) quoted.append(c == '"' ? 2 : 1, c);
   return quoted + '"';
 }
 
-// A hidden folder that goes, with what is left in it, when this does.
-class Staging {
- public:
-  explicit Staging(const std::string& folder) : path_(folder + "/.partial-XXXXXX") {
-    if (mkdtemp(path_.data()) == nullptr)
-      throw Error(ErrorKind::kIo, text("{}: cannot write: {}", folder, std::strerror(errno)));
-  }
-  Staging(const Staging&) = delete;
-  Staging& operator=(const Staging&) = delete;
-  ~Staging() {
-    std::error_code ignored;
-    fs::remove_all(path_, ignored);
-  }
+bool matches(const std::string& pattern, const KernelInfo& step, const std::string& tensor) {
+  const auto matches_name = [&](const std::string& name) {
+    return as_text(name) == as_text(pattern) || fnmatch(pattern.c_str(), as_text(name).c_str(), 0) == 0;
+  };
+  return matches_name(tensor) || (step.node != nullptr && std::ranges::any_of(step.node->origins, matches_name));
+}
 
-  const std::string& path() const { return path_; }
+bool is_dumped(const Plan& plan, const KernelInfo& step, const DumpOptions& options) {
+  return options.device_layout || makes_model_tensor(plan, step);
+}
+
+// Makes the dumps of other threads and processes wait, where the file system can.
+class FolderLock {
+ public:
+  explicit FolderLock(const std::string& folder) : descriptor_(open(folder.c_str(), O_RDONLY | O_CLOEXEC)) {
+    while (flock(descriptor_, LOCK_EX) != 0 && errno == EINTR) continue;
+  }
+  FolderLock(const FolderLock&) = delete;
+  FolderLock& operator=(const FolderLock&) = delete;
+  ~FolderLock() {
+    flock(descriptor_, LOCK_UN);  // A child process may hold the descriptor too.
+    close(descriptor_);
+  }
 
  private:
-  std::string path_;
+  int descriptor_;
 };
 
 }  // namespace
 
+// The run's number in the folder is not known until the run ends, so what it records lacks that.
 class DumpWriter::Recorder final : public Observer {
  public:
-  explicit Recorder(const DumpWriter& writer) : writer_(writer), options_(writer.options_), staging_(writer.folder_) {}
+  struct File {
+    FileWriter* writer;
+    std::string name;
+    Json entry;
+  };
+
+  Recorder(DumpWriter& writer, const Readers& readers) : readers(readers), writer_(writer), options_(writer.options_) {}
+
+  void before(const KernelInfo& /*step*/, const Frame& frame) override { writer_.require_names_in(frame.plan()); }
 
   void after(const KernelInfo& step, const Frame& frame) override {
     const Plan& plan = frame.plan();
-    if (!makes_model_tensor(plan, step) && !options_.device_layout) return;
+    if (!is_dumped(plan, step, options_)) return;
     for (size_t slot = 0; slot < step.outputs.size(); ++slot) {
       const SlotId id = step.outputs[slot];
-      if (frame.operand(id) && is_wanted(step, plan.slots[id].name))
+      const auto names_it = [&](const std::string& pattern) { return matches(pattern, step, plan.slots[id].name); };
+      if (frame.operand(id) && (options_.names.empty() || std::ranges::any_of(options_.names, names_it)))
         options_.statistics_only ? add_statistics(step, frame, slot) : add_file(step, frame, slot);
     }
     ++order_;
   }
 
-  void publish() const {
-    for (const std::string& file : files_)
-      fs::rename(fs::path(staging_.path()) / file, fs::path(writer_.folder_) / file);
-  }
-
-  std::vector<std::string> entries;
+  const Readers& readers;
+  FileSet set;
+  std::vector<File> files;
+  std::vector<std::string> statistics;
 
  private:
-  bool is_wanted(const KernelInfo& step, const std::string& tensor) const {
-    return options_.names.empty() || std::ranges::any_of(options_.names, [&](const std::string& pattern) {
-             const auto matches = [&](const std::string& name) {
-               return name == pattern || fnmatch(pattern.c_str(), name.c_str(), 0) == 0;
-             };
-             return matches(tensor) || (step.node != nullptr && std::ranges::any_of(step.node->origins, matches));
-           });
-  }
-
   void add_statistics(const KernelInfo& step, const Frame& frame, size_t slot) {
     const Tensor tensor = frame.read(step.outputs[slot]).tensor();
     const Statistics found = statistics_of(view_of(tensor));
-    entries.push_back(text("{},{},{},{},{},{},{},\"{}\",{:.9g},{:.9g},{:.9g},{:.9g},{},{}", writer_.run_, order_,
-                           csv_text(name_of(frame.plan(), step)), csv_text(op_of(step)), slot,
-                           csv_text(frame.plan().slots[step.outputs[slot]].name),
-                           frame.operand(step.outputs[slot]).dtype, Shape(tensor.shape()), found.min, found.max,
-                           found.mean, found.norm, found.nans, found.infinities));
+    statistics.push_back(text("{},{},{},{},{},{},\"{}\",{:.9g},{:.9g},{:.9g},{:.9g},{},{}", order_,
+                              csv_text(name_of(frame.plan(), step)), csv_text(op_of(step)), slot,
+                              csv_text(frame.plan().slots[step.outputs[slot]].name),
+                              frame.operand(step.outputs[slot]).dtype, Shape(tensor.shape()), found.min, found.max,
+                              found.mean, found.norm, found.nans, found.infinities));
   }
 
   void add_file(const KernelInfo& step, const Frame& frame, size_t slot) {
@@ -95,16 +106,15 @@ class DumpWriter::Recorder final : public Observer {
     const SlotId id = step.outputs[slot];
     const Operand operand = frame.operand(id);
     const Tensor tensor = options_.device_layout ? frame.read_stored(id) : frame.read(id).tensor();
-    const std::string& file =
-        files_.emplace_back(text("{}.{:05}.{}.{}.npy", writer_.run_, order_, file_name_for(name_of(plan, step)), slot));
-    write_npy(text("{}/{}", staging_.path(), file), view_of(tensor));
+    const std::string file = text("{:05}.{}.{}.npy", order_, file_name_for(name_of(plan, step)), slot);
+    FileWriter& writer = set.add(text("{}/RUN.{}", writer_.folder_, file), readers);
+    write_npy(writer, view_of(tensor));
     std::vector<std::string> inputs;
     for (SlotId input : step.inputs) {
       if (input != kAbsent && !plan.slots[input].is_constant) inputs.push_back(plan.slots[input].name);
     }
     const std::string& name = plan.slots[id].name;
-    const Json entry{{"run", writer_.run_},
-                     {"order", order_},
+    const Json entry{{"order", order_},
                      {"node", name_of(plan, step)},
                      {"op", op_of(step)},
                      {"slot", slot},
@@ -112,60 +122,82 @@ class DumpWriter::Recorder final : public Observer {
                      {"inputs", inputs},
                      {"is_output", is_model_output(plan, id)},
                      {"is_scores", scores_.contains(plan, id)},
-                     {"file", file},
                      {"shape", std::vector(operand.shape.begin(), operand.shape.end())},
                      {"dtype", to_string(tensor.dtype())},
                      {"layout", to_string(options_.device_layout ? operand.layout : Layout())},
                      {"device_dtype", to_string(operand.dtype)},
                      {"device_layout", to_string(operand.layout)}};
-    entries.push_back(entry.dump(-1, ' ', false, Json::error_handler_t::replace));
+    files.push_back({&writer, file, entry});
   }
 
-  const DumpWriter& writer_;
+  DumpWriter& writer_;
   const DumpOptions& options_;
   ScoreSlots scores_;
-  Staging staging_;
-  std::vector<std::string> files_;
   size_t order_ = 0;
 };
 
 DumpWriter::DumpWriter(std::string folder, DumpOptions options)
-    : folder_(std::move(folder)), options_(std::move(options)) {}
+    : folder_(std::move(folder)), options_(std::move(options)), unmatched_names_(options_.names) {}
 
-void DumpWriter::write_index() const {
-  if (options_.statistics_only) {
-    const std::string_view header = "run,order,node,op,slot,name,dtype,shape,min,max,mean,norm,nans,infinities";
-    return write_file(folder_ + "/statistics.csv",
-                      text("{}\n{}{}", header, join(entries_, "\n"), entries_.empty() ? "" : "\n"));
-  }
-  write_file(text("{}/{}", folder_, kDumpIndex),
-             text("{{\"format\": \"{}\", \"version\": {}, \"tensors\": [\n{}\n]}}\n", kDumpFormat, kDumpVersion,
-                  join(entries_, ",\n")));
+void DumpWriter::require_names_in(const Plan& top) {
+  if (unmatched_names_.empty()) return;
+  for_each_step(top, [&](const Plan& plan, const KernelInfo& step) {
+    if (!is_dumped(plan, step, options_)) return;
+    for (SlotId slot : step.outputs)
+      std::erase_if(unmatched_names_,
+                    [&](const std::string& name) { return matches(name, step, plan.slots[slot].name); });
+  });
+  if (unmatched_names_.empty()) return;
+  throw invalid_argument(
+      "the dump name \"{}\" matches no node that runs and no tensor that one makes: explain lists them, and without "
+      "fusion there are more",
+      unmatched_names_.front());
 }
 
-void DumpWriter::record(FunctionRef<void(Observer*)> run) {
+void DumpWriter::publish(Recorder& recorder) {
+  const FolderLock lock(folder_);
+  const DumpListing listing(folder_, options_.statistics_only);
+  const int64_t next = listing.last_run().value_or(-1) + 1;
+  const int64_t first_run = first_run_.value_or(next);
+  int64_t run = std::max(first_run + run_, next);
+  const auto is_taken = [&](const Recorder::File& file) {
+    return fs::exists(fs::symlink_status(text("{}/{}.{}", folder_, run, file.name)));
+  };
+  while (std::ranges::any_of(recorder.files, is_taken)) ++run;
+
+  std::vector<std::string> rows;
+  for (const std::string& row : recorder.statistics) rows.push_back(text("{},{}", run, row));
+  for (auto& [writer, name, entry] : recorder.files) {
+    writer->redirect(text("{}/{}.{}", folder_, run, name));
+    entry["run"] = run;
+    entry["file"] = text("{}.{}", run, name);
+    if (first_run > 0) entry["first_run"] = first_run;
+    rows.push_back(json_text(entry, -1));
+  }
+  listing.append(rows, first_run > 0, recorder.set, recorder.readers);
+  recorder.set.commit();
+  if (!rows.empty()) first_run_ = first_run;
+}
+
+void DumpWriter::record(const Readers& readers, FunctionRef<void(Observer*)> run) {
   if (!options_.runs.empty() && std::ranges::count(options_.runs, run_) == 0) {
     ++run_;
     return run(nullptr);
   }
   make_folder(folder_);
-  Recorder recorder(*this);
+  if (!first_run_) {
+    const FolderLock lock(folder_);
+    const DumpListing checked_before_the_run(folder_, options_.statistics_only);
+  }
+  Recorder recorder(*this, readers);
   std::exception_ptr failure;
   try {
     run(&recorder);
   } catch (const Error& error) {
-    if (error.kind() == ErrorKind::kIo || recorder.entries.empty()) throw;
+    if (error.kind() == ErrorKind::kIo || (recorder.files.empty() && recorder.statistics.empty())) throw;
     failure = std::current_exception();
   }
-  const size_t earlier = entries_.size();
-  entries_.insert(entries_.end(), recorder.entries.begin(), recorder.entries.end());
-  try {
-    write_index();
-  } catch (const Error&) {
-    entries_.resize(earlier);
-    throw;
-  }
-  recorder.publish();
+  publish(recorder);
   ++run_;
   if (failure) std::rethrow_exception(failure);
 }

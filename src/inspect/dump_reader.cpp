@@ -4,10 +4,12 @@
 #include <charconv>
 #include <filesystem>
 
+#include "core/error.hpp"
 #include "core/file.hpp"
 #include "core/json.hpp"
 #include "core/npy.hpp"
-#include "inspect/dump.hpp"
+#include "core/words.hpp"
+#include "inspect/dump_listing.hpp"
 #include "kernels/trans_data.hpp"
 
 namespace fractile {
@@ -29,6 +31,15 @@ std::optional<int64_t> number_in(std::string_view word) {
                                                                                    : std::nullopt;
 }
 
+std::string text_of(const fs::path& path) {
+  const MappedFile file(path);
+  try {
+    return std::string(text_in(file.bytes()));
+  } catch (const Error& error) {
+    throw within(path.filename().string(), error);
+  }
+}
+
 // Reads what to_string(Layout) writes. A device format's last axis is its C0.
 Layout parse_layout(const std::string& name, const Tensor& stored) {
   const int64_t last_extent = stored.shape().empty() ? 1 : stored.shape().back();
@@ -46,15 +57,18 @@ Layout parse_layout(const std::string& name, const Tensor& stored) {
   return Layout::named(name.substr(0, open), stored.dtype(), options);
 }
 
+// Of a folder that was used again, the last dump.
 std::vector<DumpedTensor> read_index(const fs::path& folder) {
-  const Json index = parse_stored(MappedFile(folder / kDumpIndex).bytes());
+  const Json index = parse_stored(text_of(folder / kDumpIndex));
   if (index.at("format") != kDumpFormat) throw invalid_model("it is not the index of a dump");
-  if (const int version = index.at("version"); version != kDumpVersion) {
-    throw unsupported("the dump has version {}, but this release reads version {}", version, kDumpVersion);
+  if (const int version = index.at("version"); version < 1 || version > kNewestDumpVersion) {
+    throw unsupported("the dump has version {}, but this release reads version 1 or {}", version, kNewestDumpVersion);
   }
   std::vector<DumpedTensor> tensors;
-  for (const Json& entry : index.at("tensors")) {
-    if (entry.at("name").is_null()) continue;
+  const auto dump_of = [](const Json& entry) { return entry.value("first_run", int64_t{0}); };
+  const Json& entries = index.at("tensors");
+  for (const Json& entry : entries) {
+    if (entry.at("name").is_null() || dump_of(entry) != dump_of(entries.back())) continue;
     const fs::path file = entry.at("file").get<std::string>();
     tensors.push_back({entry.at("node"), entry.at("op"), entry.at("slot"), entry.at("name"), entry.at("inputs"),
                        entry.at("is_output"), folder / file.filename(), entry.at("layout"),
@@ -95,10 +109,8 @@ std::optional<Timed> parse_bin_name(const fs::path& path) {
   size_t next = 3;
   for (; next + 2 < words.size() && number_in(words[next]); ++next) raw.shape.push_back(*number_in(words[next]));
   if (raw.shape == Shape{0}) raw.shape = {};
-  std::string type =
-      words[next].substr(words[next].starts_with("kNumberType") ? std::string_view("kNumberType").size() : 0);
-  std::ranges::transform(type, type.begin(), [](unsigned char c) { return std::tolower(c); });
-  raw.dtype = parse_dtype(type);
+  raw.dtype = parse_dtype(
+      words[next].substr(words[next].starts_with("kNumberType") ? std::string_view("kNumberType").size() : 0));
   return Timed{fs::last_write_time(path).time_since_epoch().count(),
                {.node = stem.substr(0, at),
                 .slot = static_cast<size_t>(*number_in(words[1])),
@@ -111,7 +123,7 @@ std::optional<Timed> parse_bin_name(const fs::path& path) {
 std::string real_name(const fs::path& path) {
   const fs::path mapping = path.parent_path() / "mapping.csv";
   if (!number_in(path.stem().string()) || !fs::exists(mapping)) return path.filename();
-  for (const std::string& line : split(std::string(MappedFile(mapping).bytes()), '\n')) {
+  for (const std::string& line : split(text_of(mapping), '\n')) {
     const Words pair = split(line.substr(0, line.find('\r')), ',');
     if (pair[0] == path.filename()) return pair.back();
   }
@@ -186,7 +198,7 @@ DumpContents list_dump(const std::string& folder) {
 
 std::string node_key(std::string_view node, size_t slot) {
   std::string key;
-  for (const char c : node) {
+  for (const char c : as_text(node)) {
     const bool separates = std::string_view("/\\.-_ ").find(c) != std::string_view::npos;
     if (!separates || !key.ends_with('_')) key += separates ? '_' : c;
   }

@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "core/words.hpp"
 #include "inspect/stepper.hpp"
 #include "inspect/steps.hpp"
 
@@ -76,7 +77,7 @@ class DumpReference final : public Reference {
   std::optional<NamedData> finish() override { return std::nullopt; }
 
  private:
-  std::string key_of(const TensorId& id) const { return by_node_ ? node_key(id.node, id.slot) : id.name; }
+  std::string key_of(const TensorId& id) const { return by_node_ ? node_key(id.node, id.slot) : as_text(id.name); }
 
   bool by_node_;
   std::multimap<std::string, const DumpedTensor*> waiting_;

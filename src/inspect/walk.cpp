@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "core/words.hpp"
 #include "inspect/steps.hpp"
 
 namespace fractile {
@@ -80,24 +81,26 @@ std::vector<std::string> Walk::live() const {
 }
 
 Data Walk::read(const std::string& name, size_t slot) const {
-  std::string tensor = name;
+  std::string tensor = as_text(name);
   for (const auto& [present, frame] : stepper_.positions()) {
     for (const KernelInfo* step = frame->plan().steps.data(); step <= present; ++step) {
-      if (step->node == nullptr || step->node->name != name) continue;
+      if (step->node == nullptr || as_text(step->node->name) != as_text(name)) continue;
       if (slot < step->outputs.size())
-        tensor = frame->plan().slots[step->outputs[slot]].name;
-      else if (step == present || tensor == name)
+        tensor = as_text(frame->plan().slots[step->outputs[slot]].name);
+      else if (step == present || tensor == as_text(name))
         throw invalid_argument("{} has no output {}", describe(*step->node), slot);
     }
   }
   const std::vector<Live> slots = live_slots();
   // The latest, since the pieces of one operator share its name.
   for (auto found = slots.rbegin(); found != slots.rend(); ++found) {
-    if (found->frame->plan().slots[found->slot].name == tensor) return found->frame->read(found->slot);
+    if (as_text(found->frame->plan().slots[found->slot].name) == tensor) return found->frame->read(found->slot);
   }
-  if (inputs_.contains(tensor)) return inputs_.at(tensor);
+  for (const auto& [input, data] : inputs_) {
+    if (as_text(input) == tensor) return data;
+  }
   for (const auto& position : stepper_.positions()) {
-    const auto is_packed = [&](const Slot& each) { return each.name == tensor && !each.packing.empty(); };
+    const auto is_packed = [&](const Slot& each) { return as_text(each.name) == tensor && !each.packing.empty(); };
     if (std::ranges::any_of(position.frame->plan().slots, is_packed))
       throw invalid_argument("\"{}\" is a weight that its kernel has packed: the generic target can show it", name);
   }

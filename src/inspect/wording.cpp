@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "core/text.hpp"
+#include "core/words.hpp"
 
 namespace fractile {
 namespace {
@@ -25,7 +26,7 @@ std::string size_text(double bytes) {
 
 std::string printable(std::string_view name) {
   std::string shown;
-  for (const unsigned char c : name)
+  for (const unsigned char c : as_text(name))
     shown += c < ' ' || c == 0x7F ? text("\\x{:02x}", c) : std::string(1, static_cast<char>(c));
   return shown;
 }

@@ -7,6 +7,7 @@
 #include <cstdlib>
 
 #include "core/error.hpp"
+#include "core/words.hpp"
 
 namespace fractile::kernels {
 namespace {
@@ -39,7 +40,7 @@ Isa isa_from_environment() {
   const std::vector<Isa> supported = supported_isas();
   const char* cap = std::getenv("FRACTILE_ISA");
   if (cap == nullptr || *cap == '\0') return supported.front();
-  const auto* named = std::find_if(kRows.begin(), kRows.end(), [&](const Row& r) { return r.name == cap; });
+  const auto* named = std::find_if(kRows.begin(), kRows.end(), [&](const Row& r) { return same_word(r.name, cap); });
   if (named == kRows.end())
     throw invalid_argument("FRACTILE_ISA is \"{}\": expected avx512, avx2, neon or baseline", cap);
   return *std::find_if(supported.begin(), supported.end() - 1, [&](Isa isa) { return isa <= named->isa; });

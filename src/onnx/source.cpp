@@ -4,6 +4,7 @@
 
 #include "core/error.hpp"
 #include "core/file.hpp"
+#include "core/words.hpp"
 
 namespace fractile::onnx {
 namespace {
@@ -43,7 +44,13 @@ std::function<Blob(const std::string&)> external_data_in(std::string folder, std
       return !model_path.empty() && file.parent_path() == real_path(model_path).parent_path();
     };
     if (climbs_out(file.lexically_relative(real_path(folder))) && !is_beside_model()) throw outside();
-    return map_file(file.string());
+    Blob blob = map_file(file.string());
+    try {
+      refuse_lfs_pointer(blob.bytes);
+    } catch (const Error& error) {
+      throw within(file.string(), error);
+    }
+    return blob;
   };
 }
 

@@ -274,3 +274,20 @@ def test_command_takes_the_options(command, tmp_path):
 def test_bad_options_are_refused(options, message):
     with pytest.raises(fractile.Error, match=message):
         fractile.Session(rms_layer()[0], **({"target": "ascend-sim"} | options))
+
+
+@pytest.mark.parametrize("fuse", [True, False])
+@pytest.mark.parametrize("magnitude", [1, 1e-3])
+def test_the_sums_of_a_dynamically_quantised_model_are_scaled_before_they_are_narrowed(fuse, magnitude):
+    nodes = [
+        node("DynamicQuantizeLinear", "x", "codes scale zero"),
+        node("MatMulInteger", "codes w zero", "sums"),
+        node("Cast", "sums", "floats", to=1),
+        node("Mul", "scale w_scale", "scales"),
+        node("Mul", "floats scales", "scaled"),
+        node("Abs", "scaled", "y"),
+    ]
+    feeds = {"x": normal(4, 1024) * np.float32(magnitude)}
+    weights = {"w": (normal(1024, 16) * 30).clip(-63, 63).astype(np.int8), "w_scale": np.float32(1e-3)}
+    serialised = model(nodes, feeds, "y", weights)
+    assert_close(npu(serialised, fuse=fuse).run(feeds), run_onnxruntime(serialised, feeds), 2e-3)

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
+#include "core/words.hpp"
 #include "providers/ascend_sim/units.hpp"
 
 namespace fractile {
@@ -25,17 +27,22 @@ constexpr ModeName kModeNames[] = {
 }  // namespace
 
 PrecisionMode parse_precision_mode(std::string_view name) {
+  const auto spelling = [](std::string_view mode) {
+    std::string word = plain_word(mode);
+    for (size_t at = 0; (at = word.find("float")) != std::string::npos;) word.replace(at, 5, "fp");
+    return word;
+  };
   std::vector<std::string_view> names;
   for (const ModeName& row : kModeNames) {
-    if (name == row.name || name == row.v2_name) return row.mode;
+    if (spelling(name) == spelling(row.name) || spelling(name) == spelling(row.v2_name)) return row.mode;
     names.push_back(row.name);
   }
   throw invalid_argument("unknown precision mode \"{}\": expected one of {}", name, join(names));
 }
 
 Overflow parse_overflow_mode(std::string_view name) {
-  if (name == "inf") return Overflow::kInfinity;
-  if (name == "saturate") return Overflow::kSaturate;
+  if (same_word(name, "inf")) return Overflow::kInfinity;
+  if (same_word(name, "saturate")) return Overflow::kSaturate;
   throw invalid_argument("unknown overflow mode \"{}\": expected inf or saturate", name);
 }
 
@@ -49,37 +56,67 @@ bool is_black_listed(std::string_view op) {
          (op.ends_with("Normalization") && op != "BatchNormalization");
 }
 
+// The sums of a quantised product pass float16's range until they are scaled, and a product of scales falls below it.
+// This adds the nodes that carry either.
+void add_dequantisation(const Value& sums, std::set<const Node*>& nodes) {
+  for (const Use& use : sums.uses()) {
+    const Node& reader = *use.node;
+    const std::string_view op = reader.op().name();
+    const bool scales = op == "Mul" || op == "Div";
+    const bool carries = op == "Cast" || op == "Add" || op == "Sub" || reader.op().traits().kind == Traits::Kind::kView;
+    if (!(scales || carries) || !nodes.insert(&reader).second) continue;
+    if (carries) {
+      for (const Value* output : reader.outputs()) add_dequantisation(*output, nodes);
+      continue;
+    }
+    for (const Value* factor : reader.inputs()) nodes.insert(factor->producer());
+    for (const Use& next : reader.output()->uses()) {
+      if (next.node->op().name() == "Mul") nodes.insert(next.node);
+    }
+  }
+}
+
 class Assigner {
  public:
   explicit Assigner(const AscendOptions& options) : options_(options) {
-    for (const std::string& entry : options.keep_dtype) is_matched_[entry] = false;
+    for (const std::string& entry : options.keep_dtype) unmatched_[key_of(entry)] = entry;
+    listed_ = unmatched_;
   }
 
   void assign(Graph& graph) {
+    std::set<const Node*> dequantising;
+    for (const Node& node : graph.nodes()) {
+      const std::string_view op = node.op().name();
+      if (op == "MatMulInteger" || op == "ConvInteger") add_dequantisation(*node.output(), dequantising);
+    }
     for (Node& node : graph.nodes()) {
       if (node.precision == Precision::kBFloat16 || node.precision == Precision::kInt8) {
         throw unsupported("{}: target ascend-sim computes in float16 and float32 only", describe(node));
       }
-      node.precision = runs_in_half(node, is_kept(node)) ? Precision::kFloat16 : Precision::kFloat32;
+      node.precision =
+          runs_in_half(node, is_kept(node) || dequantising.contains(&node)) ? Precision::kFloat16 : Precision::kFloat32;
       for (const auto& subgraph : node.subgraphs) assign(*subgraph);
     }
   }
 
   void require_all_matched() const {
-    for (const auto& [entry, is_matched] : is_matched_) {
-      if (!is_matched) throw invalid_argument("keep_dtype lists \"{}\", which matches no node that runs", entry);
-    }
+    if (!unmatched_.empty())
+      throw invalid_argument("keep_dtype lists \"{}\", which matches no node that runs", unmatched_.begin()->second);
   }
 
  private:
+  // A type may be written in any letter case, but a node's name may not.
+  static std::string key_of(const std::string& entry) {
+    return plain_word(entry).starts_with("optype::") ? plain_word(entry) : as_text(entry);
+  }
+
   bool is_kept(const Node& node) {
     const auto match = [&](const std::string& entry) {
-      const auto found = is_matched_.find(entry);
-      if (found != is_matched_.end()) found->second = true;
-      return found != is_matched_.end();
+      unmatched_.erase(key_of(entry));
+      return listed_.contains(key_of(entry));
     };
     bool kept = match(text("OpType::{}", node.op().name()));
-    for (const std::string& name : node.origins) kept |= match(name) || options_.float32_nodes.contains(name);
+    for (const std::string& name : node.origins) kept |= match(name) || options_.float32_nodes.contains(as_text(name));
     return kept;
   }
 
@@ -108,7 +145,9 @@ class Assigner {
   }
 
   const AscendOptions& options_;
-  std::map<std::string, bool> is_matched_;  // By entry of keep_dtype.
+  // The entries of keep_dtype, by key.
+  std::map<std::string, std::string> listed_;
+  std::map<std::string, std::string> unmatched_;
 };
 
 }  // namespace

@@ -1,6 +1,7 @@
 #include "core/file.hpp"
 
 #include "core/expect_error.hpp"
+#include "core/file_writer.hpp"
 #include "core/temporary_directory.hpp"
 
 namespace fractile {
@@ -20,6 +21,20 @@ TEST(File, AppearsWholeOrNotAtAll) {
   EXPECT_EQ(MappedFile(directory / "a").bytes(), "newer");
   EXPECT_NE(MappedFile(directory / "a").stamp(), old.stamp());
   EXPECT_EQ(old.bytes(), "old");
+}
+
+TEST(File, ASetThatFailsAtItsLastChangeTakesBackTheOthers) {
+  const TemporaryDirectory directory;
+  for (const char* name : {"replaced", "removed", "patched"}) write_file(directory / name, "old");
+  FileSet files;
+  files.add(directory / "replaced").write("new");
+  files.add(directory / "added").write("new");
+  files.remove(directory / "removed");
+  files.patch(directory / "patched", 2, "longer", {});
+  files.patch(directory / "gone", 0, "new", {});
+  expect_error([&] { files.commit(); }, "gone: cannot write", ErrorKind::kIo);
+  for (const char* name : {"replaced", "removed", "patched"}) EXPECT_EQ(MappedFile(directory / name).bytes(), "old");
+  EXPECT_EQ(file_stamp(directory / "added"), "");
 }
 
 TEST(File, ReleasingPagesLosesNothing) {
