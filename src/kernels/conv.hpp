@@ -58,9 +58,9 @@ struct ConvArguments {
 enum class ConvAlgorithm {
   kDirect,        // Any convolution, in any layouts.
   kDepthwise,     // One channel per group, or a few that stay within one vector.
-  kWinograd2,     // F(2x2, 3x3): 2.25 times fewer multiplications, for a filter 1.8 times the size.
-  kWinograd4,     // F(4x4, 3x3): 4 times fewer, for 4 times the size.
-  kWinogradLine,  // For filters one row high: 2 to 2.5 times fewer, for 1.6 to 2.7 times the size.
+  kWinograd2,     // F(2x2, 3x3): 2.25 times fewer multiplications, for a filter 2.8 times the size.
+  kWinograd4,     // F(4x4, 3x3): 4 times fewer, for 5 times the size.
+  kWinogradLine,  // For filters one row high: 2 to 2.5 times fewer, for 2.6 to 3.7 times the size.
   kDots,          // Direct, with vectors along the input channels: for very few outputs per group.
 };
 

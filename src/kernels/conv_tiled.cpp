@@ -11,10 +11,23 @@ namespace {
 // An odd number of cache lines between points spreads them over the sets of a cache.
 int64_t odd_lines(int64_t floats) { return (ceil_div(floats, 16) | 1) * 16; }
 
+// Calls visit(run) for each longest run of flags that are set.
+void for_each_run(std::span<const bool> flags, FunctionRef<void(Range)> visit) {
+  for (auto end = flags.begin(), begin = end; (begin = std::find(end, flags.end(), true)) != flags.end();) {
+    end = std::find(begin, flags.end(), false);
+    visit({begin - flags.begin(), end - flags.begin()});
+  }
+}
+
 }  // namespace
 
 TiledConv::TiledConv(const ConvProblem& problem, const Tiling& tiling, Threads threads)
-    : problem_(problem), input_(input_form(problem)), output_(output_form(problem)), tiling_(tiling) {
+    : problem_(problem),
+      input_(input_form(problem)),
+      output_(output_form(problem)),
+      tiling_(tiling),
+      guard_(problem),
+      guard_offset_(tiling.points * kernels_->packed_floats(tiling.depth, problem.out_channels)) {
   // Fewer tiles would wait for the filter, which passes by once for each block of them.
   constexpr int64_t kFewestTiles = 36;
   const int64_t lanes = kernels_->lanes;
@@ -47,6 +60,29 @@ TiledConv::TiledConv(const ConvProblem& problem, const Tiling& tiling, Threads t
   const int64_t columns = std::min(round_up(n, lanes), ceil_div(ceil_div(n, panel), split_.column_blocks) * panel);
   inputs_ = {nullptr, odd_lines(tiles * depth), depth};
   sums_ = {nullptr, odd_lines(tiles * columns), columns};
+  flag_floats_ = odd_lines(ceil_div(tiles, sizeof(float)));
+}
+
+TileInputs TiledConv::inputs_of(Range tiles_in_a_row) const {
+  const TileOutputs first = outputs_of(tiles_in_a_row.begin);
+  const int64_t top = first.y * problem_.height.stride - problem_.height.pad_begin;
+  const int64_t last_left = outputs_of(tiles_in_a_row.end - 1).x - problem_.width.pad_begin;
+  return {first.image,
+          {top, top + tiling_.input_rows},
+          {first.x - problem_.width.pad_begin, last_left + (tiling_.input_columns - 1) * problem_.width.dilation + 1},
+          tiles_in_a_row.size() == 1 ? problem_.width.dilation : 1};
+}
+
+// Neighbouring tiles overlap, so it is cheaper to ask about a row of them first. That nearly always settles it.
+void TiledConv::screen(Range tiles, const ConvArguments& arguments, bool* is_admitted) const {
+  const auto admits = [&](Range some) {
+    return guard_.admits(inputs_of(some), arguments.input, arguments.filter + guard_offset_);
+  };
+  for (Range row{tiles.begin, tiles.begin}; (row.begin = row.end) < tiles.end;) {
+    row.end = std::min(tiles.end, round_up(row.begin + 1, tiling_.across));
+    const bool admits_all = admits(row);
+    for (int64_t tile = row.begin; tile < row.end; ++tile) *is_admitted++ = admits_all || admits({tile, tile + 1});
+  }
 }
 
 void TiledConv::run(const ConvArguments& arguments, void* workspace) const {
@@ -58,9 +94,25 @@ void TiledConv::run(const ConvArguments& arguments, void* workspace) const {
     sums.data = inputs.data + tiling_.points * inputs.point_stride;
     const Split::Task task = split_.task(index);
     const Range tiles = part_of(tiling_.tiles, split_.row_blocks, task.row_block);
-    if (transformed.claim(worker, task.block)) transform_inputs(tiles, arguments.input, inputs);
-    multiply(task, tiles, arguments, inputs, sums);
-    transform_outputs(tiles, task.columns, sums, arguments);
+    float* guard_scratch = sums.data + tiling_.points * sums.point_stride;
+    const std::span is_admitted(reinterpret_cast<bool*>(guard_scratch + guard_.scratch_floats()), tiles.size());
+    const auto among_all = [&](Range run) { return Range{tiles.begin + run.begin, tiles.begin + run.end}; };
+    if (transformed.claim(worker, task.block)) {
+      screen(tiles, arguments, is_admitted.data());
+      for_each_run(is_admitted,
+                   [&](Range run) { transform_inputs(among_all(run), arguments.input, inputs.from_tile(run.begin)); });
+    }
+    if (std::ranges::count(is_admitted, true) > 0) multiply(task, tiles, arguments, inputs, sums);
+    for_each_run(is_admitted, [&](Range run) {
+      transform_outputs(among_all(run), task.columns, sums.from_tile(run.begin), arguments);
+    });
+    int64_t next = 0;
+    const auto next_refused = [&](TileOutputs& outputs) {
+      while (next < tiles.size() && is_admitted[next]) ++next;
+      if (next < tiles.size()) outputs = outputs_of(tiles.begin + next);
+      return next++ < tiles.size();
+    };
+    guard_.convolve(next_refused, task.columns, arguments, arguments.filter + guard_offset_, guard_scratch);
   });
 }
 

@@ -1,16 +1,20 @@
 #pragma once
 
-#include "kernels/conv_method.hpp"
+#include "kernels/conv_guard.hpp"
 
 namespace fractile::kernels {
 
 // What Winograd's algorithms share. A block of input tiles is transformed, multiplied with the transformed filter at
 // each point, and transformed back, all in one task's scratch memory. The packed filter is one packed matrix for each
-// point.
+// point, followed by what the guard needs for the tiles that it turns away.
 class TiledConv : public Conv {
  public:
   struct Tiling {
     int64_t tiles;
+    int64_t across;  // The tiles in one row of them.
+    // What one tile reads. Its columns lie one dilation apart.
+    int64_t input_rows;
+    int64_t input_columns;
     int64_t points;
     int64_t pixels;  // The outputs of one tile.
     int64_t depth;   // The values of one tile at one point.
@@ -29,12 +33,15 @@ class TiledConv : public Conv {
     float* data;
     int64_t point_stride;
     int64_t tile_stride;
+
+    Points from_tile(int64_t tile) const { return {data + tile * tile_stride, point_stride, tile_stride}; }
   };
 
   TiledConv(const ConvProblem& problem, const Tiling& tiling, Threads threads);
 
   // About how many output pixels of the batch are first touched by the tiles before this one.
   virtual int64_t pixels_before(int64_t tile) const = 0;
+  virtual TileOutputs outputs_of(int64_t tile) const = 0;
   virtual void transform_inputs(Range tiles, const float* input, Points to) const = 0;
   virtual void transform_outputs(Range tiles, Range columns, Points sums, const ConvArguments& arguments) const = 0;
 
@@ -43,7 +50,12 @@ class TiledConv : public Conv {
   ImageForm output_;
 
  private:
-  int64_t scratch_floats() const { return tiling_.points * (inputs_.point_stride + sums_.point_stride); }
+  int64_t scratch_floats() const {
+    return tiling_.points * (inputs_.point_stride + sums_.point_stride) + guard_.scratch_floats() + flag_floats_;
+  }
+  TileInputs inputs_of(Range tiles_in_a_row) const;
+  // Notes for each tile whether the guard admits it.
+  void screen(Range tiles, const ConvArguments& arguments, bool* is_admitted) const;
   // Parts of images to fetch while multiplying: the transforms do too little to hide the wait for them.
   struct Upcoming {
     std::array<std::span<const float>, 3> parts;
@@ -55,7 +67,10 @@ class TiledConv : public Conv {
 
   const ProductKernels* kernels_ = &product_kernels();
   Tiling tiling_;
-  bool fetches_images_;  // And not the filter, which then stays in cache.
+  TileGuard guard_;
+  int64_t guard_offset_;     // In the packed filter.
+  int64_t flag_floats_ = 0;  // Room for a flag for each tile of a block.
+  bool fetches_images_;      // And not the filter, which then stays in cache.
   Split split_;
   Points inputs_{};
   Points sums_{};

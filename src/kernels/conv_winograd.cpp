@@ -131,6 +131,7 @@ void pack(const ConvProblem& p, const float* filter, float* packed, Threads thre
       }
     }
   });
+  pack_guard(p, filter, packed + kSize * kSize * matrix_floats, threads);
 }
 
 template <int kTile>
@@ -148,6 +149,9 @@ class WinogradConv final : public TiledConv {
 
   static Tiling tiling(const ConvProblem& p) {
     return {p.batch * ceil_div(p.height.output, kTile) * ceil_div(p.width.output, kTile),
+            ceil_div(p.width.output, kTile),
+            kSize,
+            kSize,
             kSize * kSize,
             kTile * kTile,
             p.in_channels,
@@ -164,6 +168,12 @@ class WinogradConv final : public TiledConv {
   int64_t pixels_before(int64_t tile) const override {
     const Place next = place(round_up(tile, ceil_div(output_.width, kTile)));
     return (next.image * output_.height + next.y) * output_.width;
+  }
+
+  TileOutputs outputs_of(int64_t tile) const override {
+    const Place at = place(tile);
+    return {at.image, at.y, at.x, std::min<int64_t>(kTile, output_.height - at.y),
+            std::min<int64_t>(kTile, output_.width - at.x)};
   }
 
   void transform_inputs(Range tiles, const float* input, Points to) const override {
@@ -243,7 +253,8 @@ template <int kTile>
 constexpr ConvMethod winograd_method(std::string_view name) {
   return {name, applies,
           [](const ConvProblem& p) {
-            return (kTile + 2) * (kTile + 2) * product_kernels().packed_floats(p.in_channels, p.out_channels);
+            return (kTile + 2) * (kTile + 2) * product_kernels().packed_floats(p.in_channels, p.out_channels) +
+                   packed_guard_floats(p);
           },
           [](const ConvProblem& p, const float* filter, float* packed, Threads threads) {
             active_isa();

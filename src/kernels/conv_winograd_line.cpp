@@ -128,11 +128,29 @@ class LineConv final : public TiledConv {
 
   static Tiling tiling(const ConvProblem& p) {
     const Cut cut(p);
-    return {p.batch * p.height.output * across(p), kPoints, cut.outputs(), cut.depth(), 50, 90};
+    return {p.batch * p.height.output * across(p),
+            across(p),
+            1,
+            (cut.pieces - 1) * cut.taps + kPoints,
+            kPoints,
+            cut.outputs(),
+            cut.depth(),
+            50,
+            90};
   }
 
   int64_t pixels_before(int64_t tile) const override {
     return tile / across_ * output_.width + std::min(output_.width, tile % across_ * cut_.outputs());
+  }
+
+  int64_t outputs_from(int64_t x) const {
+    const int64_t room = output_.width - x;
+    return room >= cut_.outputs() * problem_.width.dilation ? cut_.outputs() : ceil_div(room, problem_.width.dilation);
+  }
+
+  TileOutputs outputs_of(int64_t tile) const override {
+    const Place at(*this, tile);
+    return {at.image, at.y, at.x, 1, outputs_from(at.x)};
   }
 
   void transform_inputs(Range tiles, const float* input, Points to) const override {
@@ -169,8 +187,7 @@ class LineConv final : public TiledConv {
     for (int64_t tile = 0; tile < tiles.size(); ++tile, place.advance(), sums.data += sums.tile_stride) {
       const int64_t first =
           place.image * output_.image_floats + (place.y * output_.width + place.x) * output_.strides.row;
-      const int64_t room = output_.width - place.x;
-      const int64_t pixels = room >= outputs * dilation ? outputs : ceil_div(room, dilation);
+      const int64_t pixels = outputs_from(place.x);
       for (int64_t column = columns.begin; column < columns.end; column += kLanes) {
         Floats y[kMostOutputs];
         transform_output(sums.data + (column - columns.begin), sums.point_stride, outputs, y);
@@ -205,6 +222,7 @@ void pack_line(const ConvProblem& p, const float* filter, float* packed, Threads
       }
     }
   });
+  pack_guard(p, filter, packed + kPoints * matrix_floats, threads);
 }
 
 std::unique_ptr<const Conv> make_line(const ConvProblem& p, Threads threads) {
@@ -229,7 +247,7 @@ bool applies(const ConvProblem& p) {
 
 int64_t packed_floats(const ConvProblem& p) {
   active_isa();
-  return HWY_DYNAMIC_DISPATCH(packed_line_floats)(p);
+  return HWY_DYNAMIC_DISPATCH(packed_line_floats)(p) + packed_guard_floats(p);
 }
 
 void pack(const ConvProblem& p, const float* filter, float* packed, Threads threads) {

@@ -66,6 +66,11 @@ void check_conv(ConvAlgorithm algorithm, const ConvProblem& p, Random& random) {
   const Buffer input(in.size(), random), residual(out.size(), random), bias(p.out_channels, random);
   const Buffer filter(p.out_channels * p.group_inputs() * p.taps(), random);
   const Buffer packed(packed_filter_bytes(algorithm, p) / sizeof(float)), output(out.size());
+  // Winograd's algorithms leave the tiles around pixels of zeros to their guard.
+  for (int64_t holes = in.size() > 0 ? random.pick({0, 1, 9}) : 0; holes > 0; --holes) {
+    const int64_t pixel = random.between(0, in.pixels - 1);
+    for (int64_t c = 0; c < in.channels; ++c) input.data()[in.at(0, c, pixel)] = 0;
+  }
   in.zero_padding(input.data());
   out.zero_padding(residual.data());
   ConvArguments arguments{input.data(), packed.data(), random.chance(4) ? nullptr : bias.data(),
