@@ -130,7 +130,6 @@ class Bench {
 void run_all(Bench bench) {
   using enum Bench::Mask;
   using Kind = Activation::Kind;
-  const FlushDenormals flush;
   bench.gemm(128, 384, 384);
   for (Bench::Mask mask : {kNone, kPerKey, kFull}) bench.attention(12, 128, 128, 32, mask);
   bench.attention(12, 16, 16, 32, kPerKey);

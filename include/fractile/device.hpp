@@ -26,7 +26,7 @@ class FRACTILE_API Stream {
  public:
   virtual ~Stream() = default;
 
-  // Calls function(argument) later, with denormals flushed to zero. Blocks only while the queue is full. If the
+  // Calls function(argument) later, with denormals honoured. Blocks only while the queue is full. If the
   // function throws, the stream skips its further work until synchronize(), but still reaches its events.
   virtual void enqueue(void (*function)(void*), void* argument) = 0;
   // Moves the event to the present end of this stream.

@@ -2,6 +2,7 @@
 
 #include "api/errors.hpp"
 #include "api/session_state.hpp"
+#include "api/targets.hpp"
 #include "fractile/tools.hpp"
 
 namespace fractile {
@@ -24,9 +25,7 @@ class Comparer {
       return compare_run(
           *subject, inputs_, [&] { return dump_reference(dump); }, options.metrics);
     }
-    Configuration unfused = state_.reference_configuration();
-    unfused.rewrite.fuse = false;
-    const std::unique_ptr<Engine> reference = build(unfused);
+    const std::unique_ptr<Engine> reference = build(without_shortcuts(state_.reference_configuration()));
     return compare_run(
         *subject, inputs_, [&] { return run_reference(*reference, inputs_, subject->program().plan); },
         options.metrics);

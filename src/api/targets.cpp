@@ -75,6 +75,14 @@ Configuration configure(const SessionOptions& options) {
   return configuration;
 }
 
+Configuration without_shortcuts(Configuration configuration) {
+  configuration.rewrite.fuse = false;
+  for (std::shared_ptr<const Provider>& provider : configuration.target.providers) {
+    if (provider->name() == simd_provider()->name()) provider = plain_products_provider();
+  }
+  return configuration;
+}
+
 Threads threads_for(const SessionOptions& options) {
   if (options.threads < 0 || options.threads > Threads::kMax) {
     throw invalid_argument("threads must be from 0 (all) to {}, but is {}", Threads::kMax, options.threads);

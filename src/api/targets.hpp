@@ -9,6 +9,8 @@ namespace fractile {
 // Checks the options, and loads the recipe and the plugins that they name.
 Configuration configure(const SessionOptions& options);
 
+// No fusion, and the reference evaluation of everything but matrix products and convolutions, which are plain sums.
+Configuration without_shortcuts(Configuration configuration);
 Threads threads_for(const SessionOptions& options);
 
 // What weights that were packed in this process, with these options, depend on.

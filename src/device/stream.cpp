@@ -101,7 +101,7 @@ class Queue {
 
   void serve() {
     pthread_setname_np(pthread_self(), "fractile-stream");
-    const FlushDenormals flush;
+    const FlushDenormals honoured(false);
     Lock lock(Mutex::get());
     while (true) {
       has_work_.wait(lock, [&] { return finished_ != pushed_ || is_stopping_; });

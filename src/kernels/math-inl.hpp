@@ -88,7 +88,11 @@ HWY_INLINE Floats over_one_plus_exp2(Floats x, Floats exponent) {
   return hn::Div(x, hn::Add(exp2(exponent), splat(1)));
 }
 
-HWY_INLINE Floats sigmoid(Floats x) { return over_one_plus_exp2(splat(1), hn::Mul(x, splat(-kLog2E))); }
+// The power never overflows, so results too small to be normal still have their logarithm.
+HWY_INLINE Floats sigmoid(Floats x) {
+  const Floats power = exp2_below_zero(hn::Mul(hn::Abs(x), splat(-kLog2E)));
+  return hn::Div(hn::IfThenElse(hn::Lt(x, zeros()), power, splat(1)), hn::Add(power, splat(1)));
+}
 
 HWY_INLINE Floats tanh(Floats x) {
   const Floats size = hn::Abs(x);

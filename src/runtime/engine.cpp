@@ -86,7 +86,7 @@ bool Engine::is_shared(size_t output, std::span<const Data> inputs, std::span<co
 void Engine::run(std::span<const Data> inputs, std::span<Data> outputs, RunControl control) {
   Lease lease(*this);
   auto& [context, results] = lease.held.front();
-  const FlushDenormals flush;
+  const FlushDenormals honoured(false);  // The caller may have asked the processor to flush them.
   context.set_seed(seed_.fetch_add(0xD1B54A32D192ED03));
   results.assign(outputs.begin(), outputs.end());
   Execution(bindings_, context, control).run(program_->plan, inputs, results);

@@ -117,12 +117,12 @@ TEST_F(Streams, FinishTheirWorkWhenDestroyed) {
   EXPECT_EQ(count, 1);
 }
 
-TEST_F(Streams, FlushDenormals) {
+TEST_F(Streams, HonourDenormals) {
   volatile float value = FLT_MIN;
   auto halve = [&] { value = value / 2; };
   call_on(*a, halve);
   a->synchronize();
-  EXPECT_EQ(value, 0);
+  EXPECT_EQ(value, FLT_MIN / 2);
 }
 
 TEST_F(Streams, WorkInTheChildOfAFork) {

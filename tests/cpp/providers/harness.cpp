@@ -216,10 +216,7 @@ class Trial {
     for (const GuardedBuffer* result : results_) output_addresses.push_back(result->address());
     for (const GuardedBuffer& buffer : buffers_) buffer.upload();
     const size_t before = allocation_count;
-    {
-      const FlushDenormals as_in_a_run;
-      task.run({input_addresses_.data(), output_addresses.data(), workspace_->address(), &scratch_, 0, nullptr});
-    }
+    task.run({input_addresses_.data(), output_addresses.data(), workspace_->address(), &scratch_, 0, nullptr});
     const size_t allocations = allocation_count - before;
     for (const GuardedBuffer& buffer : buffers_) {
       buffer.download();
