@@ -150,6 +150,7 @@ struct Pass {
   AxisSplit split;
   std::span<int64_t> indices;
   std::span<double> weights;
+  bool skips_zeros;  // With antialiasing, taps of weight zero only pad a window, and must not bring in a NaN.
 
   // Nearest moves bytes, so that no dtype loses a bit.
   void copy(const std::byte* x, std::byte* y, size_t element_bytes, const void* outside) const {
@@ -173,7 +174,8 @@ struct Pass {
         for (int64_t i = 0; i < split.inner; ++i) y[i] = is_outside ? outside : 0;
         for (size_t tap = first; !is_outside && tap < first + axis.taps; ++tap) {
           const double* row = x + indices[tap] * split.inner;
-          for (int64_t i = 0; weights[tap] != 0 && i < split.inner; ++i) y[i] += weights[tap] * row[i];
+          for (int64_t i = 0; (weights[tap] != 0 || !skips_zeros) && i < split.inner; ++i)
+            y[i] += weights[tap] * row[i];
         }
       }
     }
@@ -191,7 +193,8 @@ const void* resample(const Resize& op, Evaluation& tensors, const void* x, DType
       const ResizeAxis axis = op.resolve(tensors, index);
       if (axis.is_identity || (axis.output_extent > axis.input_extent) != grows) continue;
       const int64_t entries = checked_mul(axis.output_extent, axis.taps);
-      const Pass pass{axis, {shape, index}, tensors.scratch<int64_t>(entries), tensors.scratch<double>(entries)};
+      const Pass pass{
+          axis, {shape, index}, tensors.scratch<int64_t>(entries), tensors.scratch<double>(entries), op.antialias};
       op.tabulate(axis, pass.indices, pass.weights);
       shape[index] = axis.output_extent;
       if (op.mode == Resize::Mode::kNearest) {

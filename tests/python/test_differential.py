@@ -1,8 +1,10 @@
 """Random graphs agree on cpu, generic and ONNX Runtime. `python -m differential` runs any number of them."""
 
+import fractile
 import models
 import numpy as np
 import pytest
+from differential.awkward import KINDS, awkward_disagreements, awkward_model
 from differential.compare import difference, disagreements
 from differential.generate import random_model
 
@@ -10,6 +12,24 @@ from differential.generate import random_model
 @pytest.mark.parametrize("seed", range(400))
 def test_random_graph(seed):
     assert disagreements(*random_model(seed), threads=1 + seed % 3) == []
+
+
+AWKWARD_SEEDS = range(30 * len(KINDS))
+
+
+@pytest.mark.parametrize("seed", AWKWARD_SEEDS)
+def test_random_graph_on_awkward_values(seed):
+    assert awkward_disagreements(*awkward_model(seed), threads=1 + seed % 3) == []
+
+
+def test_awkward_values_meet_the_fast_kernels():
+    kernels = {kind: set() for kind in KINDS}
+    for kind, model, *_ in map(awkward_model, AWKWARD_SEEDS):
+        steps = fractile.Session(model.SerializeToString()).explain("json")["nodes"]
+        kernels[kind] |= {step["kernel"].rpartition("/")[2] for step in steps}
+    for kind in set(KINDS) - {"denormals"}:
+        assert kernels[kind] >= {"conv.winograd4", "conv.winograd_line", "gemm.packed"}, kind
+    assert "attention" in kernels["nan"] & kernels["inf"] & kernels["outlier"]
 
 
 @pytest.mark.parametrize("op", ["Mul", "MatMul"])

@@ -224,15 +224,15 @@ class Draft(random.Random):
         dims = [dim if is_fixed(dim) else self.choice(["n{}_{}".format(*dim)] * 4 + [None]) for dim in tensor.shape]
         return helper.make_tensor_value_info(tensor.name, tensor.dtype, dims)
 
-    def shrunk_inputs(self):
+    def shrunk_inputs(self, empty_share):
         """Those of the first run, with symbolic extents cut to 1 and perhaps one to 0. The graph may not allow that."""
         cuts = {dim: self.choice([1, None]) for x, _ in self.inputs for dim in x.shape if not is_fixed(dim)}
         # With two, a Reshape could read a computed 0 as "copy this extent" and succeed; fusions take it for an extent.
-        if cuts and self.chance(0.5):
+        if cuts and self.chance(empty_share):
             cuts[self.choice(list(cuts))] = 0
         return {x.name: arrays[0][(*(slice(cuts.get(dim)) for dim in x.shape), ...)] for x, arrays in self.inputs}
 
-    def finish(self):
+    def finish(self, empty_share=0.5):
         """The model, its inputs for each run, and shrunk ones. It gives what nothing reads, and perhaps more."""
         read = {name for node in self.nodes for name in node.input}
         exposed_share = self.choice([0, 0, 0.05, 0.2])
@@ -248,5 +248,5 @@ class Draft(random.Random):
         return (
             model,
             [{tensor.name: arrays[run] for tensor, arrays in self.inputs} for run in RUNS],
-            self.shrunk_inputs(),
+            self.shrunk_inputs(empty_share),
         )

@@ -62,21 +62,25 @@ def first_shape(g):
     return [batch, g.channels(), *(g.free_extent(1, high * stretch) for high in longest)]
 
 
-def random_model(seed):
-    """What Draft.finish() gives. The shapes of the runs differ if the model has symbolic dimensions."""
-    g = Draft(seed)
-    remaining = g.randint(2, 8)
+def grow(g, steps, remaining, shape_of_input=first_shape):
+    """Adds an input to the draft, and then that many of the steps."""
     x = None
     for _ in range(500):
         if x is None or (not g.results and g.chance(0.1)):
             g.inputs.clear()
-            x = g.attempt(lambda g: g.input(first_shape(g)))
+            x = g.attempt(lambda g: g.input(shape_of_input(g)))
             g.operands[:] = [x]
             continue
         operand = g.choice(g.operands) if g.chance(0.25) else x
-        if y := g.attempt(g.choices(list(STEPS), list(STEPS.values()))[0], operand):
+        if y := g.attempt(g.choices(list(steps), list(steps.values()))[0], operand):
             x = y
             remaining -= 1
         if remaining == 0:
             break
+
+
+def random_model(seed):
+    """What Draft.finish() gives. The shapes of the runs differ if the model has symbolic dimensions."""
+    g = Draft(seed)
+    grow(g, STEPS, g.randint(2, 8))
     return g.finish()
