@@ -5,8 +5,6 @@
 namespace fractile::python {
 namespace {
 
-using ReleaseGil = nb::call_guard<nb::gil_scoped_release>;
-
 // `values` are by position, as Session.run() takes them.
 NamedData to_named(const Session& session, const nb::list& values) {
   NamedData named;
@@ -16,6 +14,8 @@ NamedData to_named(const Session& session, const nb::list& values) {
   }
   return named;
 }
+
+std::string to_path(const nb::bytes& path) { return {path.c_str(), path.size()}; }
 
 nb::dict from_named(const NamedData& named) {
   nb::dict values;
@@ -40,8 +40,15 @@ Report compare_session(const Session& session, const nb::list& values, const Com
   return compare(session, inputs, options);
 }
 
+Report compare_dumps(const nb::bytes& dump, const nb::bytes& reference, const CompareOptions& options) {
+  const std::string dump_path = to_path(dump);
+  const std::string reference_path = to_path(reference);
+  const nb::gil_scoped_release released;
+  return compare(dump_path, reference_path, options);
+}
+
 Report tune_session(const Session& session, const nb::list& values, const std::vector<std::string>& sample_names,
-                    double max_error, const std::string& recipe_path, const std::string& export_path, nb::handle metric,
+                    double max_error, const nb::bytes& recipe_path, const nb::bytes& export_path, nb::handle metric,
                     nb::handle on_progress) {
   std::vector<NamedData> samples;
   for (nb::handle arrays : values) {
@@ -49,8 +56,8 @@ Report tune_session(const Session& session, const nb::list& values, const std::v
     for (const auto [key, value] : nb::cast<nb::dict>(arrays)) sample[nb::cast<std::string>(key)] = to_data(value);
   }
   TuneOptions options{.max_error = max_error,
-                      .recipe_path = recipe_path,
-                      .export_path = export_path,
+                      .recipe_path = to_path(recipe_path),
+                      .export_path = to_path(export_path),
                       .is_cancelled = interruptible(),
                       .sample_names = sample_names};
   if (!metric.is_none()) {
@@ -73,9 +80,9 @@ Report tune_session(const Session& session, const nb::list& values, const std::v
 
 void bind_tools(nb::module_& module) {
   nb::class_<Dump>(module, "Dump")
-      .def("__init__", [](Dump* dump, const std::string& folder, std::vector<std::string> names, std::vector<int> runs,
+      .def("__init__", [](Dump* dump, const nb::bytes& folder, std::vector<std::string> names, std::vector<int> runs,
                           bool device_layout, bool statistics_only) {
-        new (dump) Dump(folder, {std::move(names), std::move(runs), device_layout, statistics_only});
+        new (dump) Dump(to_path(folder), {std::move(names), std::move(runs), device_layout, statistics_only});
       });
 
   nb::class_<Debugger>(module, "Debugger")
@@ -87,10 +94,13 @@ void bind_tools(nb::module_& module) {
                       size_t slot) { return from_data(debugger.read(name, slot)); })
       .def("outputs", [](const Debugger& debugger) { return from_named(debugger.outputs()); });
 
-  nb::class_<CompareOptions>(module, "CompareOptions").def(nb::init<double, std::string, bool, bool>());
+  nb::class_<CompareOptions>(module, "CompareOptions")
+      .def("__init__",
+           [](CompareOptions* options, double max_error, const nb::bytes& against, bool passes, bool metrics) {
+             new (options) CompareOptions{max_error, to_path(against), passes, metrics};
+           });
   module.def("compare", compare_session);
-  module.def("compare_dumps", nb::overload_cast<const std::string&, const std::string&, const CompareOptions&>(compare),
-             ReleaseGil());
+  module.def("compare_dumps", compare_dumps);
   module.def("tune", tune_session, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(),
              nb::arg().none());
 }

@@ -72,7 +72,7 @@ class Session:
 
 class Dump:
     def __init__(
-        self, folder: str, names: list[str], runs: list[int], device_layout: bool, statistics_only: bool
+        self, folder: bytes, names: list[str], runs: list[int], device_layout: bool, statistics_only: bool
     ) -> None: ...
 
 class Debugger:
@@ -83,17 +83,17 @@ class Debugger:
     def outputs(self) -> dict[str, Data]: ...
 
 class CompareOptions:
-    def __init__(self, max_error: float, against: str, passes: bool, metrics: bool) -> None: ...
+    def __init__(self, max_error: float, against: bytes, passes: bool, metrics: bool) -> None: ...
 
 def compare(session: Session, inputs: list[Data], options: CompareOptions) -> Report: ...
-def compare_dumps(dump: str, reference: str, options: CompareOptions) -> Report: ...
+def compare_dumps(dump: bytes, reference: bytes, options: CompareOptions) -> Report: ...
 def tune(
     session: Session,
     samples: list[dict[str, Data]],
     sample_names: list[str],
     max_error: float,
-    recipe_path: str,
-    export_path: str,
+    recipe_path: bytes,
+    export_path: bytes,
     metric: Callable[[dict[str, Data], dict[str, Data]], float] | None,
     on_progress: Callable[[str], object] | None,
 ) -> Report: ...

@@ -26,4 +26,4 @@ class Dump:
         statistics_only: bool = False,
     ) -> None:
         patterns = [names] if isinstance(names, str) else list(names)
-        self._dump = _core.Dump(os.fspath(folder), patterns, list(runs), device_layout, statistics_only)
+        self._dump = _core.Dump(os.fsencode(folder), patterns, list(runs), device_layout, statistics_only)

@@ -53,11 +53,11 @@ def compare(
         passes: also look for the rewrite that changes the outputs.
         metrics: add those of Ascend's accuracy comparison.
     """
-    how = _core.CompareOptions(max_error, os.fspath(against or ""), passes, metrics)
+    how = _core.CompareOptions(max_error, os.fsencode(against or ""), passes, metrics)
     if isinstance(inputs, str | os.PathLike):
         if not isinstance(model, str | os.PathLike):
             raise Error("a model is compared on a dict of inputs; to compare it with a dump, pass `against`")
-        return Report(_core.compare_dumps(os.fspath(model), os.fspath(inputs), how))
+        return Report(_core.compare_dumps(os.fsencode(model), os.fsencode(inputs), how))
     session = as_session(model, options)
     return Report(_core.compare(session._session, session._arguments(inputs), how))
 
@@ -94,7 +94,7 @@ def tune(
     session = as_session(model, options)
     named = list(read_samples(samples, session))
     names, arrays = [name for name, _ in named], [sample for _, sample in named]
-    paths = (os.fspath(output or ""), os.fspath(export or ""))
+    paths = (os.fsencode(output or ""), os.fsencode(export or ""))
     measure = None if metric is None else partial(_measure, metric)
     report = Report(_core.tune(session._session, arrays, names, max_error, *paths, measure, progress))
     if not report.passed:

@@ -37,7 +37,7 @@ Recipe parse(std::string_view bytes) {
       if (!json.contains(key)) throw invalid_model("the recipe has no \"{}\"", key);
     };
     require("version");  // It comes first, since another version may have other keys.
-    if (json.at("version") != Recipe::kVersion) {
+    if (json.at("version") != Recipe::kVersion && json.at("version") != std::to_string(Recipe::kVersion)) {
       throw unsupported("the recipe has version {:.40}, but this release reads version {}",
                         json_text(json.at("version"), -1), Recipe::kVersion);
     }
@@ -49,7 +49,8 @@ Recipe parse(std::string_view bytes) {
     }
     return recipe;
   } catch (const Json::exception& error) {
-    throw invalid_model("it is not a recipe: {}", error.what());
+    const std::string_view reason = error.what();  // It starts with the library's number for the error.
+    throw invalid_model("it is not a recipe: {}", bytes.empty() ? "it is empty" : reason.substr(reason.find(' ') + 1));
   }
 }
 

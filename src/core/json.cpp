@@ -23,7 +23,7 @@ std::string json_text(const Json& json, int indent) { return with_text(json).dum
 
 Json parse_stored(std::string_view bytes) {
   constexpr int kMostNesting = 64;
-  Json json = Json::parse(text_in(bytes));
+  Json json = Json::parse(text_in(bytes), nullptr, /*allow_exceptions=*/true, /*ignore_comments=*/true);
   std::vector<std::pair<const Json*, int>> waiting{{&json, 0}};
   while (!waiting.empty()) {
     const auto [value, depth] = waiting.back();

@@ -145,7 +145,7 @@ def test_formats_dtypes_and_instruction_sets(command, stack, tmp_path):
 def test_a_git_lfs_pointer_is_named(command, stack, tmp_path):
     proto = onnx.load(stack)
     onnx.save(proto, tmp_path / "split.onnx", save_as_external_data=True, location="p.data")
-    for extension in ("onnx", "plan", "data", "npy", "npz", "json"):
+    for extension in ("onnx", "plan", "data", "npy", "npz", "json", "so"):
         (tmp_path / f"p.{extension}").write_text(LFS_POINTER)
     for name, words in {
         "p.onnx": ["run", tmp_path / "p.onnx"],
@@ -153,6 +153,7 @@ def test_a_git_lfs_pointer_is_named(command, stack, tmp_path):
         "p.data": ["run", tmp_path / "split.onnx"],
         "p.npy": ["run", stack, "-i", tmp_path / "p.npy"],
         "p.npz": ["tune", stack, "--samples", tmp_path / "p.npz", "-o", tmp_path / "r.json"],
+        "p.so": ["run", stack, "--plugin", tmp_path / "p.so"],
         "p.json": ["run", stack, "--precision", tmp_path / "p.json"],
     }.items():
         assert f"{name}: it is a Git LFS pointer" in command(*words, status=2).stderr
@@ -177,3 +178,12 @@ def test_a_utf16_file_is_named(command, stack, tmp_path, encoding):
 def test_a_recipes_version_is_checked_before_its_other_keys():
     with pytest.raises(fractile.Error, match="has version 2"):
         fractile.Session(normalising_stack(), precision={"format": "fractile-recipe", "version": 2, "layers": []})
+
+
+def test_a_recipe_that_was_edited_by_hand(stack, tmp_path):
+    path = tmp_path / "r.json"
+    path.write_text("// Tuned in May.\r\n" + json.dumps(RECIPE | {"version": "1"}), encoding="utf-8-sig")
+    assert fractile.Session(stack, precision=path).explain() == fractile.Session(stack, precision="fp16").explain()
+    path.write_text(json.dumps(RECIPE)[:-1] + ",\n}")
+    with pytest.raises(fractile.Error, match="not a recipe: parse error at line 2"):
+        fractile.Session(stack, precision=path)

@@ -201,3 +201,9 @@ def test_names_that_are_not_utf8_stay_apart_and_can_be_given_back(tmp_path):
     large = {r"in\xe4": np.float32([1e6, 1]), "small": x}
     recipe = fractile.tune(serialised, [large], precision="fp16").recipe
     assert fractile.Session(serialised, precision=recipe).run(large)[r"out\xe4"][0] == -1e6
+
+
+def test_a_folders_name_need_not_be_utf8(tmp_path):
+    folder, feeds = tmp_path / "gr\udcfc\udcdfe", {"x": normal(2)}
+    negation().run(feeds, dump=folder)
+    assert fractile.compare(negation(), feeds, against=folder).error == fractile.compare(folder, folder).error == 0

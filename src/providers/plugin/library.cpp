@@ -6,6 +6,7 @@
 
 #include "core/file.hpp"
 #include "core/layout.hpp"
+#include "core/words.hpp"
 
 namespace fractile::plugin {
 namespace {
@@ -62,6 +63,7 @@ void check_entries(const T* entries, size_t count, std::string_view kind) {
 
 std::shared_ptr<void> open_library(const std::string& path) {
   const MappedFile regular_file(path);  // The loader would wait for ever on a pipe.
+  refuse_lfs_pointer(regular_file.bytes());
   // Without a slash the loader would search the system's folders, and might find another library.
   const std::string exact = path.find('/') == std::string::npos ? "./" + path : path;
   void* handle = dlopen(exact.c_str(), RTLD_NOW | RTLD_LOCAL);
