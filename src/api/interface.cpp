@@ -100,6 +100,7 @@ Interface::Interface(const onnx::ModelProto& model, const Plan& plan)
       const std::string* symbol = (*shape)[axis].as_symbol();
       if (symbol == nullptr) continue;
       const auto [first, is_new] = first_named.try_emplace(*symbol, Axis{i, axis});
+      if (is_new) open_axes_.push_back({i, axis});
       if (!is_new) named_alike_.emplace_back(first->second, Axis{i, axis});
     }
   }
@@ -139,6 +140,16 @@ void Interface::check(std::span<const Data> given, std::span<const Data> destina
       throw invalid_argument("the tensor given for output \"{}\" overlaps an input or another output", outputs[i].name);
     }
   }
+}
+
+bool Interface::is_degenerate(std::span<const Data> given) const {
+  size_t zeros = 0;
+  for (const auto& [input, axis] : open_axes_) {
+    if (!given[input].is_tensor()) continue;
+    if (given[input].tensor().size() > 0) return false;
+    zeros += given[input].tensor().shape()[axis] == 0 ? 1 : 0;
+  }
+  return zeros >= 2;
 }
 
 bool Interface::names_agree(std::span<const Data> given) const {

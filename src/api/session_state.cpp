@@ -10,6 +10,7 @@
 #include "api/watch.hpp"
 #include "core/words.hpp"
 #include "device/fork_safe_mutex.hpp"
+#include "ops/random.hpp"
 
 namespace fractile {
 namespace {
@@ -78,6 +79,7 @@ void Session::State::adapt(Configuration& changed, std::span<const Data> inputs)
     if (!inputs[i].is_none()) changed.fed_initializers.insert(interface.input(i).name);
   }
   changed.trust_dimension_names &= changed.fed_initializers.empty() && interface.names_agree(inputs);
+  if (interface.is_degenerate(inputs)) changed.rewrite.pass_limit = 0;
 }
 
 Configuration Session::State::reference_configuration() const {
@@ -89,18 +91,19 @@ void Session::State::refuse_to_replace_model(const std::string& path) const {
 }
 
 std::shared_ptr<const Session::State::Variant> Session::State::variant_for(std::span<const Data> inputs) {
-  Variant wanted{std::vector<bool>(interface.overridable.size())};
+  Variant wanted{std::vector<bool>(interface.overridable.size()), interface.is_degenerate(inputs)};
   for (size_t i = interface.inputs.size(); i < inputs.size(); ++i)
     wanted.is_fed[i - interface.inputs.size()] = !inputs[i].is_none();
   std::unique_lock lock(ForkSafeMutex<State>::get());
   for (const auto& variant : variants_) {
-    if (variant->is_fed == wanted.is_fed) return variant;
+    if (variant->is_fed == wanted.is_fed && variant->is_degenerate == wanted.is_degenerate) return variant;
   }
   lock.unlock();
   Configuration changed = configuration;
   adapt(changed, inputs);
   changed.trust_dimension_names = false;
   wanted.engine = std::make_shared<Engine>(compile_model(OpenModel(*model), changed, threads), threads, seed);
+  share_draws(engine->program().nodes, wanted.engine->program().nodes);
   std::map<std::string_view, size_t> position_of;
   for (size_t i = 0; i < inputs.size(); ++i) position_of[interface.input(i).name] = i;
   const Plan& plan = wanted.engine->program().plan;
@@ -126,7 +129,8 @@ void Session::State::run(std::span<const Data> inputs, std::span<Data> outputs, 
   };
   const RunControl control{observer, is_cancelled};
   const size_t required = interface.inputs.size();
-  if (std::ranges::all_of(inputs.subspan(required), &Data::is_none) && interface.names_agree(inputs)) {
+  if (std::ranges::all_of(inputs.subspan(required), &Data::is_none) && interface.names_agree(inputs) &&
+      !interface.is_degenerate(inputs)) {
     return engine->run(inputs.first(required), outputs, control);
   }
   const std::shared_ptr<const Variant> variant = variant_for(inputs);

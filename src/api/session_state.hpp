@@ -42,6 +42,7 @@ struct [[gnu::visibility("hidden")]] Session::State {
   // The model compiled for runs that feed initializers, or whose extents differ where the model names them alike.
   struct Variant {
     std::vector<bool> is_fed;  // By overridable input.
+    bool is_degenerate;        // See Interface. It is then compiled without rewrites.
     std::shared_ptr<Engine> engine;
     std::vector<size_t> positions;  // Of its inputs among a run's.
   };

@@ -9,7 +9,11 @@ Error lacks(const Op& op, std::string_view part) {
 
 }  // namespace
 
-void Op::infer(Inference& /*facts*/) const { throw lacks(*this, "shape rule"); }
+// A composite operator needs a rule only if an output's dtype is not that of input 0.
+void Op::infer(Inference& /*facts*/) const {
+  if (traits().kind != Traits::Kind::kComposite) throw lacks(*this, "shape rule");
+}
+
 void Op::reference(Evaluation& /*tensors*/) const { throw lacks(*this, "reference evaluation"); }
 
 std::optional<Strided> Op::view(const Shape& /*input_strides*/, const Evaluation& /*tensors*/, size_t /*slot*/) const {

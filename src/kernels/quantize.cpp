@@ -31,8 +31,8 @@ struct Encoder {
 
   HWY_INLINE auto operator()(Floats x) const {
     if constexpr (kDivides) x = hn::Div(x, scale);
-    const Words code = hn::Add(as_words(hn::Add(clamp(x, low, high), splat(kRoundingOffset))), offset);
-    return low_bytes(as_words(hn::IfThenZeroElse(hn::IsNaN(x), as_floats(code))));
+    const Floats clamped = hn::IfThenElse(hn::IsNaN(x), low, clamp(x, low, high));
+    return low_bytes(hn::Add(as_words(hn::Add(clamped, splat(kRoundingOffset))), offset));
   }
 
   Floats scale;

@@ -17,7 +17,9 @@ bool is_importable(const std::string& op, const OpRegistry& ops) {
 }
 
 int64_t opset_of(const NodeProto& node, const OpsetImports& opsets) {
-  for (const auto& [domain, version] : opsets) {
+  // Of two imports of one domain, the later counts.
+  for (auto entry = opsets.rbegin(); entry != opsets.rend(); ++entry) {
+    const auto& [domain, version] = *entry;
     if (domain != node.domain) continue;
     if (domain.empty() && version > kNewestOpset)
       throw unsupported("opset {} is newer than {}, the newest supported", version, kNewestOpset);
@@ -90,6 +92,17 @@ class InputSymbols {
 };
 
 }  // namespace
+
+std::vector<ValueInfoProto> parameters_of(const GraphProto& graph, size_t count) {
+  std::vector<ValueInfoProto> parameters = graph.inputs;
+  if (parameters.size() == count) return parameters;
+  std::set<std::string_view> constants;
+  for (const TensorProto& initializer : graph.initializers) constants.insert(initializer.name);
+  std::erase_if(parameters, [&](const ValueInfoProto& input) { return constants.contains(input.name); });
+  if (parameters.size() != count)
+    throw invalid_model("graph \"{}\" has {} inputs, but is given {}", graph.name, parameters.size(), count);
+  return parameters;
+}
 
 Value* Scope::find(std::string_view name) const {
   const auto found = values.find(name);
@@ -219,7 +232,7 @@ Values Importer::import_node(const NodeProto& proto, Scope& scope) {
   SourceNode node{builder, qualified_name(proto), opset_of(proto, scope.opsets), {}, std::move(inputs), output_count};
   for (const AttributeProto& attribute : proto.attributes) {
     const AttributeProto* resolved = scope.resolve(attribute);
-    if (resolved == nullptr) continue;
+    if (resolved == nullptr || attribute.name.starts_with("__")) continue;  // Tools keep their own notes there.
     if (const GraphProto* graph = resolved->graph.get()) {
       node.graphs[attribute.name] = [&, graph](const Values& arguments) {
         return inline_graph(*graph, arguments, scope);
@@ -228,6 +241,7 @@ Values Importer::import_node(const NodeProto& proto, Scope& scope) {
       node.attributes.push_back(convert_attribute(attribute.name, *resolved));
     }
   }
+  node.replace_empty("auto_pad", "NOTSET");
   if (node.op == "Constant") return {import_constant(node)};
   if (is_control_flow(node.op)) return import_control_flow(proto, scope, node);
   try {
@@ -242,13 +256,10 @@ Values Importer::import_node(const NodeProto& proto, Scope& scope) {
 }
 
 Values Importer::inline_graph(const GraphProto& proto, const Values& arguments, const Scope& outer) {
-  if (proto.inputs.size() != arguments.size()) {
-    throw invalid_model("graph \"{}\" must have {} inputs, but has {}", proto.name, arguments.size(),
-                        proto.inputs.size());
-  }
+  const std::vector<ValueInfoProto> parameters = parameters_of(proto, arguments.size());
   Scope scope = outer.nested(outer.graph);
   for (std::string_view name : proto.captures) scope.values[name] = outer.find(name);
-  for (size_t i = 0; i < arguments.size(); ++i) scope.values[proto.inputs[i].name] = arguments[i];
+  for (size_t i = 0; i < arguments.size(); ++i) scope.values[parameters[i].name] = arguments[i];
   return import_body(proto, scope);
 }
 

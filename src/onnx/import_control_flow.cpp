@@ -32,15 +32,23 @@ Fact without_axis(const Fact& fact, int64_t axis) {
 }
 
 // The iteration number and the condition are scalars, or of shape [1] where the body declares that.
-Fact loop_counter(const GraphProto& body, size_t index, DType dtype) {
-  const bool is_vector =
-      index < body.inputs.size() && body.inputs[index].type.shape && body.inputs[index].type.shape->size() == 1;
-  return {dtype, is_vector ? Dims{1} : Dims{}};
+Fact loop_counter(const ValueInfoProto& input, DType dtype) {
+  return {dtype, input.type.shape && input.type.shape->size() == 1 ? Dims{1} : Dims{}};
 }
 
-std::vector<Fact> output_types(const Graph& graph, size_t first) {
+// The types of a body's outputs from `first` on, for results of no iterations. Where inference leaves a rank or an
+// extent open, the declaration is all there is to go by.
+std::vector<Fact> slice_types(const Graph& graph, const GraphProto& body, size_t first) {
   std::vector<Fact> types;
-  for (size_t i = first; i < graph.outputs().size(); ++i) types.push_back(graph.outputs()[i].value->fact.type());
+  for (size_t i = first; i < graph.outputs().size(); ++i) {
+    std::optional<Dims>& shape = types.emplace_back(graph.outputs()[i].value->fact.type()).shape;
+    const auto& declared = body.outputs[i].type.shape;
+    if (!declared || (shape && shape->size() != declared->size())) continue;
+    if (!shape) shape = Dims(declared->size(), Dim::unknown());
+    for (size_t axis = 0; axis < shape->size(); ++axis) {
+      if (!(*shape)[axis].is_constant() && (*declared)[axis].value >= 0) (*shape)[axis] = (*declared)[axis].value;
+    }
+  }
   return types;
 }
 
@@ -69,12 +77,13 @@ class Importer::ControlFlow {
     node_.inputs.resize(std::max<size_t>(node_.inputs.size(), 2));
     auto loop = std::make_shared<Loop>();
     loop->carried_count = std::ssize(node_.inputs) - 2;
-    loop->iteration = loop_counter(body, 0, DType::kInt64);
-    loop->condition = loop_counter(body, 1, DType::kBool);
+    const std::vector<ValueInfoProto> declared = parameters_of(body, node_.inputs.size());
+    loop->iteration = loop_counter(declared[0], DType::kInt64);
+    loop->condition = loop_counter(declared[1], DType::kBool);
     std::vector<Fact> parameters{loop->iteration, loop->condition};
     for (size_t i = 2; i < node_.inputs.size(); ++i) parameters.push_back(node_.input(i)->fact.type());
     import_until_stable(body, parameters, 2, 1, loop->carried_count);
-    loop->slices = output_types(*subgraphs_[0], 1 + loop->carried_count);
+    loop->slices = slice_types(*subgraphs_[0], body, 1 + loop->carried_count);
     return finish(loop, node_.inputs);
   }
 
@@ -94,7 +103,7 @@ class Importer::ControlFlow {
       parameters.push_back(i < scan->state_count ? fact : without_axis(fact, scan->input_axis(i - scan->state_count)));
     }
     import_until_stable(body, parameters, 0, 0, scan->state_count);
-    scan->slices = output_types(*subgraphs_[0], scan->state_count);
+    scan->slices = slice_types(*subgraphs_[0], body, scan->state_count);
     return finish(scan, node_.inputs);
   }
 
@@ -133,15 +142,12 @@ class Importer::ControlFlow {
   static bool is_passed(const Value* captured) { return captured != nullptr && !captured->fact.is_constant(); }
 
   std::unique_ptr<Graph> import_subgraph(const GraphProto& proto, const std::vector<Fact>& parameters) {
-    if (proto.inputs.size() != parameters.size()) {
-      throw invalid_model("graph \"{}\" has {} inputs, but is given {}", proto.name, proto.inputs.size(),
-                          parameters.size());
-    }
+    const std::vector<ValueInfoProto> declared = parameters_of(proto, parameters.size());
     auto graph = std::make_unique<Graph>();
     graph->may_be_skipped = true;
     Scope scope = scope_.nested(*graph);
     for (size_t i = 0; i < parameters.size(); ++i) {
-      scope.values[proto.inputs[i].name] = graph->add_input(std::string(proto.inputs[i].name), parameters[i]);
+      scope.values[declared[i].name] = graph->add_input(std::string(declared[i].name), parameters[i]);
     }
     std::map<std::string_view, Value*> passed;
     for (const auto& [name, outer] : captures_) {

@@ -9,6 +9,9 @@
 // The importer's parts, which import.cpp and import_control_flow.cpp share.
 namespace fractile::onnx {
 
+// The inputs of a sub-graph that take its `count` arguments. Before IR 4, its initializers are listed among them.
+std::vector<ValueInfoProto> parameters_of(const GraphProto& graph, size_t count);
+
 // What names mean at one place in a model.
 struct Scope {
   Graph& graph;

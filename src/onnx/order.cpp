@@ -17,6 +17,32 @@ std::vector<std::string_view> names_read_by(const NodeProto& node) {
   return names;
 }
 
+bool is_constant(const NodeProto& node) {
+  return node.op_type == "Constant" && node.domain.empty() && node.outputs.size() == 1;
+}
+
+// Of the constants with one name the last counts. ONNX Runtime reads dense initializers first, then Constant nodes,
+// and then sparse initializers.
+void drop_replaced_constants(GraphProto& graph) {
+  std::unordered_map<std::string_view, const char*> last;  // Where its message starts in the file.
+  for (const TensorProto& tensor : graph.initializers) last[tensor.name] = tensor.bytes.data();
+  std::unordered_set<std::string_view> of_nodes;
+  for (const NodeProto& node : graph.nodes) {
+    if (!is_constant(node)) continue;
+    last[node.outputs[0]] = node.bytes.data();
+    of_nodes.insert(node.outputs[0]);
+  }
+  for (const TensorProto& tensor : graph.initializers) {
+    if (tensor.sparse_indices) last[tensor.name] = tensor.bytes.data();
+  }
+  std::erase_if(graph.initializers,
+                [&](const TensorProto& tensor) { return last[tensor.name] != tensor.bytes.data(); });
+  std::erase_if(graph.nodes,
+                [&](const NodeProto& node) { return is_constant(node) && last[node.outputs[0]] != node.bytes.data(); });
+  // Old files list their constants among the inputs.
+  std::erase_if(graph.inputs, [&](const ValueInfoProto& input) { return of_nodes.contains(input.name); });
+}
+
 std::unordered_map<std::string_view, size_t> find_producers(const GraphProto& graph) {
   std::unordered_map<std::string_view, size_t> producers{{"", kGiven}};
   for (const ValueInfoProto& input : graph.inputs) {
@@ -37,6 +63,7 @@ std::unordered_map<std::string_view, size_t> find_producers(const GraphProto& gr
 }  // namespace
 
 void order_nodes(GraphProto& graph) {
+  drop_replaced_constants(graph);
   const auto producers = find_producers(graph);
   std::unordered_set<std::string_view> captured;
   const auto producer_of = [&](std::string_view name) {

@@ -109,6 +109,8 @@ Blob TensorReader::external_bytes(const TensorProto& proto, size_t expected_byte
     if (key == "offset") offset = parse_size(key, value);
     if (key == "length") length = parse_size(key, value);
   }
+  if (length == 0) length = expected_bytes;  // Some writers put 0 for a length that they leave to the shape.
+  if (length == 0) return {};
   if (!external_files_.contains(location)) external_files_[location] = source_.open_external(location);
   const Blob& file = external_files_[location];
   if (offset > file.bytes.size() || length > file.bytes.size() - offset) {

@@ -17,6 +17,13 @@ void SourceNode::attribute_to_input(std::string_view name, size_t index, DType f
   AttributeVisitor(attributes, AttributeVisitor::Direction::kRead).ignore(name);
 }
 
+void SourceNode::replace_empty(std::string_view name, std::string_view meaning) {
+  for (Attribute& attribute : attributes) {
+    if (attribute.name == name && attribute.kind == Attribute::Kind::kString && attribute.strings[0].empty())
+      attribute.strings[0] = meaning;
+  }
+}
+
 Value* SourceNode::input(size_t index) const {
   if (index >= inputs.size() || inputs[index] == nullptr) throw invalid_model("input {} is required", index);
   return inputs[index];

@@ -28,6 +28,8 @@ struct SourceNode {
   }
   // Moves an attribute, if it is there, to a constant input: integers as int64, floats as `float_dtype`.
   void attribute_to_input(std::string_view name, size_t index, DType float_dtype = DType::kFloat32);
+  // Gives a string attribute that is there but empty the meaning that ONNX Runtime gives it.
+  void replace_empty(std::string_view name, std::string_view meaning);
   // Throws if it is absent.
   Value* input(size_t index) const;
 };

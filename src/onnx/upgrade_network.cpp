@@ -37,12 +37,18 @@ void upgrade_group_normalization(SourceNode& node) {
   if (node.opset < 21) node.attributes.emplace_back("per_group", 1);
 }
 
+// Its stash_type is only the type of the statistics, which most nodes do not give.
+void upgrade_layer_normalization(SourceNode& node) {
+  if (node.output_count == 1) node.take<int64_t>("stash_type", 0);
+}
+
 void upgrade_gemm(SourceNode& node) {
   if (node.opset < 7) node.take<int64_t>("broadcast", 0);
 }
 
 // Upsample, and Resize before opset 11, took only scales, and had one rule for coordinates.
 void upgrade_resize(SourceNode& node) {
+  node.replace_empty("nearest_mode", "ceil_if_shrinking");
   if (node.op == "Resize" && node.opset >= 11) return;
   node.attribute_to_input("scales", 1);
   node.op = "Resize";
@@ -59,8 +65,9 @@ void upgrade_grid_sample(SourceNode& node) {
 }
 
 void upgrade_roi_align(SourceNode& node) {
-  if (node.opset >= 16) return;
   const std::string name = "coordinate_transformation_mode";
+  node.replace_empty(name, "output_half_pixel");
+  if (node.opset >= 16) return;
   node.attributes.emplace_back(name, node.take<std::string>(name, "output_half_pixel"));
 }
 
@@ -86,7 +93,12 @@ void expand_flex_attention(SourceNode& node) {
       .edit_scores = take_modifier(node, "score_mod"),
       .edit_weights = take_modifier(node, "prob_mod")};
   if (!node.attributes.empty()) throw unsupported("attribute \"{}\" is not supported", node.attributes[0].name);
-  node.outputs = {swap_heads(make, core.build(make, node.input(0), node.input(1), node.input(2)))};
+  // A Transpose that moves nothing gives an operand of open rank its four axes.
+  const auto operand = [&](size_t index) {
+    Value* x = node.input(index);
+    return x->fact.shape ? x : make("Transpose", {x}, {{"perm", std::vector<int64_t>{0, 1, 2, 3}}});
+  };
+  node.outputs = {swap_heads(make, core.build(make, operand(0), operand(1), operand(2)))};
 }
 
 }  // namespace
@@ -95,6 +107,7 @@ void register_network_upgrades(Upgrades& upgrades) {
   for (const char* op : {"Softmax", "LogSoftmax", "Hardmax"}) upgrades[op] = upgrade_softmax;
   upgrades["BatchNormalization"] = upgrade_batch_normalization;
   upgrades["GroupNormalization"] = upgrade_group_normalization;
+  upgrades["LayerNormalization"] = upgrade_layer_normalization;
   upgrades["Gemm"] = upgrade_gemm;
   upgrades["Resize"] = upgrades["Upsample"] = upgrade_resize;
   upgrades["GridSample"] = upgrades["com.microsoft.GridSample"] = upgrade_grid_sample;

@@ -48,6 +48,8 @@ void register_tensor_upgrades(Upgrades& upgrades) {
   upgrades["Pad"] = upgrade_pad;
   upgrades["Reshape"] = upgrade_reshape;
   upgrades["Scatter"] = [](SourceNode& node) { node.op = "ScatterElements"; };
+  for (const char* op : {"ScatterElements", "ScatterND"})
+    upgrades[op] = [](SourceNode& node) { node.replace_empty("reduction", "none"); };
   upgrades["Slice"] = upgrade_slice;
   upgrades["Split"] = upgrade_split;
   upgrades["Squeeze"] = upgrade_axes;

@@ -90,9 +90,11 @@ struct Attention : Composite<Attention, 3, 7, 4> {
     if (has_past && make.input(kLengths) != nullptr) throw invalid_model("nonpad_kv_seqlen cannot go with past_key");
   }
 
+  void infer(Inference& facts) const override { facts.set_dtype(2, facts.dtype(kValue)); }
+
   static Value* heads_of(const Composer& make, Value* x, int64_t heads) {
-    // Only an input with 3 axes has the number of its heads as an attribute.
-    if (x->fact.shape ? x->rank() == 3 : heads != 0) x = swap_heads(make, unpack_heads(make, x, heads));
+    // An input with 3 axes needs the number of its heads as an attribute.
+    if ((x->fact.shape || heads != 0) && x->rank() == 3) x = swap_heads(make, unpack_heads(make, x, heads));
     require_heads(x);
     return x;
   }

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "graph/constants.hpp"
+#include "ops/postponed.hpp"
 #include "ops/registry.hpp"
 
 namespace fractile {
@@ -33,7 +34,7 @@ Values Builder::add_with_subgraphs(OpPtr op, Values inputs, size_t output_count,
       outputs.resize(output_count);
       return outputs;
     } catch (const NotKnown&) {
-      throw unsupported("it needs a rank, an extent or a constant that is not known when the model is loaded");
+      op = std::make_shared<Postponed>(std::move(op));  // What it has added so far is read by nothing.
     }
   }
 

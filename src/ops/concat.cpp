@@ -1,5 +1,7 @@
 #include "ops/concat.hpp"
 
+#include <algorithm>
+
 #include "ops/movement.hpp"
 #include "ops/registry.hpp"
 #include "ops/rules.hpp"
@@ -14,14 +16,14 @@ size_t first_known_rank(const Inference& facts) {
   throw NotKnown();
 }
 
-void follow_contents(Inference& facts, size_t axis) {
+void follow_contents(Inference& facts, const Dim& row_count) {
   std::vector<Dims> parts;
   for (size_t i = 0; i < facts.input_count(); ++i) {
     std::optional<Dims> part = facts.symbolic(i);
     if (!part) return;
     parts.push_back(*std::move(part));
   }
-  const int64_t rows = product(facts.shape(0), 0, axis).value();
+  const int64_t rows = row_count.value();
   if (rows > Fact::kMostSymbolicValues) return;
   Dims joined;
   for (int64_t row = 0; row < rows; ++row) {
@@ -35,12 +37,31 @@ void follow_contents(Inference& facts, size_t axis) {
 
 }  // namespace
 
-Dims joined_shape(const Dims& a, const Dims& b, size_t axis) {
-  bool fits = a.size() == b.size();
-  for (size_t i = 0; fits && i < a.size(); ++i) fits = i == axis || !differ(a[i], b[i]);
-  if (!fits) throw invalid_model("shapes {} and {} cannot be joined along axis {}", a, b, axis);
-  Dims shape;
-  for (size_t i = 0; i < a.size(); ++i) shape.push_back(i == axis ? a[i] + b[i] : unify(a[i], b[i], "extents"));
+Dims joined_shape(std::span<const Dims> parts, size_t axis) {
+  const auto is_filled = [&](const Dims& part) { return (part[axis] - 1).is_nonnegative(); };
+  const auto mismatch = [&](const Dims& a, const Dims& b) {
+    return invalid_model("shapes {} and {} cannot be joined along axis {}", a, b, axis);
+  };
+  Dim length = 0;
+  for (const Dims& part : parts) {
+    if (part.size() != parts[0].size()) throw mismatch(parts[0], part);
+    length = length + part[axis];
+  }
+  const auto filled = std::ranges::find_if(parts, is_filled);
+  Dims shape = filled != parts.end() ? *filled : parts[0];
+  for (const Dims& part : parts) {
+    for (size_t i = 0; i < shape.size(); ++i) {
+      if (i == axis) continue;
+      if (is_filled(part)) {
+        if (differ(shape[i], part[i])) throw mismatch(shape, part);
+        shape[i] = unify(shape[i], part[i], "extents");
+      } else if (filled == parts.end() && part[axis] != 0 && part[i] != shape[i]) {
+        // Only a run tells which part has elements, and so gives this extent.
+        shape[i] = Dim::unknown(std::max(shape[i].typical(), part[i].typical()));
+      }
+    }
+  }
+  shape[axis] = length;
   return shape;
 }
 
@@ -55,10 +76,11 @@ void Concat::infer(Inference& facts) const {
   for (size_t i = 1; i < facts.input_count(); ++i) require_dtype(facts, i, facts.dtype(0));
   const size_t rank = first_known_rank(facts);
   const size_t along = resolve_axis(axis, rank);
-  Dims shape = facts.shape_of_rank(0, rank);
-  for (size_t i = 1; i < facts.input_count(); ++i) shape = joined_shape(shape, facts.shape_of_rank(i, rank), along);
-  facts.set(0, facts.dtype(0), std::move(shape));
-  follow_contents(facts, along);
+  std::vector<Dims> parts;
+  for (size_t i = 0; i < facts.input_count(); ++i) parts.push_back(facts.shape_of_rank(i, rank));
+  const Dims shape = joined_shape(parts, along);
+  facts.set(0, facts.dtype(0), shape);
+  follow_contents(facts, product(shape, 0, along));
 }
 
 void Concat::reference(Evaluation& tensors) const {

@@ -14,8 +14,9 @@ struct Concat : Named<Concat> {
   void reference(Evaluation& tensors) const override;
 };
 
-// The shape of two tensors joined along an axis. Throws if they do not fit.
-Dims joined_shape(const Dims& a, const Dims& b, size_t axis);
+// The shape of tensors joined along an axis. Throws if they do not fit. As in ONNX Runtime, one whose extent on that
+// axis is 0 may have any extents on the others.
+Dims joined_shape(std::span<const Dims> parts, size_t axis);
 // Copies `part` into `whole`, from `position` along the axis on.
 void place_along(const TensorView& part, const TensorView& whole, size_t axis, int64_t position);
 

@@ -71,7 +71,7 @@ Tensor stack(const std::vector<Tensor>& parts, int64_t axis, const Fact& declare
   for (size_t i = 0; parts.empty() && declared.shape && i < declared.shape->size(); ++i) {
     shape.push_back((*declared.shape)[i].is_constant() ? (*declared.shape)[i].value() : 0);
   }
-  const size_t position = resolve_axis(axis, shape.size() + 1);
+  const size_t position = parts.empty() && !declared.shape ? 0 : resolve_axis(axis, shape.size() + 1);
   shape.insert(position, std::ssize(parts));
   Tensor whole(declared.dtype, shape);
   for (int64_t i = 0; i < std::ssize(parts); ++i) {
@@ -131,7 +131,8 @@ void Loop::infer(Inference& facts) const {
     facts.set_fact(i, seen_from_outside(facts, either(facts.fact(2 + i), result_of(facts, 0, 1 + i))));
   }
   const Dim iterations = Dim::unknown();
-  for (size_t i = 0; i < slices.size(); ++i) facts.set_fact(carried_count + i, stacked(slices[i], 0, iterations));
+  for (size_t i = carried_count; i < facts.output_count(); ++i)
+    facts.set_fact(i, stacked(result_of(facts, 0, 1 + i).type(), 0, iterations));
 }
 
 void Loop::reference(Evaluation& tensors) const {

@@ -1,6 +1,7 @@
 #include <random>
 
 #include "ops/builder.hpp"
+#include "ops/random.hpp"
 #include "ops/registry.hpp"
 #include "ops/rules.hpp"
 
@@ -10,7 +11,7 @@ namespace {
 enum DropoutInput : size_t { kData, kRatio, kTrainingMode };
 
 // A Dropout whose training_mode is, or may be, set.
-struct RandomDropout : Named<RandomDropout> {
+struct RandomDropout : Named<RandomDropout, DrawingOp> {
   static constexpr std::string_view kName = "fractile.RandomDropout";
   std::optional<int64_t> seed;
 
@@ -33,7 +34,8 @@ struct RandomDropout : Named<RandomDropout> {
     const auto x = tensors.read<double>(kData);
     const auto y = tensors.write<double>(0);
     const auto mask = tensors.write<bool>(1);
-    std::mt19937 engine(static_cast<std::uint32_t>(seed ? *seed : tensors.seed() ^ (tensors.seed() >> 32)));
+    std::mt19937 engine(
+        static_cast<std::uint32_t>(seed ? *seed + next_draw() * 0x9E3779B9 : tensors.seed() ^ (tensors.seed() >> 32)));
     for (size_t i = 0; i < x.size(); ++i) {
       const bool is_kept = uniform(engine) >= ratio;
       y[i] = x[i] * (is_kept ? 1 / (1 - ratio) : 0);
@@ -41,7 +43,7 @@ struct RandomDropout : Named<RandomDropout> {
     }
   }
 
-  // The Mersenne Twister's usual 53-bit draw, so a seed gives the mask that ONNX's reference evaluator gives.
+  // The Mersenne Twister's usual 53-bit draw, so a seed's first mask is the one that ONNX's reference evaluator gives.
   static double uniform(std::mt19937& engine) {
     const std::uint64_t high = engine() >> 5;
     const std::uint64_t low = engine() >> 6;

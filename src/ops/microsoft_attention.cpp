@@ -113,6 +113,9 @@ struct QAttention : Composite<QAttention, 5, 9, 2> {
   Attention attention;
 
   void attributes(AttributeVisitor& visit) override { attention.attributes(visit); }
+  void infer(Inference& facts) const override {
+    for (size_t output : {0, 1}) facts.set_dtype(output, facts.dtype(kXScale));
+  }
 
   Values decompose(Builder& builder, const Values& inputs, size_t output_count) const override {
     const Composer make(builder, inputs);
@@ -140,7 +143,7 @@ struct MultiHeadAttention : Composite<MultiHeadAttention, 1, 10, 4> {
       biases = split_last_axis(make, bias, make.concat({width, width, rest}, 0));
     }
     for (size_t i = 0; i < qkv.size(); ++i) {
-      if (!qkv[i]->fact.shape || qkv[i]->rank() != 4) qkv[i] = heads.split(make, make.plus(qkv[i], biases[i]));
+      if (qkv[i]->rank() != 4) qkv[i] = heads.split(make, make.plus(qkv[i], biases[i]));
     }
     return qkv;
   }

@@ -221,6 +221,8 @@ struct GatherBlockQuantized : Composite<GatherBlockQuantized, 3, 4> {
     visit("quantize_axis", quantize_axis);
   }
 
+  void infer(Inference& facts) const override { facts.set_dtype(0, facts.dtype(kScales)); }
+
   // A uint8 may hold several codes of the last axis, low bits first.
   Value* unpacked(const Composer& make, Value* codes) const {
     Value* numbers = make.cast(codes, DType::kFloat32);

@@ -135,6 +135,7 @@ class Quantizer {
       : is_integer_(is_integer(dtype)), lowest_(lowest_value(dtype)), highest_(highest_value(dtype)) {}
 
   double operator()(double quotient, double zero_point) const {
+    if (is_integer_ && std::isnan(quotient)) return lowest_;  // As in ONNX Runtime.
     if (is_integer_) return std::clamp(std::rint(quotient) + zero_point, lowest_, highest_);
     return zero_point == 0 ? quotient : quotient + zero_point;  // -0 keeps its sign.
   }

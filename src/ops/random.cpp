@@ -1,4 +1,5 @@
-// Operators that draw random numbers. With a "seed" attribute a node draws the same ones in every run.
+#include "ops/random.hpp"
+
 #include <algorithm>
 #include <bit>
 #include <cmath>
@@ -44,7 +45,7 @@ class Generator {
   bool has_spare_ = false;
 };
 
-struct RandomOp : Op {
+struct RandomOp : DrawingOp {
   DType dtype = DType::kUndefined;  // Input 0's.
   std::optional<float> seed;
 
@@ -56,7 +57,7 @@ struct RandomOp : Op {
 
   DType output_dtype(const Inference& facts) const { return dtype != DType::kUndefined ? dtype : facts.dtype(0); }
   Generator generator(const Evaluation& tensors) const {
-    return Generator(seed ? std::bit_cast<std::uint32_t>(*seed) : tensors.seed());
+    return Generator(seed ? std::bit_cast<std::uint32_t>(*seed) ^ std::rotl(next_draw(), 32) : tensors.seed());
   }
 };
 
@@ -156,11 +157,22 @@ struct Multinomial : Named<Multinomial, RandomOp> {
 
 }  // namespace
 
+void share_draws(const Graph& original, const Graph& variant) {
+  std::map<std::string_view, const DrawingOp*> by_name;
+  for (const Node& node : original.nodes()) {
+    if (const auto* op = node.op_if<DrawingOp>()) by_name[node.name] = op;
+  }
+  for (const Node& node : variant.nodes()) {
+    const auto* op = node.op_if<DrawingOp>();
+    if (op != nullptr && by_name.contains(node.name)) op->draws_ = by_name[node.name]->draws_;
+  }
+}
+
 void register_random_ops(OpRegistry& registry) {
   for (bool is_normal : {false, true}) {
     for (bool is_like : {false, true}) {
-      const RandomFill op(is_normal, is_like);
-      registry.add(op.name(), [op] { return std::make_shared<RandomFill>(op); });
+      registry.add(RandomFill(is_normal, is_like).name(),
+                   [=] { return std::make_shared<RandomFill>(is_normal, is_like); });
     }
   }
   registry.add<Bernoulli, Multinomial>();

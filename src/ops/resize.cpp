@@ -78,17 +78,36 @@ size_t find_source(const Inference& facts) {
   throw invalid_model("exactly one of the inputs scales and sizes must be given");
 }
 
+// The simplest fraction that a float32 may have been rounded from: 0.6F stands for 3/5, by which 3 divides exactly.
+// It tries the convergents of the continued fraction.
+double intended_fraction(double value) {
+  std::array<double, 2> numerators{0, 1};
+  std::array<double, 2> denominators{1, 0};
+  for (double rest = value; std::isfinite(rest) && denominators[1] < 0x1p24; rest = 1 / (rest - std::floor(rest))) {
+    numerators = {numerators[1], std::floor(rest) * numerators[1] + numerators[0]};
+    denominators = {denominators[1], std::floor(rest) * denominators[1] + denominators[0]};
+    const double fraction = numerators[1] / denominators[1];
+    if (static_cast<float>(fraction) == value) return fraction;
+  }
+  return value;
+}
+
+// Rounding errors must not move a coordinate off a pixel, or off the tie between two.
+double snapped(double coordinate, const ResizeAxis& axis) {
+  const double nearest = std::round(2 * coordinate) / 2;
+  return std::abs(coordinate - nearest) <= 0x1p-49 * static_cast<double>(axis.input_extent) ? nearest : coordinate;
+}
+
 // Where an output position lies in the input.
-template <class Real>
-Real source_coordinate(Coordinates coordinates, const ResizeAxis& axis, int64_t position) {
-  const auto x = static_cast<Real>(position);
-  const auto scale = static_cast<Real>(axis.scale);
-  const auto input = static_cast<Real>(axis.input_extent);
-  const auto output = static_cast<Real>(axis.output_extent);
-  const auto start = static_cast<Real>(axis.roi_start);
-  const auto end = static_cast<Real>(axis.roi_end);
-  const Real half = 0.5;
-  const Real centered = (x + half) / scale - half;
+double source_coordinate(Coordinates coordinates, const ResizeAxis& axis, int64_t position) {
+  const auto x = static_cast<double>(position);
+  const double scale = axis.scale;
+  const auto input = static_cast<double>(axis.input_extent);
+  const auto output = static_cast<double>(axis.output_extent);
+  const double start = axis.roi_start;
+  const double end = axis.roi_end;
+  const double half = 0.5;
+  const double centered = (x + half) / scale - half;
   switch (coordinates) {
     case Coordinates::kHalfPixel:
       return centered;
@@ -259,8 +278,13 @@ ResizeAxis Resize::resolve(const Evaluation& tensors, size_t axis) const {
   while (slot < count && listed_axis(*this, slot, x.size()) != axis) ++slot;
   if (slot == count || tensors.output(0).size() == 0) return result;
 
+  // A blend hardly feels the last bit of a scale, but the choice of the nearest pixel does.
+  const auto read = [&](size_t input, int64_t position) {
+    const auto value = tensors.scalar<double>(input, 0, position);
+    return mode == Mode::kNearest ? intended_fraction(value) : value;
+  };
   if (!tensors.has(kSizes) || tensors.input(kSizes).size() == 0) {
-    result.scale = tensors.scalar<float>(kScales, 1, slot);
+    result.scale = read(kScales, slot);
   } else if (keep_aspect_ratio_policy == AspectPolicy::kStretch) {
     result.scale = static_cast<double>(result.output_extent) / static_cast<double>(result.input_extent);
   } else {
@@ -269,8 +293,8 @@ ResizeAxis Resize::resolve(const Evaluation& tensors, size_t axis) const {
     result.scale = common_scale(*this, x, sizes);
   }
   if (coordinates == Coordinates::kTfCrop) {
-    result.roi_start = tensors.scalar<double>(kRoi, 0, slot);
-    result.roi_end = tensors.scalar<double>(kRoi, 1, count + slot);
+    result.roi_start = read(kRoi, slot);
+    result.roi_end = read(kRoi, count + slot);
   }
   result.is_identity = result.scale == 1 && result.roi_start == 0 && result.roi_end == 1;
   if (mode != Mode::kNearest && !result.is_identity) {
@@ -280,15 +304,8 @@ ResizeAxis Resize::resolve(const Evaluation& tensors, size_t axis) const {
 }
 
 void Resize::tabulate(const ResizeAxis& axis, std::span<int64_t> indices, std::span<double> weights) const {
-  // A float32 scale stands for the fraction that it was rounded from: 3 / 0.6 is 5 in float32, and less in float64.
-  // That decides which pixel is nearest, so float32 is used while it can count the pixels.
-  const bool is_single = mode == Mode::kNearest && std::max(axis.input_extent, axis.output_extent) < 1 << 22;
-  const auto locate = [&](int64_t position) {
-    return is_single ? source_coordinate<float>(coordinates, axis, position)
-                     : source_coordinate<double>(coordinates, axis, position);
-  };
   for (int64_t position = 0; position < axis.output_extent; ++position) {
-    const double coordinate = locate(position);
+    const double coordinate = snapped(source_coordinate(coordinates, axis, position), axis);
     const bool is_inside =
         coordinate >= 0 && static_cast<float>(coordinate) <= static_cast<float>(axis.input_extent - 1);
     if (axis.is_identity || (coordinates == Coordinates::kTfCrop && !is_inside)) {

@@ -216,10 +216,9 @@ struct ConcatFromSequence : Named<ConcatFromSequence> {
       if (new_axis && along <= part.rank()) part.shape.insert(along, 1);
       return part;
     };
-    Dims shape = to_dims(part_of(sequence[0]).shape);
-    for (size_t i = 1; i < sequence.size(); ++i)
-      shape = joined_shape(shape, to_dims(part_of(sequence[i]).shape), along);
-    const TensorView& whole = tensors.allocate(0, sequence[0].dtype(), concrete(shape));
+    std::vector<Dims> shapes;
+    for (const Tensor& tensor : sequence) shapes.push_back(to_dims(part_of(tensor).shape));
+    const TensorView& whole = tensors.allocate(0, sequence[0].dtype(), concrete(joined_shape(shapes, along)));
     int64_t position = 0;
     for (const Tensor& tensor : sequence) {
       const TensorView part = part_of(tensor);

@@ -66,6 +66,10 @@ void make_target_constant(Graph& graph, Node& node) {
   if (!from || !to) return;
   const std::optional<std::vector<int64_t>> target = constant_target(*from, *to);
   if (!target || node.input(0)->fact.is_constant()) return;
+  // Beside a -1, an entry that comes to 0 copies an extent, so another -1 cannot stand for it.
+  const Dims& entries = *node.input(1)->fact.values;
+  const size_t rest = std::ranges::find(entries, Dim(-1)) - entries.begin();
+  if (rest < entries.size() && (*target)[rest] != -1 && std::ranges::count(*target, -1) > 0) return;
   Replacement replacement(graph, node);
   replacement.commit(replacement.add(Reshape(), {node.input(0), replacement.ints(*target)}));
 }

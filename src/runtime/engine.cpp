@@ -61,7 +61,10 @@ struct Engine::Lease {
 };
 
 Engine::Engine(std::unique_ptr<Program> program, Threads threads, std::uint64_t seed)
-    : program_(std::move(program)), bindings_(program_->segment_count, threads), seed_(seed) {
+    : program_(std::move(program)),
+      bindings_(program_->segment_count, threads),
+      expansions_(program_->target, threads),
+      seed_(seed) {
   std::vector<bool> is_unclaimed(program_->plan.slots.size());
   for (const Segment& segment : program_->plan.segments) {
     for (SlotId slot : segment.outputs) is_unclaimed[slot] = !segment.is_dynamic;
@@ -89,7 +92,7 @@ void Engine::run(std::span<const Data> inputs, std::span<Data> outputs, RunContr
   const FlushDenormals honoured(false);  // The caller may have asked the processor to flush them.
   context.set_seed(seed_.fetch_add(0xD1B54A32D192ED03));
   results.assign(outputs.begin(), outputs.end());
-  Execution(bindings_, context, control).run(program_->plan, inputs, results);
+  Execution(bindings_, expansions_, context, control).run(program_->plan, inputs, results);
   for (size_t i = 0; i < outputs.size(); ++i) {
     if (outputs[i].is_tensor()) {
       fill(outputs[i].tensor(), results[i], program_->plan.output_names[i]);
@@ -113,6 +116,7 @@ std::map<std::string, Data> Engine::run(const std::map<std::string, Data>& input
 
 void Engine::trim() {
   bindings_.clear();
+  expansions_.clear();
   std::list<Workplace> dropped;
   const std::lock_guard lock(ForkSafeMutex<Engine>::get());
   dropped.swap(idle_);

@@ -34,6 +34,7 @@ class Engine {
   std::unique_ptr<Program> program_;
   std::vector<bool> is_fresh_;  // By output: whether a static segment makes it, for that output alone.
   BindingCache bindings_;
+  Expansions expansions_;
   std::list<Workplace> idle_;
   std::atomic<std::uint64_t> seed_;
 };

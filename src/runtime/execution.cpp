@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "ops/postponed.hpp"
+
 namespace fractile {
 namespace {
 
@@ -100,11 +102,19 @@ void Execution::run_dynamic(const Plan& plan, const Segment& segment, std::span<
   const Frame frame(plan, values, nullptr, {});
   if (control_.observer != nullptr) control_.observer->before(step, frame);
   try {
-    check_shapes(plan, step, inputs);
-    Scratch scratch;
-    Evaluation tensors(input_views, output_views, scratch, context_.next_seed(), &io);
-    step.node->op().reference(tensors);
-    tensors.finish();
+    if (step.node->op_if<Postponed>() != nullptr) {
+      expansions_.run(plan, step, inputs, outputs, control_);
+      for (size_t i = 0; i < outputs.size(); ++i) {
+        if (outputs[i].is_none() && plan.slots[step.outputs[i]].is_named)
+          throw invalid_model("it does not give output \"{}\"", plan.slots[step.outputs[i]].name);
+      }
+    } else {
+      check_shapes(plan, step, inputs);
+      Scratch scratch;
+      Evaluation tensors(input_views, output_views, scratch, context_.next_seed(), &io);
+      step.node->op().reference(tensors);
+      tensors.finish();
+    }
   } catch (const Error& error) {
     throw within(describe(plan, step), error);
   }

@@ -2,6 +2,7 @@
 
 #include "runtime/binding_cache.hpp"
 #include "runtime/context.hpp"
+#include "runtime/expansions.hpp"
 
 namespace fractile {
 
@@ -16,8 +17,8 @@ struct RunControl {
 // One run: a plan's segments in turn, and those of the sub-plans that its dynamic steps call.
 class Execution {
  public:
-  Execution(BindingCache& bindings, Context& context, RunControl control)
-      : bindings_(bindings), context_(context), control_(control) {}
+  Execution(BindingCache& bindings, Expansions& expansions, Context& context, RunControl control)
+      : bindings_(bindings), expansions_(expansions), context_(context), control_(control) {}
 
   // An output that is a tensor already is written in place, if a kernel makes it and has its shape. Others are
   // replaced, and may share memory with inputs, constants and each other.
@@ -31,6 +32,7 @@ class Execution {
   void run_dynamic(const Plan& plan, const Segment& segment, std::span<Data> values);
 
   BindingCache& bindings_;
+  Expansions& expansions_;
   Context& context_;
   RunControl control_;
 };

@@ -56,12 +56,15 @@ class Case:
     def feeds(self):
         return {f"x{i}": x for i, x in enumerate(self.inputs) if x is not None and not isinstance(x, Fixed)}
 
-    def model(self, symbolic=False):
+    def model(self, symbolic=False, open_ranks=False):
         inputs = " ".join("-" if x is None else f"x{i}" for i, x in enumerate(self.inputs))
         outputs = " ".join(f"y{i}" if i in self.outputs else "-" for i in range(max(self.outputs) + 1))
         return models.model(
             [models.node(self.op, inputs, outputs, name="layer", **self.attributes)],
-            {name: (x.dtype, [None] * x.ndim) if symbolic else x for name, x in self.feeds().items()},
+            {
+                name: (x.dtype, None if open_ranks else [None] * x.ndim if symbolic else x.shape)
+                for name, x in self.feeds().items()
+            },
             outputs.replace("-", ""),
             {f"x{i}": x for i, x in enumerate(self.inputs) if isinstance(x, Fixed)},
             self.opset,
@@ -99,6 +102,8 @@ class Case:
         expected = expected or self.expected()
         for outputs in self.results():
             models.assert_close(outputs, expected, max_error)
+        outputs = fractile.Session(self.model(open_ranks=True)).run(self.feeds())
+        models.assert_close(list(outputs.values()), expected, max_error, "with open ranks:")
 
     def check_in(self, dtype):
         """ONNX Runtime lacks many kernels for other floats, so it gets the same numbers in float32."""

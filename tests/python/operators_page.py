@@ -60,9 +60,13 @@ outputs = fractile.backend.prepare(onnx.load("model.onnx"), target="generic").ru
 |---|---|
 | Integer arithmetic | Wraps around. Dividing by zero gives zero. |
 | Cast | A float that a 4-bit or 2-bit integer cannot hold becomes zero, as in ONNX's reference evaluator. |
-| Random operators | With a `seed` attribute, a node draws the same numbers in every run. Without one, runs differ and \
-follow the session's `seed`. The numbers are not ONNX Runtime's. |
-| Einsum | Multiplies its operands from left to right. An ellipsis needs a rank that is known at load time. |
+| Random operators | Each run and each iteration draws new numbers. With a `seed` attribute, the \
+numbers follow from it, and otherwise from the session's `seed`. They are not ONNX Runtime's. |
+| Resize | Finds the nearest pixel exactly, and reads a scale such as 0.6 as the fraction 3/5. ONNX Runtime works in \
+float32, and for a few sizes takes the neighbouring pixel. |
+| Concat | An operand whose extent on the joined axis is 0 may have any extents on the other axes. |
+| QuantizeLinear | NaN becomes the lowest code of an integer type, as in ONNX Runtime. |
+| Einsum | Multiplies its operands from left to right. |
 | DFT, STFT | Take any length in O(n log n), in float64. |
 | DequantizePacked | Refuses the formats with lattice codebooks: `iq1_*`, `iq2_*` and `iq3_*`. |
 | MatMulNBits | Takes codes of 2, 4 and 8 bits. With 2 bits, `g_idx` or float zero points, weights become floats. |

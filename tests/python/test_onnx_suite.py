@@ -1,5 +1,7 @@
 """The ONNX backend suite, judged by its own comparison, on the tuned kernels and on the reference evaluations."""
 
+import copy
+
 import fractile
 import fractile.backend
 import numpy as np
@@ -63,6 +65,17 @@ def by_definition(model, feeds):
 def test_passes(name, target):
     for expected, actual in results(name, target):
         check(name, expected, actual)
+
+
+@pytest.mark.parametrize("name", [name for name in CASES if name not in LISTED])
+def test_passes_when_only_a_run_gives_the_ranks(name):
+    model = copy.deepcopy(onnx_suite.model_of(CASES[name]))
+    for value in model.graph.input:
+        if value.type.HasField("tensor_type"):
+            value.type.tensor_type.ClearField("shape")
+    prepared = fractile.backend.prepare(model, seed=0)
+    for inputs, expected in onnx_suite.data_sets(CASES[name], model):
+        check(name, expected, prepared.run(inputs))
 
 
 @on_each_target

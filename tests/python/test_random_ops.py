@@ -1,8 +1,12 @@
 """Random operators: their distributions, and what a seed fixes."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import fractile
 import numpy as np
+import onnx
 import pytest
+from models import graph, model, node
 from node_cases import Case, fixed
 from onnx import TensorProto
 
@@ -65,6 +69,42 @@ def test_seed_attribute_fixes_the_numbers(case, other):
     for (y,) in case.results():
         np.testing.assert_array_equal(y, draw(case))
     assert not np.array_equal(draw(case), draw(other))
+
+
+SEEDED = [*each_operator(seed=1.0), Case("Dropout", [HALVES, None, fixed(np.array(True))], seed=1)]
+
+
+def series(session, count):
+    return [session.run({})["y0"].tobytes() for _ in range(count)]
+
+
+@pytest.mark.parametrize("case", SEEDED, ids=str)
+def test_seeded_runs_differ_and_a_new_session_repeats_them(case):
+    draws = series(fractile.Session(case.model()), 8)
+    assert len(set(draws)) == 8
+    assert series(fractile.Session(case.model(), target="generic"), 8) == draws
+    session = fractile.Session(case.model())
+    with ThreadPoolExecutor(4) as pool:
+        concurrent = pool.map(series, [session] * 4, [2] * 4)
+    assert sorted(draw for some in concurrent for draw in some) == sorted(draws)
+
+
+@pytest.mark.parametrize("case", SEEDED, ids=str)
+def test_seeded_iterations_go_through_the_series(case):
+    body = onnx.load_from_string(case.model()).graph
+    body.input.extend(graph([], {"i": np.int64(0), "go": np.array(True)}, "").input)
+    body.output.insert(0, body.input[1])
+    session = fractile.Session(model([node("Loop", "n -", "y", body=body)], {}, "y", {"n": np.int64(3)}))
+    draws = [row.tobytes() for _ in range(2) for row in session.run({})["y"]]
+    assert draws == series(fractile.Session(case.model()), 6)
+
+
+def test_seeded_series_goes_on_when_an_initializer_is_fed():
+    zeros = np.zeros(8, np.float32)
+    serialised = model([node("RandomUniformLike", "x", "y0", seed=1.0)], {"x": zeros}, "y0", {"x": zeros})
+    session = fractile.Session(serialised)
+    draws = [session.run(feeds)["y0"].tobytes() for feeds in ({}, {"x": zeros}, {})]
+    assert draws == series(fractile.Session(serialised), 3)
 
 
 @pytest.mark.parametrize("case", each_operator(), ids=str)
