@@ -37,8 +37,7 @@ Value* Composer::transpose(Value* x, std::vector<int64_t> permutation) const {
 }
 
 Value* Composer::swap_last_axes(Value* x) const {
-  // Of an open rank, only a matrix can be transposed: Transpose checks that it is one.
-  std::vector<int64_t> permutation(x->fact.shape ? x->rank() : 2);
+  std::vector<int64_t> permutation(x->rank());
   std::iota(permutation.begin(), permutation.end(), 0);
   if (permutation.size() >= 2) std::swap(permutation.back(), permutation[permutation.size() - 2]);
   return transpose(x, permutation);

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "ops/builder.hpp"
 #include "ops/concat.hpp"
 #include "ops/conv.hpp"
 #include "ops/elementwise.hpp"
@@ -13,7 +14,6 @@
 #include "ops/reduce.hpp"
 #include "ops/softmax.hpp"
 #include "ops/view.hpp"
-#include "rewrite/edit.hpp"
 #include "rewrite/passes.hpp"
 
 namespace fractile {
@@ -89,7 +89,11 @@ class Widener {
 
 void widen_halves(Graph& graph) {
   Widener widener(graph);
-  for_each_node(graph, [&](Node& node) { widener.visit(node); });
+  // This is not for_each_node(), since a result should be as precise when its rank is open.
+  for (Node& node : graph.nodes()) {
+    if (node.is_fusable() && !node.output()->fact.is_constant()) widener.visit(node);
+  }
+  graph.erase_dead_nodes();
 }
 
 }  // namespace fractile
