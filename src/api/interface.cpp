@@ -144,12 +144,18 @@ void Interface::check(std::span<const Data> given, std::span<const Data> destina
 
 bool Interface::is_degenerate(std::span<const Data> given) const {
   size_t zeros = 0;
+  bool has_elements = false;
+  std::optional<size_t> last_empty;
   for (const auto& [input, axis] : open_axes_) {
     if (!given[input].is_tensor()) continue;
-    if (given[input].tensor().size() > 0) return false;
-    zeros += given[input].tensor().shape()[axis] == 0 ? 1 : 0;
+    has_elements |= given[input].tensor().size() > 0;
+    if (given[input].tensor().shape()[axis] != 0) continue;
+    if (last_empty == input) return true;
+    last_empty = input;
+    ++zeros;
   }
-  return zeros >= 2;
+  // Many empty caches beside a prompt are an ordinary first step.
+  return zeros >= 2 && !has_elements;
 }
 
 bool Interface::names_agree(std::span<const Data> given) const {

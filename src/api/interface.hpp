@@ -22,7 +22,7 @@ class Interface {
   // These two allocate nothing unless they throw.
   void check(std::span<const Data> given, std::span<const Data> destinations) const;
   bool names_agree(std::span<const Data> given) const;
-  // Whether two open extents are 0, and no input of open shape has an element. A Reshape may then read a computed 0
+  // Whether two open extents are 0, in one input or in inputs that are all empty. A Reshape may then read a computed 0
   // as "copy this extent" and succeed, whereas the rewrites take it for an extent.
   bool is_degenerate(std::span<const Data> given) const;
   const ValueInfo& input(size_t position) const;

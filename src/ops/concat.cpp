@@ -53,6 +53,7 @@ Dims joined_shape(std::span<const Dims> parts, size_t axis) {
     for (size_t i = 0; i < shape.size(); ++i) {
       if (i == axis) continue;
       if (is_filled(part)) {
+        if (differ(shape[i], part[i]) && product(shape) == 0 && product(part) == 0) continue;  // Nothing is joined.
         if (differ(shape[i], part[i])) throw mismatch(shape, part);
         shape[i] = unify(shape[i], part[i], "extents");
       } else if (filled == parts.end() && part[axis] != 0 && part[i] != shape[i]) {

@@ -119,7 +119,12 @@ def test_loop_of_no_iterations(given, declared):
 
 @pytest.mark.parametrize(
     "shapes",
-    [[(1, 16, 0, 4), (2, 32, 3, 5)], [(2, 16, 3, 4), (0, 0, 0, 0), (2, 16, 1, 4)], [(1, 2, 0, 4), (2, 3, 0, 1)]],
+    [
+        [(1, 16, 0, 4), (2, 32, 3, 5)],
+        [(2, 16, 3, 4), (0, 0, 0, 0), (2, 16, 1, 4)],
+        [(1, 2, 0, 4), (2, 3, 0, 1)],
+        [(0, 0, 2, 4), (0, 3, 1, 4)],
+    ],
 )
 def test_empty_operand_of_concat_differs_on_other_axes(shapes):
     feeds = {f"x{i}": normal(*shape) for i, shape in enumerate(shapes)}
