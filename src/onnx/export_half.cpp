@@ -83,6 +83,14 @@ std::string encode_attribute(std::string_view name, AttributeProto::Type type,
   return field;
 }
 
+std::string_view name_of_value(std::string_view value_info) {
+  std::string_view name;
+  for_each_field(value_info, [&](unsigned number, std::string_view, pbf_reader value) {
+    if (number == 1) name = view_at(value);
+  });
+  return name;
+}
+
 // A tensor's own name always means its own type. Its float16 form has another.
 class Exporter {
  public:
@@ -137,11 +145,13 @@ class Exporter {
     std::string bytes;
     pbf_writer writer(bytes);
     for (auto node = kept.rbegin(); node != kept.rend(); ++node) add_bytes(writer, kNode, encode_node(**node));
-    std::set<std::string_view> dropped;
+    // An input goes with the constant of its name. The parser has already left out those of Constant nodes.
+    std::set<std::string_view> inputs;
+    for (const ValueInfoProto& input : graph_.inputs) inputs.insert(input.name);
     for (const TensorProto& initializer : graph_.initializers) {
       const bool is_inline = !initializer.is_external && !initializer.sparse_indices;
       if (!needed.contains(initializer.name))
-        dropped.insert(initializer.name);
+        inputs.erase(initializer.name);
       else
         add_bytes(
             writer, kInitializer,
@@ -152,11 +162,10 @@ class Exporter {
         add_bytes(writer, kInitializer,
                   encode_tensor(name, converted(materialize(*value), DType::kFloat16, Overflow::kSaturate)));
     }
-    size_t input = 0;
-    for_each_field(original, [&](unsigned number, std::string_view field, const pbf_reader&) {
+    for_each_field(original, [&](unsigned number, std::string_view field, pbf_reader value) {
       const bool is_replaced =
           number == kNode || number == kInitializer || number == kValueInfo || number == kSparseInitializer;
-      if (!is_replaced && !(number == kGraphInput && dropped.contains(graph_.inputs[input++].name))) bytes += field;
+      if (!is_replaced && (number != kGraphInput || inputs.contains(name_of_value(view_at(value))))) bytes += field;
     });
     return bytes;
   }
