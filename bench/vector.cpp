@@ -24,7 +24,7 @@ using namespace kernels;
 
 class Bench {
  public:
-  enum class Mask { kNone, kPerKey, kFull, kCausal };
+  enum class Mask { kNone, kPerKey, kFull, kFill };
 
   Bench(Threads threads, std::string filter) : threads_(threads), filter_(std::move(filter)) {
     for (int64_t i = 0; i < kFloats; ++i) input_[i] = static_cast<float>(i * 37 % 101 - 50) / 50;
@@ -37,12 +37,13 @@ class Bench {
     AttentionProblem p{1, heads, heads, queries, keys, size, size, 0.125F, strides, strides, strides, {0, size, width}};
     p.has_mask = mask == Mask::kPerKey || mask == Mask::kFull;
     p.mask.row = mask == Mask::kFull ? keys : 0;
-    p.causal = mask == Mask::kCausal;
+    p.has_fill = mask == Mask::kFill;
+    p.fill.row = keys;
     const Attention kernel(p, threads_);
-    const char* const masks[] = {"", "key mask", "full mask", "causal"};
+    const char* const masks[] = {"", "key mask", "full mask", "full fill"};
     const auto name = text("attention {}x{}x{}x{} {}", heads, queries, keys, size, masks[static_cast<int>(mask)]);
     report(name, Attention::estimate_ns(p), 4 * width * queries * keys, 2 * width * (queries + keys), [&] {
-      kernel.run({input_, input_ + width, input_ + 2 * width, input_, output_}, workspace_);
+      kernel.run({input_, input_ + width, input_ + 2 * width, input_, output_, input_}, workspace_);
     });
   }
 
@@ -131,11 +132,10 @@ void run_all(Bench bench) {
   using enum Bench::Mask;
   using Kind = Activation::Kind;
   bench.gemm(128, 384, 384);
-  for (Bench::Mask mask : {kNone, kPerKey, kFull}) bench.attention(12, 128, 128, 32, mask);
+  for (Bench::Mask mask : {kNone, kPerKey, kFull, kFill}) bench.attention(12, 128, 128, 32, mask);
   bench.attention(12, 16, 16, 32, kPerKey);
   bench.attention(12, 197, 197, 64);
   bench.attention(6, 1500, 1500, 64);
-  bench.attention(12, 512, 512, 64, kCausal);
   for (int64_t queries : {1, 4, 6}) bench.attention(12, queries, 256, 64, kPerKey);
 
   const int64_t lanes = float_lanes();

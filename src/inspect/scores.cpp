@@ -10,7 +10,7 @@ namespace {
 
 bool takes_scores(const KernelInfo& step, size_t input) {
   const std::string op = op_of(step);
-  return op == "Softmax" || op == "LogSoftmax" || (op == "FusedAttention" && input == FusedAttention::kMask);
+  return op == "Softmax" || op == "LogSoftmax" || (op == "FusedAttention" && input >= FusedAttention::kMask);
 }
 
 bool passes_scores(const KernelInfo& step) {

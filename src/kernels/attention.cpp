@@ -1,6 +1,7 @@
 #include "kernels/attention.hpp"
 
 #include <algorithm>
+#include <cmath>
 
 #include "core/error.hpp"
 #include "core/memory.hpp"
@@ -21,14 +22,34 @@ int64_t offset(const HeadStrides& strides, int64_t batch, int64_t head) {
 
 // In a decoding step, the heads that share keys become the queries of one head, which reads those keys once.
 AttentionProblem with_shared_heads_merged(AttentionProblem p) {
-  if (p.queries != 1 || p.causal || p.kv_heads <= 0 || p.heads <= p.kv_heads) return p;
+  if (p.queries != 1 || p.kv_heads <= 0 || p.heads <= p.kv_heads) return p;
   p.queries = p.heads / p.kv_heads;
   p.heads = p.kv_heads;
-  for (HeadStrides* strides : {&p.query, &p.output, &p.mask}) {
+  for (HeadStrides* strides : {&p.query, &p.output, &p.mask, &p.fill}) {
     strides->row = strides->head;
     strides->head *= p.queries;
   }
   return p;
+}
+
+float element(const float* head, const HeadStrides& strides, int64_t row, int64_t column) {
+  return head[row * strides.row + column * strides.column];
+}
+
+bool sees_no_key(const AttentionProblem& p, const AttentionOperands& head, int64_t query) {
+  for (int64_t k = 0; k < p.keys; ++k) {
+    const bool is_hidden = (p.has_fill && element(head.fill, p.fill, query, k) == -INFINITY) ||
+                           (p.has_mask && element(head.mask, p.mask, query, k) == -INFINITY);
+    if (!is_hidden) return false;
+  }
+  return true;
+}
+
+// Whether the numbers are finite, even in bfloat16.
+bool stay_finite(const float* numbers, int64_t count) {
+  int outliers = 0;
+  for (int64_t i = 0; i < count; ++i) outliers |= static_cast<int>(!(std::abs(numbers[i]) < 1e38F));
+  return outliers == 0;
 }
 
 }  // namespace
@@ -43,7 +64,48 @@ AttentionOperands head_of(const AttentionProblem& p, const AttentionOperands& op
       .value = operands.value + offset(p.value, batch, kv_head),
       .mask = p.has_mask ? operands.mask + offset(p.mask, batch, head) : nullptr,
       .output = operands.output + offset(p.output, batch, head),
+      .fill = p.has_fill ? operands.fill + offset(p.fill, batch, head) : nullptr,
   };
+}
+
+void write_weightless_row(const AttentionProblem& p, const AttentionOperands& head, int64_t query, float total) {
+  const bool is_zero =
+      p.keys == 0 || p.zero_nan_weights || (p.zero_masked_rows && (total == 0 || sees_no_key(p, head, query)));
+  const int64_t size = p.value_size;
+  float* output = head.output + query * p.output.row;
+  std::fill_n(output, size, is_zero ? 0 : NAN);
+  // Those weights of zero still meet the values.
+  for (int64_t k = 0; p.zero_nan_weights && k < p.keys; ++k) {
+    const float* value = head.value + k * p.value.row;
+    for (int64_t i = 0; i < size; ++i) output[i] += 0 * value[i];
+  }
+}
+
+int64_t value_copy_floats(const AttentionProblem& p) {
+  return p.zero_masked_rows && p.has_fill ? p.keys * p.value_size : 0;
+}
+
+void hide_unseen_values(AttentionProblem& p, AttentionOperands& head, float* copy) {
+  if (value_copy_floats(p) == 0 || p.queries == 0) return;
+  const auto could_show = [&](int64_t key) {
+    const auto hides = [&](int64_t query) { return element(head.fill, p.fill, query, key) == -INFINITY; };
+    // The last query sees the most, as a rule, so few values are read.
+    if (!hides(p.queries - 1) || stay_finite(head.value + key * p.value.row, p.value_size)) return false;
+    for (int64_t query = 0; p.fill.row != 0 && query < p.queries; ++query) {
+      if (!hides(query)) return false;
+    }
+    return true;
+  };
+  int64_t first = 0;
+  while (first < p.keys && !could_show(first)) ++first;
+  if (first == p.keys) return;
+  for (int64_t key = 0; key < p.keys; ++key) {
+    float* row = copy + key * p.value_size;
+    could_show(key) ? std::fill_n(row, p.value_size, 0)
+                    : std::copy_n(head.value + key * p.value.row, p.value_size, row);
+  }
+  head.value = copy;
+  p.value.row = p.value_size;
 }
 
 Attention::Attention(const AttentionProblem& given, Threads threads)
@@ -68,8 +130,7 @@ double Attention::estimate_ns(const AttentionProblem& problem) {
   constexpr double kNsPerVectorProduct = 0.018;  // Per lane.
   constexpr double kSoftmaxProducts = 20;        // What a score's exponential costs, in products.
   const int64_t lanes = has_few_queries(p) ? 3 * p.queries : round_up(p.queries, float_lanes());
-  const double keys =
-      static_cast<double>(p.causal ? std::clamp<int64_t>(p.causal_offset + p.queries / 2, 0, p.keys) : p.keys);
+  const auto keys = static_cast<double>(p.keys);
   const double products = static_cast<double>(p.head_size + p.value_size) + kSoftmaxProducts;
   const double slowdown = float_lanes() < 8 ? 4 : 1;
   return static_cast<double>(p.batch * p.heads * lanes) * (keys + 16) * products * kNsPerVectorProduct * slowdown;

@@ -13,7 +13,7 @@ struct HeadStrides {
   int64_t column = 1;
 };
 
-// output = softmax(scale * query key^T + mask) value, for each batch and head.
+// output = softmax((fill != 0 ? fill : scale * query key^T) + mask) value, for each batch and head.
 struct AttentionProblem {
   int64_t batch = 1;
   int64_t heads = 1;
@@ -30,12 +30,12 @@ struct AttentionProblem {
   HeadStrides output;  // [queries, value_size], with a column stride of 1.
   bool has_mask = false;
   HeadStrides mask;  // [queries, keys]
+  bool has_fill = false;
+  HeadStrides fill;  // [queries, keys]
 
-  // Adds -Inf to the score of query q and key k where k > q + causal_offset.
-  bool causal = false;
-  int64_t causal_offset = 0;
-  // Whether a query whose scores are all -Inf gives zeros. The plain formula gives NaN.
+  // As the attributes of FusedAttention.
   bool zero_masked_rows = false;
+  bool zero_nan_weights = false;
 };
 
 struct AttentionOperands {
@@ -44,10 +44,19 @@ struct AttentionOperands {
   const float* value = nullptr;
   const float* mask = nullptr;
   float* output = nullptr;
+  const float* fill = nullptr;
 };
 
 // Those of one head. `index` counts through the heads of each batch.
 AttentionOperands head_of(const AttentionProblem& problem, const AttentionOperands& operands, int64_t index);
+
+// Writes the output of a query whose weights sum to `total`, which is zero or NaN.
+void write_weightless_row(const AttentionProblem& problem, const AttentionOperands& head, int64_t query, float total);
+
+// Zero times NaN is NaN, so a weight of zero does not hide a value. If a value that must be ignored could show, this
+// points the head at a copy of its values in which that one is zero.
+void hide_unseen_values(AttentionProblem& problem, AttentionOperands& head, float* copy);
+int64_t value_copy_floats(const AttentionProblem& problem);
 
 // Never stores the score matrix, nor more than a tile of the keys and values.
 class Attention {

@@ -54,10 +54,10 @@ HWY_FLATTEN void matrix_times_vector(const float* matrix, int64_t stride, int64_
   for (; row < rows; ++row) dot_rows<1>(vector, columns, matrix + row * stride, stride, result + row);
 }
 
+// Adds to `result`.
 HWY_FLATTEN HWY_NOINLINE void vector_times_matrix(const float* matrix, int64_t stride, int64_t rows, int64_t columns,
                                                   const float* vector, float* result) {
   constexpr int64_t kBandRows = 16;  // Few enough that memory is read almost in order.
-  fill(result, columns, 0);
   for (int64_t top = 0; top < rows; top += kBandRows) {
     for_vectors(columns, [&](int64_t i, Part part) HWY_ATTR {
       const Floats band = fold_terms<Sum>(std::min(kBandRows, rows - top), [&](int64_t r) HWY_ATTR {
@@ -69,19 +69,30 @@ HWY_FLATTEN HWY_NOINLINE void vector_times_matrix(const float* matrix, int64_t s
   }
 }
 
-HWY_FLATTEN void add_mask(const AttentionProblem& p, const float* mask, int64_t query, float* scores) {
-  if (mask != nullptr) {
-    mask += query * p.mask.row;
-    if (p.mask.column == 1) {
-      for_vectors(p.keys, [&](int64_t k, Part part) HWY_ATTR {
-        part.write(hn::Add(part.read(scores + k), part.read(mask + k)), scores + k);
-      });
-    } else {
-      for (int64_t k = 0; k < p.keys; ++k) scores[k] += mask[k * p.mask.column];
-    }
+// One query's row of the fill, or null if it is plain that it replaces nothing.
+HWY_FLATTEN const float* fills_of(const AttentionProblem& p, const AttentionOperands& head, int64_t query) {
+  if (!p.has_fill) return nullptr;
+  const float* fills = head.fill + query * p.fill.row;
+  const auto magnitude = [&](int64_t k, Part part) HWY_ATTR { return hn::Abs(part.read(fills + k)); };
+  return p.fill.column == 1 && fold_run<Sum>(p.keys, magnitude) == 0 ? nullptr : fills;
+}
+
+// Calls body(first, count) for each run of keys whose fill passes `test`, or for all keys if there is no fill.
+template <class Test, class Body>
+HWY_INLINE void for_key_runs(const AttentionProblem& p, const float* fills, const Test& test, const Body& body) {
+  if (fills == nullptr) return body(0, p.keys);
+  for (int64_t first = 0, end = 0; first < p.keys; first = ++end) {
+    while (end < p.keys && test(fills[end * p.fill.column])) ++end;
+    if (end > first) body(first, end - first);
   }
-  if (p.causal) {
-    for (int64_t k = std::max<int64_t>(query + p.causal_offset + 1, 0); k < p.keys; ++k) scores[k] -= kInfinity;
+}
+
+HWY_FLATTEN void add_mask(const AttentionProblem& p, const float* mask, float* scores) {
+  if (p.mask.column == 1) {
+    for_vectors(p.keys, [&](int64_t k, Part part)
+                            HWY_ATTR { part.write(hn::Add(part.read(scores + k), part.read(mask + k)), scores + k); });
+  } else {
+    for (int64_t k = 0; k < p.keys; ++k) scores[k] += mask[k * p.mask.column];
   }
 }
 
@@ -102,17 +113,27 @@ void attend_row(const AttentionProblem& p, const AttentionOperands& head, int64_
   for (int64_t i = 0; i < padded_size; ++i) {
     scaled_query[i] = i < p.head_size ? p.scale * head.query[query * p.query.row + i * p.query.column] : 0;
   }
-  if (p.key.column == 1) {
-    matrix_times_vector(head.key, p.key.row, p.keys, p.head_size, scaled_query, scores);
-  } else {
-    vector_times_matrix(head.key, p.key.column, p.head_size, p.keys, scaled_query, scores);
-  }
-  add_mask(p, head.mask, query, scores);
+  const float* fills = fills_of(p, head, query);
+  for (int64_t k = 0; fills != nullptr && k < p.keys; ++k) scores[k] = fills[k * p.fill.column];
+  const auto keeps_score = [](float filled) { return filled == 0; };
+  for_key_runs(p, fills, keeps_score, [&](int64_t first, int64_t count) HWY_ATTR {
+    const float* keys = head.key + first * p.key.row;
+    if (p.key.column == 1)
+      return matrix_times_vector(keys, p.key.row, count, p.head_size, scaled_query, scores + first);
+    fill(scores + first, count, 0);
+    vector_times_matrix(keys, p.key.column, p.head_size, count, scaled_query, scores + first);
+  });
+  if (p.has_mask) add_mask(p, head.mask + query * p.mask.row, scores);
 
   const float peak = largest(scores, p.keys);
-  if (peak == -kInfinity && (p.zero_masked_rows || p.keys == 0)) return fill(output, p.value_size, 0);
-  const Floats factor = splat(1 / exponentiate(scores, p.keys, peak));
-  vector_times_matrix(head.value, p.value.row, p.keys, p.value_size, scores, output);
+  const float total = peak == -kInfinity ? 0 : exponentiate(scores, p.keys, peak);
+  if (!(total > 0)) return write_weightless_row(p, head, query, total);
+  fill(output, p.value_size, 0);
+  const auto keeps_value = [](float filled) { return filled != -kInfinity; };
+  for_key_runs(p, p.zero_masked_rows ? fills : nullptr, keeps_value, [&](int64_t first, int64_t count) HWY_ATTR {
+    vector_times_matrix(head.value + first * p.value.row, p.value.row, count, p.value_size, scores + first, output);
+  });
+  const Floats factor = splat(1 / total);
   for_vectors(p.value_size,
               [&](int64_t i, Part part) HWY_ATTR { part.write(hn::Mul(part.read(output + i), factor), output + i); });
 }

@@ -16,6 +16,7 @@ constexpr int64_t kTileQueries = kMaxVectors * kLanes;
 // Deep tiles of keys amortise the loads and stores of the sums. Shallow ones are more often hidden whole by a mask.
 constexpr int64_t kTileKeys = 128;
 constexpr int64_t kMaskedTileKeys = 48;
+static_assert(2 * kMaskedTileKeys <= kTileKeys, "a tile of the fill lies beside the scores");
 // Tiles of queries that take each tile of keys in turn, while it is in the cache.
 constexpr int64_t kMaxTiles = 768 / kTileQueries;
 
@@ -184,7 +185,12 @@ class QueryTile {
     const int64_t count = tile.keys.rows;
     if (is_hidden(tile.first, count) && has_moderate_queries() && tile.is_harmless()) return;
     const auto product = width_ == kLanes ? multiply<1> : width_ == 2 * kLanes ? multiply<2> : multiply<kMaxVectors>;
-    product(tile.keys, queries_, start_scores(tile.first, count) ? keep_ : nullptr, scores_, fetch_first);
+    const bool is_masked = p_.has_mask && !all_within(mask_tile(tile.first, count), 0, 0);
+    const bool is_filled = p_.has_fill && !all_within(fill_tile(tile.first, count), 0, 0);
+    const bool starts_from_mask = is_masked && !is_filled;
+    if (starts_from_mask) start_scores(mask_tile(tile.first, count));
+    product(tile.keys, queries_, starts_from_mask ? keep_ : nullptr, scores_, fetch_first);
+    if (is_filled) fill_scores(tile.first, count, is_masked);
     for (int64_t lane = 0; lane < width_; lane += kLanes) exponentiate(lane, count);
     product(tile.values.transposed(), scores_, has_outputs_ ? keep_ : nullptr, outputs_, fetch_second);
     has_outputs_ = true;
@@ -194,27 +200,26 @@ class QueryTile {
 
   HWY_FLATTEN HWY_NOINLINE void write_outputs() {
     if (!has_outputs_) fill(outputs_, p_.value_size * width_, 0);
-    const bool zero_masked_rows = p_.zero_masked_rows || p_.keys == 0;
     const int64_t stride = p_.output.row;
     const int64_t width = width_;
     for (int64_t lane = 0; lane < width; lane += kLanes) {
-      const Floats total = load(totals_ + lane);
-      const Floats factor = hn::Div(splat(1), total);
-      const auto is_zero = hn::Eq(total, splat(zero_masked_rows ? 0 : -1));
+      const Floats factor = hn::Div(splat(1), load(totals_ + lane));
       const float* from = outputs_ + lane;
       float* to = head_.output + (first_ + lane) * stride;
       const int64_t rows = count_ - lane;
       for_vectors(p_.value_size, [&](int64_t c, Part part) HWY_ATTR {
         Floats square[kLanes];
         FRACTILE_UNROLL for (int i = 0; i < kLanes; ++i) {
-          square[i] =
-              i < part.count ? hn::IfThenZeroElse(is_zero, hn::Mul(load(from + (c + i) * width), factor)) : zeros();
+          square[i] = i < part.count ? hn::Mul(load(from + (c + i) * width), factor) : zeros();
         }
         transpose_square(square);
         FRACTILE_UNROLL for (int r = 0; r < kLanes; ++r) {
           if (r < rows) part.write(square[r], to + r * stride + c);
         }
       });
+    }
+    for (int64_t q = 0; q < count_; ++q) {
+      if (!(totals_[q] > 0)) write_weightless_row(p_, head_, first_ + q, totals_[q]);
     }
   }
 
@@ -228,36 +233,44 @@ class QueryTile {
     return rows_of(head_.mask + key * p_.mask.column, p_.mask, first_, count_, count);
   }
 
-  bool is_hidden(int64_t key, int64_t count) const {
-    const bool is_future = p_.causal && key >= first_ + count_ + p_.causal_offset;
-    if (!p_.has_mask) return is_future;
-    if (is_future) return all_within(mask_tile(key, count), -kInfinity, kModerate);
-    const bool all_alive = all_within({peaks_, 1, count_, 0, 1}, kAliveScore, kInfinity);
-    return all_within(mask_tile(key, count), -kInfinity, all_alive ? kBuryingMask : -kInfinity);
+  Matrix fill_tile(int64_t key, int64_t count) const {
+    return rows_of(head_.fill + key * p_.fill.column, p_.fill, first_, count_, count);
   }
 
-  // Sets the scores to what the masks add to them, unless that is nothing.
-  bool start_scores(int64_t key, int64_t count) {
-    const bool masked = p_.has_mask && !all_within(mask_tile(key, count), 0, 0);
-    const bool has_future = p_.causal && key + count - 1 > first_ + p_.causal_offset;
-    if (!masked && !has_future) return false;
+  bool is_hidden(int64_t key, int64_t count) const {
+    if (!p_.has_mask && !p_.has_fill) return false;
+    const auto mask_is_below = [&](float high) HWY_ATTR { return all_within(mask_tile(key, count), -kInfinity, high); };
+    const auto fill_is_below = [&](float high) HWY_ATTR { return all_within(fill_tile(key, count), -kInfinity, high); };
+    const float buried = all_within({peaks_, 1, count_, 0, 1}, kAliveScore, kInfinity) ? kBuryingMask : -kInfinity;
+    return (p_.has_mask && mask_is_below(buried) && (!p_.has_fill || fill_is_below(kModerate))) ||
+           (p_.has_fill && fill_is_below(buried) && (!p_.has_mask || mask_is_below(kModerate)));
+  }
+
+  // Lays a tile of the mask or of the fill out as the scores are.
+  void spread(const Matrix& m, float* to) const {
+    if (m.row_stride != 0) return rows_to_lanes(m, 1, to, width_);
+    for (int64_t k = 0; k < m.columns; ++k) fill(to + k * width_, width_, m.data[k * m.column_stride]);
+  }
+
+  // Sets the scores to the mask, for the product to add to.
+  void start_scores(const Matrix& mask) {
     fill(keep_, width_, 1);
-    const int64_t masked_floats = masked ? count * width_ : 0;
-    fill(scores_ + masked_floats, round_up(count, kRows) * width_ - masked_floats, 0);
-    if (masked && p_.mask.row == 0) {
-      for (int64_t k = 0; k < count; ++k) fill(scores_ + k * width_, width_, head_.mask[(key + k) * p_.mask.column]);
-    } else if (masked) {
-      rows_to_lanes(mask_tile(key, count), 1, scores_, width_);
+    spread(mask, scores_);
+    fill(scores_ + mask.columns * width_, (round_up(mask.columns, kRows) - mask.columns) * width_, 0);
+  }
+
+  // Replaces the products that have a fill, and then adds the mask.
+  HWY_NOINLINE void fill_scores(int64_t key, int64_t count, bool is_masked) {
+    const int64_t size = count * width_;
+    float* scores = scores_;
+    float* spare = scores + kMaskedTileKeys * kTileQueries;
+    spread(fill_tile(key, count), spare);
+    for (int64_t i = 0; i < size; i += kLanes) {
+      store(hn::IfThenElse(hn::Eq(load(spare + i), zeros()), load(scores + i), load(spare + i)), scores + i);
     }
-    for (int64_t k = 0; has_future && k < count; ++k) {
-      const int64_t blind_queries = std::clamp<int64_t>(key + k - p_.causal_offset - first_, 0, width_);
-      float* row = scores_ + k * width_;
-      for (int64_t lane = 0; lane < blind_queries; lane += kLanes) {
-        const Floats bias = keep_first(splat(-kInfinity), std::min<int64_t>(blind_queries - lane, kLanes));
-        store(hn::Add(load(row + lane), bias), row + lane);
-      }
-    }
-    return true;
+    if (!is_masked) return;
+    spread(mask_tile(key, count), spare);
+    for (int64_t i = 0; i < size; i += kLanes) store(hn::Add(load(scores + i), load(spare + i)), scores + i);
   }
 
   // Turns one vector's scores into weights below its new peak, and sets how much of the earlier sums to keep.
@@ -297,17 +310,20 @@ class QueryTile {
   std::optional<bool> moderate_queries_;
 };
 
-// Scratch memory holds the scores, and each tile of queries.
+// Scratch memory holds the scores, each tile of queries, and perhaps a copy of the values.
 constexpr int64_t kScoreFloats = kTileKeys * kTileQueries;
 int64_t query_tile_offset(const AttentionProblem& p, int64_t tile) {
   return kScoreFloats + tile * QueryTile::scratch_floats(p);
 }
 int64_t tiles_scratch_floats(const AttentionProblem& p) {
-  return query_tile_offset(p, std::min(kMaxTiles, ceil_div(p.queries, kTileQueries)));
+  return query_tile_offset(p, std::min(kMaxTiles, ceil_div(p.queries, kTileQueries))) + value_copy_floats(p);
 }
 
-void attend_tiles(const AttentionProblem& p, const AttentionOperands& head, int64_t first, int64_t count,
+void attend_tiles(const AttentionProblem& problem, const AttentionOperands& operands, int64_t first, int64_t count,
                   float* scratch) {
+  AttentionProblem p = problem;
+  AttentionOperands head = operands;
+  hide_unseen_values(p, head, scratch + tiles_scratch_floats(p) - value_copy_floats(p));
   const int64_t vectors = ceil_div(count, kLanes);
   const int64_t tile_count = ceil_div(vectors, kMaxVectors);
   prefetch(rows_of(head.query, p.query, first, count, p.head_size), 0, count);
@@ -318,7 +334,7 @@ void attend_tiles(const AttentionProblem& p, const AttentionOperands& head, int6
     tiles[t].emplace(p, head, first + begin, end - begin, scratch, scratch + query_tile_offset(p, t));
   }
   const int64_t even_step = round_up(ceil_div(p.keys, std::max<int64_t>(ceil_div(p.keys, kTileKeys), 1)), kRows);
-  const int64_t step = p.has_mask || p.causal ? kMaskedTileKeys : even_step;
+  const int64_t step = p.has_mask || p.has_fill ? kMaskedTileKeys : even_step;
   for (int64_t key = 0; key < p.keys; key += step) {
     KeyTile tile(p, head, key, step);
     const KeyTile next(p, head, key + step, step);

@@ -24,12 +24,18 @@ HWY_INLINE float gather_scores(const NarrowAttention::Softmax& tile, int64_t row
   const int64_t last_width = tile.keys.panel_width(tile.keys.panels() - 1);
   const float* mask = p.has_mask ? tile.mask + row * p.mask.row : nullptr;
   const bool mask_repeats = p.mask.column == 0;
+  const float* fills = p.has_fill ? tile.fill + row * p.fill.row : nullptr;
+  const bool fill_repeats = p.fill.column == 0;
   const Floats scale = splat(p.scale);
   Floats peak = splat(-kInfinity);
   for (int64_t first = 0; first < keys; first += full_width) {
     const float* from = tile.scores + first * tile.rows + row * (first + full_width < keys ? full_width : last_width);
     for_vectors(std::min(full_width, keys - first), [&](int64_t i, Part part) HWY_ATTR {
       Floats score = hn::Mul(load(from + i), scale);
+      if (fills != nullptr) {
+        const Floats filled = fill_repeats ? splat(*fills) : part.read(fills + first + i);
+        score = hn::IfThenElse(hn::Eq(filled, zeros()), score, filled);
+      }
       if (mask != nullptr) score = hn::Add(score, mask_repeats ? splat(*mask) : part.read(mask + first + i));
       score = part.fill_rest(score, splat(-kInfinity));
       peak = hn::Max(peak, score);
@@ -52,8 +58,7 @@ HWY_FLATTEN void softmax(const NarrowAttention::Softmax& tile) {
       store(weight, weights + i);
       totals = hn::Add(totals, weight);
     }
-    const float total = Sum::of_lanes(totals);
-    tile.factors[r] = total == 0 && tile.problem.zero_masked_rows ? 0 : 1 / total;
+    tile.totals[r] = Sum::of_lanes(totals);
   }
 }
 
@@ -100,6 +105,7 @@ struct NarrowAttention::Scratch {
     records = take(kRows * std::max(attention.keys_.record_bytes, attention.values_.record_bytes));
     sums = reinterpret_cast<float*>(take(std::max<int64_t>(score_bytes, kRows * NarrowTile::kMostColumns * 4)));
     weights = reinterpret_cast<float*>(take(score_bytes));
+    value_copy = reinterpret_cast<float*>(take(value_copy_floats(attention.problem_) * 4));
   }
 
   int64_t bytes = 0;
@@ -108,12 +114,13 @@ struct NarrowAttention::Scratch {
   std::byte* records;
   float* sums;
   float* weights;
+  float* value_copy;
 };
 
 bool NarrowAttention::applies(const AttentionProblem& p) {
   constexpr int64_t kFewest = 24;
-  return std::min(p.queries, p.keys) >= kFewest && std::min(p.head_size, p.value_size) > 0 && !p.causal &&
-         (!p.has_mask || p.mask.column <= 1);
+  return std::min(p.queries, p.keys) >= kFewest && std::min(p.head_size, p.value_size) > 0 &&
+         (!p.has_fill || p.fill.column <= 1) && (!p.has_mask || p.mask.column <= 1);
 }
 
 NarrowAttention::NarrowAttention(const AttentionProblem& p, Threads threads)
@@ -140,30 +147,34 @@ NarrowAttention::NarrowAttention(const AttentionProblem& p, Threads threads)
   blocks_ = std::min(ceil_div(tasks, heads), ceil_div(p.queries, 8 * kRows));
 }
 
-void NarrowAttention::attend_tile(const AttentionOperands& head, int64_t first, size_t kind,
+void NarrowAttention::attend_tile(const AttentionProblem& p, const AttentionOperands& head, int64_t first, size_t kind,
                                   const Scratch& scratch) const {
-  const AttentionProblem& p = problem_;
   const int64_t rows = NarrowTile::kHeights[kind];
   const int64_t width = keys_.tiles->panel_columns;
   narrow_->narrow_rows(keys_, head.query + first * p.query.row, {.row = p.query.row}, rows, nullptr, scratch.records);
   for (int64_t panel = 0; panel < keys_.panels(); ++panel) {
     multiply(keys_, kind, scratch.records, scratch.keys, panel, scratch.sums + panel * rows * width);
   }
-  std::array<float, kRows> factors{};
+  std::array<float, kRows> totals{};
   const int64_t stride = keys_.padded_columns();
   routines_.softmax({p, keys_, rows, scratch.sums, p.has_mask ? head.mask + first * p.mask.row : nullptr,
-                     scratch.weights, stride, factors.data()});
+                     p.has_fill ? head.fill + first * p.fill.row : nullptr, scratch.weights, stride, totals.data()});
   narrow_->narrow_rows(values_, scratch.weights, {.row = stride}, rows, nullptr, scratch.records);
   for (int64_t panel = 0; panel < values_.panels(); ++panel) {
     multiply(values_, kind, scratch.records, scratch.values, panel, scratch.sums);
     for (int64_t r = 0; r < rows; ++r) {
       routines_.store_row(scratch.sums + r * values_.panel_width(panel), std::min(width, p.value_size - panel * width),
-                          factors[r], head.output + (first + r) * p.output.row + panel * width);
+                          1 / totals[r], head.output + (first + r) * p.output.row + panel * width);
     }
+  }
+  for (int64_t r = 0; r < rows; ++r) {
+    if (!(totals[r] > 0)) write_weightless_row(p, head, first + r, totals[r]);
   }
 }
 
-void NarrowAttention::attend(const AttentionOperands& head, Range queries, const Scratch& scratch) const {
+void NarrowAttention::attend(AttentionOperands head, Range queries, const Scratch& scratch) const {
+  AttentionProblem p = problem_;
+  hide_unseen_values(p, head, scratch.value_copy);
   const auto pack = [&](const NarrowForm& form, const StridedMatrix& b, std::byte* panels) {
     const auto read = [&](Range columns, Range rows, int64_t /*tap*/, float* values) {
       const float* first = b.data + rows.begin * b.row_stride + columns.begin * b.column_stride;
@@ -171,11 +182,11 @@ void NarrowAttention::attend(const AttentionOperands& head, Range queries, const
     };
     pack_panels(form, read, nullptr, panels);
   };
-  pack(keys_, {head.key, problem_.key.column, problem_.key.row}, scratch.keys);
-  pack(values_, {head.value, problem_.value.row}, scratch.values);
+  pack(keys_, {head.key, p.key.column, p.key.row}, scratch.keys);
+  pack(values_, {head.value, p.value.row}, scratch.values);
   for (size_t kind = 0; kind < NarrowTile::kHeights.size(); ++kind) {
     for (; queries.size() >= NarrowTile::kHeights[kind]; queries.begin += NarrowTile::kHeights[kind]) {
-      attend_tile(head, queries.begin, kind, scratch);
+      attend_tile(p, head, queries.begin, kind, scratch);
     }
   }
 }

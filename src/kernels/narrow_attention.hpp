@@ -18,16 +18,17 @@ class NarrowAttention {
   size_t workspace_bytes() const { return threads_.count() * scratch_bytes_; }
   void run(const AttentionOperands& operands, void* workspace) const;
 
-  // Turns a tile's scores, [panel][row][column], into rows of weights, and gives what normalises each.
+  // Turns a tile's scores, [panel][row][column], into rows of weights, and gives the sum of each.
   struct Softmax {
     const AttentionProblem& problem;
     const NarrowForm& keys;
     int64_t rows;
     const float* scores;
     const float* mask;  // Of the first row.
+    const float* fill;  // The same.
     float* weights;
     int64_t weights_stride;
-    float* factors;
+    float* totals;
   };
   struct Routines {
     void (*softmax)(const Softmax& tile);
@@ -37,8 +38,9 @@ class NarrowAttention {
  private:
   struct Scratch;
 
-  void attend(const AttentionOperands& head, Range queries, const Scratch& scratch) const;
-  void attend_tile(const AttentionOperands& head, int64_t first, size_t kind, const Scratch& scratch) const;
+  void attend(AttentionOperands head, Range queries, const Scratch& scratch) const;
+  void attend_tile(const AttentionProblem& p, const AttentionOperands& head, int64_t first, size_t kind,
+                   const Scratch& scratch) const;
 
   const NarrowRoutines* narrow_ = &narrow_routines();
   const ProductKernels* products_ = &product_kernels();

@@ -34,13 +34,20 @@ HWY_FLATTEN void layer_norm(const LayerNormProblem& problem, const NormOperands&
     float* output = operands.output + begin * size;
     float means[kRowsInFlight];
     float factors[kRowsInFlight];
+    bool are_usable[kRowsInFlight];
     for (int64_t r = 0; r < rows; ++r) means[r] = problem.subtract_mean ? row_mean(input + r * size, size) : 0;
     for (int64_t r = 0; r < rows; ++r) {
-      factors[r] = 1 / std::sqrt(row_variance(input + r * size, size, means[r]) + problem.epsilon);
+      const float variance = row_variance(input + r * size, size, means[r]);
+      factors[r] = 1 / std::sqrt(variance + problem.epsilon);
+      are_usable[r] = suits_float32(means[r], variance, problem.epsilon);
     }
     if (operands.means != nullptr) std::copy_n(means, rows, operands.means + begin);
     if (operands.inverse_deviations != nullptr) std::copy_n(factors, rows, operands.inverse_deviations + begin);
     for (int64_t r = 0; r < rows; ++r, input += size, output += size) {
+      if (!are_usable[r]) {
+        layer_norm_precisely(problem, operands, begin + r);
+        continue;
+      }
       const Floats mean = splat(means[r]);
       const Floats factor = splat(factors[r]);
       for_vectors(size, [&](int64_t i, Part part) HWY_ATTR {

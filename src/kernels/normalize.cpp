@@ -1,12 +1,44 @@
 #include "kernels/normalize.hpp"
 
 #include <cmath>
+#include <tuple>
 
 #include "core/error.hpp"
 #include "kernels/isa.hpp"
 #include "kernels/vector_routines.hpp"
 
 namespace fractile::kernels {
+namespace {
+
+// The mean and the variance of `runs` runs of `length` elements, `stride` apart, of which start(run) is the first.
+template <class Start>
+std::pair<double, double> precise_moments(int64_t runs, int64_t length, int64_t stride, bool centred, Start start) {
+  const auto average = [&](auto term) {
+    double sum = 0;
+    for (int64_t run = 0; run < runs; ++run) {
+      const float* x = start(run);
+      for (int64_t i = 0; i < length; ++i) sum += term(x[i * stride]);
+    }
+    return sum / static_cast<double>(runs * length);
+  };
+  const double mean = centred ? average([](double x) { return x; }) : 0;
+  return {mean, average([mean](double x) { return (x - mean) * (x - mean); })};
+}
+
+}  // namespace
+
+void layer_norm_precisely(const LayerNormProblem& p, const NormOperands& operands, int64_t row) {
+  const float* input = operands.input + row * p.columns;
+  float* output = operands.output + row * p.columns;
+  const auto [mean, variance] = precise_moments(1, p.columns, 1, p.subtract_mean, [&](int64_t) { return input; });
+  const double factor = 1 / std::sqrt(variance + p.epsilon);
+  if (operands.means != nullptr) operands.means[row] = static_cast<float>(mean);
+  if (operands.inverse_deviations != nullptr) operands.inverse_deviations[row] = static_cast<float>(factor);
+  for (int64_t i = 0; i < p.columns; ++i) {
+    output[i] = static_cast<float>((input[i] - mean) * factor * (operands.scale ? operands.scale[i] : 1) +
+                                   (operands.bias ? operands.bias[i] : 0));
+  }
+}
 
 LayerNorm::LayerNorm(const LayerNormProblem& problem, Threads threads)
     : problem_(problem), threads_(threads.for_work(estimate_ns(problem))), routine_(vector_routines().layer_norm) {}
@@ -40,7 +72,7 @@ void GroupNorm::run(const NormOperands& operands, void* workspace) const {
   if (image.size() == 0) return;
   const Moments moments = moments_in(workspace);
   run_strips(measure_, operands, moments);
-  for (int64_t n = 0; n < image.batch; ++n) merge_groups(n, operands, moments);
+  for (int64_t n = 0; n < image.batch; ++n) merge_groups(n, operands, moments, /*are_measured=*/true);
   run_strips(apply_, operands, moments);
 }
 
@@ -51,7 +83,7 @@ void GroupNorm::run(const NormOperands& operands, const float* mean, const float
   for (int64_t n = 0; n < image.batch; ++n) {
     std::copy_n(mean, image.channels, moments.mean + n * image.blocks() * image.block);
     std::copy_n(variance, image.channels, moments.spread + n * image.blocks() * image.block);
-    merge_groups(n, operands, moments);
+    merge_groups(n, operands, moments, /*are_measured=*/false);
   }
   run_strips(apply_, operands, moments);
 }
@@ -81,7 +113,9 @@ void GroupNorm::run_strips(Routine routine, const NormOperands& operands, const 
 }
 
 // A group's variance is the mean of its channels' variances plus the variance of their means.
-void GroupNorm::merge_groups(int64_t image, const NormOperands& operands, const Moments& moments) const {
+void GroupNorm::merge_groups(int64_t image, const NormOperands& operands, const Moments& moments,
+                             bool are_measured) const {
+  const Image& layout = problem_.image;
   const int64_t channels = problem_.image.channels;
   const int64_t padded_channels = round_up(channels, problem_.image.block);
   const int64_t group_size = channels / problem_.groups;
@@ -95,11 +129,21 @@ void GroupNorm::merge_groups(int64_t image, const NormOperands& operands, const 
     mean /= static_cast<double>(group_size);
     double squares = 0;
     for (int64_t c = first; c < end; ++c) squares += spreads[c] + (means[c] - mean) * (means[c] - mean);
-    const double factor = 1 / std::sqrt(squares / static_cast<double>(group_size) + problem_.epsilon);
+    double variance = squares / static_cast<double>(group_size);
+    if (are_measured && !suits_float32(mean, variance, problem_.epsilon)) {
+      std::tie(mean, variance) =
+          precise_moments(group_size, layout.pixels(), layout.pixel_stride, true, [&](int64_t i) {
+            const int64_t c = first + i;
+            return operands.input + layout.plane_offset(image * layout.blocks() + c / layout.block) + c % layout.block;
+          });
+    }
+    const double factor = 1 / std::sqrt(variance + problem_.epsilon);
     for (int64_t c = first; c < end; ++c) {
       means[c] = static_cast<float>(mean);
       spreads[c] = static_cast<float>(operands.scale ? factor * operands.scale[c] : factor);
       biases[c] = operands.bias ? operands.bias[c] : 0;
+      // The bias makes up for the rounding of the mean.
+      if (std::isfinite(mean) && means[c] != mean) biases[c] += static_cast<float>((means[c] - mean) * spreads[c]);
     }
   }
   for (int64_t c = channels; c < padded_channels; ++c) means[c] = spreads[c] = biases[c] = 0;

@@ -16,6 +16,12 @@ struct NormOperands {
   float* inverse_deviations = nullptr;
 };
 
+// Whether a mean and a variance that were summed in float32 are good enough to normalise by. They are not where the
+// mean's rounding error rivals the deviations, or where squares overflow or vanish.
+inline bool suits_float32(double mean, double variance, float epsilon) {
+  return mean * mean <= 4096 * variance && variance < 1e30 && variance + epsilon > 1e-30;
+}
+
 // Each row of dense [rows, columns], with a scale and a bias per column.
 struct LayerNormProblem {
   int64_t rows = 0;
@@ -23,6 +29,9 @@ struct LayerNormProblem {
   float epsilon = 1e-5F;
   bool subtract_mean = true;  // False for RMSNorm.
 };
+
+// One row, with its statistics in float64.
+void layer_norm_precisely(const LayerNormProblem& problem, const NormOperands& operands, int64_t row);
 
 class LayerNorm {
  public:
@@ -68,7 +77,7 @@ class GroupNorm {
  private:
   Moments moments_in(void* workspace) const;
   void run_strips(Routine routine, const NormOperands& operands, const Moments& moments) const;
-  void merge_groups(int64_t image, const NormOperands& operands, const Moments& moments) const;
+  void merge_groups(int64_t image, const NormOperands& operands, const Moments& moments, bool are_measured) const;
 
   GroupNormProblem problem_;
   Threads threads_;

@@ -51,11 +51,23 @@ Value* scale_scores(const Composer& make, Value* scores, Value* query, std::opti
   return make("Div", {scores, make("Sqrt", {make.cast(make.extent(query, 3), scores->dtype())})});
 }
 
-// Whether a query sees no key, as bool [batch, heads, queries, 1] or what broadcasts to it.
-Value* find_masked_rows(const Composer& make, Value* bias) {
-  Value* largest = bias->rank() == 0 ? bias : make("ReduceMax", {bias, make.ints({-1})});
-  return make("Equal", {largest, make.like(bias, -HUGE_VAL)});
+// What hides keys, as FusedAttention takes it. Either may be null.
+struct Masks {
+  Value* bias;
+  Value* fill;
+};
+
+Masks masks_of(const Composer& make, const DotProductAttention& core, const Value* query) {
+  if (core.visible == nullptr) return {core.bias, nullptr};
+  const auto constant = [&](double value) {
+    return make.builder().scalar(value, DotProductAttention::working_dtype(query));
+  };
+  // The bias of a hidden key may be NaN too.
+  return {core.bias != nullptr ? make("Where", {core.visible, core.bias, constant(0)}) : nullptr,
+          make("Where", {core.visible, constant(0), constant(-HUGE_VAL)})};
 }
+
+Value* is_minus_infinity(const Composer& make, Value* x) { return make("Equal", {x, make.like(x, -HUGE_VAL)}); }
 
 struct Attention : Composite<Attention, 3, 7, 4> {
   static constexpr std::string_view kName = "Attention";
@@ -102,20 +114,19 @@ struct Attention : Composite<Attention, 3, 7, 4> {
   DotProductAttention with_masks(const Composer& make, Value* query, Value* key) const {
     DotProductAttention masked = core;
     if (Value* mask = make.input(kMask)) {
-      mask->dtype() == DType::kBool ? masked.add_mask(make, query, mask) : masked.add_bias(make, query, mask);
+      const bool is_bias = mask->dtype() != DType::kBool;
       if (mask->rank() > 0 && mask->shape().back() != key->shape()[2]) {
-        masked.bias = pad_last_axis(make, masked.bias, make.extent(key, 2), -HUGE_VAL);
+        mask = pad_last_axis(make, mask, make.extent(key, 2), is_bias ? -HUGE_VAL : 0);
       }
+      is_bias ? masked.add_bias(make, query, mask) : masked.add_mask(make, mask);
     }
     Value* offset = make.input(kPastKey) != nullptr ? make.extent(make.input(kPastKey), 2) : nullptr;
     if (Value* lengths = make.input(kLengths, 1)) {
       offset = make("Sub", {make.unsqueeze(lengths, {1, 2, 3}), make.extent(query, 2)});
-      masked.add_mask(make, query, leading_keys(make, key, lengths));
+      masked.add_mask(make, leading_keys(make, key, lengths));
     }
-    // Causality alone always leaves the first key.
-    masked.zero_masked_rows = masked.bias != nullptr || left_window_size >= 0;
     const int64_t after = is_causal ? 0 : right_window_size;
-    masked.add_mask(make, query, visible_keys(make, query, key, offset, left_window_size, after));
+    masked.add_mask(make, visible_keys(make, query, key, offset, left_window_size, after));
     return masked;
   }
 
@@ -193,6 +204,21 @@ Value* leading_keys(const Composer& make, Value* key, Value* lengths) {
   return make("Less", {make.positions(key, 2), make.unsqueeze(make.cast(lengths, DType::kInt64), {1, 2, 3})});
 }
 
+Value* find_masked_rows(const Composer& make, Value* scores, Value* bias) {
+  if (bias != nullptr) {
+    scores =
+        make.shaped_as(make("Where", {is_minus_infinity(make, bias), make.like(scores, -HUGE_VAL), scores}), scores);
+  }
+  return is_minus_infinity(make, make("ReduceMax", {scores, make.ints({-1})}));
+}
+
+Value* without_unseen_values(const Composer& make, Value* value, Value* fill) {
+  if (fill == nullptr) return value;
+  Value* by_key = make.swap_last_axes(make("Expand", {fill, make.ints({1, 1, 1, 1})}));
+  Value* unseen = is_minus_infinity(make, make("ReduceMax", {by_key, make.ints({-1})}));
+  return make.shaped_as(make("Where", {unseen, make.like(value, 0), value}), value);
+}
+
 DType DotProductAttention::working_dtype(const Value* query) {
   return query->dtype() == DType::kFloat64 ? DType::kFloat64 : DType::kFloat32;
 }
@@ -201,10 +227,8 @@ void DotProductAttention::add_bias(const Composer& make, const Value* query, Val
   bias = make.plus(bias, make.cast(addend, working_dtype(query)));
 }
 
-void DotProductAttention::add_mask(const Composer& make, const Value* query, Value* visible, double fill) {
-  if (visible == nullptr) return;
-  const auto constant = [&](double value) { return make.builder().scalar(value, working_dtype(query)); };
-  add_bias(make, query, make("Where", {visible, constant(0), constant(fill)}));
+void DotProductAttention::add_mask(const Composer& make, Value* shown) {
+  if (shown != nullptr) visible = visible != nullptr ? make("And", {visible, shown}) : shown;
 }
 
 Value* DotProductAttention::build(const Composer& make, Value* query, Value* key, Value* value) const {
@@ -212,9 +236,11 @@ Value* DotProductAttention::build(const Composer& make, Value* query, Value* key
   if (!is_fusable(*this, query, key, value)) return spell_out(make, query, key, value).output;
   FusedAttention fused;
   fused.scale = scale ? *scale : static_cast<float>(default_scale(query->shape()[3]));
-  fused.zero_masked_rows = zero_masked_rows;
+  fused.zero_masked_rows = true;
+  const Masks masks = masks_of(make, *this, query);
   const auto wide = [&](Value* x) { return make.cast(x, DType::kFloat32); };
-  return make.cast(make.builder().add(fused, {wide(query), wide(key), wide(value), bias}), query->dtype());
+  return make.cast(make.builder().add(fused, {wide(query), wide(key), wide(value), masks.bias, masks.fill}),
+                   query->dtype());
 }
 
 DotProductAttention::Result DotProductAttention::spell_out(const Composer& make, Value* query, Value* key,
@@ -224,16 +250,24 @@ DotProductAttention::Result DotProductAttention::spell_out(const Composer& make,
   Value* keys = make.swap_last_axes(share_heads(make, make.cast(key, dtype), query));
   Value* scaled = scale_scores(make, make("MatMul", {make.cast(query, dtype), keys}), query, scale);
   Value* capped = softcap > 0 ? make.times(make("Tanh", {make.times(scaled, 1.0 / softcap)}), softcap) : scaled;
-  if (bias != nullptr) require_broadcastable(bias->shape(), capped->shape(), "the mask");
-  Value* biased = make.shaped_as(make.plus(capped, bias), capped);
+  for (const Value* mask : {bias, visible}) {
+    if (mask != nullptr) require_broadcastable(mask->shape(), capped->shape(), "the mask");
+  }
+  Value* fill = masks_of(make, *this, query).fill;
+  Value* biased = make.plus(capped, bias);
+  biased = make.shaped_as(fill != nullptr ? make("Where", {visible, biased, fill}) : biased, capped);
   Value* scores =
       has_usual_softmax(*this, query) && !edit_scores && !edit_weights ? biased : make.cast(biased, softmax_dtype);
-  Value* weights = make("Softmax", {edit_scores ? edit_scores(scores) : scores});
+  if (edit_scores) scores = edit_scores(scores);
+  Value* weights = make("Softmax", {scores});
   weights = make.cast(edit_weights ? edit_weights(weights) : weights, dtype);
-  if (zero_masked_rows && bias != nullptr)
-    weights = make("Where", {find_masked_rows(make, bias), make.like(weights, 0), weights});
-  Value* output = swap_heads(make, make("MatMul", {weights, share_heads(make, make.cast(value, dtype), query)}));
-  return {make.cast(output, query->dtype()), {scaled, capped, biased, weights}};
+  Value* values = without_unseen_values(make, share_heads(make, make.cast(value, dtype), query), fill);
+  Value* output = make("MatMul", {weights, values});
+  if (bias != nullptr || visible != nullptr || edit_scores) {
+    Value* masked_rows = find_masked_rows(make, scores, bias);
+    for (Value** rows : {&weights, &output}) *rows = make("Where", {masked_rows, make.like(*rows, 0), *rows});
+  }
+  return {make.cast(swap_heads(make, output), query->dtype()), {scaled, capped, biased, weights}};
 }
 
 Value* rotate_heads(const Composer& make, Value* x, int64_t heads_axis, Value* cosines, Value* sines,

@@ -24,13 +24,20 @@ Value* visible_keys(const Composer& make, Value* query, Value* key, Value* offse
 // The first lengths[b] keys of each sample, as bool [batch, 1, 1, keys].
 Value* leading_keys(const Composer& make, Value* key, Value* lengths);
 
-// softmax(softcap(scale * Q K^T) + bias) V. Consecutive heads of Q share one of K and V.
+// Whether a query has no key, as bool [batch, heads, queries, 1]. The scores include the bias, which may be null.
+Value* find_masked_rows(const Composer& make, Value* scores, Value* bias);
+// Zeroes the values that `fill`, if there is one, hides from every query with -Inf.
+Value* without_unseen_values(const Composer& make, Value* value, Value* fill);
+
+// softmax(softcap(scale * Q K^T) + bias) V over the visible keys. Consecutive heads of Q share one of K and V. A query
+// with no key gives zeros.
 struct DotProductAttention {
   std::optional<float> scale;  // The default is 1 / sqrt(head size).
   float softcap = 0;
   DType softmax_dtype = DType::kUndefined;
-  Value* bias = nullptr;          // Broadcasts to [batch, heads, queries, keys].
-  bool zero_masked_rows = false;  // A query whose bias is all -Inf gives zeros, not NaN.
+  // These broadcast to [batch, heads, queries, keys].
+  Value* bias = nullptr;
+  Value* visible = nullptr;
   // What happens to the softmax's input and output, if anything. Both are in softmax_dtype, which must be set.
   std::function<Value*(Value*)> edit_scores;
   std::function<Value*(Value*)> edit_weights;
@@ -42,9 +49,9 @@ struct DotProductAttention {
 
   // 16-bit floats are widened, so that the scores cannot overflow.
   static DType working_dtype(const Value* query);
+  // Each passes over a null.
   void add_bias(const Composer& make, const Value* query, Value* addend);
-  // Adds `fill` where `visible` is false. Each passes over a null.
-  void add_mask(const Composer& make, const Value* query, Value* visible, double fill = -HUGE_VAL);
+  void add_mask(const Composer& make, Value* shown);
   // Gives [batch, queries, heads, value size], from one FusedAttention where that can compute it.
   Value* build(const Composer& make, Value* query, Value* key, Value* value) const;
   // The same from plain operators, for a caller that wants the scores.

@@ -2,7 +2,7 @@
 
 #include <limits>
 
-#include "ops/composer.hpp"
+#include "ops/attention.hpp"
 #include "ops/elementwise.hpp"
 #include "ops/fused_parts.hpp"
 #include "ops/fused_quantized.hpp"
@@ -162,6 +162,7 @@ double FusedMatMul::flops(const Evaluation& shapes) const {
 void FusedAttention::attributes(AttributeVisitor& visit) {
   visit("scale", scale);
   visit("zero_masked_rows", zero_masked_rows);
+  visit("zero_nan_weights", zero_nan_weights);
 }
 
 void FusedAttention::infer(Inference& facts) const {
@@ -172,7 +173,9 @@ void FusedAttention::infer(Inference& facts) const {
   unify(key[1], value[1], "the heads of K and V");
   unify(key[2], value[2], "the lengths of K and V");
   unify(query[3], key[3], "the head sizes of Q and K");
-  if (facts.has(kMask)) require_broadcastable(facts.shape(kMask), {query[0], query[1], query[2], key[2]}, "the mask");
+  for (size_t input : {kMask, kFill}) {
+    if (facts.has(input)) require_broadcastable(facts.shape(input), {query[0], query[1], query[2], key[2]}, "the mask");
+  }
   facts.set(0, DType::kFloat32, {query[0], query[2], query[1], value[3]});
 }
 
@@ -180,13 +183,18 @@ Values FusedAttention::decompose(Builder& builder, const Values& inputs, size_t 
   const Dim heads = inputs[kQuery]->shape()[1];
   Value* keys = transposed(builder, repeat_heads(builder, inputs[kKey], heads), {0, 1, 3, 2});
   Value* scores = scaled(builder, builder.add("MatMul", {inputs[kQuery], keys}), scale);
-  Value* masked = add_if_present(builder, scores, optional_input(inputs, kMask));
-  Value* weights = builder.add("Softmax", {Composer(builder, inputs).shaped_as(masked, scores)});
-  if (zero_masked_rows) {
-    weights = builder.add("Where", {builder.add("IsNaN", {weights}), builder.scalar(0, DType::kFloat32), weights});
-  }
+  const Composer make(builder, inputs);
+  Value* mask = make.input(kMask);
+  Value* fill = make.input(kFill);
+  Value* zero = make.like(scores, 0);
+  Value* filled = fill != nullptr ? make("Where", {make("Equal", {fill, zero}), scores, fill}) : scores;
+  Value* masked = make.shaped_as(make.plus(filled, mask), scores);
+  Value* weights = make("Softmax", {masked});
+  if (zero_nan_weights) weights = make("Where", {make("IsNaN", {weights}), zero, weights});
   Value* values = repeat_heads(builder, inputs[kValue], heads);
-  return {transposed(builder, builder.add("MatMul", {weights, values}), {0, 2, 1, 3})};
+  Value* output = make("MatMul", {weights, zero_masked_rows ? without_unseen_values(make, values, fill) : values});
+  if (zero_masked_rows) output = make("Where", {find_masked_rows(make, masked, mask), zero, output});
+  return {swap_heads(make, output)};
 }
 
 double FusedAttention::flops(const Evaluation& shapes) const {

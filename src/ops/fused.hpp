@@ -50,17 +50,20 @@ struct FusedMatMul : Named<FusedMatMul> {
   double flops(const Evaluation& shapes) const override;
 };
 
-// softmax(scale * Q K^T + Mask) V, for each batch and head.
+// softmax(Where(Fill != 0, Fill, scale * Q K^T) + Mask) V, for each batch and head.
 //   Q [batch, heads, queries, head_size]     K [batch, kv_heads, keys, head_size]
-//   V [batch, kv_heads, keys, value_size]    Mask, optional, broadcasts to [batch, heads, queries, keys]
+//   V [batch, kv_heads, keys, value_size]    Mask and Fill, optional, broadcast to [batch, heads, queries, keys]
 // The result is [batch, queries, heads, value_size]. Consecutive heads share one of K and V.
 struct FusedAttention : Named<FusedAttention> {
   static constexpr std::string_view kName = "fractile.FusedAttention";
-  enum Input : size_t { kQuery, kKey, kValue, kMask };
+  enum Input : size_t { kQuery, kKey, kValue, kMask, kFill };
   float scale = 1;
-  bool zero_masked_rows = false;  // A query whose scores are all -Inf gives zeros, not NaN.
+  // As in an attention operator: a query whose scores are all -Inf gives zeros, and a value that a Fill of -Inf hides
+  // from every query is ignored.
+  bool zero_masked_rows = false;
+  bool zero_nan_weights = false;  // Where(IsNaN(weights), 0, weights), as PyTorch exports it.
 
-  Traits traits() const override { return {.min_inputs = 3, .max_inputs = 4, .kind = Traits::Kind::kFused}; }
+  Traits traits() const override { return {.min_inputs = 3, .max_inputs = 5, .kind = Traits::Kind::kFused}; }
   void attributes(AttributeVisitor& visit) override;
   void infer(Inference& facts) const override;
   Values decompose(Builder& builder, const Values& inputs, size_t output_count) const override;

@@ -60,13 +60,28 @@ struct MultiHead {
     return make("And", {before(0), make("Not", {before(1)})});
   }
 
+  // Padding adds mask_filter_value to a score. Where that leaves a key no weight, the key is hidden outright.
+  void add_padding(const Composer& make, DotProductAttention& core, Value* query, Value* unpadded) const {
+    constexpr float kSilencingFilter = -10000;
+    if (mask_filter_value == -HUGE_VALF) return core.add_mask(make, unpadded);
+    const auto constant = [&](double value) {
+      return make.builder().scalar(value, DotProductAttention::working_dtype(query));
+    };
+    core.add_bias(make, query, make("Where", {unpadded, constant(0), constant(mask_filter_value)}));
+    if (!(mask_filter_value <= kSilencingFilter)) return;
+    // A query that sees only padding keeps it all.
+    Value* seen = core.visible != nullptr ? make("And", {core.visible, unpadded}) : unpadded;
+    Value* count = make("ReduceSum", {make("Where", {seen, constant(1), constant(0)}), make.ints({-1})});
+    core.add_mask(make, make("Or", {unpadded, make("Equal", {count, constant(0)})}));
+  }
+
   Value* attend(const Composer& make, Value* query, Value* key, Value* value, Value* mask, Value* bias) const {
     DotProductAttention core = with_scale(scale);
-    if (mask != nullptr) core.add_mask(make, query, unpadded_keys(make, mask, key), mask_filter_value);
     if (unidirectional) {
       Value* offset = make("Sub", {make.extent(key, 2), make.extent(query, 2)});
-      core.add_mask(make, query, visible_keys(make, query, key, offset, -1, 0));
+      core.add_mask(make, visible_keys(make, query, key, offset, -1, 0));
     }
+    if (mask != nullptr) add_padding(make, core, query, unpadded_keys(make, mask, key));
     core.add_bias(make, query, bias);
     return pack_heads(make, core.build(make, query, key, value));
   }
@@ -267,8 +282,19 @@ struct GroupQueryAttention : Composite<GroupQueryAttention, 1, 17, 4> {
 
   // Of each new token, as [batch, tokens].
   static Value* token_positions(const Composer& make, Value* query, Value* starts) {
-    if (Value* given = make.input(kPositions, 2)) return given;
-    return make.plus(make.unsqueeze(starts, {1}), make.positions(query, 2));
+    Value* steps = make.positions(query, 2);
+    Value* given = make.input(kPositions, 2);
+    if (given == nullptr) return make.plus(make.unsqueeze(starts, {1}), steps);
+    // A first prompt takes only the first element, and counts up from it in every sample.
+    Value* is_first = make("Equal", {make.cast(make.input(kLength), DType::kInt64), make.extent(query, 2)});
+    Value* counted = make.plus(make.slice(make.slice(given, 0, 0, 1), 1, 0, 1), steps);
+    return make("Where", {is_first, counted, for_tokens_of(make, given, query)});
+  }
+
+  // As many entries of axis 1 as `heads` has tokens.
+  static Value* for_tokens_of(const Composer& make, Value* x, Value* heads) {
+    if (x->shape()[1] == heads->shape()[2]) return x;
+    return make("Slice", {x, make.ints({0}), make.extent(heads, 2), make.ints({1})});
   }
 
   Values decompose(Builder& builder, const Values& inputs, size_t output_count) const override {
@@ -277,25 +303,31 @@ struct GroupQueryAttention : Composite<GroupQueryAttention, 1, 17, 4> {
     Values qkv = split(make);
     Value* lengths = make.plus(make.cast(make.reshape(inputs[kLastKeys], {-1}), DType::kInt64), make.integer(1));
     // A prompt that is padded on the right is shorter than the new tokens.
-    Value* starts = make("Max", {make("Sub", {lengths, make.extent(qkv[0], 2)}), make.integer(0)});
+    const auto starts_of = [&](Value* heads) {
+      return make("Max", {make("Sub", {lengths, make.extent(heads, 2)}), make.integer(0)});
+    };
+    Value* starts = starts_of(qkv[kQuery]);
+    // A layer that borrows another's cache has queries, but no keys of its own.
+    Value* kept = starts_of(qkv[kKey]);
     if (do_rotary) {
       Value* positions = token_positions(make, qkv[0], starts);
       Value* cosines = make("Gather", {make.input(kCos, 2), positions});
       Value* sines = make("Gather", {make.input(kSin, 2), positions});
-      for (size_t i : {kQuery, kKey}) qkv[i] = rotate_heads(make, qkv[i], 1, cosines, sines, rotary_interleaved);
+      qkv[kQuery] = rotate_heads(make, qkv[kQuery], 1, cosines, sines, rotary_interleaved);
+      qkv[kKey] = rotate_heads(make, qkv[kKey], 1, for_tokens_of(make, cosines, qkv[kKey]),
+                               for_tokens_of(make, sines, qkv[kKey]), rotary_interleaved);
     }
     Value* query = qkv[0];
-    Value* key = builder.add(AppendToCache(), {qkv[1], starts, inputs[kLength], make.input(kPastKey)});
-    Value* value = builder.add(AppendToCache(), {qkv[2], starts, inputs[kLength], make.input(kPastValue)});
+    Value* key = builder.add(AppendToCache(), {qkv[1], kept, inputs[kLength], make.input(kPastKey)});
+    Value* value = builder.add(AppendToCache(), {qkv[2], kept, inputs[kLength], make.input(kPastValue)});
 
     DotProductAttention core = with_scale(scale);
     core.softcap = softcap;
-    core.zero_masked_rows = local_window_size > 0;
     if (Value* bias = make.input(kBias, 4))
       core.add_bias(make, query, pad_last_axis(make, bias, make.extent(key, 2), 0));
     const int64_t before = local_window_size > 0 ? local_window_size - 1 : -1;
-    Value* visible = visible_keys(make, query, key, make.unsqueeze(starts, {1, 2, 3}), before, 0);
-    core.add_mask(make, query, make("And", {visible, leading_keys(make, key, lengths)}));
+    core.add_mask(make, visible_keys(make, query, key, make.unsqueeze(starts, {1, 2, 3}), before, 0));
+    core.add_mask(make, leading_keys(make, key, lengths));
     return {pack_heads(make, core.build(make, query, key, value)), key, value};
   }
 };

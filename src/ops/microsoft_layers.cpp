@@ -58,8 +58,13 @@ struct SkipNormalization : Composite<SkipNormalization<kSimplified>, 3, kSimplif
                            : make("LayerNormalization", {sum, inputs[2], make.input(3)}, {{"epsilon", epsilon}});
     if (output_count == 1) return {y};
     Value* wide = make.cast(sum, DType::kFloat32);
-    Value* mean = make.times(make("ReduceMean", {wide, make.ints({-1})}), kSimplified ? 0 : 1);
-    return {y, mean, inverse_root_mean_square(make, make("Sub", {wide, mean}), -1, epsilon), sum};
+    if (kSimplified) {
+      Value* root = inverse_root_mean_square(make, wide, -1, epsilon);
+      return {y, make("Expand", {make.like(root, 0), make("Shape", {root})}), root, sum};
+    }
+    const Values statistics = builder.add_multi("LayerNormalization", {wide, make.cast(inputs[2], DType::kFloat32)},
+                                                {{"epsilon", epsilon}}, 3);
+    return {y, statistics[1], statistics[2], sum};
   }
 };
 

@@ -26,7 +26,9 @@ Moments moments_of(const double* x, int64_t length, int64_t runs = 1, int64_t st
     }
     return sum / static_cast<double>(length * runs);
   };
-  const double mean = average([](double value) { return value; });
+  double mean = average([](double value) { return value; });
+  // The second pass takes out the first one's rounding, so that equal elements have their own value as their mean.
+  if (std::isfinite(mean)) mean += average([mean](double value) { return value - mean; });
   return {mean, average([mean](double value) { return (value - mean) * (value - mean); })};
 }
 
@@ -130,7 +132,7 @@ struct MeanVarianceNormalization : Composite<MeanVarianceNormalization, 1, 1> {
     const DType dtype = inputs[0]->dtype();
     if (!is_float(dtype)) throw invalid_model("input 0 must hold floats, but is {}", inputs[0]->fact);
     Value* x = make.cast(inputs[0], dtype == DType::kFloat64 ? dtype : DType::kFloat32);
-    Value* centered = make("Sub", {x, make("ReduceMean", {x, make.ints(axes)})});
+    Value* centered = subtract_mean(make.builder(), x, make.ints(axes));
     Value* deviation = make("Sqrt", {make("ReduceMean", {make("Mul", {centered, centered}), make.ints(axes)})});
     return {make.cast(make("Div", {centered, make.plus(deviation, make.like(x, epsilon))}), dtype)};
   }
@@ -217,6 +219,11 @@ struct Lrn : Named<Lrn> {
 };
 
 }  // namespace
+
+Value* subtract_mean(Builder& builder, Value* x, Value* axes) {
+  Value* near_zero = builder.add("Sub", {x, builder.add("ReduceMax", {x, axes})});
+  return builder.add("Sub", {near_zero, builder.add("ReduceMean", {near_zero, axes})});
+}
 
 void LayerNormalization::attributes(AttributeVisitor& visit) {
   visit("axis", axis);

@@ -5,6 +5,13 @@
 // Statistics are always taken in float32 or better, whatever stash_type says.
 namespace fractile {
 
+class Builder;
+class Value;
+
+// x less its mean over `axes`. The largest element is taken off first, so that equal elements give zeros, and a mean
+// far from zero costs no digits.
+Value* subtract_mean(Builder& builder, Value* x, Value* axes);
+
 // (X - mean) / sqrt(variance + epsilon) * Scale + B over the axes from `axis` on. Scale and the optional B broadcast
 // to X. The optional outputs are the mean and the inverse standard deviation.
 struct LayerNormalization : Named<LayerNormalization> {

@@ -1,8 +1,11 @@
 #include "rewrite/affine.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
+#include <cstring>
 
+#include "graph/constants.hpp"
 #include "ops/elementwise.hpp"
 #include "ops/normalization.hpp"
 
@@ -29,6 +32,8 @@ std::optional<Affine> of_binary(const Node& node, Binary::Kind kind, size_t oper
   if (!values) return std::nullopt;
   if (kind == kSub && operand == 1) return Affine{std::vector<float>(values->size(), -1), *values};
   for (float& value : *values) value = kind == kSub ? -value : kind == kDiv ? 1 / value : value;
+  if (kind == kDiv && !std::ranges::all_of(*values, [](float value) { return std::isnormal(value); }))
+    return std::nullopt;
   return kind == kAdd || kind == kSub ? Affine{{}, *std::move(values)} : Affine{*std::move(values), {}};
 }
 
@@ -54,7 +59,33 @@ bool all_finite(const std::vector<float>& values) {
   return std::all_of(values.begin(), values.end(), [](float value) { return std::isfinite(value); });
 }
 
+// Of the finite elements.
+float largest_magnitude(const Tensor& floats) {
+  // As integers, magnitudes keep their order, and the loop becomes vector code.
+  constexpr std::int32_t kInfinityBits = 0x7F800000;
+  const auto* bytes = static_cast<const std::byte*>(floats.data());
+  std::int32_t largest = 0;
+  for (int64_t i = 0, size = floats.size(); i < size; ++i) {
+    std::int32_t bits = 0;
+    std::memcpy(&bits, bytes + i * sizeof bits, sizeof bits);
+    bits &= INT32_MAX;
+    largest = std::max(largest, bits < kInfinityBits ? bits : 0);
+  }
+  return std::bit_cast<float>(largest);
+}
+
 }  // namespace
+
+bool can_scale(const Value* constant, const std::vector<float>& factors) {
+  if (constant == nullptr || !constant->fact.is_constant()) return true;
+  double factor = 0;
+  for (float each : factors) factor = std::max<double>(factor, std::abs(each));
+  // Weights that are still to be computed are worth a look only for an unusual factor.
+  if (factor == 0 || (constant->fact.is_deferred && factor > 1e-4 && factor < 1e4)) return true;
+  const double largest = largest_magnitude(materialize(*constant)) * factor;
+  // The margins leave room for sums of the largest elements, and for the digits of the smaller ones.
+  return largest == 0 || (largest > 1e-30 && largest < 1e30);
+}
 
 bool Affine::has_uniform_scale() const {
   return std::adjacent_find(scale.begin(), scale.end(), std::not_equal_to()) == scale.end();

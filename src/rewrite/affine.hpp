@@ -21,6 +21,9 @@ struct Affine {
 // constants that vary along `axis` alone and do not widen it.
 std::optional<Affine> as_affine(const Node& node, size_t operand, size_t axis);
 
+// Whether a constant, or null, can be multiplied by any of `factors` ahead of a run: it neither overflows nor vanishes.
+bool can_scale(const Value* constant, const std::vector<float>& factors);
+
 // A constant of `rank` axes that holds `values` along `axis`.
 Value* along_axis(Builder& builder, const std::vector<float>& values, size_t axis, size_t rank);
 

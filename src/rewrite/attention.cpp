@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cfloat>
 #include <cmath>
 
 #include "ops/fused.hpp"
@@ -14,36 +15,46 @@ namespace {
 
 using enum FusedAttention::Input;
 
-// Adding this to any score gives it again, so that a mask which fills in scores can be added to them.
-constexpr double kAbsorbingFill = -1e30;
-// Alone, a fill of this or less already leaves no weight, and equal weights in a row that has nothing else.
-constexpr double kSilencingFill = -1e9;
-
 bool is_mask(const ScoreStep& step) { return step.operand != nullptr; }
 
-bool can_be_added(const std::vector<ScoreStep>& steps) {
-  return std::all_of(steps.begin(), steps.end(), [&](const ScoreStep& step) {
-    const bool is_alone = &step == &steps.back() && std::count_if(steps.begin(), steps.end(), is_mask) == 1;
-    return !step.is_fill() || step.number <= (is_alone ? kSilencingFill : kAbsorbingFill);
-  });
+// `number` after the scales among the steps from `first` on.
+float scaled_by(const std::vector<ScoreStep>& steps, size_t first, double number) {
+  auto result = static_cast<float>(number);
+  for (size_t i = first; i < steps.size(); ++i) {
+    if (steps[i].kind == ScoreStep::Kind::kScale) result *= static_cast<float>(steps[i].number);
+  }
+  return result;
 }
 
-// Null if the steps only scale.
-Value* additive_mask(Builder& builder, const std::vector<ScoreStep>& steps) {
+// In the fused operator, a fill of zero stands for none.
+bool has_zero_fill(const std::vector<ScoreStep>& steps) {
+  for (size_t i = 0; i < steps.size(); ++i) {
+    if (steps[i].is_fill() && std::abs(scaled_by(steps, i, steps[i].number)) < FLT_MIN) return true;
+  }
+  return false;
+}
+
+// The fused operator's Mask and Fill. Each is null if no step needs it.
+std::pair<Value*, Value*> mask_and_fill(Builder& builder, const std::vector<ScoreStep>& steps) {
   const auto number = [&](double value) { return builder.scalar(value, DType::kFloat32); };
   Value* mask = nullptr;
-  for (const ScoreStep& step : steps) {
+  Value* fill = nullptr;
+  for (size_t i = 0; i < steps.size(); ++i) {
+    const ScoreStep& step = steps[i];
+    const auto replace = [&](Value* earlier, Value* by) {
+      if (step.kind == ScoreStep::Kind::kFillUnless) std::swap(earlier, by);
+      return builder.add(Where(), {step.operand, by, earlier});
+    };
     if (step.is_fill()) {
-      Values operands{step.operand, number(std::min(step.number, kAbsorbingFill)), mask != nullptr ? mask : number(0)};
-      if (step.kind == ScoreStep::Kind::kFillUnless) std::swap(operands[1], operands[2]);
-      mask = builder.add(Where(), operands);
+      fill = replace(fill != nullptr ? fill : number(0), number(scaled_by(steps, i, step.number)));
+      if (mask != nullptr) mask = replace(mask, number(0));
     } else if (step.kind == ScoreStep::Kind::kAdd) {
       mask = mask != nullptr ? builder.add("Add", {mask, step.operand}) : step.operand;
     } else if (mask != nullptr) {
       mask = builder.add("Mul", {mask, number(step.number)});
     }
   }
-  return mask;
+  return {mask, fill};
 }
 
 Value* without_scale(Value* x, float& scale) {
@@ -113,7 +124,7 @@ void broadcast_operands(Builder& builder, Values& operands) {
       batch = broadcast(batch, shape[0]);
       batch_extent = broadcast(batch_extent, ShapeValues::extent(i, 0));
     }
-    if (shape.size() >= 2 && (i == kQuery || i == kMask)) {
+    if (shape.size() >= 2 && (i == kQuery || i >= kMask)) {
       queries = broadcast(queries, shape[shape.size() - 2]);
       queries_extent = broadcast(queries_extent, ShapeValues::extent(i, shape.size() - 2));
     }
@@ -132,7 +143,8 @@ std::optional<std::string_view> obstacle(const AttentionMatch& match, const Node
     return "queries, keys and values must all have three axes, or all four";
   }
   if (match.scores->precision != last.precision) return "its two products differ in precision";
-  if (!can_be_added(match.steps)) return "a mask fills in scores that still count";
+  if (has_zero_fill(match.steps)) return "a mask fills in scores of zero";
+  if (!std::isnormal(scaled_by(match.steps, 0, 1))) return "the product of its scales is out of range";
   const Dims& key = match.transposed_key->shape();
   if (key.back() == 1 && match.softmax->output()->shape().back() != 1) return "a mask widens the keys";
   if (rank == 3) {
@@ -148,15 +160,13 @@ std::optional<std::string_view> obstacle(const AttentionMatch& match, const Node
 
 Value* add_attention(Builder& builder, const AttentionMatch& match) {
   FusedAttention op;
-  op.zero_masked_rows = match.zero_masked_rows;
-  for (const ScoreStep& step : match.steps) {
-    if (step.kind == ScoreStep::Kind::kScale) op.scale *= static_cast<float>(step.number);
-  }
+  op.zero_nan_weights = match.zero_nan_weights;
+  op.scale = scaled_by(match.steps, 0, 1);
   const bool has_heads = match.query->rank() == 4;
   Value* key =
       permuted(builder, without_scale(match.transposed_key, op.scale), has_heads ? Shape{0, 1, 3, 2} : Shape{0, 2, 1});
-  Values operands{without_scale(match.query, op.scale), without_scale(key, op.scale), match.value,
-                  additive_mask(builder, match.steps)};
+  const auto [mask, fill] = mask_and_fill(builder, match.steps);
+  Values operands{without_scale(match.query, op.scale), without_scale(key, op.scale), match.value, mask, fill};
   const std::optional<Dims> merged = has_heads ? std::nullopt : merged_axes(match, operands[kQuery]);
   if (merged) {
     for (size_t i : {kQuery, kKey, kValue}) operands[i] = split_heads(builder, operands[i], *merged);

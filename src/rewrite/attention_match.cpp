@@ -72,7 +72,7 @@ std::optional<AttentionMatch> match_attention(const Node& last) {
   if (last.op_if<MatMul>() == nullptr || last.output()->dtype() != DType::kFloat32) return std::nullopt;
   const Value* guarded = before_nan_guard(last.input(0));
   AttentionMatch match{};
-  match.zero_masked_rows = guarded != nullptr;
+  match.zero_nan_weights = guarded != nullptr;
   match.softmax = producer<Softmax>(guarded != nullptr ? guarded : last.input(0));
   if (match.softmax == nullptr) return std::nullopt;
   const Softmax& softmax = *match.softmax->op_if<Softmax>();

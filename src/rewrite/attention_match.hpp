@@ -29,7 +29,7 @@ struct AttentionMatch {
   Value* transposed_key;
   Value* value;
   std::vector<ScoreStep> steps;  // In the order in which they apply.
-  bool zero_masked_rows = false;
+  bool zero_nan_weights = false;
   // The scores' batch and heads, if the products have both on one axis and a mask is applied with them apart.
   std::optional<Dims> unmerged_axes;
 };

@@ -60,6 +60,9 @@ void fuse_prologue(Graph& graph, Node& node) {
   }
   Replacement replacement(graph, node);
   for (const Affine& step : prologue->steps) {
+    if (!can_scale(layer->weights, step.scale) || !can_scale(layer->weights, step.shift)) {
+      return decline(*layer->x->producer(), "not fused into the next convolution, whose weights would go out of range");
+    }
     if (shifts(step)) {
       Value* offsets = response(replacement, layer->weights, conv->group, step.shift);
       layer->bias =

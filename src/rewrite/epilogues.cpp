@@ -44,10 +44,13 @@ class Epilogue {
   std::optional<std::string_view> take_affine(const Affine& affine) {
     if (!affine.scale.empty()) {
       if (layer_.residual != nullptr) return "the scale would also apply to its residual";
+      constexpr std::string_view kOutOfRange = "the scale would take its weights or its bias out of range";
+      if (!can_scale(layer_.bias, affine.scale)) return kOutOfRange;
       FusedMatMul* matmul = layer_.matmul();
       if (matmul != nullptr && affine.has_uniform_scale() && std::isnormal(matmul->alpha * affine.scale[0])) {
         matmul->alpha *= affine.scale[0];
       } else if (layer_.weights->fact.is_constant()) {
+        if (!can_scale(layer_.weights, affine.scale)) return kOutOfRange;
         layer_.scale_output_channels(replacement_, affine.scale);
       } else {
         return "its weights are not constant";

@@ -160,6 +160,14 @@ bool recognize(Graph& graph, Node& node) {
   return true;
 }
 
+// A normalisation that stays in pieces still has its mean taken off with care.
+void centre_precisely(Graph& graph, const Node& node) {
+  const std::optional<Normalization> found = as_normalization(node);
+  if (!found || found->mean == nullptr || found->scale != nullptr) return;
+  Replacement replacement(graph, *found->numerator->producer());
+  replacement.commit(subtract_mean(replacement, found->x, found->mean->producer()->input(1)));
+}
+
 // The axis along which a normalisation's scale and bias lie, if they are float32 lists.
 std::optional<size_t> channel_axis(const Node& norm) {
   const bool is_instance = norm.op_if<InstanceNormalization>() != nullptr;
@@ -182,6 +190,7 @@ bool absorb_affine(Graph& graph, Node& node, size_t operand) {
   const std::optional<size_t> axis = channel_axis(*norm);
   const std::optional<Affine> affine = axis ? as_affine(node, operand, inverse(permutation)[*axis]) : std::nullopt;
   if (!affine || (norm->op_if<RMSNormalization>() != nullptr && !affine->shift.empty())) return false;
+  if (!can_scale(norm->input(1), affine->scale) || !can_scale(norm->input(2), affine->scale)) return false;
   Replacement replacement(graph, node, *norm);
   Value* scale = Affine{affine->scale, {}}.apply_to(replacement, norm->input(1));
   Value* bias = affine->apply_to(replacement, norm->input(2));
@@ -196,6 +205,9 @@ void fuse_normalizations(Graph& graph) {
   for_each_node(graph, [&](Node& node) {
     if (node.op_if<Binary>() == nullptr || node.output()->dtype() != DType::kFloat32) return;
     if (!recognize(graph, node) && !absorb_affine(graph, node, 0)) absorb_affine(graph, node, 1);
+  });
+  for_each_node(graph, [&](Node& node) {
+    if (node.op_if<Binary>() != nullptr && node.output()->dtype() == DType::kFloat32) centre_precisely(graph, node);
   });
 }
 

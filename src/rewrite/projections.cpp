@@ -4,6 +4,7 @@
 #include "ops/concat.hpp"
 #include "ops/softmax.hpp"
 #include "ops/view.hpp"
+#include "rewrite/affine.hpp"
 #include "rewrite/edit.hpp"
 #include "rewrite/layer.hpp"
 #include "rewrite/passes.hpp"
@@ -22,7 +23,9 @@ std::optional<Layer> as_projection(const Node& node) {
       reader != nullptr && reader->op_if<Reshape>() != nullptr && reader->output()->rank() > node.output()->rank();
   const bool has_weights = layer->weights->fact.is_constant() && layer->weights->rank() == 2 &&
                            (layer->bias == nullptr || layer->bias->fact.is_constant());
-  return splits_heads && has_weights ? layer : std::nullopt;
+  if (!splits_heads || !has_weights) return std::nullopt;
+  const float alpha = layer->matmul()->alpha;
+  return alpha == 1 || can_scale(layer->weights, {alpha}) ? layer : std::nullopt;
 }
 
 Value* concatenated(Builder& builder, const Values& parts, int64_t axis) {

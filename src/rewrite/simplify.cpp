@@ -33,14 +33,35 @@ bool is_filled_with(const Value* value, double element) {
   return std::all_of(elements.begin(), elements.end(), [&](double other) { return other == element; });
 }
 
+// Whether it could matter that `value` holds -0 for 0, as it does to a division. `budget` bounds the search.
+bool shows_sign_of_zero(const Value* value, int& budget) {
+  constexpr std::array kHiding{"MatMul", "Conv", "ConvTranspose", "Softmax", "LayerNormalization",
+                               "Exp",    "Abs",  "Shape"};
+  return std::ranges::any_of(value->uses(), [&](const Use& use) {
+    if (use.node == nullptr) return false;
+    const Node& reader = *use.node;
+    const std::string_view op = reader.op().name();
+    if (op == "Reciprocal" || op == "BitCast" || (op == "Div" && use.index == 1) || !reader.subgraphs.empty())
+      return true;
+    if (op == "Pow" && use.index == 0) return !(scalar_of(reader.input(1)) >= 0);
+    if (std::ranges::count(kHiding, op) > 0) return false;
+    return --budget < 0 || std::ranges::any_of(reader.outputs(),
+                                               [&](const Value* output) { return shows_sign_of_zero(output, budget); });
+  });
+}
+
 // x * 1, x + 0 and the like.
 Value* unchanged_operand(const Node& node, Binary::Kind kind) {
   using enum Binary::Kind;
   const bool commutes = kind == kAdd || kind == kMul || kind == kAnd || kind == kOr;
   if (!commutes && kind != kSub && kind != kDiv && kind != kPow) return nullptr;
   const double neutral = kind == kAdd || kind == kSub || kind == kOr ? 0 : 1;
-  if (is_filled_with(node.input(1), neutral)) return node.input(0);
-  return commutes && is_filled_with(node.input(0), neutral) ? node.input(1) : nullptr;
+  const bool keeps_first = is_filled_with(node.input(1), neutral);
+  if (!keeps_first && !(commutes && is_filled_with(node.input(0), neutral))) return nullptr;
+  // -0 + 0 is 0.
+  int budget = 64;
+  if (neutral == 0 && is_float(node.output()->dtype()) && shows_sign_of_zero(node.output(), budget)) return nullptr;
+  return node.input(keeps_first ? 0 : 1);
 }
 
 bool holds_every_value(DType wide, DType narrow) {

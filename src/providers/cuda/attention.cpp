@@ -31,8 +31,8 @@ Array grouped(Array array, int64_t kv_heads, int64_t sharers) {
 // Two products and a softmax, with the scores in float32.
 class StagedAttention {
  public:
-  StagedAttention(Gpu& gpu, const FusedAttention& op, const DnnAttention& call, const std::optional<Array>& mask)
-      : gpu_(gpu), has_mask_(mask) {
+  StagedAttention(Gpu& gpu, const FusedAttention& op, const DnnAttention& call, const BindArguments& arguments)
+      : gpu_(gpu), has_mask_(arguments.has(kMask)), has_fill_(arguments.has(kFill)) {
     const int64_t kv_heads = call.key.shape[1];
     const auto group = [&](const Array& array) { return grouped(array, kv_heads, call.query.shape[1] / kv_heads); };
     Shape shape = call.query.shape;
@@ -44,10 +44,24 @@ class StagedAttention {
     weights_ = weights.dtype == scores.dtype ? scores_ : workspace_.reserve(weights);
     mixed_ = workspace_.reserve(mixed);
     score_.emplace(gpu, ProductProblem{group(call.query), group(transposed(call.key, 2, 3)), scores.dtype, op.scale});
-    softmax_ = {line_job(scores, weights, kKeyAxis), false, op.zero_masked_rows,
-                mask ? lines_of(broadcast(*mask, shape), kKeyAxis) : Lines()};
+    const auto lines_like_scores = [&](size_t input) {
+      return arguments.has(input) ? lines_of(broadcast(array_of(arguments.inputs[input]), shape), kKeyAxis) : Lines();
+    };
+    softmax_ = {line_job(scores, weights, kKeyAxis),
+                false,
+                op.zero_masked_rows,
+                op.zero_nan_weights,
+                lines_like_scores(kMask),
+                lines_like_scores(kFill)};
     mix_.emplace(gpu, ProductProblem{group(weights), group(call.value), mixed.dtype});
     interleave_ = copy_job(mixed, call.y);
+    if (op.zero_masked_rows && (has_mask_ || has_fill_)) {
+      Array values = group(call.value);
+      values.shape.insert(3, shape[2]);
+      values.strides.insert(3, 0);
+      hide_values_ = {line_job(mixed, call.y, kKeyAxis), shape[3], softmax_.y, softmax_.fill,
+                      lines_of(values, 1U << 4 | 1U << 5)};
+    }
     rest_ = workspace_.reserve(std::max(score_->workspace_bytes(), mix_->workspace_bytes()));
   }
 
@@ -59,18 +73,26 @@ class StagedAttention {
     score_->queue({launch.inputs[kQuery], launch.inputs[kKey], nullptr, nullptr, at(scores_)}, at(rest_), stream);
     SoftmaxJob softmax = placed(softmax_, at(scores_), at(weights_));
     softmax.mask.data = optional_input(launch, has_mask_, kMask);
+    softmax.fill.data = optional_input(launch, has_fill_, kFill);
     gpu_.queue(softmax, stream);
     mix_->queue({at(weights_), launch.inputs[kValue], nullptr, nullptr, at(mixed_)}, at(rest_), stream);
-    gpu_.queue(placed(interleave_, at(mixed_), launch.outputs[0]), stream);
+    if (!hide_values_) return gpu_.queue(placed(interleave_, at(mixed_), launch.outputs[0]), stream);
+    HiddenValuesJob last = placed(*hide_values_, at(mixed_), launch.outputs[0]);
+    last.weights.data = at(weights_);
+    last.fill.data = softmax.fill.data;
+    last.values.data = launch.inputs[kValue];
+    gpu_.queue(last, stream);
   }
 
  private:
   Gpu& gpu_;
   bool has_mask_;
+  bool has_fill_;
   std::optional<Product> score_;
   SoftmaxJob softmax_{};
   std::optional<Product> mix_;
   CopyJob interleave_{};
+  std::optional<HiddenValuesJob> hide_values_;  // In place of the plain copy.
   Workspace workspace_;
   size_t scores_;
   size_t weights_;
@@ -92,9 +114,9 @@ Task bind_attention(Gpu& gpu, const FusedAttention& op, const BindArguments& arg
                           op.scale};
   if (call.key.shape[1] == 0 || call.query.shape[1] % call.key.shape[1] != 0)
     throw invalid_model("{} heads of queries cannot share {} of keys", call.query.shape[1], call.key.shape[1]);
-  const auto mask = arguments.has(kMask) ? std::optional(array_of(arguments.inputs[kMask])) : std::nullopt;
-  const StagedAttention staged(gpu, op, call, mask);
-  const bool suits = !mask && suits_dnn(call.query) && suits_dnn(call.key) && suits_dnn(call.value);
+  const StagedAttention staged(gpu, op, call, arguments);
+  const bool is_masked = arguments.has(kMask) || arguments.has(kFill);
+  const bool suits = !is_masked && suits_dnn(call.query) && suits_dnn(call.key) && suits_dnn(call.value);
   const std::shared_ptr<const LibraryCall> library = suits ? gpu.plan(call) : nullptr;
   if (!library) return {staged, staged.workspace_bytes()};
   return {[library, staged](const Launch& launch) {

@@ -46,15 +46,19 @@ kernels::AttentionProblem problem_of(const FusedAttention& op, const BindArgumen
           .output = {output[0], output[2], output[1]},
           .has_mask = arguments.has(kMask),
           .mask = arguments.has(kMask) ? head_strides(arguments.inputs[kMask]) : kernels::HeadStrides(),
-          .zero_masked_rows = op.zero_masked_rows};
+          .has_fill = arguments.has(kFill),
+          .fill = arguments.has(kFill) ? head_strides(arguments.inputs[kFill]) : kernels::HeadStrides(),
+          .zero_masked_rows = op.zero_masked_rows,
+          .zero_nan_weights = op.zero_nan_weights};
 }
 
 template <class AttentionKernel>
 Task task_of(const kernels::AttentionProblem& problem, Threads threads) {
   const AttentionKernel kernel(problem, threads);
-  return {[kernel, has_mask = problem.has_mask](const Launch& launch) {
+  return {[kernel, has_mask = problem.has_mask, has_fill = problem.has_fill](const Launch& launch) {
             kernel.run({launch.input<float>(kQuery), launch.input<float>(kKey), launch.input<float>(kValue),
-                        has_mask ? launch.input<float>(kMask) : nullptr, launch.output<float>()},
+                        has_mask ? launch.input<float>(kMask) : nullptr, launch.output<float>(),
+                        has_fill ? launch.input<float>(kFill) : nullptr},
                        launch.workspace);
           },
           kernel.workspace_bytes()};
@@ -89,7 +93,9 @@ void offer_attention(const Node& node, Offers& offers) {
   Signature signature = plain_signature(node, "attention");
   signature.inputs[kQuery].accepts = signature.inputs[kValue].accepts = contiguous_rows;
   signature.inputs[kKey].accepts = contiguous_rows_or_columns;
-  if (node.input(kMask) != nullptr) signature.inputs[kMask].accepts = any_strides;
+  for (size_t input : {kMask, kFill}) {
+    if (node.input(input) != nullptr) signature.inputs[input].accepts = any_strides;
+  }
   add_attention(offers, node, signature);
   if (node.precision != Precision::kBFloat16 && node.precision != Precision::kInt8) return;
   signature.name = "attention.bf16";

@@ -189,6 +189,23 @@ TEST_P(Cuda, Attention) {
   }
   check("fractile.FusedAttention(f32[1,1,2,4], f32[1,1,2,4], f32[1,1,2,4], f32[2,2]) {zero_masked_rows = 1}",
         {.values = {{3, {0, -INFINITY, -INFINITY, -INFINITY}}}});
+  // The last key and value are NaN, and filled in.
+  const std::vector<double> numbers{1, 2, -1, 0.5, NAN, INFINITY};
+  for (const char* attribute : {"scale = 2.0", "zero_masked_rows = 1", "zero_nan_weights = 1"}) {
+    for (const double fill : {-HUGE_VAL, -3.0}) {
+      const std::string node =
+          text("fractile.FusedAttention(f32[2,4,2,2], f32[2,2,3,2], f32[2,2,3,2], f32[3], f32[2,3]) {{{}}}", attribute);
+      check(node, {.values = {{1, numbers}, {4, {0, 0, fill, fill, fill, fill}}}});
+      check(node, {.values = {{1, numbers}, {2, numbers}, {4, {0, 0, fill, fill, fill, fill}}}});
+    }
+  }
+}
+
+TEST_P(Cuda, NormalizesRowsFarFromZero) {
+  for (const std::vector<double>& row : {std::vector{1234.567}, {-3e37}, {1e6, 1e6 + 0.0625, 1e6 + 0.25}}) {
+    check("LayerNormalization(f32[2,99], f32[99])", {.values = {{0, row}}});
+    check("InstanceNormalization(f32[1,2,99], f32[2], f32[2])", {.values = {{0, row}}});
+  }
 }
 
 }  // namespace

@@ -33,7 +33,7 @@ TEST(Attention, FusesScalesOnBothSidesACacheAndTheGuard) {
     graph(%q: f32[N,2,S,4], %new: f32[N,2,S,4], %past: f32[N,2,P,4], %visible: bool[N,1,S,P+S]) {
       %k = Concat(%past, %new) {axis = 2}
       %mask = Where(%visible, 0.0, -inf)
-      %y = fractile.FusedAttention(%q, %k, %k, %mask) {scale = 0.25, zero_masked_rows = 1}
+      %y = fractile.FusedAttention(%q, %k, %k, %mask) {scale = 0.25, zero_nan_weights = 1}
       return %y, %k
     })");
 }
@@ -56,13 +56,13 @@ TEST(Attention, ScalesAMaskThatComesFirst) {
   expect_operators(attention("f32[T]", "%a = Add(%mask, %s)\n %masked = Div(%a, 3.0)"), "Mul FusedAttention Transpose");
 }
 
-TEST(Attention, TurnsFillsIntoAddends) {
-  for (std::string_view fill :
-       {"Where(%mask, %s, -3.4028235e38)", "Where(%mask, -inf, %s)", "Where(%mask, -1e9, %s)"}) {
+TEST(Attention, TakesAnyFillButZero) {
+  for (std::string_view fill : {"Where(%mask, %s, -3.4028235e38)", "Where(%mask, -inf, %s)", "Where(%mask, -1e9, %s)",
+                                "Where(%mask, %s, -5.0)"}) {
     expect_operators(attention("bool[S,T]", text("%masked = {}", fill)), "Where FusedAttention Transpose");
   }
-  expect_declined(attention("bool[S,T]", "%masked = Where(%mask, %s, -5.0)"), "Transpose MatMul Where Softmax MatMul",
-                  "scores that still count");
+  expect_declined(attention("bool[S,T]", "%masked = Where(%mask, %s, 0.0)"), "Transpose MatMul Where Softmax MatMul",
+                  "scores of zero");
 }
 
 TEST(Attention, LetsAMaskWidenTheBatchAndTheQueries) {

@@ -112,8 +112,8 @@ TEST(Normalizations, FindsRmsNormalization) {
 TEST(Normalizations, Declines) {
   expect_operators(layer_norm("[2]", "%y = Mul(%n, f32[2,1,1,8]{...})"), "LayerNormalization Mul");
   expect_operators(layer_norm("[2]", "%y = Mul(%n, f32[3,1]{...})"), "LayerNormalization Mul");
-  expect_operators(layer_norm("[0]", "", "%n"), "ReduceMean Sub Pow ReduceMean Elementwise Div");
-  expect_declined(layer_norm("[2]", "", "%n, %variance"), "ReduceMean Sub Pow ReduceMean Elementwise Div",
+  expect_operators(layer_norm("[0]", "", "%n"), "ReduceMax Sub ReduceMean Sub Pow ReduceMean Elementwise Div");
+  expect_declined(layer_norm("[2]", "", "%n, %variance"), "ReduceMax Sub ReduceMean Sub Pow ReduceMean Elementwise Div",
                   "not fused into a normalisation");
 }
 

@@ -67,31 +67,46 @@ struct NormalizationJob : LineJob {
   FRACTILE_ANYWHERE void operator()(int64_t line, const Team& team) const {
     const Line in(x, line);
     const auto terms = static_cast<float>(length);
-    const float mean = subtracts_mean ? total(team, Fold::kSum, [&](int64_t i) { return in[i]; }) / terms : 0;
-    const float squares = total(team, Fold::kSum, [&](int64_t i) {
-      const float deviation = in[i] - mean;
-      return deviation * deviation;
-    });
-    const float factor = 1 / sqrtf(squares / terms + epsilon);
+    float pivot = 0;
+    float mean = 0;
+    float variance = 0;
+    const auto deviation = [&](int64_t i) { return (in[i] - pivot) - mean; };
+    const auto measure = [&] {
+      mean = subtracts_mean ? total(team, Fold::kSum, [&](int64_t i) { return in[i] - pivot; }) / terms : 0;
+      variance = total(team, Fold::kSum, [&](int64_t i) { return deviation(i) * deviation(i); }) / terms;
+    };
+    measure();
+    // Far from zero, the rounding of the mean rivals the deviations. Distances from an element are then exact.
+    if (subtracts_mean && !(mean * mean <= 4096 * variance && variance < INFINITY)) {
+      pivot = total(team, Fold::kMax, [&](int64_t i) { return in[i]; });
+      measure();
+    }
+    const float factor = 1 / sqrtf(variance + epsilon);
     const Line gain(scale, line);
     const Line shift(bias, line);
     const Line out(y, line);
     for (int64_t i = team.lane; i < length; i += team.size)
-      out.store(i, (in[i] - mean) * factor * gain[i] + shift.or_zero(i));
+      out.store(i, deviation(i) * factor * gain[i] + shift.or_zero(i));
   }
 };
 
-// Of x + mask.
+// Of (fill != 0 ? fill : x) + mask.
 struct SoftmaxJob : LineJob {
   bool is_log;
   bool zeroes_masked_lines;
+  bool zeroes_nan_lines;
   Lines mask;
+  Lines fill;
 
   template <class Team>
   FRACTILE_ANYWHERE void operator()(int64_t line, const Team& team) const {
     const Line in(x, line);
     const Line addend(mask, line);
-    const auto score = [&](int64_t i) { return in[i] + addend.or_zero(i); };
+    const Line fills(fill, line);
+    const auto score = [&](int64_t i) {
+      const float filled = fills.or_zero(i);
+      return (filled != 0 ? filled : in[i]) + addend.or_zero(i);
+    };
     const float largest = total(team, Fold::kMax, score);
     // A logarithm near zero keeps its digits only if the terms of 1 are summed apart.
     const float ones =
@@ -100,13 +115,49 @@ struct SoftmaxJob : LineJob {
       const float shifted = score(i) - largest;
       return is_log && shifted == 0 ? 0 : expf(shifted);
     });
-    const bool is_zero = zeroes_masked_lines && largest == -INFINITY;
+    const auto is_seen = [&](int64_t i) {
+      return addend.or_zero(i) != -INFINITY && score(i) != -INFINITY ? 1.0F : 0.0F;
+    };
+    const bool is_zero =
+        !(sum > 0) && (zeroes_nan_lines || (zeroes_masked_lines && total(team, Fold::kSum, is_seen) == 0));
     const float log_sum = log1pf(sum + (ones - 1));
     const Line out(y, line);
     for (int64_t i = team.lane; i < length; i += team.size) {
       const float shifted = score(i) - largest;
       out.store(i, is_zero ? 0 : is_log ? shifted - log_sum : expf(shifted) / sum);
     }
+  }
+};
+
+// Copies x, the product of an attention's weights and values, to y. A NaN in it may come from a value that the fill
+// hides, or from a line without weights, so such an element is summed again.
+struct HiddenValuesJob : LineJob {
+  int64_t keys;
+  Lines weights;
+  Lines fill;
+  Lines values;  // Each line is a whole matrix.
+
+  template <class Team>
+  FRACTILE_ANYWHERE void operator()(int64_t line, const Team& team) const {
+    const Line in(x, line);
+    const Line out(y, line);
+    for (int64_t i = team.lane; i < length; i += team.size) {
+      const float product = in[i];
+      out.store(i, fabsf(product) <= INFINITY ? product : sum_of_seen(line, i));
+    }
+  }
+
+  FRACTILE_ANYWHERE float sum_of_seen(int64_t line, int64_t column) const {
+    const Line weight(weights, line);
+    const Line fills(fill, line);
+    const Line value(values, line);
+    float sum = 0;
+    bool has_weight = false;
+    for (int64_t k = 0; k < keys; ++k) {
+      has_weight |= weight[k] != 0;
+      if (fills.or_zero(k) != -INFINITY) sum += weight[k] * value[k * length + column];
+    }
+    return has_weight ? sum : 0;
   }
 };
 
