@@ -1,6 +1,7 @@
 #include "compile/half.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <unordered_map>
 
 #include "compile/stages.hpp"
@@ -39,6 +40,13 @@ struct RoundToHalf : Named<RoundToHalf> {
     const TensorView& x = tensors.input(0);
     HalfRounding(saturate ? Overflow::kSaturate : Overflow::kInfinity)
         .run(x.bytes(), tensors.output(0).bytes(), x.size());
+    if (!saturate) return;
+    // Only finite numbers saturate: a mask of -Inf must go on hiding what lies behind it.
+    const auto exact = tensors.read<float>(0);
+    auto* rounded = reinterpret_cast<float*>(tensors.output(0).bytes());
+    for (size_t i = 0; i < exact.size(); ++i) {
+      if (std::isinf(exact[i])) rounded[i] = exact[i];
+    }
   }
 };
 

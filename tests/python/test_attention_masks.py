@@ -78,8 +78,9 @@ def check_hidden(case, places, outputs=None):
             case.inputs[position] = spoiled(case.inputs[position], index, garbage)
         for results in case.results():
             assert_close(results[:outputs], expected[:outputs])
-        narrow = fractile.Session(case.model(), precision="bf16").run(case.feeds())
-        assert_close(narrow["y0"], expected[0], 2e-2)
+        for precision in ("bf16", "fp16"):
+            narrow = fractile.Session(case.model(), precision=precision).run(case.feeds())
+            assert_close(narrow["y0"], expected[0], 2e-2)
 
 
 @pytest.mark.parametrize(("queries", "keys"), SIZES)

@@ -70,7 +70,8 @@ struct NormalizationJob : LineJob {
     float pivot = 0;
     float mean = 0;
     float variance = 0;
-    const auto deviation = [&](int64_t i) { return (in[i] - pivot) - mean; };
+    float shrink = 1;
+    const auto deviation = [&](int64_t i) { return ((in[i] - pivot) - mean) * shrink; };
     const auto measure = [&] {
       mean = subtracts_mean ? total(team, Fold::kSum, [&](int64_t i) { return in[i] - pivot; }) / terms : 0;
       variance = total(team, Fold::kSum, [&](int64_t i) { return deviation(i) * deviation(i); }) / terms;
@@ -81,7 +82,12 @@ struct NormalizationJob : LineJob {
       pivot = total(team, Fold::kMax, [&](int64_t i) { return in[i]; });
       measure();
     }
-    const float factor = 1 / sqrtf(variance + epsilon);
+    // Squares that overflow are taken of smaller numbers.
+    if (variance == INFINITY) {
+      shrink = 0x1p-80F;
+      measure();
+    }
+    const float factor = 1 / sqrtf(variance + epsilon * shrink * shrink);
     const Line gain(scale, line);
     const Line shift(bias, line);
     const Line out(y, line);
