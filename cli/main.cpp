@@ -81,7 +81,8 @@ class Grammar {
     app.add_option("--external-data", session.external_data, "The folder of the model's external data")
         ->type_name("DIR");
     app.add_option("--seed", session.seed, "Of random operators");
-    app.add_flag("--verify", session.verify, "Check the checksums of a plan's weights too");
+    app.add_flag("--map-weights", session.map_weights, "Read weights where they lie in the file, without a copy");
+    app.add_flag("--verify", session.verify, "With --map-weights, check the checksums of a plan's weights");
     add_ascend_options(*app.add_option_group("For --target ascend-sim"));
     return app;
   }

@@ -58,8 +58,8 @@ const char* fractile_last_error(void);
 
 FractileStatus fractile_options_create(FractileOptions** options);
 /* The keys are the command's options without their dashes: "target", "threads", "precision", "no-fuse", "plugin",
- * "external-data", "seed", "verify", "precision-mode", "overflow-mode" and "streams", and "keep-dtype" with one entry.
- * A flag takes "1" or "0". "plugin" and "keep-dtype" add to a list. */
+ * "external-data", "seed", "map-weights", "verify", "precision-mode", "overflow-mode" and "streams", and "keep-dtype"
+ * with one entry. A flag takes "1" or "0". "plugin" and "keep-dtype" add to a list. */
 FractileStatus fractile_options_set(FractileOptions* options, const char* key, const char* value);
 FractileStatus fractile_options_set_shape(FractileOptions* options, const char* input, const int64_t* shape,
                                           size_t rank);

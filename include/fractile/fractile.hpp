@@ -28,13 +28,17 @@ struct SessionOptions {
   std::vector<std::string> plugins;   // Paths of shared libraries.
   std::string external_data;          // The folder of the model's external data, if not that of its file.
   std::optional<std::uint64_t> seed;  // Of random operators. Without one, sessions differ.
-  bool verify = false;                // Checks the checksums of a plan's weights, which reads them all.
+  bool verify = false;                // With map_weights, checks the checksums of a plan's weights all the same.
 
   // For "ascend-sim". docs/ascend.md defines each.
   std::string precision_mode;           // "force_fp16" by default.
   std::string overflow_mode;            // "inf" (the default) or "saturate".
   std::vector<std::string> keep_dtype;  // Names of nodes, or "OpType::" and a type, that are never narrowed.
   int streams = 0;                      // 0 takes the target's default.
+
+  // Reads weights where they lie in a plan or a model's files, so that processes share them. Those files must then not
+  // be written to while the session lives.
+  bool map_weights = false;
 };
 
 struct Dimension {
@@ -72,7 +76,7 @@ struct Report {
 class Dump;  // See <fractile/tools.hpp>.
 
 struct RunOptions {
-  // Asked on the running thread between segments and loop iterations. True ends the run with ErrorKind::kCancelled.
+  // Asked on the running thread between kernels. True ends the run with ErrorKind::kCancelled.
   std::function<bool()> is_cancelled;
   const Dump* dump = nullptr;
   // Ends the run with ErrorKind::kOverflow at the first node that makes a NaN or an Inf, unless that only masks a
@@ -92,7 +96,7 @@ class FRACTILE_API Session {
                    std::shared_ptr<const void> owner = nullptr);
 
   const std::vector<ValueInfo>& inputs() const;
-  // The inputs that have a default in the model. The first run that feeds one compiles the model again.
+  // The inputs that have a default in the model.
   const std::vector<ValueInfo>& overridable_inputs() const;
   const std::vector<ValueInfo>& outputs() const;
   const ModelInfo& model_info() const;

@@ -7,6 +7,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "fractile/fractile.hpp"
+#include "gil.hpp"
 
 // The module fractile._core: the public C++ interface as it is. The Python files make it idiomatic.
 namespace fractile::python {

@@ -26,8 +26,8 @@ void bind_formats(nb::module_& module) {
   nb::class_<Format>(module, "Format")
       .def("__init__", make_format, "name"_a, "groups"_a = 1, "c0"_a = 0, "reshape_type"_a = "", "input_size"_a = 0,
            "hidden_size"_a = 0);
-  module.def("to_format", to, nb::call_guard<nb::gil_scoped_release>());
-  module.def("from_format", from, nb::call_guard<nb::gil_scoped_release>());
+  module.def("to_format", to, nb::call_guard<ReleasedGil>());
+  module.def("from_format", from, nb::call_guard<ReleasedGil>());
 }
 
 }  // namespace fractile::python

@@ -56,7 +56,7 @@ std::vector<GpuTensor> run(const Session& session, const nb::list& given) {
                      : nb::isinstance<GpuTensor>(value) ? nb::cast<GpuTensor>(value).tensor
                                                         : nb::cast<Tensor>(value));
   }
-  const nb::gil_scoped_release released;
+  const ReleasedGil released;
   std::vector<GpuTensor> outputs;
   for (const Tensor& output : run_on_gpu(session, inputs)) outputs.push_back({output});
   return outputs;

@@ -33,11 +33,14 @@ std::function<bool()> interruptible(nb::handle is_cancelled) {
   using Clock = std::chrono::steady_clock;
   static constexpr std::chrono::milliseconds kInterval(100);
   return [is_cancelled, due = Clock::now() + kInterval]() mutable {
-    if (Clock::now() < due) return false;
-    const nb::gil_scoped_acquire gil;
-    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+    if (Clock::now() < due) return is_exiting();
+    bool answer = is_exiting();
+    with_gil([&] {
+      if (PyErr_CheckSignals() != 0) throw nb::python_error();
+      answer = !is_cancelled.is_none() && static_cast<bool>(nb::bool_(is_cancelled()));
+    });
     due = Clock::now() + kInterval;
-    return !is_cancelled.is_none() && static_cast<bool>(nb::bool_(is_cancelled()));
+    return answer;
   };
 }
 
@@ -46,6 +49,7 @@ std::function<bool()> interruptible(nb::handle is_cancelled) {
 NB_MODULE(_core, module) {
   using namespace fractile::python;
   nb::set_leak_warnings(false);  // A program may end while its threads hold sessions.
+  await_calls_at_exit();
   nb::register_exception_translator(raise_in_python);
   module.def("version", fractile::version);
   module.def("isa", fractile::isa);

@@ -4,7 +4,7 @@
 namespace fractile::python {
 namespace {
 
-using ReleaseGil = nb::call_guard<nb::gil_scoped_release>;
+using ReleaseGil = nb::call_guard<ReleasedGil>;
 
 nb::list describe(const std::vector<ValueInfo>& infos) {
   nb::list described;
@@ -30,13 +30,13 @@ nb::tuple describe_model(const Session& session) {
 
 Session open_file(const nb::bytes& path, const SessionOptions& options) {
   const std::string name(path.c_str(), path.size());
-  const nb::gil_scoped_release released;
+  const ReleasedGil released;
   return Session(name, options);
 }
 
 Session open_bytes(const nb::bytes& model, const SessionOptions& options) {
   const std::shared_ptr<Py_buffer> buffer = hold_buffer(model);
-  const nb::gil_scoped_release released;
+  const ReleasedGil released;
   return Session(std::span(static_cast<const std::byte*>(buffer->buf), buffer->len), options, buffer);
 }
 
@@ -47,7 +47,7 @@ nb::list run(const Session& session, const nb::list& given, const nb::list& dest
   for (nb::handle value : given) inputs.push_back(to_data(value));
   for (nb::handle value : destinations) outputs.push_back(to_data(value));
   {
-    const nb::gil_scoped_release released;
+    const ReleasedGil released;
     session.run(inputs, outputs, {interruptible(is_cancelled), dump, check_overflow});
   }
   nb::list results;
@@ -57,7 +57,7 @@ nb::list run(const Session& session, const nb::list& given, const nb::list& dest
 
 void save(const Session& session, const nb::bytes& path) {
   const std::string name(path.c_str(), path.size());
-  const nb::gil_scoped_release released;
+  const ReleasedGil released;
   session.save(name);
 }
 
@@ -79,6 +79,7 @@ void bind_session(nb::module_& module) {
       .def_rw("plugins", &SessionOptions::plugins)
       .def_rw("external_data", &SessionOptions::external_data)
       .def_rw("seed", &SessionOptions::seed, nb::arg().none())
+      .def_rw("map_weights", &SessionOptions::map_weights)
       .def_rw("verify", &SessionOptions::verify)
       .def_rw("precision_mode", &SessionOptions::precision_mode)
       .def_rw("overflow_mode", &SessionOptions::overflow_mode)

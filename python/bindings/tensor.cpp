@@ -23,8 +23,7 @@ std::shared_ptr<Py_buffer> hold_buffer(nb::handle object) {
   // Without asking for a format, which NumPy cannot give for the types of ml_dtypes.
   if (PyObject_GetBuffer(object.ptr(), buffer.get(), PyBUF_ND) != 0) throw nb::python_error();
   return {buffer.release(), [](Py_buffer* held) {
-            const nb::gil_scoped_acquire gil;
-            PyBuffer_Release(held);
+            with_gil([&] { PyBuffer_Release(held); });
             delete held;
           }};
 }

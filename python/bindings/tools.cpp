@@ -26,7 +26,7 @@ nb::dict from_named(const NamedData& named) {
 nb::object step(Debugger& debugger) {
   std::optional<Debugger::Node> node;
   {
-    const nb::gil_scoped_release released;
+    const ReleasedGil released;
     node = debugger.step();
   }
   if (!node) return nb::none();
@@ -36,14 +36,14 @@ nb::object step(Debugger& debugger) {
 
 Report compare_session(const Session& session, const nb::list& values, const CompareOptions& options) {
   const NamedData inputs = to_named(session, values);
-  const nb::gil_scoped_release released;
+  const ReleasedGil released;
   return compare(session, inputs, options);
 }
 
 Report compare_dumps(const nb::bytes& dump, const nb::bytes& reference, const CompareOptions& options) {
   const std::string dump_path = to_path(dump);
   const std::string reference_path = to_path(reference);
-  const nb::gil_scoped_release released;
+  const ReleasedGil released;
   return compare(dump_path, reference_path, options);
 }
 
@@ -62,17 +62,16 @@ Report tune_session(const Session& session, const nb::list& values, const std::v
                       .sample_names = sample_names};
   if (!metric.is_none()) {
     options.metric = [metric](const NamedData& outputs, const NamedData& reference) {
-      const nb::gil_scoped_acquire gil;
-      return nb::cast<double>(metric(from_named(outputs), from_named(reference)));
+      double error = 0;
+      if (!with_gil([&] { error = nb::cast<double>(metric(from_named(outputs), from_named(reference))); }))
+        throw Error(ErrorKind::kCancelled, "Python is exiting");
+      return error;
     };
   }
   if (!on_progress.is_none()) {
-    options.on_progress = [on_progress](const std::string& progress) {
-      const nb::gil_scoped_acquire gil;
-      on_progress(to_text(progress));
-    };
+    options.on_progress = [on_progress](const std::string& progress) { with_gil([&] { on_progress(to_text(progress)); }); };
   }
-  const nb::gil_scoped_release released;
+  const ReleasedGil released;
   return tune(session, samples, options);
 }
 

@@ -26,6 +26,7 @@ class SessionOptions:
     plugins: list[str]
     external_data: str
     seed: int | None
+    map_weights: bool
     verify: bool
     precision_mode: str
     overflow_mode: str

@@ -79,7 +79,9 @@ class Session:
         fuse: without fusion, each of the model's tensors exists in a run.
         external_data: the folder of the model's external data, if not that of its file.
         seed: of random operators.
-        verify: check the checksums of a plan's weights too.
+        map_weights: read weights where they lie in the files, so that processes share them. The files must then not be
+            written to while the session lives.
+        verify: with map_weights, check the checksums of a plan's weights. Without it they are always checked.
         precision_mode: for "ascend-sim", as are the next three: "force_fp16" (the default), "allow_fp32_to_fp16",
             "allow_mix_precision", "force_fp32" or "must_keep_origin_dtype".
         overflow_mode: "inf" (the default) or "saturate".
@@ -99,6 +101,7 @@ class Session:
         fuse: bool = True,
         external_data: Path | None = None,
         seed: int | None = None,
+        map_weights: bool = False,
         verify: bool = False,
         precision_mode: str | None = None,
         overflow_mode: str | None = None,
@@ -112,6 +115,7 @@ class Session:
             shapes=shapes,
             fuse=fuse,
             external_data=external_data,
+            map_weights=map_weights,
             verify=verify,
             precision_mode=precision_mode,
             overflow_mode=overflow_mode,
@@ -164,7 +168,7 @@ class Session:
             out: arrays to write outputs into, by name.
             dump: where to write each node's outputs.
             check_overflow: raise Error at the first node that makes a NaN or Inf, unless that only masks a softmax.
-            is_cancelled: is asked every 0.1 s, between segments and loop iterations. True raises Error.
+            is_cancelled: is asked every 0.1 s, between kernels. True raises Error.
         """
         arguments = self._arguments(inputs)
         if isinstance(outputs, str):

@@ -47,6 +47,7 @@ void set_option(SessionOptions& options, std::string_view key, const std::string
   else if (key == "streams") options.streams = number_in<int>(key, value);
   else if (key == "seed") options.seed = number_in<std::uint64_t>(key, value);
   else if (key == "no-fuse") options.fuse = number_in<int>(key, value) == 0;
+  else if (key == "map-weights") options.map_weights = number_in<int>(key, value) != 0;
   else if (key == "verify") options.verify = number_in<int>(key, value) != 0;
   else if (key == "plugin") options.plugins.push_back(value);
   else if (key == "keep-dtype") options.keep_dtype.push_back(value);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "compile/programs.hpp"
 #include "core/data.hpp"
 
 namespace fractile {
@@ -85,11 +86,12 @@ Interface::Interface(const onnx::ModelProto& model, const Plan& plan)
     : info{std::string(model.producer_name), std::string(model.graph.name), std::string(model.graph.doc_string),
            std::string(model.domain),        std::string(model.doc_string), model.model_version} {
   for (const auto& [key, value] : model.metadata) info.metadata.emplace(key, value);
-  // The initializers' names would tell too, but reading them brings the file back into memory.
   std::set<std::string_view> required;
   for (SlotId slot : plan.inputs) required.insert(plan.slots[slot].name);
-  for (const onnx::ValueInfoProto& proto : model.graph.inputs)
-    (required.contains(proto.name) ? inputs : overridable).push_back(declared(proto));
+  for (const onnx::ValueInfoProto& proto : model.graph.inputs) {
+    if (required.contains(proto.name)) inputs.push_back(declared(proto));
+  }
+  for (const onnx::ValueInfoProto* proto : overridable_inputs(model)) overridable.push_back(declared(*proto));
   for (size_t i = 0; i < plan.outputs.size(); ++i)
     outputs.push_back(inferred(model.graph.outputs[i], plan.slots[plan.outputs[i]].type));
 

@@ -1,7 +1,6 @@
 #include "api/errors.hpp"
 #include "api/session_state.hpp"
 #include "api/stored_options.hpp"
-#include "api/targets.hpp"
 #include "core/file_writer.hpp"
 #include "inspect/explain.hpp"
 
@@ -46,8 +45,8 @@ void Session::save(const std::string& path) const {
   reporting(path, [&] {
     if (!state_->is_from_plan) state_->refuse_to_replace_model(path);  // A plan holds its whole model.
     FileWriter file(path, state_->readers);
-    write_plan(*state_->model, options_to_json(state_->options), &state_->engine->program(), plan_key(state_->options),
-               [&](std::string_view bytes) { file.write(bytes); });
+    write_plan(*state_->model, options_to_json(state_->options), &state_->engine->program(), state_->decisions(),
+               state_->key, [&](std::string_view bytes) { file.write(bytes); });
     file.commit();
   });
 }
@@ -55,7 +54,7 @@ void Session::save(const std::string& path) const {
 std::string Session::serialize() const {
   return reporting(state_->model->name(), [&] {
     std::string plan;
-    write_plan(*state_->model, options_to_json(state_->options), nullptr, {},
+    write_plan(*state_->model, options_to_json(state_->options), nullptr, {}, {},
                [&](std::string_view bytes) { plan += bytes; });
     return plan;
   });

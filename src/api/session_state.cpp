@@ -8,22 +8,12 @@
 #include "api/stored_options.hpp"
 #include "api/targets.hpp"
 #include "api/watch.hpp"
+#include "core/file.hpp"
 #include "core/words.hpp"
-#include "device/fork_safe_mutex.hpp"
 #include "ops/random.hpp"
 
 namespace fractile {
 namespace {
-
-constexpr size_t kMostVariants = 4;
-
-std::unique_ptr<ModelSource> model_source(const std::string& path, const onnx::Blob& bytes, const PlanFile* plan,
-                                          const std::string& folder) {
-  const std::string absolute = folder.empty() ? "" : std::filesystem::absolute(folder).string();
-  if (plan != nullptr) return std::make_unique<ModelSource>(path, plan->source(), bytes.stamp);
-  if (!path.empty()) return std::make_unique<ModelSource>(path, absolute);
-  return std::make_unique<ModelSource>(path, onnx::Source{bytes, onnx::external_data_in(absolute)});
-}
 
 std::vector<std::string> files_read(const std::string& path, const std::string& external_folder,
                                     const std::vector<std::string>& locations) {
@@ -45,26 +35,40 @@ Session::State::State(const std::string& path, onnx::Blob bytes, SessionOptions 
   const auto start = std::chrono::steady_clock::now();
   refuse_lfs_pointer(bytes.bytes);
   std::optional<PlanFile> plan;
-  if (is_plan(bytes.bytes)) options = with_stored_options(options, plan.emplace(bytes, options.verify).options_json());
+  if (is_plan(bytes.bytes)) {
+    plan.emplace(bytes, PlanFile::Reading{.verifies = options.verify || !options.map_weights,
+                                          .copies_weights = !options.map_weights && !path.empty(),
+                                          .threads = threads});
+    options = with_stored_options(options, plan->options_json());
+  }
   is_from_plan = plan.has_value();
-  model = model_source(path, bytes, plan ? &*plan : nullptr, options.external_data);
+  model = std::make_unique<ModelSource>(path, bytes, options.external_data);
   configuration = configure(options);
   options.target = configuration.target.name;
   options.precision = to_json(configuration.recipe);
+  key = plan_key(options);
 
-  const auto stored = [&](const Plan& compiled, const Weights& sizes) -> std::optional<Weights> {
+  const auto stored = [&](const Programs& compiled, const Weights& sizes) -> std::optional<Weights> {
     if (!plan || !plan->has_weights()) return std::nullopt;
-    const std::optional<std::string> mismatch = plan->mismatch(plan_key(options), compiled, sizes);
-    if (!mismatch) return plan->weights();
+    const std::optional<std::string> mismatch =
+        plan->mismatch(key, decisions_of(*compiled.main, compiled.general.get()), sizes);
+    Weights weights = plan->take_weights();
+    if (!mismatch) return weights;
     notices.push_back(text("{} was compiled again: {}", path.empty() ? "the plan" : path, *mismatch));
     return std::nullopt;
   };
-  const OpenModel open(*model);
-  engine = std::make_unique<Engine>(compile_model(open, configuration, threads, stored), threads, seed);
+  OpenModel open(plan ? model->load(plan->source()) : model->load(bytes));
+  Programs programs = compile_programs(open, configuration, threads, options.map_weights, stored);
+  engine = std::make_unique<Engine>(std::move(programs.main), threads, seed);
+  if (programs.general) general_engine = std::make_unique<Engine>(std::move(programs.general), threads, seed);
+  general_refusal_ = programs.refusal;
+  overrides_ = std::move(programs.overrides);
   interface = Interface(open.proto, engine->program().plan);
   files =
       files_read(path, options.external_data, is_from_plan ? std::vector<std::string>() : model->external_locations());
   for (const std::string& file : files) readers.narrow_to(file);
+  model->require_unchanged();
+  release_file_pages(bytes.bytes.data(), bytes.bytes.size());
   load_seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
 }
 
@@ -90,31 +94,32 @@ void Session::State::refuse_to_replace_model(const std::string& path) const {
   if (model->reads(path)) throw invalid_argument("{}: writing it would replace the model", path);
 }
 
-std::shared_ptr<const Session::State::Variant> Session::State::variant_for(std::span<const Data> inputs) {
-  Variant wanted{std::vector<bool>(interface.overridable.size()), interface.is_degenerate(inputs)};
-  for (size_t i = interface.inputs.size(); i < inputs.size(); ++i)
-    wanted.is_fed[i - interface.inputs.size()] = !inputs[i].is_none();
-  std::unique_lock lock(ForkSafeMutex<State>::get());
-  for (const auto& variant : variants_) {
-    if (variant->is_fed == wanted.is_fed && variant->is_degenerate == wanted.is_degenerate) return variant;
+std::string Session::State::decisions() const {
+  return decisions_of(engine->program(), general_engine ? &general_engine->program() : nullptr);
+}
+
+void Session::State::run_general(std::span<const Data> inputs, std::span<Data> outputs, RunControl control) const {
+  if (!general_engine) std::rethrow_exception(general_refusal_);
+  std::vector<Data> given(inputs.begin(), inputs.end());
+  given.resize(interface.inputs.size() + interface.overridable.size());
+  std::map<std::string_view, const Data*> by_name;
+  for (size_t i = 0; i < given.size(); ++i) {
+    by_name[interface.input(i).name] = &given[i];
+    if (i < interface.inputs.size()) continue;
+    const Override& overridden = overrides_.at(interface.input(i).name);
+    if (overridden.refusal && !given[i].is_none()) std::rethrow_exception(overridden.refusal);
+    if (!overridden.refusal && given[i].is_none()) given[i] = overridden.default_value;
   }
-  lock.unlock();
-  Configuration changed = configuration;
-  adapt(changed, inputs);
-  changed.trust_dimension_names = false;
-  wanted.engine = std::make_shared<Engine>(compile_model(OpenModel(*model), changed, threads), threads, seed);
-  share_draws(engine->program().nodes, wanted.engine->program().nodes);
-  std::map<std::string_view, size_t> position_of;
-  for (size_t i = 0; i < inputs.size(); ++i) position_of[interface.input(i).name] = i;
-  const Plan& plan = wanted.engine->program().plan;
-  for (SlotId slot : plan.inputs) wanted.positions.push_back(position_of.at(plan.slots[slot].name));
-  std::shared_ptr<const Variant> evicted;
-  const std::lock_guard relock(ForkSafeMutex<State>::get());
-  if (variants_.size() == kMostVariants) {
-    evicted = variants_.front();
-    variants_.erase(variants_.begin());
+  interface.check(given, outputs);  // A default may not be what the model declares.
+  const Plan& plan = general_engine->program().plan;
+  std::vector<Data> ordered;
+  for (SlotId slot : plan.inputs) ordered.push_back(*by_name.at(plan.slots[slot].name));
+  try {
+    general_engine->run(ordered, outputs, control);
+  } catch (...) {
+    general_engine->trim();  // Most such runs are bad requests, which should leave nothing behind.
+    throw;
   }
-  return variants_.emplace_back(std::make_shared<const Variant>(std::move(wanted)));
 }
 
 void Session::State::run(std::span<const Data> inputs, std::span<Data> outputs, const RunOptions& run_options,
@@ -133,10 +138,7 @@ void Session::State::run(std::span<const Data> inputs, std::span<Data> outputs, 
       !interface.is_degenerate(inputs)) {
     return engine->run(inputs.first(required), outputs, control);
   }
-  const std::shared_ptr<const Variant> variant = variant_for(inputs);
-  std::vector<Data> ordered;
-  for (size_t position : variant->positions) ordered.push_back(inputs[position]);
-  variant->engine->run(ordered, outputs, control);
+  run_general(inputs, outputs, control);
 }
 
 NamedData Session::State::run(const NamedData& inputs, const RunOptions& run_options, Observer* observer) {
@@ -149,11 +151,7 @@ NamedData Session::State::run(const NamedData& inputs, const RunOptions& run_opt
 
 void Session::State::trim() {
   engine->trim();
-  std::vector<std::shared_ptr<const Variant>> dropped;
-  {
-    const std::lock_guard lock(ForkSafeMutex<State>::get());
-    dropped.swap(variants_);
-  }
+  if (general_engine) general_engine->trim();
   if (configuration.target.device) configuration.target.device->trim();
 }
 

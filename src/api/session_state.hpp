@@ -1,7 +1,8 @@
 #pragma once
 
 #include "api/interface.hpp"
-#include "compile/pipeline.hpp"
+#include "compile/plan_file.hpp"
+#include "compile/programs.hpp"
 #include "core/readers.hpp"
 #include "runtime/engine.hpp"
 
@@ -16,6 +17,7 @@ struct [[gnu::visibility("hidden")]] Session::State {
            Observer* observer = nullptr);
   NamedData run(const NamedData& inputs, const RunOptions& run_options, Observer* observer = nullptr);
   void trim();
+  std::string decisions() const;
   // By position.
   std::vector<Data> checked(const NamedData& inputs) const;
   // Changes a configuration to take these inputs, if they feed initializers or their extents belie their names.
@@ -34,22 +36,18 @@ struct [[gnu::visibility("hidden")]] Session::State {
   std::uint64_t seed;
   Interface interface;
   std::unique_ptr<Engine> engine;
+  // For runs that feed initializers, or whose extents differ where the model names them alike. It may be null.
+  std::unique_ptr<Engine> general_engine;
+  PlanKey key;  // Taken at loading, as it reads the plugins' files.
   std::vector<std::string> notices;
   double load_seconds = 0;
   std::atomic<std::uint64_t> cancellations = 0;
 
  private:
-  // The model compiled for runs that feed initializers, or whose extents differ where the model names them alike.
-  struct Variant {
-    std::vector<bool> is_fed;  // By overridable input.
-    bool is_degenerate;        // See Interface. It is then compiled without rewrites.
-    std::shared_ptr<Engine> engine;
-    std::vector<size_t> positions;  // Of its inputs among a run's.
-  };
+  void run_general(std::span<const Data> inputs, std::span<Data> outputs, RunControl control) const;
 
-  std::shared_ptr<const Variant> variant_for(std::span<const Data> inputs);
-
-  std::vector<std::shared_ptr<const Variant>> variants_;
+  std::exception_ptr general_refusal_;
+  std::map<std::string, Override> overrides_;
 };
 
 }  // namespace fractile

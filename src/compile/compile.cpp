@@ -4,7 +4,6 @@
 
 #include "compile/conversion.hpp"
 #include "compile/schedule.hpp"
-#include "compile/weights.hpp"
 
 namespace fractile {
 namespace {
@@ -12,13 +11,13 @@ namespace {
 // Builds one graph's plan: a step for each node, and a conversion wherever a reader wants another storage.
 class PlanBuilder {
  public:
-  PlanBuilder(Graph& graph, Program& program, WeightStore& weights)
-      : graph_(graph), program_(program), weights_(weights) {}
+  PlanBuilder(Graph& graph, Program& program, WeightStore& weights, const IsHeld& is_held)
+      : graph_(graph), program_(program), weights_(weights), is_held_(is_held) {}
 
   Plan build() {
     take_apart_unaccepted(graph_, program_.target);
     const std::vector<StagedNode> nodes = assign_stages(graph_);
-    std::vector<Choice> choices = select_kernels(graph_, nodes, program_.target);
+    std::vector<Choice> choices = select_kernels(graph_, nodes, program_.target, is_held_);
     plan_.id = program_.plan_count++;
     slots_of_.resize(graph_.value_count());
     for (const Value* input : graph_.inputs()) plan_.inputs.push_back(add_slot(*input, {input->dtype()}));
@@ -112,7 +111,7 @@ class PlanBuilder {
     for (size_t i = 0; i < node.outputs().size(); ++i)
       step.outputs.push_back(add_slot(*node.output(i), step.signature.outputs[i]));
     for (const auto& subgraph : node.subgraphs)
-      step.subplans.push_back(PlanBuilder(*subgraph, program_, weights_).build());
+      step.subplans.push_back(PlanBuilder(*subgraph, program_, weights_, is_held_).build());
     add_step(std::move(step));
     // It must be on the host before the segment that it shapes is bound.
     for (const Value* output : node.outputs()) {
@@ -138,6 +137,7 @@ class PlanBuilder {
   Graph& graph_;
   Program& program_;
   WeightStore& weights_;
+  const IsHeld& is_held_;
   Plan plan_;
   std::vector<std::vector<SlotId>> slots_of_;  // By value. The first is the one that its producer writes.
   std::vector<bool> decides_shapes_;           // By value.
@@ -148,13 +148,17 @@ class PlanBuilder {
 
 }  // namespace
 
-std::unique_ptr<Program> compile(Graph& graph, Target target, Threads threads, const StoredWeights& stored) {
+std::unique_ptr<Program> plan_program(Graph& graph, Target target, WeightStore& store, const IsHeld& is_held) {
   auto program = std::make_unique<Program>();
   program->target = std::move(target);
+  program->plan = PlanBuilder(graph, *program, store, is_held).build();
+  return program;
+}
+
+std::unique_ptr<Program> compile(Graph& graph, Target target, Threads threads) {
   WeightStore store;
-  program->plan = PlanBuilder(graph, *program, store).build();
-  std::optional<Weights> weights = stored ? stored(program->plan, store.sizes()) : std::nullopt;
-  program->weights = store.install(weights ? *std::move(weights) : store.make(threads), program->target.device.get());
+  std::unique_ptr<Program> program = plan_program(graph, std::move(target), store);
+  program->weights = store.install(store.make(threads), program->target.device.get());
   return program;
 }
 

@@ -1,15 +1,14 @@
 #pragma once
 
-#include <functional>
-
-#include "compile/plan.hpp"
+#include "compile/weights.hpp"
 
 namespace fractile {
 
-// Gives weights that were made earlier for this very plan, both blocks in host memory, or nothing to have them made.
-using StoredWeights = std::function<std::optional<Weights>(const Plan& plan, const Weights& sizes)>;
+// Selects kernels, inserts conversions and schedules. It may take nodes of `graph` apart. The weights are only
+// requested from `store`, which needs the graph to make them.
+std::unique_ptr<Program> plan_program(Graph& graph, Target target, WeightStore& store, const IsHeld& is_held = nullptr);
 
-// Selects kernels, inserts conversions, schedules, and packs weights. It may take nodes of `graph` apart.
-std::unique_ptr<Program> compile(Graph& graph, Target target, Threads threads, const StoredWeights& stored = nullptr);
+// That, and it packs the weights.
+std::unique_ptr<Program> compile(Graph& graph, Target target, Threads threads);
 
 }  // namespace fractile

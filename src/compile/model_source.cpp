@@ -7,6 +7,8 @@
 #include <cstring>
 #include <filesystem>
 
+#include "compile/plan_file.hpp"
+#include "core/checksum.hpp"
 #include "core/error.hpp"
 #include "core/file.hpp"
 #include "device/fork_safe_mutex.hpp"
@@ -14,17 +16,37 @@
 namespace fractile {
 namespace {
 
+namespace fs = std::filesystem;
+
 Error changed(std::string_view what) {
   return {ErrorKind::kIo, text("{} has changed since the model was loaded, and this needs to read it again", what)};
 }
 
 }  // namespace
 
-ModelSource::ModelSource(const std::string& path, const std::string& external_folder)
-    : name_(path), stamp_(onnx::map_file(path).stamp) {
-  const std::filesystem::path absolute = std::filesystem::absolute(path);
-  source_.open_external = onnx::external_data_in(
-      external_folder.empty() ? absolute.parent_path().string() : external_folder, absolute.string());
+ModelSource::Version ModelSource::Version::of(const onnx::Blob& file) {
+  constexpr size_t kLargestWholeBytes = size_t{1} << 20;
+  constexpr size_t kPieces = 16;
+  const size_t stride = std::max(kLargestWholeBytes, file.bytes.size() / kPieces);
+  const size_t piece_bytes = file.bytes.size() <= kLargestWholeBytes ? kLargestWholeBytes : 4096;
+  Version version{file.stamp};
+  for (size_t start = 0; start < file.bytes.size(); start += stride) {
+    const std::string_view piece = file.bytes.substr(start, piece_bytes);
+    version.sample_checksum = checksum(piece, version.sample_checksum);
+    release_file_pages(piece.data(), piece.size());
+  }
+  return version;
+}
+
+ModelSource::ModelSource(const std::string& path, const onnx::Blob& contents, const std::string& external_folder)
+    : name_(path), external_folder_(external_folder.empty() ? "" : fs::absolute(external_folder).string()) {
+  if (path.empty()) {
+    in_memory_ = contents;
+    return;
+  }
+  absolute_path_ = fs::absolute(path);
+  if (external_folder_.empty()) external_folder_ = fs::path(absolute_path_).parent_path();
+  version_ = Version::of(contents);
   descriptor_ = ::open(path.c_str(), O_RDONLY | O_CLOEXEC);
   if (descriptor_ < 0) throw Error(ErrorKind::kIo, text("{}: cannot open: {}", path, std::strerror(errno)));
 }
@@ -33,22 +55,44 @@ ModelSource::~ModelSource() {
   if (descriptor_ >= 0) close(descriptor_);
 }
 
-onnx::Source ModelSource::open() const {
-  const onnx::Blob model = descriptor_ >= 0 ? onnx::map_file(text("/proc/self/fd/{}", descriptor_)) : source_.model;
-  if (descriptor_ >= 0 && model.stamp != stamp_) throw changed("the file");
-  return {model, [this](const std::string& location) {
-            onnx::Blob blob = source_.open_external(location);
+std::string ModelSource::held_path() const { return text("/proc/self/fd/{}", descriptor_); }
+
+onnx::Source ModelSource::noting_versions(onnx::Source source) const {
+  return {source.model, [this, open_external = std::move(source.open_external)](const std::string& location) {
+            onnx::Blob blob = open_external(location);
+            const Version version = Version::of(blob);
             const std::lock_guard lock(ForkSafeMutex<ModelSource>::get());
-            if (external_stamps_.try_emplace(location, blob.stamp).first->second != blob.stamp)
+            if (external_versions_.try_emplace(location, version).first->second != version)
               throw changed(text("\"{}\"", location));
             return blob;
           }};
 }
 
+onnx::Source ModelSource::load(const onnx::Blob& contents) const {
+  return noting_versions({contents, onnx::external_data_in(external_folder_, absolute_path_)});
+}
+
+onnx::Source ModelSource::load(onnx::Source in_plan) const { return noting_versions(std::move(in_plan)); }
+
+void ModelSource::require_unchanged() const {
+  // Another file may have been renamed onto the path between the mapping and the opening. That harms no load.
+  const auto inode_of = [](const std::string& stamp) { return stamp.substr(0, stamp.find(':')); };
+  const std::string stamp = descriptor_ >= 0 ? file_stamp(held_path()) : "";
+  if (stamp != version_.stamp && inode_of(stamp) == inode_of(version_.stamp))
+    throw Error(ErrorKind::kIo, "the file was written to while it was being loaded");
+}
+
+onnx::Source ModelSource::open() const {
+  const onnx::Blob contents = descriptor_ >= 0 ? onnx::read_file(held_path()) : in_memory_;
+  if (descriptor_ >= 0 && Version::of(contents) != version_) throw changed("the file");
+  if (is_plan(contents.bytes)) return PlanFile(contents, {}).source();
+  return noting_versions({contents, onnx::external_data_in(external_folder_, absolute_path_, onnx::read_file)});
+}
+
 std::vector<std::string> ModelSource::external_locations() const {
   const std::lock_guard lock(ForkSafeMutex<ModelSource>::get());
   std::vector<std::string> locations;
-  for (const auto& [location, stamp] : external_stamps_) locations.push_back(location);
+  for (const auto& [location, version] : external_versions_) locations.push_back(location);
   return locations;
 }
 
@@ -56,8 +100,8 @@ bool ModelSource::reads(const std::string& path) const {
   const std::string stamp = file_stamp(path);
   if (stamp.empty()) return false;
   const std::lock_guard lock(ForkSafeMutex<ModelSource>::get());
-  return stamp == stamp_ ||
-         std::ranges::any_of(external_stamps_, [&](const auto& external) { return external.second == stamp; });
+  return stamp == version_.stamp ||
+         std::ranges::any_of(external_versions_, [&](const auto& external) { return external.second.stamp == stamp; });
 }
 
 }  // namespace fractile

@@ -7,33 +7,52 @@
 
 namespace fractile {
 
-// Where a model's bytes can be had again, to compile it another way or to save it. Between those times an ONNX file
-// is held open but not mapped, so it may be deleted or replaced. Any thread may call it.
+// Where a model's bytes can be had again, to compile it another way or to save it. Between those times its file is
+// held open but not mapped, so it may be deleted or replaced. Any thread may call it.
 class ModelSource {
  public:
-  // An empty `external_folder` is the file's own.
-  ModelSource(const std::string& path, const std::string& external_folder);
-  // `stamp` is that of the file which holds it, if any.
-  ModelSource(std::string name, onnx::Source in_memory, std::string stamp = "")
-      : name_(std::move(name)), source_(std::move(in_memory)), stamp_(std::move(stamp)) {}
+  // `contents` are those of the ONNX or plan file at `path`, or of no file if that is empty. An empty
+  // `external_folder` is the file's own.
+  ModelSource(const std::string& path, const onnx::Blob& contents, const std::string& external_folder);
   ModelSource(const ModelSource&) = delete;
   ModelSource& operator=(const ModelSource&) = delete;
   ~ModelSource();
 
   const std::string& name() const { return name_; }  // For errors.
-  // Throws if a file has been written to since it was first read. The result must not outlive this.
+  // For the first load of ONNX: `contents` again, and the external data, mapped. The result must not outlive this.
+  onnx::Source load(const onnx::Blob& contents) const;
+  // For the first load of a plan: its source, which notes the external data that is opened.
+  onnx::Source load(onnx::Source in_plan) const;
+  // Throws if the file was written to while it was loaded.
+  void require_unchanged() const;
+  // A copy of the files, so that they may change while it is in use. Throws if one has changed since it was loaded.
+  // The result must not outlive this.
   onnx::Source open() const;
-  // Those that have been opened.
+  // The ones that the model has opened.
   std::vector<std::string> external_locations() const;
   // Whether the model or its external data came from that file.
   bool reads(const std::string& path) const;
 
  private:
+  // A file's times are coarse, and tools set them back, so a sample of its contents counts too.
+  struct Version {
+    std::string stamp;
+    std::uint64_t sample_checksum = 0;
+
+    static Version of(const onnx::Blob& file);
+    bool operator==(const Version&) const = default;
+  };
+
+  onnx::Source noting_versions(onnx::Source source) const;
+  std::string held_path() const;
+
   std::string name_;
-  onnx::Source source_;
+  std::string absolute_path_;
+  std::string external_folder_;
+  onnx::Blob in_memory_;
   int descriptor_ = -1;
-  std::string stamp_;
-  mutable std::map<std::string, std::string> external_stamps_;
+  Version version_;
+  mutable std::map<std::string, Version> external_versions_;
 };
 
 }  // namespace fractile

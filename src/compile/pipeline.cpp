@@ -8,7 +8,6 @@
 #include "device/discrete_device.hpp"
 
 namespace fractile {
-namespace {
 
 void require_recipe_followed(const Program& program, const Recipe& recipe) {
   std::map<std::string, bool> is_followed;
@@ -27,6 +26,8 @@ void require_recipe_followed(const Program& program, const Recipe& recipe) {
                       recipe.nodes.at(node), node, program.target.name);
   }
 }
+
+namespace {
 
 // Rewrites leave float16 nodes alone, for fidelity. A GPU wants speed, so there they pass for int8, which it lacks.
 // Those next to another precision do not, lest a node that was kept in float32 be fused into one of them.
@@ -90,9 +91,8 @@ std::unique_ptr<Graph> import_graph(const OpenModel& model, const Configuration&
   return graph;
 }
 
-std::unique_ptr<Program> compile_model(const OpenModel& model, const Configuration& configuration, Threads threads,
-                                       const StoredWeights& stored) {
-  const std::unique_ptr<Graph> graph = import_graph(model, configuration);
+std::unique_ptr<Graph> rewritten_graph(const OpenModel& model, const Configuration& configuration) {
+  std::unique_ptr<Graph> graph = import_graph(model, configuration);
   if (!configuration.target.device) round_half_inputs(*graph);
   const bool is_on_gpu = as_discrete(configuration.target.device.get()) != nullptr;
   if (is_on_gpu) let_halves_fuse(*graph);
@@ -100,7 +100,11 @@ std::unique_ptr<Program> compile_model(const OpenModel& model, const Configurati
   if (is_on_gpu) restore_halves(*graph);
   // Parsing has touched the file between all its weights.
   release_file_pages(model.source.model.bytes.data(), model.source.model.bytes.size());
-  std::unique_ptr<Program> program = compile(*graph, configuration.target, threads, stored);
+  return graph;
+}
+
+std::unique_ptr<Program> compile_model(const OpenModel& model, const Configuration& configuration, Threads threads) {
+  std::unique_ptr<Program> program = compile(*rewritten_graph(model, configuration), configuration.target, threads);
   require_recipe_followed(*program, configuration.recipe);
   return program;
 }

@@ -20,9 +20,10 @@ struct Configuration {
   bool trust_dimension_names = true;
 };
 
-// A model whose files are mapped while this lives.
+// A model whose files are in memory while this lives.
 struct OpenModel {
-  explicit OpenModel(const ModelSource& model) : source(model.open()), proto(onnx::parse_model(source.model.bytes)) {}
+  explicit OpenModel(onnx::Source given) : source(std::move(given)), proto(onnx::parse_model(source.model.bytes)) {}
+  explicit OpenModel(const ModelSource& model) : OpenModel(model.open()) {}
 
   onnx::Source source;
   onnx::ModelProto proto;
@@ -30,8 +31,13 @@ struct OpenModel {
 
 std::unique_ptr<Graph> import_graph(const OpenModel& model, const Configuration& configuration);
 
+// Import and rewrite.
+std::unique_ptr<Graph> rewritten_graph(const OpenModel& model, const Configuration& configuration);
+
+// Throws if a node was asked for a precision that it did not get.
+void require_recipe_followed(const Program& program, const Recipe& recipe);
+
 // Import, rewrite and compile().
-std::unique_ptr<Program> compile_model(const OpenModel& model, const Configuration& configuration, Threads threads,
-                                       const StoredWeights& stored = nullptr);
+std::unique_ptr<Program> compile_model(const OpenModel& model, const Configuration& configuration, Threads threads);
 
 }  // namespace fractile

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <map>
+
 #include "compile/select.hpp"
 
 namespace fractile {
@@ -64,13 +66,15 @@ struct Plan {
 struct WeightBlock {
   std::shared_ptr<std::byte> memory;
   size_t bytes = 0;
+  // Weights that are read where they lie in a file, by the offset of the place that is left empty for each.
+  std::map<size_t, Tensor> borrowed;
 };
 struct Weights {
   WeightBlock host;
   WeightBlock device;
 };
 
-// A model, compiled. It refers to nothing of the graph or the file that it came from.
+// A model, compiled. It refers to nothing of its graph, nor of its files unless it was asked to map weights.
 struct Program {
   Target target;
   Plan plan;

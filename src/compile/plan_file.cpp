@@ -1,9 +1,11 @@
 #include "compile/plan_file.hpp"
 
 #include <algorithm>
+#include <atomic>
 #include <cstring>
 
 #include "core/checksum.hpp"
+#include "core/file.hpp"
 #include "core/json.hpp"
 #include "core/memory.hpp"
 #include "onnx/proto.hpp"
@@ -63,6 +65,7 @@ std::string structure_checksum(std::string_view model, const Ranges& skipped) {
   size_t start = 0;
   for (const auto& [offset, bytes] : skipped) {
     sum = checksum(slice(model, start, offset - start), sum);
+    release_file_pages(model.data() + start, offset - start);
     start = offset + bytes;
   }
   return text("{:016x}", checksum(slice(model, start, model.size() - start), sum));
@@ -108,18 +111,53 @@ std::string_view metadata_of(std::string_view file) {
   return metadata;
 }
 
-WeightBlock weight_block(const onnx::Blob& blob) {
-  auto* const start = reinterpret_cast<std::byte*>(const_cast<char*>(blob.bytes.data()));
-  if (reinterpret_cast<std::uintptr_t>(start) % kAlignment == 0) return {{blob.owner, start}, blob.bytes.size()};
-  WeightBlock copy{allocate_pages(blob.bytes.size()), blob.bytes.size()};
-  std::memcpy(copy.memory.get(), start, copy.bytes);
-  return copy;
+// A section that is being loaded.
+struct Section {
+  std::string name;
+  onnx::Blob blob;
+  Json stored_checksum;
+  std::shared_ptr<std::byte> copy;  // Null unless it is to be copied.
+
+  // Copies it and gives the checksum of the copy. The file's pages go as fast as they come.
+  std::uint64_t read() const {
+    size_t start = 0;
+    std::string_view piece;
+    return checksum_of_pieces([&]() -> std::string_view {
+      if (!piece.empty()) release_file_pages(piece.data(), piece.size());
+      start += piece.size();
+      piece = blob.bytes.substr(start, kHugePage);
+      if (!copy || piece.empty()) return piece;
+      return {static_cast<const char*>(std::memcpy(copy.get() + start, piece.data(), piece.size())), piece.size()};
+    });
+  }
+};
+
+void read_sections(std::vector<Section> sections, const PlanFile::Reading& reading) {
+  std::erase_if(sections, [&](const Section& section) { return !reading.verifies && !section.copy; });
+  std::vector<std::uint64_t> sums(sections.size());
+  std::atomic<size_t> next = 0;
+  reading.threads.run(std::ssize(sections), [&](int64_t, int) {
+    const size_t index = next++;
+    sums[index] = sections[index].read();
+  });
+  for (size_t i = 0; reading.verifies && i < sections.size(); ++i) {
+    if (sections[i].stored_checksum != text("{:016x}", sums[i]))
+      throw damaged(text("the checksum of {} does not match", sections[i].name));
+  }
+}
+
+std::string_view whole_block(const WeightBlock& block, std::string& buffer) {
+  const std::string_view held(reinterpret_cast<const char*>(block.memory.get()), block.bytes);
+  if (block.borrowed.empty()) return held;
+  buffer = held;
+  for (const auto& [offset, tensor] : block.borrowed) std::memcpy(&buffer[offset], tensor.data(), tensor.size_bytes());
+  return buffer;
 }
 
 }  // namespace
 
-void write_plan(const ModelSource& model, const std::string& options_json, const Program* program, const PlanKey& key,
-                FunctionRef<void(std::string_view)> write) {
+void write_plan(const ModelSource& model, const std::string& options_json, const Program* program,
+                const std::string& decisions, const PlanKey& key, FunctionRef<void(std::string_view)> write) {
   const onnx::Source source = model.open();
   const Ranges skipped = weight_ranges(source.model.bytes);
   Sections sections;
@@ -131,13 +169,14 @@ void write_plan(const ModelSource& model, const std::string& options_json, const
   for (const std::string& location : model.external_locations()) {
     metadata["external"][location] = sections.add(external.emplace_back(source.open_external(location)).bytes);
   }
+  std::string gathered;
   std::string downloaded;
   if (program != nullptr) {
     const auto& [host, device] = program->weights;
     downloaded.resize(device.bytes);
     if (device.bytes > 0) program->target.device->copy_to_host(device.memory.get(), downloaded.data(), device.bytes);
-    Json& compiled = metadata["compiled"] = {{"key", key}, {"decisions", hex_checksum(decisions_of(program->plan))}};
-    compiled["host"] = sections.add({reinterpret_cast<const char*>(host.memory.get()), host.bytes});
+    Json& compiled = metadata["compiled"] = {{"key", key}, {"decisions", hex_checksum(decisions)}};
+    compiled["host"] = sections.add(whole_block(host, gathered));
     compiled["device"] = sections.add(downloaded);
   }
   sections.write(metadata.dump(-1, ' ', false, Json::error_handler_t::replace), write);
@@ -145,12 +184,18 @@ void write_plan(const ModelSource& model, const std::string& options_json, const
 
 bool is_plan(std::string_view bytes) { return bytes.starts_with(kMagic); }
 
-PlanFile::PlanFile(const onnx::Blob& file, bool verify) {
-  const auto section = [&](const Json& entry, std::string_view name) {
-    const std::string_view bytes = slice(file.bytes, entry.at("offset"), entry.at("bytes"));
-    if (verify && entry.at("checksum") != hex_checksum(bytes))
-      throw damaged(text("the checksum of {} does not match", name));
-    return onnx::Blob{bytes, file.owner};
+PlanFile::PlanFile(const onnx::Blob& file, const Reading& reading) {
+  std::vector<Section> sections;
+  const auto section = [&](const Json& entry, std::string name) {
+    const onnx::Blob blob{slice(file.bytes, entry.at("offset"), entry.at("bytes")), file.owner};
+    return sections.emplace_back(Section{std::move(name), blob, entry.at("checksum")}).blob;
+  };
+  const auto weight_block = [&](const Json& entry, std::string name) -> WeightBlock {
+    const std::string_view bytes = section(entry, std::move(name)).bytes;
+    auto* const start = reinterpret_cast<std::byte*>(const_cast<char*>(bytes.data()));
+    if (!reading.copies_weights && reinterpret_cast<std::uintptr_t>(start) % kAlignment == 0)
+      return {{file.owner, start}, bytes.size()};
+    return {sections.back().copy = allocate_pages(bytes.size()), bytes.size()};
   };
   try {
     const Json metadata = parse_stored(metadata_of(file.bytes));
@@ -166,18 +211,21 @@ PlanFile::PlanFile(const onnx::Blob& file, bool verify) {
     source_.open_external = [external = std::move(external)](const std::string& location) {
       return external.contains(location) ? external.at(location) : throw damaged(text("it lacks \"{}\"", location));
     };
-    if (!metadata.contains("compiled")) return;
-    const Json& compiled = metadata["compiled"];
-    key_ = compiled.at("key").get<PlanKey>();
-    decisions_checksum_ = compiled.at("decisions");
-    weights_ = {weight_block(section(compiled.at("host"), "its packed weights")),
-                weight_block(section(compiled.at("device"), "its accelerator's weights"))};
+    if (metadata.contains("compiled")) {
+      const Json& compiled = metadata["compiled"];
+      key_ = compiled.at("key").get<PlanKey>();
+      decisions_checksum_ = compiled.at("decisions");
+      weights_ = {weight_block(compiled.at("host"), "its packed weights"),
+                  weight_block(compiled.at("device"), "its accelerator's weights")};
+    }
+    read_sections(std::move(sections), reading);
   } catch (const Json::exception& error) {
     throw damaged(error.what());
   }
 }
 
-std::optional<std::string> PlanFile::mismatch(const PlanKey& key, const Plan& plan, const Weights& sizes) const {
+std::optional<std::string> PlanFile::mismatch(const PlanKey& key, const std::string& decisions,
+                                              const Weights& sizes) const {
   for (const auto& [aspect, value] : key) {
     const std::string stored = key_.contains(aspect) ? key_.at(aspect) : "unknown";
     if (stored != value && aspect == "options")
@@ -185,7 +233,7 @@ std::optional<std::string> PlanFile::mismatch(const PlanKey& key, const Plan& pl
     if (stored != value) return text("it was saved for {} {}, and this is {}", aspect, stored, value);
   }
   const bool is_same = sizes.host.bytes == weights_.host.bytes && sizes.device.bytes == weights_.device.bytes &&
-                       decisions_checksum_ == hex_checksum(decisions_of(plan));
+                       decisions_checksum_ == hex_checksum(decisions);
   return is_same ? std::nullopt : std::optional<std::string>("other kernels suit this machine and these options");
 }
 

@@ -13,6 +13,8 @@ namespace {
 
 // Past this, the 2^n sets of a value's storages are too many, and each reader is charged for its own conversion.
 constexpr size_t kMostSharedStorages = 4;
+// A second copy of a smaller constant is not worth a slower kernel.
+constexpr int64_t kLeastSharedBytes = 1024;
 
 struct Candidates : Offers {
   std::vector<std::string_view> providers;  // Of each signature.
@@ -28,18 +30,33 @@ Candidates query(const Node& node, const Target& target) {
   return candidates;
 }
 
-// A precision that was asked for is used wherever a kernel offers it, even where float32 would be faster.
-void keep_precision(Candidates& candidates, Precision precision) {
+// Unless that would leave none.
+void keep_if(Candidates& candidates, FunctionRef<bool(const Signature&)> is_kept) {
   Candidates kept{{{}, candidates.refusals}};
   for (size_t i = 0; i < candidates.signatures.size(); ++i) {
-    if (candidates.signatures[i].precision != precision) continue;
+    if (!is_kept(candidates.signatures[i])) continue;
     kept.add(candidates.signatures[i]);
     kept.providers.push_back(candidates.providers[i]);
   }
   if (!kept.signatures.empty()) candidates = std::move(kept);
 }
 
-Candidates candidates_for(const StagedNode& staged, const Target& target) {
+void keep_those_with_held_weights(Candidates& candidates, const Node& node, const IsHeld& is_held) {
+  const auto missing_bytes = [&](const Signature& signature) {
+    int64_t bytes = 0;
+    for (size_t i = 0; i < node.inputs().size(); ++i) {
+      const Value* input = node.input(i);
+      if (input == nullptr || !input->fact.is_constant() || !signature.inputs[i].is_read) continue;
+      const int64_t size = product(input->shape()).value() * size_of(input->dtype());
+      if (size >= kLeastSharedBytes && !is_held(*input, signature.inputs[i])) bytes += size;
+    }
+    return bytes;
+  };
+  const int64_t least = missing_bytes(std::ranges::min(candidates.signatures, {}, missing_bytes));
+  keep_if(candidates, [&](const Signature& signature) { return missing_bytes(signature) == least; });
+}
+
+Candidates candidates_for(const StagedNode& staged, const Target& target, const IsHeld& is_held) {
   const Node& node = *staged.node;
   const Traits::Kind kind = node.op().traits().kind;
   if (staged.at_bind || kind == Traits::Kind::kDynamic) {
@@ -55,7 +72,10 @@ Candidates candidates_for(const StagedNode& staged, const Target& target) {
   if (node.precision == Precision::kFloat16 && !target.device) {
     for (Signature& signature : candidates.signatures) round_half_outputs(signature);
   }
-  if (node.precision != Precision::kFloat32) keep_precision(candidates, node.precision);
+  // A precision that was asked for is used wherever a kernel offers it, even where float32 would be faster.
+  if (node.precision != Precision::kFloat32)
+    keep_if(candidates, [&](const Signature& signature) { return signature.precision == node.precision; });
+  if (is_held && candidates.signatures.size() > 1) keep_those_with_held_weights(candidates, node, is_held);
   return candidates;
 }
 
@@ -75,10 +95,10 @@ struct Flow {
 
 class Selector {
  public:
-  Selector(const Graph& graph, const std::vector<StagedNode>& nodes, const Target& target) {
+  Selector(const Graph& graph, const std::vector<StagedNode>& nodes, const Target& target, const IsHeld& is_held) {
     for (const StagedNode& staged : nodes) {
       Pbqp::Costs costs;
-      for (const Signature& signature : candidates_.emplace_back(candidates_for(staged, target)).signatures)
+      for (const Signature& signature : candidates_.emplace_back(candidates_for(staged, target, is_held)).signatures)
         costs.push_back(signature.cost_ns);
       variable_of_[staged.node] = problem_.add_variable(std::move(costs));
     }
@@ -233,8 +253,9 @@ void take_apart_unaccepted(Graph& graph, const Target& target) {
   graph.erase_dead_nodes();
 }
 
-std::vector<Choice> select_kernels(const Graph& graph, const std::vector<StagedNode>& nodes, const Target& target) {
-  return Selector(graph, nodes, target).solve();
+std::vector<Choice> select_kernels(const Graph& graph, const std::vector<StagedNode>& nodes, const Target& target,
+                                   const IsHeld& is_held) {
+  return Selector(graph, nodes, target, is_held).solve();
 }
 
 }  // namespace fractile

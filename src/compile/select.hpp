@@ -22,8 +22,12 @@ struct Choice {
 // Replaces each fused node that no provider accepts by its decomposition.
 void take_apart_unaccepted(Graph& graph, const Target& target);
 
+// Whether a constant is held already in the form that a port wants.
+using IsHeld = std::function<bool(const Value& constant, const Port& port)>;
+
 // Chooses a signature for each node so that kernel cost plus conversion cost is least over the whole graph.
-// Its inputs and outputs are plain host tensors.
-std::vector<Choice> select_kernels(const Graph& graph, const std::vector<StagedNode>& nodes, const Target& target);
+// Its inputs and outputs are plain host tensors. With `is_held`, needing no further weights comes before cost.
+std::vector<Choice> select_kernels(const Graph& graph, const std::vector<StagedNode>& nodes, const Target& target,
+                                   const IsHeld& is_held = nullptr);
 
 }  // namespace fractile

@@ -43,12 +43,17 @@ void convert_weight(Tensor weight, const Storage& to, std::byte* destination) {
 
 }  // namespace
 
+WeightStore::Key WeightStore::key_of(const Value& value, const Storage& storage, const std::string& packing) {
+  return {ids_.of(value), text("{} {} {}", value.fact, storage, packing)};
+}
+
+bool WeightStore::holds(const Value& value, const Port& port) {
+  return entry_of_.contains(key_of(value, port, port.packing));
+}
+
 void WeightStore::request(const Value& value, Slot& slot, std::shared_ptr<const Kernel> kernel, size_t input) {
   const Shape shape = concrete(value.shape());
-  // Sub-graphs hold copies of a Value, but share its contents.
-  const void* identity = value.fact.constant ? value.fact.constant.data() : &value;
-  const auto [found, is_new] =
-      entry_of_.try_emplace({identity, text("{} {} {}", value.fact, slot.storage, slot.packing)}, entries_.size());
+  const auto [found, is_new] = entry_of_.try_emplace(key_of(value, slot.storage, slot.packing), entries_.size());
   if (is_new) {
     if (slot.packing.empty()) kernel = nullptr;
     const size_t bytes = kernel ? kernel->packed_bytes(input) : slot.storage.size_bytes(shape);
@@ -57,6 +62,12 @@ void WeightStore::request(const Value& value, Slot& slot, std::shared_ptr<const 
     block.bytes = checked_add(static_cast<int64_t>(block.bytes), round_up(static_cast<int64_t>(bytes), kAlignment));
   }
   entries_[found->second].slots.push_back(&slot);
+}
+
+bool WeightStore::can_borrow(const Entry& entry) {
+  const Tensor& weight = entry.value->fact.constant;
+  return weight && !entry.packer && entry.storage == Storage{weight.dtype()} && entry.bytes > kEagerFoldBytes &&
+         reinterpret_cast<std::uintptr_t>(weight.data()) % size_of(weight.dtype()) == 0;
 }
 
 void WeightStore::fill(const Entry& entry, std::byte* destination) {
@@ -76,12 +87,18 @@ void WeightStore::fill(const Entry& entry, std::byte* destination) {
   release_file_pages(source.data, source.size_bytes());
 }
 
-Weights WeightStore::make(Threads threads) const {
+Weights WeightStore::make(Threads threads, bool may_borrow) const {
   Weights weights = sizes_;
   for (WeightBlock* block : {&weights.host, &weights.device}) block->memory = allocate_pages(block->bytes);
   // Largest first: their temporaries then come while little else is resident, and the threads finish together.
   std::vector<const Entry*> order;
-  for (const Entry& entry : entries_) order.push_back(&entry);
+  for (const Entry& entry : entries_) {
+    if (may_borrow && can_borrow(entry)) {
+      weights.host.borrowed[entry.offset_bytes] = entry.value->fact.constant;
+    } else {
+      order.push_back(&entry);
+    }
+  }
   std::stable_sort(order.begin(), order.end(), [](const Entry* a, const Entry* b) { return a->bytes > b->bytes; });
   std::atomic<size_t> next = 0;
   std::vector<std::exception_ptr> failures(threads.count());
@@ -109,11 +126,15 @@ Weights WeightStore::install(Weights made, Device* device) const {
   }
   for (const Entry& entry : entries_) {
     const WeightBlock& block = block_for(made, entry.storage);
+    // An empty weight has the offset of the next one.
+    const auto borrowed = entry.bytes > 0 ? block.borrowed.find(entry.offset_bytes) : block.borrowed.end();
+    const bool is_borrowed = borrowed != block.borrowed.end();
     for (Slot* slot : entry.slots) {
-      slot->constant_address = block.memory.get() + entry.offset_bytes;
+      slot->constant_address = is_borrowed ? borrowed->second.data() : block.memory.get() + entry.offset_bytes;
       if (entry.packer || entry.storage != Storage{slot->type.dtype}) continue;
-      slot->type.constant =
-          Tensor::borrow(slot->type.dtype, concrete(*slot->type.shape), slot->constant_address, block.memory);
+      slot->type.constant = is_borrowed ? borrowed->second
+                                        : Tensor::borrow(slot->type.dtype, concrete(*slot->type.shape),
+                                                         slot->constant_address, block.memory);
     }
   }
   return made;

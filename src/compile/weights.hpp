@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "compile/constant_ids.hpp"
 #include "compile/plan.hpp"
 
 namespace fractile {
@@ -12,14 +13,19 @@ inline constexpr size_t kLeastStoredBytes = 1024;
 // Collects the constants that plans need, each in each storage once, and then makes them all.
 class WeightStore {
  public:
+  explicit WeightStore(ConstantIds ids = ConstantIds()) : ids_(std::move(ids)) {}
+
   // Has `slot`, which must not move afterwards, point at `value` in its storage or packing. A packing is that of
   // `kernel` for its input `input`.
   void request(const Value& value, Slot& slot, std::shared_ptr<const Kernel> kernel, size_t input);
+  // Whether a constant has been requested in the form that `port` wants.
+  bool holds(const Value& value, const Port& port);
 
   // Blocks of the right sizes, not yet allocated.
   Weights sizes() const { return sizes_; }
-  // Evaluates, converts and packs the weights, in parallel. Both blocks are in host memory.
-  Weights make(Threads threads) const;
+  // Evaluates, converts and packs the weights, in parallel. Both blocks are in host memory. If it may borrow, a large
+  // one that needs none of that stays where it is.
+  Weights make(Threads threads, bool may_borrow = false) const;
   // Uploads the accelerator's block, and points the slots into the blocks.
   Weights install(Weights made, Device* device) const;
 
@@ -34,10 +40,15 @@ class WeightStore {
     std::vector<Slot*> slots;
   };
 
+  using Key = std::pair<size_t, std::string>;
+
+  Key key_of(const Value& value, const Storage& storage, const std::string& packing);
+  static bool can_borrow(const Entry& entry);
   static void fill(const Entry& entry, std::byte* destination);
 
+  ConstantIds ids_;
   std::vector<Entry> entries_;
-  std::map<std::pair<const void*, std::string>, size_t> entry_of_;
+  std::map<Key, size_t> entry_of_;
   Weights sizes_;
 };
 

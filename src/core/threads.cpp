@@ -10,10 +10,10 @@
 #include <array>
 #include <atomic>
 #include <chrono>
-#include <fstream>
 #include <system_error>
 #include <thread>
 
+#include "core/cgroup.hpp"
 #include "core/shape.hpp"
 
 namespace fractile {
@@ -151,22 +151,12 @@ Pool& pool() {
   return *instance;
 }
 
-int64_t cgroup_quota() {
-  int64_t quota_us = 0;
-  int64_t period_us = 0;
-  if (!(std::ifstream("/sys/fs/cgroup/cpu.max") >> quota_us >> period_us)) {
-    std::ifstream("/sys/fs/cgroup/cpu/cpu.cfs_quota_us") >> quota_us;
-    std::ifstream("/sys/fs/cgroup/cpu/cpu.cfs_period_us") >> period_us;
-  }
-  return quota_us > 0 && period_us > 0 ? ceil_div(quota_us, period_us) : Threads::kMax;
-}
-
 }  // namespace
 
 int Threads::available() {
   cpu_set_t set;
   const int64_t processors = sched_getaffinity(0, sizeof(set), &set) == 0 ? CPU_COUNT(&set) : kMax;
-  return static_cast<int>(std::min({processors, cgroup_quota(), int64_t{kMax}}));
+  return static_cast<int>(std::min({processors, cgroup_processors().value_or(kMax), int64_t{kMax}}));
 }
 
 Threads Threads::for_work(double work_ns) const {

@@ -243,6 +243,10 @@ Values Importer::import_node(const NodeProto& proto, Scope& scope) {
   }
   node.replace_empty("auto_pad", "NOTSET");
   if (node.op == "Constant") return {import_constant(node)};
+  // An operator outlives the model's files.
+  for (Attribute& attribute : node.attributes) {
+    if (attribute.tensor) attribute.tensor = copy_of(view_of(attribute.tensor));
+  }
   if (is_control_flow(node.op)) return import_control_flow(proto, scope, node);
   try {
     if (const auto upgrade = upgrades().find(node.op); upgrade != upgrades().end()) upgrade->second(node);

@@ -207,6 +207,7 @@ class Parser {
       has_graph |= field.number() == 7;
       // clang-format off
       switch (field.number()) {
+        case 1: model.ir_version = field.integer(); break;
         case 2: model.producer_name = field.bytes(); break;
         case 4: model.domain = field.bytes(); break;
         case 5: model.model_version = field.integer(); break;

@@ -103,6 +103,7 @@ struct FunctionProto {
 };
 
 struct ModelProto {
+  std::int64_t ir_version = 0;
   std::string_view producer_name;
   std::string_view domain;
   std::string_view doc_string;

@@ -1,9 +1,11 @@
 #include "onnx/source.hpp"
 
 #include <filesystem>
+#include <fstream>
 
 #include "core/error.hpp"
 #include "core/file.hpp"
+#include "core/memory.hpp"
 #include "core/words.hpp"
 
 namespace fractile::onnx {
@@ -27,8 +29,18 @@ Blob map_file(const std::string& path) {
   return {file->bytes(), file, file->stamp()};
 }
 
-std::function<Blob(const std::string&)> external_data_in(std::string folder, std::string model_path) {
-  return [folder = std::move(folder), model_path = std::move(model_path)](const std::string& location) {
+Blob read_file(const std::string& path) {
+  const MappedFile file(path);  // For its checks, size and stamp.
+  const std::shared_ptr<std::byte> memory = allocate_pages(file.bytes().size());
+  auto* const copy = reinterpret_cast<char*>(memory.get());
+  if (!std::ifstream(path, std::ios::binary).read(copy, std::ssize(file.bytes())) || file_stamp(path) != file.stamp())
+    throw Error(ErrorKind::kIo, "a file of the model has changed while it was being read");
+  return {{copy, file.bytes().size()}, memory, file.stamp()};
+}
+
+std::function<Blob(const std::string&)> external_data_in(std::string folder, std::string model_path,
+                                                         Blob (*open)(const std::string&)) {
+  return [folder = std::move(folder), model_path = std::move(model_path), open](const std::string& location) {
     if (folder.empty()) {
       throw invalid_argument(
           "its data is in the file \"{}\": for a model given as bytes, name that file's folder with external_data",
@@ -44,7 +56,7 @@ std::function<Blob(const std::string&)> external_data_in(std::string folder, std
       return !model_path.empty() && file.parent_path() == real_path(model_path).parent_path();
     };
     if (climbs_out(file.lexically_relative(real_path(folder))) && !is_beside_model()) throw outside();
-    Blob blob = map_file(file.string());
+    Blob blob = open(file.string());
     try {
       refuse_lfs_pointer(blob.bytes);
     } catch (const Error& error) {

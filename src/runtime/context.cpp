@@ -5,6 +5,12 @@
 #include "core/memory.hpp"
 
 namespace fractile {
+namespace {
+
+// A caller that is blocked on a stream's full queue could not see a cancellation.
+constexpr size_t kMostTasksAhead = 128;
+
+}  // namespace
 
 Context::Context(const Program& program) : values_(program.plan_count), device_(program.target.device.get()) {
   if (DiscreteDevice* discrete = as_discrete(device_)) device_replay_ = std::make_unique<DeviceReplay>(*discrete);
@@ -71,33 +77,60 @@ Context::Call& Context::call_for(const Plan& plan, const Binding& binding, size_
   return calls_[index] = {&plan, &task, launch, &has_failed_};
 }
 
-void Context::start(const Plan& plan, const Binding& binding, size_t index) {
+void Context::await_task(const Binding& binding, size_t index, const RunControl& control) {
+  if (binding.tasks[index].stream == 0 || events_[index]->is_reached()) return;
+  control.poll();
+  events_[index]->synchronize();
+}
+
+void Context::start(const Plan& plan, const Binding& binding, size_t index, const RunControl& control) {
+  if (index > 0) control.poll();
   const BoundTask& task = binding.tasks[index];
   const Lane& lane = lanes_[task.stream];
   Call& call = call_for(plan, binding, index);
   if (!lane.stream) {
-    // Unlike an event, this also says whether the writer failed.
-    for (size_t writer : task.waits_for) lanes_[binding.tasks[writer].stream].stream->synchronize();
+    for (size_t writer : task.waits_for) {
+      const size_t stream = binding.tasks[writer].stream;
+      for (size_t earlier = index - std::min(index, kMostTasksAhead); earlier < index; ++earlier) {
+        if (binding.tasks[earlier].stream == stream) await_task(binding, earlier, control);
+      }
+      lanes_[stream].stream->synchronize();  // Unlike an event, this also says whether the writer failed.
+    }
     return perform(&call);
   }
   for (size_t writer : task.waits_for) lane.stream->wait(*events_[writer]);
   lane.stream->enqueue(perform, &call);
-  if (task.is_waited_for) lane.stream->record(*events_[index]);
+  lane.stream->record(*events_[index]);
 }
 
-void Context::start_observed(const Plan& plan, const Segment& segment, const Binding& binding, Observer& observer) {
+// The caller waits for streams a task at a time, so that it can end the run between any two.
+void Context::start_all(const Plan& plan, const Binding& binding, const RunControl& control) {
+  const size_t count = binding.tasks.size();
+  size_t awaited = binding.stream_count > 0 ? 0 : count;
+  for (size_t task = 0; task < count; ++task) {
+    if (awaited + kMostTasksAhead == task) await_task(binding, awaited++, control);
+    start(plan, binding, task, control);
+  }
+  while (awaited < count) await_task(binding, awaited++, control);
+}
+
+void Context::start_observed(const Plan& plan, const Segment& segment, const Binding& binding,
+                             const RunControl& control) {
+  Observer& observer = *control.observer;
   const Frame frame(plan, values_[plan.id], &binding, bases_);
   size_t task = 0;
   for (size_t step = segment.first_step; step < segment.end_step; ++step) {
     observer.before(plan.steps[step], frame);
-    for (; task < binding.tasks.size() && binding.tasks[task].step == step; ++task) start(plan, binding, task);
+    for (; task < binding.tasks.size() && binding.tasks[task].step == step; ++task) start(plan, binding, task, control);
     synchronize();
     observer.after(plan.steps[step], frame);
   }
 }
 
-void Context::start_recorded(const Plan& plan, const Segment& segment, const Binding& binding) {
+void Context::start_recorded(const Plan& plan, const Segment& segment, const Binding& binding,
+                             const RunControl& control) {
   const auto perform_task = [&](size_t task) {
+    if (binding.tasks[task].stream == 0) control.poll();  // The others are only queued, or recorded.
     has_failed_ = false;  // A task that failed only while it was recorded is tried again.
     perform(&call_for(plan, binding, task));
   };
@@ -115,17 +148,18 @@ void Context::synchronize(std::exception_ptr failure) {
   if (failure) std::rethrow_exception(failure);
 }
 
-void Context::replay(const Plan& plan, const Segment& segment, const Binding& binding, Observer* observer) {
+void Context::replay(const Plan& plan, const Segment& segment, const Binding& binding, const RunControl& control) {
   prepare(plan, segment, binding);
   has_failed_ = false;
   try {
-    if (observer != nullptr) return start_observed(plan, segment, binding, *observer);
+    if (control.observer != nullptr) return start_observed(plan, segment, binding, control);
     if (device_replay_ && binding.stream_count > 0) {
-      start_recorded(plan, segment, binding);
+      start_recorded(plan, segment, binding, control);
     } else {
-      for (size_t task = 0; task < binding.tasks.size(); ++task) start(plan, binding, task);
+      start_all(plan, binding, control);
     }
   } catch (...) {
+    std::atomic_ref(has_failed_).store(true);
     synchronize(std::current_exception());
   }
   synchronize();

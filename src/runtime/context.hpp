@@ -6,6 +6,19 @@
 
 namespace fractile {
 
+struct RunControl {
+  Observer* observer = nullptr;
+  // Asked on the caller's thread, before each segment and between tasks.
+  std::optional<FunctionRef<bool()>> is_cancelled;
+  // By slot of the main plan: the device on which to allocate an output, if not the one that its storage names.
+  std::span<Device* const> output_devices;
+
+  // Throws if the run is cancelled.
+  void poll() const {
+    if (is_cancelled && (*is_cancelled)()) throw Error(ErrorKind::kCancelled, "the run was cancelled");
+  }
+};
+
 // The memory and streams of one run at a time. It grows to the largest binding, and then allocates no more.
 class Context {
  public:
@@ -20,7 +33,7 @@ class Context {
   std::uint64_t next_seed();
 
   // Runs a bound segment, whose inputs and outputs are among the plan's values. No stream is busy afterwards.
-  void replay(const Plan& plan, const Segment& segment, const Binding& binding, Observer* observer);
+  void replay(const Plan& plan, const Segment& segment, const Binding& binding, const RunControl& control);
 
  private:
   struct Arena {
@@ -41,9 +54,11 @@ class Context {
   static void perform(void* call);
   void prepare(const Plan& plan, const Segment& segment, const Binding& binding);
   Call& call_for(const Plan& plan, const Binding& binding, size_t index);
-  void start(const Plan& plan, const Binding& binding, size_t index);
-  void start_observed(const Plan& plan, const Segment& segment, const Binding& binding, Observer& observer);
-  void start_recorded(const Plan& plan, const Segment& segment, const Binding& binding);
+  void start(const Plan& plan, const Binding& binding, size_t index, const RunControl& control);
+  void await_task(const Binding& binding, size_t index, const RunControl& control);
+  void start_all(const Plan& plan, const Binding& binding, const RunControl& control);
+  void start_observed(const Plan& plan, const Segment& segment, const Binding& binding, const RunControl& control);
+  void start_recorded(const Plan& plan, const Segment& segment, const Binding& binding, const RunControl& control);
   void synchronize(std::exception_ptr failure = nullptr);
 
   std::vector<std::vector<Data>> values_;  // By plan.

@@ -82,8 +82,9 @@ bool Engine::is_shared(size_t output, std::span<const Data> inputs, std::span<co
   const Tensor& tensor = results[output].tensor();
   const auto holds = [&](const Data& other) { return &other != &results[output] && lies_in(tensor, other); };
   const WeightBlock& weights = program_->weights.host;
-  return lies_in(tensor, weights.memory.get(), weights.bytes) || std::ranges::any_of(inputs, holds) ||
-         std::ranges::any_of(results, holds);
+  const auto lends = [&](const auto& borrowed) { return lies_in(tensor, borrowed.second); };
+  return lies_in(tensor, weights.memory.get(), weights.bytes) || std::ranges::any_of(weights.borrowed, lends) ||
+         std::ranges::any_of(inputs, holds) || std::ranges::any_of(results, holds);
 }
 
 void Engine::run(std::span<const Data> inputs, std::span<Data> outputs, RunControl control) {

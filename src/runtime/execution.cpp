@@ -50,18 +50,14 @@ class Execution::Io final : public DynamicIo {
   const KernelInfo& step_;
 };
 
-void Execution::poll() const {
-  if (control_.is_cancelled && (*control_.is_cancelled)()) throw Error(ErrorKind::kCancelled, "the run was cancelled");
-}
-
 void Execution::run(const Plan& plan, std::span<const Data> inputs, std::span<Data> outputs) {
   FRACTILE_ASSERT(inputs.size() == plan.inputs.size() && outputs.size() == plan.outputs.size());
   const std::span<Data> values = context_.values_of(plan);
   for (size_t i = 0; i < outputs.size(); ++i) values[plan.outputs[i]] = outputs[i];
   for (size_t i = 0; i < inputs.size(); ++i) values[plan.inputs[i]] = inputs[i];
-  if (plan.segments.empty()) poll();
+  if (plan.segments.empty()) control_.poll();
   for (const Segment& segment : plan.segments) {
-    poll();
+    control_.poll();
     segment.is_dynamic ? run_dynamic(plan, segment, values) : run_static(plan, segment, values);
     for (SlotId slot : segment.last_reads) values[slot] = {};
   }
@@ -83,7 +79,7 @@ void Execution::run_static(const Plan& plan, const Segment& segment, std::span<D
         plan.id == 0 && !control_.output_devices.empty() ? control_.output_devices[segment.outputs[i]] : nullptr;
     value = allocate_for(operand, asked != nullptr ? asked : operand.device, context_.recycler());
   }
-  context_.replay(plan, segment, *binding, control_.observer);
+  context_.replay(plan, segment, *binding, control_);
 }
 
 void Execution::run_dynamic(const Plan& plan, const Segment& segment, std::span<Data> values) {

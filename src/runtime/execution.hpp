@@ -6,14 +6,6 @@
 
 namespace fractile {
 
-struct RunControl {
-  Observer* observer = nullptr;
-  // Asked before each segment, and so in each iteration of a loop.
-  std::optional<FunctionRef<bool()>> is_cancelled;
-  // By slot of the main plan: the device on which to allocate an output, if not the one that its storage names.
-  std::span<Device* const> output_devices;
-};
-
 // One run: a plan's segments in turn, and those of the sub-plans that its dynamic steps call.
 class Execution {
  public:
@@ -27,7 +19,6 @@ class Execution {
  private:
   class Io;
 
-  void poll() const;
   void run_static(const Plan& plan, const Segment& segment, std::span<Data> values);
   void run_dynamic(const Plan& plan, const Segment& segment, std::span<Data> values);
 

@@ -1,0 +1,215 @@
+#include "compile/programs.hpp"
+
+#include <algorithm>
+#include <array>
+#include <mutex>
+
+#include "onnx/tensor_reader.hpp"
+
+namespace fractile {
+namespace {
+
+using Names = std::vector<std::string>;
+
+// Bounds the search for the defaults that must stay constant. Each attempt compiles the model.
+constexpr int kMostAttempts = 32;
+
+bool inputs_share_a_dimension_name(const onnx::GraphProto& graph) {
+  std::map<std::string_view, const onnx::ValueInfoProto*> first_with;
+  for (const onnx::ValueInfoProto& input : graph.inputs) {
+    if (!input.type.shape) continue;
+    for (const auto& [value, name] : *input.type.shape) {
+      if (value < 0 && !name.empty() && first_with.try_emplace(name, &input).first->second != &input) return true;
+    }
+  }
+  return false;
+}
+
+// Opens each of a model's files once, so that all imports find a weight at the same address.
+class SharedFiles {
+ public:
+  explicit SharedFiles(onnx::Source& source) : source_(source), open_(source.open_external) {
+    add(source.model);
+    source.open_external = [this](const std::string& location) {
+      const std::lock_guard lock(mutex_);
+      return external_.contains(location) ? external_.at(location) : external_[location] = add(open_(location));
+    };
+  }
+  SharedFiles(const SharedFiles&) = delete;
+  SharedFiles& operator=(const SharedFiles&) = delete;
+  ~SharedFiles() { source_.open_external = std::move(open_); }
+
+  bool hold(const Tensor& tensor) const {
+    const auto* const data = static_cast<const char*>(tensor.data());
+    const auto file = begin_by_end_.upper_bound(data);
+    return file != begin_by_end_.end() && std::less_equal()(file->second, data);
+  }
+
+ private:
+  onnx::Blob add(onnx::Blob file) {
+    if (!file.bytes.empty()) begin_by_end_[file.bytes.data() + file.bytes.size()] = file.bytes.data();
+    return file;
+  }
+
+  onnx::Source& source_;
+  std::function<onnx::Blob(const std::string&)> open_;
+  std::mutex mutex_;
+  std::map<std::string, onnx::Blob> external_;
+  std::map<const char*, const char*> begin_by_end_;
+};
+
+// A rewritten graph, or why there is none.
+struct Draft {
+  std::unique_ptr<Graph> graph;
+  std::exception_ptr failure;
+
+  static Draft of(const OpenModel& model, const Configuration& configuration) {
+    try {
+      return {rewritten_graph(model, configuration), nullptr};
+    } catch (...) {
+      return {nullptr, std::current_exception()};
+    }
+  }
+  Graph& get() const {
+    if (failure) std::rethrow_exception(failure);
+    return *graph;
+  }
+};
+
+Configuration general_configuration(Configuration configuration, const Names& fed) {
+  configuration.trust_dimension_names = false;
+  configuration.fed_initializers = {fed.begin(), fed.end()};
+  return configuration;
+}
+
+// Plans the general program, with as many of the overridable inputs as it can take.
+class GeneralPlanner {
+ public:
+  GeneralPlanner(const OpenModel& model, const Configuration& configuration, WeightStore& store, Programs& programs)
+      : model_(model), configuration_(configuration), main_store_(store), store_(store), programs_(programs) {}
+
+  // `draft` has all of them as inputs.
+  void plan(Draft draft, const Names& overridable) {
+    const std::exception_ptr failure = attempt(std::move(draft), overridable);
+    if (!failure) return;
+    programs_.refusal = overridable.empty() ? failure : attempt({});
+    if (!programs_.refusal) split(overridable, failure);
+  }
+
+  // Once the store has installed its weights.
+  void hand_over_defaults() const {
+    for (const Slot& slot : defaults_) programs_.overrides[slot.name].default_value = slot.type.constant;
+  }
+
+ private:
+  // An operator may need one of `names` as a constant. That is no reason to refuse the others.
+  void split(std::span<const std::string> names, const std::exception_ptr& failure) {
+    if (names.size() == 1 || attempts_ >= kMostAttempts) {
+      for (const std::string& name : names) programs_.overrides[name].refusal = failure;
+      return;
+    }
+    for (const std::span<const std::string> half : {names.first(names.size() / 2), names.subspan(names.size() / 2)}) {
+      Names fed = fed_;
+      fed.insert(fed.end(), half.begin(), half.end());
+      if (const std::exception_ptr again = attempt(fed)) split(half, again);
+    }
+  }
+
+  std::exception_ptr attempt(const Names& fed) {
+    return attempt(Draft::of(model_, general_configuration(configuration_, fed)), fed);
+  }
+
+  // If it succeeds, it replaces what an earlier attempt planned.
+  std::exception_ptr attempt(Draft draft, const Names& fed) try {
+    ++attempts_;
+    WeightStore store = main_store_;
+    const auto is_held = [&](const Value& constant, const Port& port) { return store.holds(constant, port); };
+    std::unique_ptr<Program> program = plan_program(draft.get(), configuration_.target, store, is_held);
+    std::map<std::string_view, const onnx::TensorProto*> initializers;
+    for (const onnx::TensorProto& initializer : model_.proto.graph.initializers)
+      initializers[initializer.name] = &initializer;
+    onnx::TensorReader reader(model_.source);
+    std::vector<Slot> defaults(fed.size());
+    for (size_t i = 0; i < fed.size(); ++i) {
+      const Value& value = *draft.graph->add_constant(reader.read(*initializers.at(fed[i])));
+      defaults[i] = {fed[i], value.fact.type(), {value.dtype()}};
+      store.request(value, defaults[i], nullptr, 0);
+    }
+    store_ = std::move(store);
+    programs_.general = std::move(program);
+    graph_ = std::move(draft.graph);
+    defaults_ = std::move(defaults);
+    fed_ = fed;
+    return nullptr;
+  } catch (const Error& error) {
+    if (error.kind() == ErrorKind::kOutOfMemory) throw;
+    return std::current_exception();
+  } catch (const NotKnown&) {
+    return std::current_exception();
+  } catch (const std::logic_error&) {
+    return std::current_exception();
+  }
+
+  const OpenModel& model_;
+  const Configuration& configuration_;
+  const WeightStore main_store_;
+  WeightStore& store_;
+  Programs& programs_;
+  std::unique_ptr<Graph> graph_;
+  std::vector<Slot> defaults_;
+  Names fed_;
+  int attempts_ = 0;
+};
+
+}  // namespace
+
+std::string decisions_of(const Program& main, const Program* general) {
+  return decisions_of(main.plan) + (general != nullptr ? "general:\n" + decisions_of(general->plan) : "");
+}
+
+std::vector<const onnx::ValueInfoProto*> overridable_inputs(const onnx::ModelProto& model) {
+  // Before IR version 4 each initializer had to be listed as an input, and is a constant all the same.
+  if (model.ir_version >= 1 && model.ir_version < 4) return {};
+  std::set<std::string_view> initialized;
+  for (const onnx::TensorProto& initializer : model.graph.initializers) initialized.insert(initializer.name);
+  std::vector<const onnx::ValueInfoProto*> inputs;
+  for (const onnx::ValueInfoProto& input : model.graph.inputs) {
+    if (initialized.erase(input.name) > 0) inputs.push_back(&input);
+  }
+  return inputs;
+}
+
+Programs compile_programs(OpenModel& model, const Configuration& configuration, Threads threads, bool may_borrow,
+                          const StoredWeights& stored) {
+  std::vector<const onnx::ValueInfoProto*> inputs = overridable_inputs(model.proto);
+  // Integers, such as axes, are the likeliest to be refused, and the search is shorter if they lie together.
+  std::ranges::stable_partition(inputs, [](const onnx::ValueInfoProto* input) {
+    return is_float(dtype_from_onnx(input->type.elem_type).value_or(DType::kInt64));
+  });
+  Names overridable;
+  for (const onnx::ValueInfoProto* input : inputs) overridable.emplace_back(input->name);
+  const bool needs_general = !overridable.empty() || inputs_share_a_dimension_name(model.proto.graph);
+
+  const SharedFiles files(model.source);
+  std::array<Draft, 2> drafts;
+  threads.run(needs_general ? 2 : 1, [&](int64_t i, int) {
+    drafts[i] = Draft::of(model, i == 0 ? configuration : general_configuration(configuration, overridable));
+  });
+
+  Programs programs;
+  WeightStore store(needs_general ? ConstantIds([&](const Tensor& tensor) { return !files.hold(tensor); })
+                                  : ConstantIds());
+  programs.main = plan_program(drafts[0].get(), configuration.target, store);
+  require_recipe_followed(*programs.main, configuration.recipe);
+  std::optional<GeneralPlanner> general;
+  if (needs_general) general.emplace(model, configuration, store, programs).plan(std::move(drafts[1]), overridable);
+
+  std::optional<Weights> weights = stored(programs, store.sizes());
+  programs.main->weights =
+      store.install(weights ? *std::move(weights) : store.make(threads, may_borrow), configuration.target.device.get());
+  if (programs.general) programs.general->weights = programs.main->weights;
+  if (general) general->hand_over_defaults();
+  return programs;
+}
+
+}  // namespace fractile

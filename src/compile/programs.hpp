@@ -1,0 +1,39 @@
+#pragma once
+
+#include <exception>
+
+#include "compile/pipeline.hpp"
+
+// A model's main program folds the defaults of its overridable inputs, and takes extents that have one name to be
+// equal. Runs that break either assumption need a general program. Only the model's files can say what weights that
+// wants, and they may be gone by then, so both programs are planned at once and read one set of weights.
+namespace fractile {
+
+// What a run that feeds an overridable input, or leaves it out, gives the general program.
+struct Override {
+  Tensor default_value;        // None if the general program has folded it too,
+  std::exception_ptr refusal;  // and then this says why it cannot be an input.
+};
+
+struct Programs {
+  std::unique_ptr<Program> main;
+  std::unique_ptr<Program> general;  // Null if no run can need it, or if it cannot be compiled,
+  std::exception_ptr refusal;        // and then this says why.
+  std::map<std::string, Override> overrides;
+};
+
+// Programs that have the same ones have the same weights.
+std::string decisions_of(const Program& main, const Program* general);
+
+// Gives weights that were made earlier for these very programs, both blocks in host memory, or nothing to have them
+// made.
+using StoredWeights = std::function<std::optional<Weights>(const Programs& programs, const Weights& sizes)>;
+
+// The inputs that have a default, in the model's order.
+std::vector<const onnx::ValueInfoProto*> overridable_inputs(const onnx::ModelProto& model);
+
+// With `may_borrow`, large weights that run as the model stores them stay where they are.
+Programs compile_programs(OpenModel& model, const Configuration& configuration, Threads threads, bool may_borrow,
+                          const StoredWeights& stored);
+
+}  // namespace fractile
