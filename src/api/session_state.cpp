@@ -57,7 +57,7 @@ Session::State::State(const std::string& path, onnx::Blob bytes, SessionOptions 
     notices.push_back(text("{} was compiled again: {}", path.empty() ? "the plan" : path, *mismatch));
     return std::nullopt;
   };
-  OpenModel open(plan ? model->load(plan->source()) : model->load(bytes));
+  const OpenModel open(plan ? model->load(plan->source()) : model->load(bytes));
   Programs programs = compile_programs(open, configuration, threads, options.map_weights, stored);
   engine = std::make_unique<Engine>(std::move(programs.main), threads, seed);
   if (programs.general) general_engine = std::make_unique<Engine>(std::move(programs.general), threads, seed);

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "compile/compile.hpp"
-#include "compile/model_source.hpp"
+#include "compile/open_model.hpp"
 #include "compile/recipe.hpp"
 #include "onnx/import.hpp"
 #include "rewrite/rewrite.hpp"
@@ -18,15 +18,6 @@ struct Configuration {
   std::map<std::string, Shape> typical_shapes;
   std::set<std::string> fed_initializers;
   bool trust_dimension_names = true;
-};
-
-// A model whose files are in memory while this lives.
-struct OpenModel {
-  explicit OpenModel(onnx::Source given) : source(std::move(given)), proto(onnx::parse_model(source.model.bytes)) {}
-  explicit OpenModel(const ModelSource& model) : OpenModel(model.open()) {}
-
-  onnx::Source source;
-  onnx::ModelProto proto;
 };
 
 std::unique_ptr<Graph> import_graph(const OpenModel& model, const Configuration& configuration);

@@ -22,7 +22,7 @@ class PlanFile {
   struct Reading {
     bool verifies = true;  // All else but the weights is checked anyway.
     bool copies_weights = false;
-    Threads threads;
+    Threads threads = Threads();
   };
 
   PlanFile(const onnx::Blob& file, const Reading& reading);

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <mutex>
 
 #include "onnx/tensor_reader.hpp"
 
@@ -24,39 +23,6 @@ bool inputs_share_a_dimension_name(const onnx::GraphProto& graph) {
   }
   return false;
 }
-
-// Opens each of a model's files once, so that all imports find a weight at the same address.
-class SharedFiles {
- public:
-  explicit SharedFiles(onnx::Source& source) : source_(source), open_(source.open_external) {
-    add(source.model);
-    source.open_external = [this](const std::string& location) {
-      const std::lock_guard lock(mutex_);
-      return external_.contains(location) ? external_.at(location) : external_[location] = add(open_(location));
-    };
-  }
-  SharedFiles(const SharedFiles&) = delete;
-  SharedFiles& operator=(const SharedFiles&) = delete;
-  ~SharedFiles() { source_.open_external = std::move(open_); }
-
-  bool hold(const Tensor& tensor) const {
-    const auto* const data = static_cast<const char*>(tensor.data());
-    const auto file = begin_by_end_.upper_bound(data);
-    return file != begin_by_end_.end() && std::less_equal()(file->second, data);
-  }
-
- private:
-  onnx::Blob add(onnx::Blob file) {
-    if (!file.bytes.empty()) begin_by_end_[file.bytes.data() + file.bytes.size()] = file.bytes.data();
-    return file;
-  }
-
-  onnx::Source& source_;
-  std::function<onnx::Blob(const std::string&)> open_;
-  std::mutex mutex_;
-  std::map<std::string, onnx::Blob> external_;
-  std::map<const char*, const char*> begin_by_end_;
-};
 
 // A rewritten graph, or why there is none.
 struct Draft {
@@ -179,7 +145,7 @@ std::vector<const onnx::ValueInfoProto*> overridable_inputs(const onnx::ModelPro
   return inputs;
 }
 
-Programs compile_programs(OpenModel& model, const Configuration& configuration, Threads threads, bool may_borrow,
+Programs compile_programs(const OpenModel& model, const Configuration& configuration, Threads threads, bool may_borrow,
                           const StoredWeights& stored) {
   std::vector<const onnx::ValueInfoProto*> inputs = overridable_inputs(model.proto);
   // Integers, such as axes, are the likeliest to be refused, and the search is shorter if they lie together.
@@ -190,14 +156,13 @@ Programs compile_programs(OpenModel& model, const Configuration& configuration, 
   for (const onnx::ValueInfoProto* input : inputs) overridable.emplace_back(input->name);
   const bool needs_general = !overridable.empty() || inputs_share_a_dimension_name(model.proto.graph);
 
-  const SharedFiles files(model.source);
   std::array<Draft, 2> drafts;
   threads.run(needs_general ? 2 : 1, [&](int64_t i, int) {
     drafts[i] = Draft::of(model, i == 0 ? configuration : general_configuration(configuration, overridable));
   });
 
   Programs programs;
-  WeightStore store(needs_general ? ConstantIds([&](const Tensor& tensor) { return !files.hold(tensor); })
+  WeightStore store(needs_general ? ConstantIds([&](const Tensor& tensor) { return !model.holds(tensor); })
                                   : ConstantIds());
   programs.main = plan_program(drafts[0].get(), configuration.target, store);
   require_recipe_followed(*programs.main, configuration.recipe);

@@ -33,7 +33,7 @@ using StoredWeights = std::function<std::optional<Weights>(const Programs& progr
 std::vector<const onnx::ValueInfoProto*> overridable_inputs(const onnx::ModelProto& model);
 
 // With `may_borrow`, large weights that run as the model stores them stay where they are.
-Programs compile_programs(OpenModel& model, const Configuration& configuration, Threads threads, bool may_borrow,
+Programs compile_programs(const OpenModel& model, const Configuration& configuration, Threads threads, bool may_borrow,
                           const StoredWeights& stored);
 
 }  // namespace fractile

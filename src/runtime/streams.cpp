@@ -22,7 +22,6 @@ std::vector<Clock> add_waits(Binding& binding, std::span<const Buffer> buffers) 
       const size_t writer = buffers[input.base].writer;
       if (writer == kNoTask || clock[binding.tasks[writer].stream] > writer) continue;
       task.waits_for.push_back(writer);
-      binding.tasks[writer].is_waited_for = true;
       advance(clock, of_task[writer]);
     }
     clock[task.stream] = of_task.size() + 1;

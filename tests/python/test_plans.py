@@ -59,9 +59,10 @@ def test_a_loaded_plan_equals_the_original_and_gives_the_same_bits(tmp_path, opt
             np.testing.assert_array_equal(loaded.run(feeds)["y"], original.run(feeds)["y"])
 
 
-def test_a_plan_stays_mapped_and_can_be_saved_over_itself(plan):
-    session = fractile.Session(plan)
-    assert str(plan) in Path("/proc/self/maps").read_text()
+@pytest.mark.parametrize("map_weights", [False, True])
+def test_a_plan_is_mapped_on_request_and_can_be_saved_over_itself(plan, map_weights):
+    session = fractile.Session(plan, map_weights=map_weights)
+    assert (str(plan) in Path("/proc/self/maps").read_text()) == map_weights
     before = plan.read_bytes()
     session.save(plan)
     assert plan.read_bytes() == before
@@ -117,9 +118,20 @@ def test_damage_outside_the_weights_is_found_by_any_load(plan):
             fractile.Session(plan)
 
 
-def test_damaged_weights_are_found_by_verifying(command, plan):
+def test_damaged_weights_are_found_unless_they_are_mapped_unverified(command, plan):
     flip_byte(plan, metadata_of(plan)["compiled"]["host"]["offset"] + 100)
-    assert "the checksum of its packed weights" in command("explain", plan, "--verify", status=2).stderr
+    for options in ([], ["--map-weights", "--verify"]):
+        assert "the checksum of its packed weights" in command("explain", plan, *options, status=2).stderr
+    with pytest.raises(fractile.Error, match="the checksum of its packed weights"):
+        fractile.Session(plan.read_bytes())
+    command("explain", plan, "--map-weights")
+
+
+def test_damage_to_the_weights_of_its_model_is_found(plan):
+    metadata = metadata_of(plan)
+    flip_byte(plan, metadata["model"]["offset"] + metadata["structure"]["skipped"][0][0] + 100)
+    with pytest.raises(fractile.Error, match="the checksum of its model"):
+        fractile.Session(plan)
 
 
 def test_a_newer_plan_is_refused_as_newer(plan):

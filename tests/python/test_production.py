@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from pathlib import Path
@@ -158,3 +159,66 @@ def cancel_loops():
 
 def test_cancel_stops_the_endless_loops_of_all_threads():
     in_new_process(cancel_loops)
+
+
+def long_chain(target):
+    """Minutes of work, in one segment."""
+    nodes = [node("MatMul", f"x{i} w", f"x{i + 1}") for i in range(3000)]
+    x = np.zeros((4096 if target == "cpu" else 256, 1024), np.float32)
+    serialised = model(nodes, {"x0": (np.float32, ["rows", 1024])}, "x3000", {"w": normal(1024, 1024)})
+    return fractile.Session(serialised, target=target, threads=1), {"x0": x}
+
+
+def stop_a_chain(target):
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    session, feeds = long_chain(target)
+    signal.alarm(CHILD_SECONDS)
+    with pytest.raises(KeyboardInterrupt):
+        threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
+        session.run(feeds)
+    answers = iter([False, False, True])
+    with pytest.raises(fractile.Error, match="cancelled"):
+        session.run(feeds, is_cancelled=lambda: next(answers))
+    with ThreadPoolExecutor() as pool:
+        run = pool.submit(session.run, feeds)
+        while wait([run], timeout=0.3).not_done:
+            session.cancel()
+    assert run.exception().kind == "cancelled"
+    assert session.run({"x0": feeds["x0"][:0]})["x3000"].shape == (0, 1024)
+
+
+@pytest.mark.parametrize("target", ["cpu", "ascend-sim"])
+def test_a_model_without_control_flow_can_be_stopped(target):
+    in_new_process(stop_a_chain, target)
+
+
+class SlowToFinalize:
+    def __del__(self, sleep=time.sleep):
+        sleep(0.3)
+
+
+def exit_beside_daemons(call):
+    serialised, feeds = residual_network(), {"x": normal(1, 3, 32, 32)}
+    session, loop = fractile.Session(serialised), fractile.Session(counting_loop())
+    work = {
+        "run": lambda: session.run(feeds),
+        "endless": lambda: loop.run(loop_feeds()),
+        "callback": lambda: loop.run(loop_feeds(), is_cancelled=lambda: time.sleep(0.4)),
+        "load": lambda: fractile.Session(serialised),
+        "compare": lambda: fractile.compare(session, feeds),
+        "explain": session.explain,
+    }[call]
+
+    def repeat():
+        while True:
+            work()
+
+    for _ in range(2):
+        threading.Thread(target=repeat, daemon=True).start()
+    time.sleep(0.2)
+    sys.modules["__main__"].kept = SlowToFinalize()  # The threads then ask for the GIL while Python finalizes.
+
+
+@pytest.mark.parametrize("call", ["run", "endless", "callback", "load", "compare", "explain"])
+def test_python_exits_cleanly_while_daemon_threads_work(call):
+    in_new_process(exit_beside_daemons, call)
