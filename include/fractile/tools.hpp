@@ -95,6 +95,8 @@ struct CompareOptions {
   std::string against;   // A dump's folder, in place of the unfused float32 run on the cpu target.
   bool passes = false;   // Also looks for the rewrite that changes the outputs.
   bool metrics = false;  // Adds those of Ascend's accuracy comparison.
+  // Asked now and then on the calling thread. True ends it with ErrorKind::kCancelled.
+  std::function<bool()> is_cancelled;
 };
 
 // The error of each tensor, and the node that is to blame if that of the outputs is past `max_error`.

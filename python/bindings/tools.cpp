@@ -34,7 +34,8 @@ nb::object step(Debugger& debugger) {
                         to_texts(node->inputs), to_texts(node->outputs));
 }
 
-Report compare_session(const Session& session, const nb::list& values, const CompareOptions& options) {
+Report compare_session(const Session& session, const nb::list& values, CompareOptions options) {
+  options.is_cancelled = interruptible();
   const NamedData inputs = to_named(session, values);
   const ReleasedGil released;
   return compare(session, inputs, options);
@@ -69,7 +70,9 @@ Report tune_session(const Session& session, const nb::list& values, const std::v
     };
   }
   if (!on_progress.is_none()) {
-    options.on_progress = [on_progress](const std::string& progress) { with_gil([&] { on_progress(to_text(progress)); }); };
+    options.on_progress = [on_progress](const std::string& progress) {
+      with_gil([&] { on_progress(to_text(progress)); });
+    };
   }
   const ReleasedGil released;
   return tune(session, samples, options);

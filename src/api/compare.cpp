@@ -13,6 +13,10 @@ void check(const CompareOptions& options) {
     throw invalid_argument("the largest error must not be negative, but is {}", options.max_error);
 }
 
+RunControl control_of(const CompareOptions& options) {
+  return options.is_cancelled ? RunControl{nullptr, options.is_cancelled} : RunControl();
+}
+
 class Comparer {
  public:
   Comparer(const Session::State& state, const NamedData& inputs)
@@ -23,22 +27,22 @@ class Comparer {
     if (!options.against.empty()) {
       const DumpContents dump = list_dump(options.against);
       return compare_run(
-          *subject, inputs_, [&] { return dump_reference(dump); }, options.metrics);
+          *subject, inputs_, [&] { return dump_reference(dump); }, options.metrics, control_of(options));
     }
     const std::unique_ptr<Engine> reference = build(without_shortcuts(state_.reference_configuration()));
     return compare_run(
-        *subject, inputs_, [&] { return run_reference(*reference, inputs_, subject->program().plan); },
-        options.metrics);
+        *subject, inputs_, [&] { return run_reference(*reference, inputs_, subject->program().plan); }, options.metrics,
+        control_of(options));
   }
 
-  std::vector<PassRow> compare_passes() const {
+  std::vector<PassRow> compare_passes(const RunControl& control) const {
     Configuration configuration = state_.configuration;
     configuration.rewrite.pass_limit = 0;
-    const NamedData untouched = build(configuration)->run(inputs_);
+    const NamedData untouched = build(configuration)->run(inputs_, control);
     std::vector<PassRow> rows;
     for (std::string_view pass : rewrite_passes()) {
       ++configuration.rewrite.pass_limit;
-      rows.push_back({std::string(pass), output_error(build(configuration)->run(inputs_), untouched)});
+      rows.push_back({std::string(pass), output_error(build(configuration)->run(inputs_, control), untouched)});
     }
     return rows;
   }
@@ -62,7 +66,7 @@ Report compare(const Session& session, const NamedData& inputs, const CompareOpt
   return reporting(session.state().model->name(), [&] {
     const Comparer comparer(session.state(), inputs);
     Comparison comparison = comparer.compare(options);
-    if (options.passes) comparison.passes = comparer.compare_passes();
+    if (options.passes) comparison.passes = comparer.compare_passes(control_of(options));
     return comparison_report(comparison, options.max_error);
   });
 }

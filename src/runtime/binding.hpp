@@ -29,7 +29,7 @@ struct BoundTask {
   size_t output_count = 0;
   size_t stream = 0;
   std::vector<size_t> waits_for;  // Tasks on other streams.
-  size_t live_bytes = 0;  // Of the arenas, while it runs.
+  size_t live_bytes = 0;          // Of the arenas, while it runs.
 
   size_t workspace_location() const { return first_location + input_count + output_count; }
 };

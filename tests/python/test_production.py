@@ -176,6 +176,9 @@ def stop_a_chain(target):
     with pytest.raises(KeyboardInterrupt):
         threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
         session.run(feeds)
+    with pytest.raises(KeyboardInterrupt):
+        threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
+        fractile.compare(session, {"x0": feeds["x0"][:64]})
     answers = iter([False, False, True])
     with pytest.raises(fractile.Error, match="cancelled"):
         session.run(feeds, is_cancelled=lambda: next(answers))

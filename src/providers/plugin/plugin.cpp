@@ -35,16 +35,23 @@ bool is_castable(DType dtype) {
   return dtype == DType::kFloat32 || dtype == DType::kFloat16 || dtype == DType::kBFloat16;
 }
 
+// Only the plugin can compute an operator of its own. Any other keeps its precision, unless a lower one was asked for.
+bool may_compute_in(DType dtype, const Node& node) {
+  return dtype == DType::kFloat32 || node.op_if<Operator>() != nullptr ||
+         node.precision == (dtype == DType::kFloat16 ? Precision::kFloat16 : Precision::kBFloat16);
+}
+
 // Gives each port the declared storage, and notes a cast. Throws, with the reason, if a value cannot have it.
-void set_ports(std::vector<Port>& ports, const Values& values, std::span<const FractilePluginPort> declared,
-               std::string& note) {
+void set_ports(const Node& node, std::vector<Port>& ports, const Values& values,
+               std::span<const FractilePluginPort> declared, std::string& note) {
   for (size_t i = 0; i < values.size() && !declared.empty(); ++i) {
     if (values[i] == nullptr) continue;
     const FractilePluginPort& wanted = declared[std::min(i, declared.size() - 1)];
     const DType given = values[i]->dtype();
     const DType dtype = wanted.dtype != 0 ? static_cast<DType>(wanted.dtype) : given;
     if (dtype != given) {
-      if (!is_castable(dtype) || !is_castable(given)) throw unsupported("it takes {}, not {}", dtype, given);
+      if (!is_castable(dtype) || !is_castable(given) || !may_compute_in(dtype, node))
+        throw unsupported("it takes {}, not {}", dtype, given);
       note = text("precision {} from {} to {}", dtype == DType::kFloat32 ? "raised" : "reduced", given, dtype);
     }
     ports[i].dtype = dtype;
@@ -87,8 +94,8 @@ double cost_ns(const Entry& entry, const Node& node, const Signature& signature)
 Signature signature_of(const Entry& entry, const Node& node) {
   const FractilePluginKernel& kernel = *entry.kernel;
   Signature signature = plain_signature(node, entry.name());
-  set_ports(signature.inputs, node.inputs(), {kernel.inputs, kernel.input_count}, signature.note);
-  set_ports(signature.outputs, node.outputs(), {kernel.outputs, kernel.output_count}, signature.note);
+  set_ports(node, signature.inputs, node.inputs(), {kernel.inputs, kernel.input_count}, signature.note);
+  set_ports(node, signature.outputs, node.outputs(), {kernel.outputs, kernel.output_count}, signature.note);
   require_acceptance(entry, node);
   signature.cost_ns = cost_ns(entry, node, signature);
   signature.kernel = make_kernel(

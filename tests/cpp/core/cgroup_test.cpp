@@ -39,7 +39,8 @@ TEST_F(Cgroup, Version2TakesTheLeastQuotaAlongThePath) {
 TEST_F(Cgroup, Version1IsFoundBelowAContainersRoot) {
   mount("/docker/abc", "cgroup cgroup rw,cpu,cpuacct");
   put("self/cgroup", "5:cpuset:/elsewhere\n4:cpu,cpuacct:/docker/abc/service/worker\n0::/");
-  for (const auto& [group, quota] : {std::pair{"fs", "400000"}, {"fs/service", "100000"}, {"fs/service/worker", "-1"}}) {
+  for (const auto& [group, quota] :
+       {std::pair{"fs", "400000"}, {"fs/service", "100000"}, {"fs/service/worker", "-1"}}) {
     put(std::string(group) + "/cpu.cfs_quota_us", quota);
     put(std::string(group) + "/cpu.cfs_period_us", "50000");
   }
