@@ -14,6 +14,9 @@
 #ifndef OVERRIDDEN_OP
 #define OVERRIDDEN_OP "LeakyRelu"
 #endif
+#ifndef DTYPE
+#define DTYPE FRACTILE_FLOAT32
+#endif
 #ifndef LAUNCH
 #define LAUNCH marked_launch
 #endif
@@ -75,7 +78,7 @@ static const char* marked_launch(const FractilePluginNode* node, const void* con
 static const int32_t kDtypes[] = {4 /* uint16 */, FRACTILE_INT64};
 static const FractilePluginOperator kOperator = {NEW_OP, 1, 1, 2, kDtypes, NULL, 0, lanes_infer};
 static const FractilePluginPort kBlockedHalves = {FRACTILE_FLOAT16, FORMAT};
-static const FractilePluginPort kFloats = {FRACTILE_FLOAT32, NULL};
+static const FractilePluginPort kFloats = {DTYPE, NULL};
 static const FractilePluginKernel kKernels[] = {
     {NEW_OP, "lanes", &kBlockedHalves, 1, NULL, 0, NULL, NULL, NULL, lanes_launch},
     {OVERRIDDEN_OP, "marked", &kFloats, 1, &kFloats, 1, marked_decline, COST < 0 ? NULL : marked_cost, NULL, LAUNCH},

@@ -84,6 +84,14 @@ def leaky_model(x, **attributes):
     return model([node("LeakyRelu", "x", "y", name="leaky", **attributes)], {"x": x}, "y")
 
 
+def test_a_narrower_override_is_used_only_on_request(build):
+    x, halves = np.float32([[1e6, -1 / 3]]), build("DTYPE=FRACTILE_FLOAT16")
+    session = fractile.Session(leaky_model(x, alpha=0.5), plugins=[halves])
+    assert "cases.marked" not in kernels(session)
+    assert_close(session.run({"x": x})["y"], np.where(x < 0, x / 2, x), 0)
+    assert "cases.marked" in kernels(fractile.Session(leaky_model(x, alpha=0.5), plugins=[halves], precision="fp16"))
+
+
 @pytest.mark.parametrize("target", TARGETS)
 def test_override_is_not_fused_away(cases, target):
     x, w = np.full((2, 4), -1, np.float32), np.eye(4, dtype=np.float32)

@@ -107,7 +107,9 @@ def test_tuning_survives_files_that_are_truncated_while_it_runs(tmp_path, form):
     assert errors
 
 
-@pytest.mark.parametrize("options", [{}, {"precision": "int8"}, {"precision": "bf16"}, {"target": "ascend-sim"}], ids=str)
+@pytest.mark.parametrize(
+    "options", [{}, {"precision": "int8"}, {"precision": "bf16"}, {"target": "ascend-sim"}], ids=str
+)
 def test_lengths_that_belie_their_names_need_no_more_weights(options):
     def network(first, second):
         nodes = [node("Conv", "a k1", "c", pads=[1] * 4), node("BatchNormalization", "c s s s s", "n")]
@@ -138,7 +140,9 @@ def test_unusual_and_failed_requests_keep_no_memory(tmp_path):
 @pytest.mark.parametrize("target", TARGETS)
 def test_a_branch_that_only_unequal_lengths_take_has_its_weights(tmp_path, target):
     def branch(name, seed):
-        return graph([node("MatMul", f"a {name}", f"{name}_y")], {}, {f"{name}_y": ROWS}, {name: normal(64, 64, seed=seed)})
+        return graph(
+            [node("MatMul", f"a {name}", f"{name}_y")], {}, {f"{name}_y": ROWS}, {name: normal(64, 64, seed=seed)}
+        )
 
     nodes = [node("Shape", name, f"{name}_rows", end=1) for name in "ab"] + [node("Equal", "a_rows b_rows", "same")]
     nodes.append(node("If", "same", "y", then_branch=branch("w", 0), else_branch=branch("v", 1)))
