@@ -58,7 +58,8 @@ std::vector<Tensor> run(Session::State& state, std::span<const Tensor> given) {
   std::vector<Data> outputs(state.interface.outputs.size());
   state.interface.check(inputs, outputs);
   const Plan& plan = state.engine->program().plan;
-  const bool fits_plan = inputs.size() == plan.inputs.size() && state.interface.names_agree(inputs);
+  const bool fits_plan = inputs.size() == plan.inputs.size() && state.interface.names_agree(inputs) &&
+                         !state.interface.is_degenerate(inputs);
   const std::vector<Device*> devices = devices_of_ends(plan, *device);
   device->synchronize_default_stream();
   for (size_t i = 0; i < inputs.size(); ++i) {

@@ -60,7 +60,10 @@ Session::State::State(const std::string& path, onnx::Blob bytes, SessionOptions 
   const OpenModel open(plan ? model->load(plan->source()) : model->load(bytes));
   Programs programs = compile_programs(open, configuration, threads, options.map_weights, stored);
   engine = std::make_unique<Engine>(std::move(programs.main), threads, seed);
-  if (programs.general) general_engine = std::make_unique<Engine>(std::move(programs.general), threads, seed);
+  if (programs.general) {
+    share_draws(engine->program().nodes, programs.general->nodes);
+    general_engine = std::make_unique<Engine>(std::move(programs.general), threads, seed);
+  }
   general_refusal_ = programs.refusal;
   overrides_ = std::move(programs.overrides);
   interface = Interface(open.proto, engine->program().plan);
@@ -83,7 +86,7 @@ void Session::State::adapt(Configuration& changed, std::span<const Data> inputs)
     if (!inputs[i].is_none()) changed.fed_initializers.insert(interface.input(i).name);
   }
   changed.trust_dimension_names &= changed.fed_initializers.empty() && interface.names_agree(inputs);
-  if (interface.is_degenerate(inputs)) changed.rewrite.pass_limit = 0;
+  if (interface.is_degenerate(inputs)) changed.trust_computed_extents = false;
 }
 
 Configuration Session::State::reference_configuration() const {
@@ -135,7 +138,7 @@ void Session::State::run(std::span<const Data> inputs, std::span<Data> outputs, 
   const RunControl control{observer, is_cancelled};
   const size_t required = interface.inputs.size();
   if (std::ranges::all_of(inputs.subspan(required), &Data::is_none) && interface.names_agree(inputs) &&
-      !interface.is_degenerate(inputs)) {
+      !(general_engine && interface.is_degenerate(inputs))) {
     return engine->run(inputs.first(required), outputs, control);
   }
   run_general(inputs, outputs, control);

@@ -36,7 +36,7 @@ struct [[gnu::visibility("hidden")]] Session::State {
   std::uint64_t seed;
   Interface interface;
   std::unique_ptr<Engine> engine;
-  // For runs that feed initializers, or whose extents differ where the model names them alike. It may be null.
+  // For runs that break the main program's assumptions: see compile/programs.hpp. It may be null.
   std::unique_ptr<Engine> general_engine;
   PlanKey key;  // Taken at loading, as it reads the plugins' files.
   std::vector<std::string> notices;

@@ -81,7 +81,10 @@ std::unique_ptr<Graph> import_graph(const OpenModel& model, const Configuration&
   };
   const onnx::ImportOptions options{configuration.ops ? configuration.ops.get() : &builtin_ops(),
                                     shapes_by_input(model.proto.graph, configuration.typical_shapes),
-                                    configuration.fed_initializers, configuration.trust_dimension_names, precision_of};
+                                    configuration.fed_initializers,
+                                    configuration.trust_dimension_names,
+                                    precision_of,
+                                    configuration.trust_computed_extents};
   std::unique_ptr<Graph> graph = onnx::import_model(model.proto, model.source, options);
   if (!unmatched.empty()) {
     throw invalid_argument("the recipe is for another model: this one lacks {} of its nodes, such as \"{}\"",

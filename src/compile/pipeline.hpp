@@ -18,6 +18,7 @@ struct Configuration {
   std::map<std::string, Shape> typical_shapes;
   std::set<std::string> fed_initializers;
   bool trust_dimension_names = true;
+  bool trust_computed_extents = true;
 };
 
 std::unique_ptr<Graph> import_graph(const OpenModel& model, const Configuration& configuration);

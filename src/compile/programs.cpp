@@ -24,6 +24,30 @@ bool inputs_share_a_dimension_name(const onnx::GraphProto& graph) {
   return false;
 }
 
+bool computes_a_reshape_target(const onnx::GraphProto& graph) {
+  std::set<std::string_view> constants;
+  for (const onnx::TensorProto& initializer : graph.initializers) constants.insert(initializer.name);
+  for (const onnx::NodeProto& node : graph.nodes) {
+    if (node.op_type == "Constant") constants.insert(node.outputs.begin(), node.outputs.end());
+    if (node.op_type == "Reshape" && node.inputs.size() == 2 && !constants.contains(node.inputs[1])) return true;
+    for (const onnx::AttributeProto& attribute : node.attributes) {
+      if (attribute.graph && computes_a_reshape_target(*attribute.graph)) return true;
+    }
+  }
+  return false;
+}
+
+// With fewer than two open extents, a Reshape that copies one in place of a 0 cannot keep its number of elements.
+bool may_copy_an_extent(const onnx::ModelProto& model) {
+  int64_t open = 0;
+  for (const onnx::ValueInfoProto& input : model.graph.inputs) {
+    if (input.type.shape)
+      open += std::ranges::count_if(*input.type.shape, [](const auto& dim) { return dim.value < 0; });
+  }
+  return open >= 2 && (computes_a_reshape_target(model.graph) ||
+                       std::ranges::any_of(model.functions, computes_a_reshape_target, &onnx::FunctionProto::body));
+}
+
 // A rewritten graph, or why there is none.
 struct Draft {
   std::unique_ptr<Graph> graph;
@@ -154,11 +178,14 @@ Programs compile_programs(const OpenModel& model, const Configuration& configura
   });
   Names overridable;
   for (const onnx::ValueInfoProto* input : inputs) overridable.emplace_back(input->name);
-  const bool needs_general = !overridable.empty() || inputs_share_a_dimension_name(model.proto.graph);
+  Configuration wary = configuration;
+  wary.trust_computed_extents = !may_copy_an_extent(model.proto);
+  const bool needs_general =
+      !overridable.empty() || inputs_share_a_dimension_name(model.proto.graph) || !wary.trust_computed_extents;
 
   std::array<Draft, 2> drafts;
   threads.run(needs_general ? 2 : 1, [&](int64_t i, int) {
-    drafts[i] = Draft::of(model, i == 0 ? configuration : general_configuration(configuration, overridable));
+    drafts[i] = Draft::of(model, i == 0 ? configuration : general_configuration(wary, overridable));
   });
 
   Programs programs;
@@ -167,7 +194,7 @@ Programs compile_programs(const OpenModel& model, const Configuration& configura
   programs.main = plan_program(drafts[0].get(), configuration.target, store);
   require_recipe_followed(*programs.main, configuration.recipe);
   std::optional<GeneralPlanner> general;
-  if (needs_general) general.emplace(model, configuration, store, programs).plan(std::move(drafts[1]), overridable);
+  if (needs_general) general.emplace(model, wary, store, programs).plan(std::move(drafts[1]), overridable);
 
   std::optional<Weights> weights = stored(programs, store.sizes());
   programs.main->weights =

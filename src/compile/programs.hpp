@@ -4,9 +4,10 @@
 
 #include "compile/pipeline.hpp"
 
-// A model's main program folds the defaults of its overridable inputs, and takes extents that have one name to be
-// equal. Runs that break either assumption need a general program. Only the model's files can say what weights that
-// wants, and they may be gone by then, so both programs are planned at once and read one set of weights.
+// A model's main program folds the defaults of its overridable inputs, takes extents that have one name to be equal,
+// and takes a Reshape's computed target for its result's shape. Runs that break an assumption need a general program.
+// Only the model's files can say what weights that wants, and they may be gone by then, so both programs are planned
+// at once and read one set of weights.
 namespace fractile {
 
 // What a run that feeds an overridable input, or leaves it out, gives the general program.

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "onnx/importer.hpp"
+#include "ops/view.hpp"
 
 namespace fractile::onnx {
 namespace {
@@ -35,6 +36,19 @@ Value* import_constant(SourceNode& node) {
   if (node.attributes[0].name.starts_with("value_string")) throw unsupported("string tensors are not supported");
   node.attribute_to_input(std::string(node.attributes[0].name), 0);
   return node.inputs[0];
+}
+
+// Leaves open each extent of a Reshape's result that would be another if its target computed a 0 there.
+void forget_computed_extents(Value& result) {
+  const Node* node = result.producer_if<Reshape>();
+  if (node == nullptr || node->op_if<Reshape>()->allowzero || result.fact.values) return;
+  const std::optional<Dims>& target = node->input(1)->fact.values;
+  const std::optional<Dims>& from = node->input(0)->fact.shape;
+  if (!target || !from || !result.fact.shape) return;
+  for (size_t axis = 0; axis < std::min(from->size(), target->size()); ++axis) {
+    Dim& extent = (*result.fact.shape)[axis];
+    if (!(*target)[axis].is_constant() && extent != (*from)[axis]) extent = Dim::unknown(extent.typical());
+  }
 }
 
 // Batch 1, images of 224 x 224, and sequences of 128.
@@ -256,7 +270,10 @@ Values Importer::import_node(const NodeProto& proto, Scope& scope) {
   }
   if (!node.graphs.empty()) throw invalid_model("it does not take the graph \"{}\"", node.graphs.begin()->first);
   if (!node.outputs.empty()) return node.outputs;
-  return builder.add_multi(options_.ops->create(node.op, std::move(node.attributes)), node.inputs, node.output_count);
+  Values outputs =
+      builder.add_multi(options_.ops->create(node.op, std::move(node.attributes)), node.inputs, node.output_count);
+  if (!options_.trust_computed_extents && node.op == "Reshape") forget_computed_extents(*outputs[0]);
+  return outputs;
 }
 
 Values Importer::inline_graph(const GraphProto& proto, const Values& arguments, const Scope& outer) {

@@ -22,6 +22,8 @@ struct ImportOptions {
   // Whether extents of different inputs that have the same name may be taken to be equal.
   bool trust_dimension_names = true;
   std::function<Precision(const std::string& node_name)> precision;
+  // Whether an extent that a Reshape's target computes may be taken for the result's, though a 0 would copy another.
+  bool trust_computed_extents = true;
 };
 
 // Inlines functions and constant branches, brings every opset to one form, and infers facts.

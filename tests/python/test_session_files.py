@@ -192,3 +192,14 @@ def test_a_mapped_weight_that_is_an_output_is_copied(tmp_path):
     session = fractile.Session(write(tmp_path, "external", model([], {}, "w", {"w": w})), map_weights=True)
     session.run({})["w"][...] = 0
     assert_close(session.run({})["w"], w)
+
+
+def test_a_request_of_empty_extents_needs_no_file(tmp_path):
+    nodes = [node("Shape", "x", "leading", end=2), node("Concat", "leading width", "target", axis=0)]
+    nodes += [node("Flatten", "x", "rows", axis=2), node("MatMul", "rows w", "p"), node("Reshape", "p target", "y")]
+    constants = {"width": np.array([64]), "w": normal(8, 64)}
+    serialised = model(nodes, {"x": (np.float32, ["batch", "tokens", 8])}, "y", constants)
+    session = fractile.Session(write(tmp_path, "onnx", serialised))
+    os.truncate(tmp_path / "model", 0)
+    assert weight_bytes(session) < 2 * constants["w"].nbytes
+    assert_close(session.run({"x": normal(0, 0, 8)}), run_onnxruntime(serialised, {"x": normal(0, 0, 8)}))
