@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/checksum.hpp"
 #include "onnx/importer.hpp"
 #include "ops/view.hpp"
 
@@ -47,7 +48,10 @@ void forget_computed_extents(Value& result) {
   if (!target || !from || !result.fact.shape) return;
   for (size_t axis = 0; axis < std::min(from->size(), target->size()); ++axis) {
     Dim& extent = (*result.fact.shape)[axis];
-    if (!(*target)[axis].is_constant() && extent != (*from)[axis]) extent = Dim::unknown(extent.typical());
+    if ((*target)[axis].is_constant() || extent == (*from)[axis]) continue;
+    // Named by what decides it, so that equal Reshapes still have equal shapes.
+    const std::string formula = text("{} or {}", to_string(extent), to_string((*from)[axis]));
+    extent = Dim::symbol(text("?{:x}", checksum(formula)), extent.typical());
   }
 }
 

@@ -38,6 +38,15 @@ class Epilogue {
     return std::nullopt;
   }
 
+  // For a product's result that reaches the node through `reshape`, which keeps its last axis.
+  void fuse_affine_across(const Node& reshape) {
+    const std::optional<Affine> affine = as_affine(node_, operand_, reshape.output()->rank() - 1);
+    if (!affine || layer_.is_activated() || take_affine(*affine)) return;
+    Values inputs = reshape.inputs();
+    inputs[0] = layer_.add_to(replacement_);
+    replacement_.commit(replacement_.add_multi(reshape.shared_op(), inputs, 1));
+  }
+
   static constexpr std::string_view kUnrelated{};
 
  private:
@@ -79,7 +88,24 @@ class Epilogue {
   Replacement replacement_;
 };
 
+// keep_leading_axes() removes such a Reshape only if it can prove extents equal. A weight must not depend on that, or a
+// session's general program could not share it.
+bool fuse_across_reshape(Graph& graph, Node& node) {
+  if (node.op_if<Binary>() == nullptr) return false;
+  const size_t operand = node.input(0)->fact.is_constant() ? 1 : 0;
+  const Node* reshape = producer<Reshaping>(node.input(operand));
+  if (reshape == nullptr || !node.input(1 - operand)->fact.is_constant() || !reshape->output()->only_reader())
+    return false;
+  const Value* product = reshape->input(0);
+  std::optional<Layer> layer = product->only_reader() != nullptr ? as_layer(product) : std::nullopt;
+  const Dims& shape = reshape->output()->shape();
+  if (!layer || layer->matmul() == nullptr || shape.empty() || shape.back() != product->shape().back()) return false;
+  Epilogue(graph, node, operand, *std::move(layer), {}).fuse_affine_across(*reshape);
+  return true;
+}
+
 void fuse_epilogue(Graph& graph, Node& node) {
+  if (fuse_across_reshape(graph, node)) return;
   // The later of two layers takes the sum, while its result is in the cache.
   const bool has_two = node.op_if<Binary>() != nullptr;
   const size_t first = has_two && node.input(1)->id() > node.input(0)->id() ? 1 : 0;

@@ -18,9 +18,12 @@ constexpr size_t kMostJoined = 3;
 std::optional<Layer> as_projection(const Node& node) {
   std::optional<Layer> layer = as_layer(node.output());
   if (!layer || layer->matmul() == nullptr || layer->is_activated() || layer->residual != nullptr) return std::nullopt;
-  const Node* reader = node.output()->only_reader();
+  // Whether Reshapes in a row have been merged depends on what is known of their extents, and this must not.
+  const Value* split = node.output();
+  while (split->only_reader() != nullptr && split->only_reader()->op_if<Reshape>() != nullptr)
+    split = split->only_reader()->output();
   const bool splits_heads =
-      reader != nullptr && reader->op_if<Reshape>() != nullptr && reader->output()->rank() > node.output()->rank();
+      split->rank() > node.output()->rank() && split->shape().back() != node.output()->shape().back();
   const bool has_weights = layer->weights->fact.is_constant() && layer->weights->rank() == 2 &&
                            (layer->bias == nullptr || layer->bias->fact.is_constant());
   if (!splits_heads || !has_weights) return std::nullopt;

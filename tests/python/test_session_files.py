@@ -153,14 +153,16 @@ def test_a_branch_that_only_unequal_lengths_take_has_its_weights(tmp_path, targe
         assert_close(session.run(feeds), run_onnxruntime(serialised, feeds), 2e-3)
 
 
-def test_a_default_that_must_stay_constant_leaves_the_others_feedable():
-    x, constants = normal(2, 3, 4), {"low": normal(4), "high": normal(4, seed=1), "size": np.array([2])}
-    nodes = [node("Add", "x low", "a"), node("Mul", "a high", "b"), node("CenterCropPad", "b size", "y", axes=[1])]
-    serialised = model(nodes, {"x": x} | constants, "y", constants)
-    session = fractile.Session(serialised)
+def test_a_default_that_cannot_be_an_input_leaves_the_others_feedable():
+    x, constants = normal(2, 4), {name: normal(4, seed=seed) for seed, name in enumerate(["low", "odd", "high"])}
+    nodes = [node("Add", "x low", "a"), node("Sub", "a odd", "b"), node("Mul", "b high", "y")]
+    session = fractile.Session(model(nodes, {"x": x} | constants | {"odd": (np.float32, [5])}, "y", constants))
     for name in ("low", "high"):
-        feeds = {"x": x, name: normal(4, seed=7)}
-        assert_close(session.run(feeds), run_onnxruntime(serialised, feeds))
+        values = constants | {name: normal(4, seed=7)}
+        expected = (x + values["low"] - values["odd"]) * values["high"]
+        assert_close(session.run({"x": x, name: values[name]})["y"], expected)
+    with pytest.raises(fractile.Error, match="Sub"):
+        session.run({"x": x, "odd": normal(5)})
 
 
 def test_initializers_are_constants_before_ir_version_4():
@@ -203,3 +205,32 @@ def test_a_request_of_empty_extents_needs_no_file(tmp_path):
     os.truncate(tmp_path / "model", 0)
     assert weight_bytes(session) < 2 * constants["w"].nbytes
     assert_close(session.run({"x": normal(0, 0, 8)}), run_onnxruntime(serialised, {"x": normal(0, 0, 8)}))
+
+
+@pytest.mark.parametrize("rows", ["minus one", "computed"])
+@pytest.mark.parametrize("steps", ["heads", "axes heads", "axes scale heads", "axes half heads", "axes", "axes scale"])
+def test_flattened_projections_are_held_once_whatever_is_known_of_their_extents(rows, steps):
+    constants = {"width": np.array([64]), "split": np.array([4, 16]), "scale": normal(64), "half": np.float32(0.5)}
+    nodes = [node("Add", "x z", "sum"), node("Shape", "x", "leading", end=2)]
+    nodes += [node("Concat", "leading width", "axes", axis=0), node("Concat", "leading split", "heads", axis=0)]
+    if rows == "computed":
+        nodes += [node("Slice", "leading zero one", "b"), node("Slice", "leading one two", "s")]
+        nodes += [node("Mul", "b s", "count"), node("Concat", "count width", "flat", axis=0)]
+        constants |= {"zero": np.array([0]), "one": np.array([1]), "two": np.array([2])}
+    else:
+        constants["flat"] = np.array([-1, 64])
+    for seed, name in enumerate("qkv"):
+        constants[f"{name}_w"] = normal(64, 64, seed=seed)
+        nodes += [node("Reshape", "sum flat", f"{name}_in"), node("MatMul", f"{name}_in {name}_w", f"{name}0")]
+        for i, step in enumerate(steps.split()):
+            nodes.append(node("Mul" if step in ("scale", "half") else "Reshape", f"{name}{i} {step}", f"{name}{i + 1}"))
+        nodes.append(
+            node("Softmax", nodes[-1].output[0], name) if name == "v" else node("Neg", nodes[-1].output[0], name)
+        )
+    declared = (np.float32, ["batch", "tokens", 64])
+    session = fractile.Session(model(nodes, {"x": declared, "z": declared}, "q k v", constants))
+    assert weight_bytes(session) < 4 * constants["q_w"].nbytes
+    unnamed = model(nodes, dict.fromkeys("xz", (np.float32, [None, None, 64])), "q k v", constants)
+    for batch in (2, 1):
+        feeds = {"x": normal(2, 5, 64), "z": normal(batch, 5, 64, seed=1)}
+        assert_close(session.run(feeds), run_onnxruntime(unnamed, feeds))
