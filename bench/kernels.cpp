@@ -6,10 +6,10 @@
 #include <string>
 #include <vector>
 
-#include "core/memory.hpp"
-#include "core/text.hpp"
-#include "kernels/conv.hpp"
-#include "kernels/gemm.hpp"
+#include "base/platform/memory.hpp"
+#include "base/text.hpp"
+#include "kernels/conv/conv.hpp"
+#include "kernels/gemm/gemm.hpp"
 #include "measure.hpp"
 
 namespace fractile::bench {

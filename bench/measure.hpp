@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <chrono>
 
-#include "core/threads.hpp"
-#include "kernels/product.hpp"
+#include "base/platform/threads.hpp"
+#include "kernels/gemm/product.hpp"
 
 namespace fractile::bench {
 

@@ -5,7 +5,7 @@
 set -euo pipefail
 cd "$(dirname "$(realpath "$0")")/.."
 readonly python="${PYTHON:-python3}"
-readonly gpu_tests=(bin/test_providers --gtest_filter='On/Cuda.*/gpu' --gtest_brief=1)
+readonly gpu_tests=(bin/test_backends --gtest_filter='On/Cuda.*/gpu' --gtest_brief=1)
 
 pack() {
   local tree=build/gpu
@@ -14,9 +14,9 @@ pack() {
   mkdir -p "$tree"/{bin,lib}
   git ls-files --cached --others --exclude-standard bench include python tests/python pyproject.toml | xargs cp --parents -t "$tree"
   cp build/python/fractile/_core*.so "$tree/python/fractile"
-  cp build/tests/test_providers "$tree/bin"
+  cp build/tests/test_backends "$tree/bin"
   # The system's and NVIDIA's libraries are the other machine's own.
-  ldd build/python/fractile/_core*.so build/tests/test_providers |
+  ldd build/python/fractile/_core*.so build/tests/test_backends |
     awk '$3 ~ /^\// && $1 !~ /^lib(c|m|dl|rt|pthread|gcc_s|stdc\+\+|cublas.*|cudnn.*)\.so/ {print $3}' | sort -u | xargs cp -L -t "$tree/lib"
   strip "$tree"/bin/* "$tree"/lib/libfractile*
   du -sh "$tree"
@@ -32,7 +32,7 @@ build_module() {
 }
 
 set_up() {
-  [[ -x bin/test_providers ]] || { echo "run the copy of this script that 'pack' puts in build/gpu" >&2 && exit 2; }
+  [[ -x bin/test_backends ]] || { echo "run the copy of this script that 'pack' puts in build/gpu" >&2 && exit 2; }
   local wheels module
   wheels="$("$python" -c 'import glob, sysconfig; print(*glob.glob(sysconfig.get_path("purelib") + "/nvidia/*/lib"), sep=":")')"
   export LD_LIBRARY_PATH="$PWD/lib${wheels:+:$wheels}${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"

@@ -1,15 +1,15 @@
 // Layout conversions and casts on one thread, as a share of memcpy's speed on as many bytes.
 // Usage: fractile-trans_data [MEGABYTES]
 
-#include "kernels/trans_data.hpp"
+#include "kernels/copy/trans_data.hpp"
 
 #include <algorithm>
 #include <chrono>
 #include <cstdlib>
 #include <cstring>
 
-#include "core/memory.hpp"
-#include "core/text.hpp"
+#include "base/platform/memory.hpp"
+#include "base/text.hpp"
 
 namespace fractile::kernels {
 namespace {

@@ -4,17 +4,17 @@
 #include <cstdlib>
 #include <string>
 
-#include "core/memory.hpp"
-#include "core/text.hpp"
-#include "kernels/attention.hpp"
-#include "kernels/elementwise.hpp"
-#include "kernels/gemm.hpp"
-#include "kernels/isa.hpp"
-#include "kernels/normalize.hpp"
-#include "kernels/pool.hpp"
-#include "kernels/reduce.hpp"
-#include "kernels/resize.hpp"
-#include "kernels/softmax.hpp"
+#include "base/platform/memory.hpp"
+#include "base/text.hpp"
+#include "kernels/attention/attention.hpp"
+#include "kernels/cpu/isa.hpp"
+#include "kernels/gemm/gemm.hpp"
+#include "kernels/image/pool.hpp"
+#include "kernels/image/resize.hpp"
+#include "kernels/vector/elementwise.hpp"
+#include "kernels/vector/normalize.hpp"
+#include "kernels/vector/reduce.hpp"
+#include "kernels/vector/softmax.hpp"
 #include "measure.hpp"
 
 namespace fractile::bench {

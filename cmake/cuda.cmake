@@ -1,12 +1,23 @@
 # The provider and its kernels are plain C++, which the tests run on the host. Only nvidia/ needs the toolkit.
-file(GLOB sources CONFIGURE_DEPENDS src/providers/cuda/*.cpp)
-list(FILTER sources EXCLUDE REGEX /absent.cpp$)
+set(sources
+    attention.cpp
+    chain.cpp
+    gpu.cpp
+    lines.cpp
+    movement.cpp
+    offering.cpp
+    operands.cpp
+    product.cpp
+    provider.cpp
+    windows.cpp
+)
+list(TRANSFORM sources PREPEND src/backends/cuda/)
 add_library(fractile_cuda_provider STATIC EXCLUDE_FROM_ALL ${sources})
-target_link_libraries(fractile_cuda_provider PUBLIC fractile_providers)
+target_link_libraries(fractile_cuda_provider PUBLIC fractile_backends)
 
 # fractile_cuda_target defines cuda_target(). Nothing else depends on the option, so switching it compiles little.
 if(NOT FRACTILE_CUDA)
-  add_library(fractile_cuda_target STATIC src/providers/cuda/absent.cpp)
+  add_library(fractile_cuda_target STATIC src/backends/cuda/absent.cpp)
   target_link_libraries(fractile_cuda_target PUBLIC fractile_device)
   return()
 endif()
@@ -24,7 +35,8 @@ find_package(CUDAToolkit 12.0 REQUIRED)
 find_path(CUDNN_INCLUDE_DIR cudnn.h HINTS ${CUDAToolkit_INCLUDE_DIRS} REQUIRED)
 find_library(CUDNN_LIBRARY cudnn HINTS ${CUDAToolkit_LIBRARY_DIR} REQUIRED)
 
-file(GLOB sources CONFIGURE_DEPENDS src/providers/cuda/nvidia/*.cpp src/providers/cuda/nvidia/*.cu)
+set(sources blas.cpp device.cpp dnn.cpp dnn_graph.cpp launch.cu runtime.cpp)
+list(TRANSFORM sources PREPEND src/backends/cuda/nvidia/)
 add_library(fractile_cuda_target STATIC ${sources})
 # The C++ flags of this directory are not nvcc's.
 set_target_properties(fractile_cuda_target PROPERTIES CUDA_STANDARD 20 CUDA_VISIBILITY_PRESET hidden

@@ -1,12 +1,11 @@
 # Results depend on the instruction set alone: a multiply and an add fuse only where the source says MulAdd.
-target_compile_options(fractile_kernels PRIVATE -O2 -ffp-contract=off)
+target_compile_options(fractile_kernels PRIVATE -ffp-contract=off)
 if(FRACTILE_FUZZ)  # Tracing the kernels' inner loops would slow every run, and guide the search nowhere.
-  target_compile_options(fractile_kernels PRIVATE -O1 -fno-sanitize=fuzzer-no-link)
+  target_compile_options(fractile_kernels PRIVATE -fno-sanitize=fuzzer-no-link)
 endif()
-set_source_files_properties(src/kernels/integers.cpp PROPERTIES COMPILE_OPTIONS -O3)
 
 # The baseline is fixed at vectors of four floats (SSSE3 or NEON), whatever -march the rest is built with, and Highway
-# compiles only the targets of kernels/isa.hpp.
+# compiles only the targets of kernels/cpu/isa.hpp.
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   target_compile_options(fractile_kernels PRIVATE -march=x86-64 -mssse3)
 else()

@@ -10,7 +10,15 @@ if(NOT nanobind_FOUND)
 endif()
 
 set(package ${PROJECT_BINARY_DIR}/python/fractile)
-file(GLOB sources CONFIGURE_DEPENDS bindings/*.cpp)
+set(sources
+    bindings/formats.cpp
+    bindings/gil.cpp
+    bindings/gpu.cpp
+    bindings/module.cpp
+    bindings/session.cpp
+    bindings/tensor.cpp
+    bindings/tools.cpp
+)
 nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN fractile ${sources})
 target_link_libraries(_core PRIVATE fractile)
 set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package})

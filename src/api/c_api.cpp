@@ -1,7 +1,7 @@
 #include <charconv>
 
 #include "api/errors.hpp"
-#include "core/data.hpp"
+#include "base/data.hpp"
 #include "fractile/fractile.h"
 #include "fractile/fractile.hpp"
 

@@ -1,4 +1,4 @@
-#include "inspect/compare.hpp"
+#include "tools/compare/compare.hpp"
 
 #include "api/errors.hpp"
 #include "api/session_state.hpp"

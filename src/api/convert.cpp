@@ -2,12 +2,12 @@
 
 #include <filesystem>
 
-#include "core/error.hpp"
-#include "core/file.hpp"
-#include "core/formats.hpp"
-#include "core/npy.hpp"
-#include "core/words.hpp"
-#include "kernels/trans_data.hpp"
+#include "base/error.hpp"
+#include "base/format_table.hpp"
+#include "base/io/npy.hpp"
+#include "base/platform/file.hpp"
+#include "base/spelling.hpp"
+#include "kernels/copy/trans_data.hpp"
 
 namespace fractile {
 namespace {

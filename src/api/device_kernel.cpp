@@ -2,13 +2,13 @@
 #include <algorithm>
 #include <mutex>
 
-#include "compile/conversion.hpp"
+#include "backends/ascend_sim/ascend_sim.hpp"
+#include "backends/cpu/cpu.hpp"
+#include "backends/reference/reference.hpp"
+#include "compile/select/conversion.hpp"
 #include "device/device_tensor.hpp"
-#include "graph/text.hpp"
+#include "ir/text.hpp"
 #include "ops/registry.hpp"
-#include "providers/ascend_sim/ascend_sim.hpp"
-#include "providers/generic/generic.hpp"
-#include "providers/simd/simd.hpp"
 
 namespace fractile {
 namespace {

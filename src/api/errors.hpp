@@ -3,8 +3,8 @@
 #include <new>
 #include <system_error>
 
-#include "core/error.hpp"
-#include "graph/dim.hpp"
+#include "base/error.hpp"
+#include "ir/dim.hpp"
 
 namespace fractile {
 

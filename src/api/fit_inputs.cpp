@@ -2,8 +2,8 @@
 #include <cmath>
 
 #include "api/errors.hpp"
-#include "core/tensor.hpp"
-#include "core/words.hpp"
+#include "base/spelling.hpp"
+#include "base/tensor.hpp"
 #include "fractile/tools.hpp"
 
 namespace fractile {

@@ -4,7 +4,7 @@
 
 #include "api/errors.hpp"
 #include "api/session_state.hpp"
-#include "providers/cuda/cuda.hpp"
+#include "backends/cuda/cuda.hpp"
 
 namespace fractile {
 namespace {

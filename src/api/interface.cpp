@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <set>
 
+#include "base/data.hpp"
 #include "compile/programs.hpp"
-#include "core/data.hpp"
 
 namespace fractile {
 namespace {

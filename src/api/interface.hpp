@@ -2,7 +2,7 @@
 
 #include "compile/plan.hpp"
 #include "fractile/fractile.hpp"
-#include "onnx/proto.hpp"
+#include "frontends/onnx/proto.hpp"
 
 namespace fractile {
 

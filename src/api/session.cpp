@@ -1,8 +1,8 @@
 #include "api/errors.hpp"
 #include "api/session_state.hpp"
 #include "api/stored_options.hpp"
-#include "core/file_writer.hpp"
-#include "inspect/explain.hpp"
+#include "base/platform/file_writer.hpp"
+#include "tools/explain/explain.hpp"
 
 namespace fractile {
 

@@ -8,9 +8,9 @@
 #include "api/stored_options.hpp"
 #include "api/targets.hpp"
 #include "api/watch.hpp"
-#include "core/file.hpp"
-#include "core/words.hpp"
-#include "ops/random.hpp"
+#include "base/platform/file.hpp"
+#include "base/spelling.hpp"
+#include "ops/math/random.hpp"
 
 namespace fractile {
 namespace {

@@ -1,9 +1,9 @@
 #pragma once
 
 #include "api/interface.hpp"
-#include "compile/plan_file.hpp"
+#include "base/platform/readers.hpp"
+#include "compile/plan_file/plan_file.hpp"
 #include "compile/programs.hpp"
-#include "core/readers.hpp"
 #include "runtime/engine.hpp"
 
 namespace fractile {

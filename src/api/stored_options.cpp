@@ -1,8 +1,8 @@
 #include "api/stored_options.hpp"
 
-#include "core/error.hpp"
-#include "core/json.hpp"
-#include "core/words.hpp"
+#include "base/error.hpp"
+#include "base/io/json.hpp"
+#include "base/spelling.hpp"
 
 namespace fractile {
 

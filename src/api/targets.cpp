@@ -1,17 +1,17 @@
 #include "api/targets.hpp"
 
-#include "api/build_id.hpp"
 #include "api/stored_options.hpp"
-#include "core/checksum.hpp"
-#include "core/file.hpp"
-#include "core/words.hpp"
-#include "kernels/isa.hpp"
-#include "kernels/narrow_tiles.hpp"
-#include "providers/ascend_sim/ascend_sim.hpp"
-#include "providers/cuda/cuda.hpp"
-#include "providers/generic/generic.hpp"
-#include "providers/plugin/plugin.hpp"
-#include "providers/simd/simd.hpp"
+#include "backends/ascend_sim/ascend_sim.hpp"
+#include "backends/cpu/cpu.hpp"
+#include "backends/cuda/cuda.hpp"
+#include "backends/plugin/plugin.hpp"
+#include "backends/reference/reference.hpp"
+#include "base/io/checksum.hpp"
+#include "base/platform/build_id.hpp"
+#include "base/platform/file.hpp"
+#include "base/spelling.hpp"
+#include "kernels/cpu/isa.hpp"
+#include "kernels/gemm/low_precision/micro_kernel.hpp"
 
 namespace fractile {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "compile/pipeline.hpp"
-#include "compile/plan_file.hpp"
+#include "compile/plan_file/plan_file.hpp"
 #include "fractile/fractile.hpp"
 
 namespace fractile {

@@ -6,12 +6,12 @@
 
 #include "api/errors.hpp"
 #include "api/session_state.hpp"
-#include "core/file_name.hpp"
-#include "core/file_writer.hpp"
-#include "core/npy.hpp"
-#include "core/words.hpp"
-#include "inspect/bench.hpp"
-#include "inspect/summary.hpp"
+#include "base/io/file_name.hpp"
+#include "base/io/npy.hpp"
+#include "base/platform/file_writer.hpp"
+#include "base/spelling.hpp"
+#include "tools/explain/bench.hpp"
+#include "tools/summary.hpp"
 
 namespace fractile {
 

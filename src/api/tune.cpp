@@ -1,12 +1,12 @@
-#include "tune/tune.hpp"
+#include "tools/tune/tune.hpp"
 
 #include <filesystem>
 
 #include "api/errors.hpp"
 #include "api/session_state.hpp"
 #include "api/targets.hpp"
-#include "core/file_writer.hpp"
-#include "onnx/export_half.hpp"
+#include "base/platform/file_writer.hpp"
+#include "frontends/onnx/export_half.hpp"
 
 namespace fractile {
 namespace {

@@ -2,9 +2,9 @@
 
 #include "api/errors.hpp"
 #include "api/session_state.hpp"
-#include "inspect/dump.hpp"
-#include "inspect/overflow.hpp"
-#include "inspect/walk.hpp"
+#include "tools/dump/dump.hpp"
+#include "tools/overflow.hpp"
+#include "tools/walk.hpp"
 
 namespace fractile {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/readers.hpp"
+#include "base/platform/readers.hpp"
 #include "fractile/fractile.hpp"
 #include "runtime/observer.hpp"
 

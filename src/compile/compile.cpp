@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "compile/conversion.hpp"
 #include "compile/schedule.hpp"
+#include "compile/select/conversion.hpp"
 
 namespace fractile {
 namespace {

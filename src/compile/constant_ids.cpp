@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "core/checksum.hpp"
-#include "graph/constants.hpp"
-#include "graph/text.hpp"
+#include "base/io/checksum.hpp"
+#include "ir/constants.hpp"
+#include "ir/text.hpp"
 
 namespace fractile {
 namespace {

@@ -4,7 +4,7 @@
 #include <map>
 #include <unordered_map>
 
-#include "graph/graph.hpp"
+#include "ir/graph.hpp"
 
 namespace fractile {
 

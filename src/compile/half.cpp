@@ -5,7 +5,7 @@
 #include <unordered_map>
 
 #include "compile/stages.hpp"
-#include "kernels/cast.hpp"
+#include "kernels/copy/cast.hpp"
 #include "ops/builder.hpp"
 
 namespace fractile {

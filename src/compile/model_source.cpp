@@ -7,11 +7,11 @@
 #include <cstring>
 #include <filesystem>
 
-#include "compile/plan_file.hpp"
-#include "core/checksum.hpp"
-#include "core/error.hpp"
-#include "core/file.hpp"
-#include "device/fork_safe_mutex.hpp"
+#include "base/error.hpp"
+#include "base/io/checksum.hpp"
+#include "base/platform/file.hpp"
+#include "base/platform/fork_safe_mutex.hpp"
+#include "compile/plan_file/plan_file.hpp"
 
 namespace fractile {
 namespace {

@@ -3,7 +3,7 @@
 #include <map>
 #include <vector>
 
-#include "onnx/source.hpp"
+#include "frontends/onnx/source.hpp"
 
 namespace fractile {
 

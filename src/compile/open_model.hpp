@@ -1,8 +1,8 @@
 #pragma once
 
+#include "base/tensor.hpp"
 #include "compile/model_source.hpp"
-#include "core/tensor.hpp"
-#include "onnx/proto.hpp"
+#include "frontends/onnx/proto.hpp"
 
 namespace fractile {
 

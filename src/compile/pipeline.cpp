@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include "base/platform/file.hpp"
+#include "base/spelling.hpp"
 #include "compile/half.hpp"
-#include "core/file.hpp"
-#include "core/words.hpp"
 #include "device/discrete_device.hpp"
 
 namespace fractile {

@@ -3,8 +3,8 @@
 #include "compile/compile.hpp"
 #include "compile/open_model.hpp"
 #include "compile/recipe.hpp"
-#include "onnx/import.hpp"
-#include "rewrite/rewrite.hpp"
+#include "frontends/onnx/import.hpp"
+#include "passes/rewrite.hpp"
 
 namespace fractile {
 

@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "compile/select.hpp"
+#include "compile/select/select.hpp"
 
 namespace fractile {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "onnx/tensor_reader.hpp"
+#include "frontends/onnx/tensor_reader.hpp"
 
 namespace fractile {
 namespace {

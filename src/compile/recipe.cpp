@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "core/file.hpp"
-#include "core/json.hpp"
-#include "core/words.hpp"
+#include "base/io/json.hpp"
+#include "base/platform/file.hpp"
+#include "base/spelling.hpp"
 
 namespace fractile {
 namespace {

@@ -5,10 +5,10 @@
 #include <cmath>
 #include <cstring>
 
-#include "core/file.hpp"
-#include "core/memory.hpp"
-#include "graph/constants.hpp"
-#include "kernels/trans_data.hpp"
+#include "base/platform/file.hpp"
+#include "base/platform/memory.hpp"
+#include "ir/constants.hpp"
+#include "kernels/copy/trans_data.hpp"
 
 namespace fractile {
 namespace {

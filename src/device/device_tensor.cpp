@@ -1,9 +1,9 @@
 #include "device/device_tensor.hpp"
 
-#include "core/error.hpp"
-#include "core/memory.hpp"
-#include "core/tensor.hpp"
-#include "kernels/trans_data.hpp"
+#include "base/error.hpp"
+#include "base/platform/memory.hpp"
+#include "base/tensor.hpp"
+#include "kernels/copy/trans_data.hpp"
 
 namespace fractile {
 namespace {

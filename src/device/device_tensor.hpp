@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/layout.hpp"
+#include "base/layout.hpp"
 #include "fractile/device.hpp"
 
 namespace fractile {

@@ -1,6 +1,6 @@
 #include "device/kernel.hpp"
 
-#include "core/error.hpp"
+#include "base/error.hpp"
 
 namespace fractile {
 namespace {

@@ -6,11 +6,11 @@
 #include <string>
 #include <vector>
 
-#include "core/layout.hpp"
-#include "core/threads.hpp"
+#include "base/layout.hpp"
+#include "base/platform/threads.hpp"
 #include "fractile/device.hpp"
-#include "graph/evaluation.hpp"
-#include "graph/graph.hpp"
+#include "ir/evaluation.hpp"
+#include "ir/graph.hpp"
 
 namespace fractile {
 

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "core/error.hpp"
-#include "core/shape.hpp"
-#include "device/fork_safe_mutex.hpp"
+#include "base/error.hpp"
+#include "base/platform/fork_safe_mutex.hpp"
+#include "base/shape.hpp"
 
 namespace fractile {
 namespace {

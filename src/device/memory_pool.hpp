@@ -7,7 +7,7 @@
 #include <set>
 #include <string>
 
-#include "core/memory.hpp"
+#include "base/platform/memory.hpp"
 #include "fractile/device.hpp"
 
 namespace fractile {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "device/kernel.hpp"
-#include "graph/graph.hpp"
+#include "ir/graph.hpp"
 
 namespace fractile {
 

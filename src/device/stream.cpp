@@ -9,9 +9,9 @@
 #include <thread>
 #include <utility>
 
-#include "core/error.hpp"
-#include "core/threads.hpp"
-#include "device/fork_safe_mutex.hpp"
+#include "base/error.hpp"
+#include "base/platform/fork_safe_mutex.hpp"
+#include "base/platform/threads.hpp"
 
 namespace fractile {
 namespace {

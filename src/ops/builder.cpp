@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "graph/constants.hpp"
+#include "ir/constants.hpp"
 #include "ops/postponed.hpp"
 #include "ops/registry.hpp"
 

@@ -2,7 +2,7 @@
 
 #include <concepts>
 
-#include "graph/graph.hpp"
+#include "ir/graph.hpp"
 
 namespace fractile {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "graph/op.hpp"
+#include "ir/op.hpp"
 
 namespace fractile {
 

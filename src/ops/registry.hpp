@@ -4,7 +4,7 @@
 #include <map>
 #include <string>
 
-#include "graph/op.hpp"
+#include "ir/op.hpp"
 
 namespace fractile {
 

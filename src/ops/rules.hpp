@@ -1,6 +1,6 @@
 #pragma once
 
-#include "graph/op.hpp"
+#include "ir/op.hpp"
 
 // Pieces of shape rules that many operators share. Each throws an error that shows what it found.
 namespace fractile {

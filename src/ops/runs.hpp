@@ -2,8 +2,8 @@
 
 #include <array>
 
-#include "core/function_ref.hpp"
-#include "core/tensor.hpp"
+#include "base/function_ref.hpp"
+#include "base/tensor.hpp"
 
 // Walks tensors in short runs of elements, so that an evaluation widens only what fits the first-level cache.
 namespace fractile {

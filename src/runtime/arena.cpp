@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <bit>
 
-#include "core/error.hpp"
-#include "core/memory.hpp"
-#include "core/shape.hpp"
+#include "base/error.hpp"
+#include "base/platform/memory.hpp"
+#include "base/shape.hpp"
 
 namespace fractile {
 namespace {

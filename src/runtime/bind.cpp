@@ -2,8 +2,8 @@
 #include <atomic>
 
 #include "device/discrete_device.hpp"
-#include "graph/constants.hpp"
-#include "kernels/strided_copy.hpp"
+#include "ir/constants.hpp"
+#include "kernels/copy/strided_copy.hpp"
 #include "runtime/buffers.hpp"
 
 namespace fractile {

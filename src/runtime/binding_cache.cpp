@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "device/fork_safe_mutex.hpp"
+#include "base/platform/fork_safe_mutex.hpp"
 
 namespace fractile {
 namespace {

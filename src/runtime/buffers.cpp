@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/memory.hpp"
+#include "base/platform/memory.hpp"
 #include "runtime/arena.hpp"
 
 namespace fractile {

@@ -2,7 +2,7 @@
 
 #include <atomic>
 
-#include "core/memory.hpp"
+#include "base/platform/memory.hpp"
 
 namespace fractile {
 namespace {

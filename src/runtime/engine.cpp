@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <cstring>
 
+#include "base/data.hpp"
+#include "base/platform/fork_safe_mutex.hpp"
 #include "compile/weights.hpp"
-#include "core/data.hpp"
-#include "device/fork_safe_mutex.hpp"
 
 namespace fractile {
 namespace {

@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
+#include "base/platform/fork_safe_mutex.hpp"
 #include "compile/compile.hpp"
-#include "device/fork_safe_mutex.hpp"
 #include "ops/builder.hpp"
 #include "ops/postponed.hpp"
-#include "rewrite/rewrite.hpp"
+#include "passes/rewrite.hpp"
 #include "runtime/engine.hpp"
 
 namespace fractile {

@@ -1,6 +1,6 @@
 #include "runtime/observer.hpp"
 
-#include "kernels/trans_data.hpp"
+#include "kernels/copy/trans_data.hpp"
 
 namespace fractile {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <atomic>
 
-#include "core/memory.hpp"
+#include "base/platform/memory.hpp"
 
 namespace fractile {
 namespace {

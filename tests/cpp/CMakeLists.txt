@@ -1,22 +1,79 @@
 find_package(GTest REQUIRED)
 find_library(RAPIDCHECK_LIBRARY rapidcheck REQUIRED)
 
-# One test program per folder, linked against the layer of the same name.
-foreach(layer ${FRACTILE_LAYERS})
-  file(GLOB sources CONFIGURE_DEPENDS ${layer}/*.cpp)
-  if(sources)
-    add_executable(test_${layer} ${sources})
-    target_compile_options(test_${layer} PRIVATE -O0)
-    target_include_directories(test_${layer} PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
-    target_link_libraries(test_${layer} PRIVATE fractile_${layer} GTest::gtest_main ${RAPIDCHECK_LIBRARY})
-    if(layer STREQUAL core)
-      target_precompile_headers(test_core PRIVATE ${FRACTILE_COMMON_HEADERS} <random> <gtest/gtest.h>)
-    else()
-      target_precompile_headers(test_${layer} REUSE_FROM test_core)
-    endif()
-    add_test(NAME ${layer} COMMAND test_${layer})
+# One test program for each folder, linked against the layer of the same name.
+function(fractile_tests layer)
+  list(TRANSFORM ARGN PREPEND ${layer}/)
+  add_executable(test_${layer} ${ARGN})
+  target_compile_options(test_${layer} PRIVATE -O0)  # Optimising the tests would take longer than running them.
+  target_include_directories(test_${layer} PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+  target_link_libraries(test_${layer} PRIVATE fractile_${layer} GTest::gtest_main ${RAPIDCHECK_LIBRARY})
+  if(layer STREQUAL base)
+    target_precompile_headers(test_base PRIVATE ${FRACTILE_COMMON_HEADERS} <random> <gtest/gtest.h>)
+  else()
+    target_precompile_headers(test_${layer} REUSE_FROM test_base)
   endif()
-endforeach()
+  add_test(NAME ${layer} COMMAND test_${layer})
+endfunction()
+
+fractile_tests(base
+    cgroup_test.cpp
+    convert_test.cpp
+    file_test.cpp
+    layout_test.cpp
+    npy_test.cpp
+    threads_test.cpp
+)
+fractile_tests(kernels
+    attention_test.cpp
+    conv_test.cpp
+    elementwise_test.cpp
+    gemm_test.cpp
+    image_test.cpp
+    lines_test.cpp
+    narrow_test.cpp
+    strided_copy_test.cpp
+    trans_data_test.cpp
+)
+fractile_tests(ops
+    symbolic_shapes_test.cpp
+)
+fractile_tests(device
+    device_tensor_test.cpp
+    memory_pool_test.cpp
+    stream_test.cpp
+)
+fractile_tests(passes
+    attention_test.cpp
+    functions_test.cpp
+    harness.cpp
+    layers_test.cpp
+    random_test.cpp
+    simplify_test.cpp
+)
+fractile_tests(backends
+    cuda_test.cpp
+    guarded_buffer.cpp
+    harness.cpp
+    harness_test.cpp
+    movement_test.cpp
+    narrow_test.cpp
+    problem.cpp
+    product_test.cpp
+    quantized_test.cpp
+    vector_test.cpp
+)
+fractile_tests(compile
+    plan_file_test.cpp
+    select_test.cpp
+)
+fractile_tests(runtime
+    arena_test.cpp
+)
+fractile_tests(api
+    device_kernel_test.cpp
+    streams_test.cpp
+)
 
 # The Python tests run it. It replaces malloc, as sanitizers do.
 if(NOT CMAKE_CXX_FLAGS MATCHES sanitize)

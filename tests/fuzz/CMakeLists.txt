@@ -1,5 +1,5 @@
 # Linked first, this copy with a lower limit on tensors takes the place of the library's.
-add_library(fuzz_support OBJECT support.cpp ${PROJECT_SOURCE_DIR}/src/core/shape.cpp)
+add_library(fuzz_support OBJECT support.cpp ${PROJECT_SOURCE_DIR}/src/base/shape.cpp)
 target_compile_definitions(fuzz_support PRIVATE FUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION)
 target_link_libraries(fuzz_support PUBLIC fractile_api)
 
@@ -11,6 +11,6 @@ endforeach()
 
 add_library(fuzz_mutator OBJECT mutator.cpp)
 target_compile_options(fuzz_mutator PRIVATE -fno-sanitize=all)
-target_link_libraries(fuzz_mutator PRIVATE fractile_core)
+target_link_libraries(fuzz_mutator PRIVATE fractile_base)
 target_link_libraries(fuzz_onnx PRIVATE fuzz_mutator)
 target_link_libraries(fuzz_run PRIVATE fuzz_mutator)

@@ -1,4 +1,4 @@
-#include "core/npy.hpp"
+#include "base/io/npy.hpp"
 
 #include "support.hpp"
 

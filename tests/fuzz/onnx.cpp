@@ -1,5 +1,5 @@
 #include "api/errors.hpp"
-#include "onnx/import.hpp"
+#include "frontends/onnx/import.hpp"
 #include "support.hpp"
 
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {

@@ -1,8 +1,8 @@
 #include <array>
 #include <cstring>
 
-#include "api/build_id.hpp"
-#include "core/checksum.hpp"
+#include "base/io/checksum.hpp"
+#include "base/platform/build_id.hpp"
 #include "fractile/fractile.hpp"
 #include "support.hpp"
 

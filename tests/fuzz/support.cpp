@@ -4,7 +4,7 @@
 #include <cstdlib>
 #include <cstring>
 
-#include "core/shape.hpp"
+#include "base/shape.hpp"
 #include "fractile/fractile.hpp"
 
 namespace fractile::fuzz {

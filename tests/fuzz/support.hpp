@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <string_view>
 
-#include "core/function_ref.hpp"
+#include "base/function_ref.hpp"
 
 namespace fractile::fuzz {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "providers/cuda/gpu.hpp"
+#include "backends/cuda/gpu.hpp"
 
 namespace fractile::cuda {
 

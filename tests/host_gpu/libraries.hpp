@@ -1,6 +1,6 @@
 #pragma once
 
-#include "providers/cuda/gpu.hpp"
+#include "backends/cuda/gpu.hpp"
 
 // What cuBLASLt and cuDNN compute, as their manuals define it.
 namespace fractile::cuda {

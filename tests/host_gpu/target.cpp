@@ -1,6 +1,6 @@
 // The target in the copy of the library that tests/python/test_cuda.py loads.
+#include "backends/cuda/cuda.hpp"
 #include "host_gpu.hpp"
-#include "providers/cuda/cuda.hpp"
 
 namespace fractile {
 

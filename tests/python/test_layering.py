@@ -2,7 +2,7 @@ import re
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
-LAYERS = "core kernels graph ops device providers onnx rewrite compile runtime inspect tune api".split()  # noqa: SIM905
+LAYERS = "base kernels ir ops device frontends passes backends compile runtime tools api".split()  # noqa: SIM905
 
 
 def included_folders(folder):
@@ -16,8 +16,8 @@ def test_a_folder_includes_only_from_those_before_it():
     assert sorted(path.name for path in (ROOT / "src").iterdir() if path.name not in LAYERS) == []
     for position, layer in enumerate(LAYERS):
         allowed = {"fractile", *LAYERS[: position + 1]}
-        if layer not in ("providers", "api"):
-            allowed.discard("providers")
+        if layer not in ("backends", "api"):
+            allowed.discard("backends")
         for path, included in included_folders(ROOT / "src" / layer):
             assert included in allowed or included not in LAYERS, f"{path} includes from {included}"
 

@@ -1,7 +1,7 @@
 #include <gtest/gtest.h>
 
-#include "core/expect_error.hpp"
-#include "core/tensor.hpp"
+#include "base/expect_error.hpp"
+#include "base/tensor.hpp"
 #include "fractile/device.hpp"
 
 namespace fractile {

@@ -4,12 +4,12 @@
 #include <set>
 #include <thread>
 
+#include "backends/ascend_sim/ascend_sim.hpp"
+#include "base/expect_error.hpp"
 #include "compile/compile.hpp"
-#include "core/expect_error.hpp"
 #include "device/stream.hpp"
-#include "graph/text.hpp"
+#include "ir/text.hpp"
 #include "ops/builder.hpp"
-#include "providers/ascend_sim/ascend_sim.hpp"
 #include "runtime/engine.hpp"
 
 namespace fractile {

@@ -1,11 +1,11 @@
-#include "compile/plan_file.hpp"
+#include "compile/plan_file/plan_file.hpp"
 
 #include <gtest/gtest.h>
 
 #include <array>
 
-#include "core/checksum.hpp"
-#include "core/expect_error.hpp"
+#include "base/expect_error.hpp"
+#include "base/io/checksum.hpp"
 
 namespace fractile {
 namespace {

@@ -1,4 +1,4 @@
-#include "compile/select.hpp"
+#include "compile/select/select.hpp"
 
 #include <gtest/gtest.h>
 
@@ -6,7 +6,7 @@
 #include <map>
 #include <random>
 
-#include "compile/conversion.hpp"
+#include "compile/select/conversion.hpp"
 #include "ops/builder.hpp"
 #include "ops/registry.hpp"
 

@@ -1,7 +1,7 @@
 #include "device/device_tensor.hpp"
 
-#include "core/expect_error.hpp"
-#include "core/tensor.hpp"
+#include "base/expect_error.hpp"
+#include "base/tensor.hpp"
 #include "device/device.hpp"
 
 namespace fractile {

@@ -2,7 +2,7 @@
 
 #include <random>
 
-#include "core/expect_error.hpp"
+#include "base/expect_error.hpp"
 #include "device/device.hpp"
 
 namespace fractile {

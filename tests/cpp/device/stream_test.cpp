@@ -7,7 +7,7 @@
 #include <cfloat>
 #include <thread>
 
-#include "core/expect_error.hpp"
+#include "base/expect_error.hpp"
 
 namespace fractile {
 namespace {

@@ -1,6 +1,6 @@
-#include "kernels/conv.hpp"
+#include "kernels/conv/conv.hpp"
 
-#include "core/text.hpp"
+#include "base/text.hpp"
 #include "kernels/numbers.hpp"
 
 namespace fractile::kernels::numbers {

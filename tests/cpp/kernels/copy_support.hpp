@@ -6,8 +6,8 @@
 #include <random>
 #include <vector>
 
-#include "core/function_ref.hpp"
-#include "kernels/isa.hpp"
+#include "base/function_ref.hpp"
+#include "kernels/cpu/isa.hpp"
 
 namespace fractile::kernels::copy_support {
 

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "core/threads.hpp"
+#include "base/platform/threads.hpp"
 #include "kernels/numbers.hpp"
 
 namespace fractile::kernels::numbers {

@@ -1,6 +1,6 @@
-#include "kernels/gemm.hpp"
+#include "kernels/gemm/gemm.hpp"
 
-#include "core/text.hpp"
+#include "base/text.hpp"
 #include "kernels/numbers.hpp"
 
 namespace fractile::kernels::numbers {

@@ -1,8 +1,8 @@
 // The kernels that take any image layout: pooling, resizing and group normalisation.
 #include "kernels/expected.hpp"
-#include "kernels/normalize.hpp"
-#include "kernels/pool.hpp"
-#include "kernels/resize.hpp"
+#include "kernels/image/pool.hpp"
+#include "kernels/image/resize.hpp"
+#include "kernels/vector/normalize.hpp"
 
 namespace fractile::kernels::numbers {
 namespace {

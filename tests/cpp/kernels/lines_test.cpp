@@ -1,8 +1,8 @@
 // The kernels that work along one axis: reductions, softmax and layer normalisation.
 #include "kernels/expected.hpp"
-#include "kernels/normalize.hpp"
-#include "kernels/reduce.hpp"
-#include "kernels/softmax.hpp"
+#include "kernels/vector/normalize.hpp"
+#include "kernels/vector/reduce.hpp"
+#include "kernels/vector/softmax.hpp"
 
 namespace fractile::kernels::numbers {
 namespace {

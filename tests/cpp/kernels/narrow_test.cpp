@@ -1,6 +1,6 @@
-#include "core/convert.hpp"
-#include "core/text.hpp"
-#include "kernels/narrow_conv.hpp"
+#include "base/convert_elements.hpp"
+#include "base/text.hpp"
+#include "kernels/gemm/low_precision/float_layer.hpp"
 #include "kernels/numbers.hpp"
 
 namespace fractile::kernels::numbers {

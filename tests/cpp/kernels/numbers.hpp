@@ -6,10 +6,10 @@
 #include <cmath>
 #include <random>
 
-#include "core/memory.hpp"
-#include "core/shape.hpp"
+#include "base/platform/memory.hpp"
+#include "base/shape.hpp"
 #include "kernels/activation.hpp"
-#include "kernels/isa.hpp"
+#include "kernels/cpu/isa.hpp"
 
 // What the tests of matrix products and convolutions share.
 namespace fractile::kernels::numbers {

@@ -1,8 +1,8 @@
-#include "kernels/strided_copy.hpp"
+#include "kernels/copy/strided_copy.hpp"
 
 #include <cstring>
 
-#include "core/text.hpp"
+#include "base/text.hpp"
 #include "kernels/copy_support.hpp"
 
 namespace fractile::kernels {

@@ -1,10 +1,10 @@
-#include "kernels/trans_data.hpp"
+#include "kernels/copy/trans_data.hpp"
 
 #include <cstring>
 #include <map>
 #include <numeric>
 
-#include "core/text.hpp"
+#include "base/text.hpp"
 #include "kernels/copy_support.hpp"
 
 namespace fractile::kernels {

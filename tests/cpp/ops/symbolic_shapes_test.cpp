@@ -4,7 +4,7 @@
 #include <limits>
 
 #include "ops/builder.hpp"
-#include "ops/view.hpp"
+#include "ops/tensor/view.hpp"
 
 namespace fractile {
 namespace {

@@ -4,7 +4,7 @@
 
 #include <random>
 
-#include "core/memory.hpp"
+#include "base/platform/memory.hpp"
 
 namespace fractile {
 namespace {

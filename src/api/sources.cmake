@@ -1,0 +1,16 @@
+set(sources
+    c_api.cpp
+    compare.cpp
+    convert.cpp
+    device_kernel.cpp
+    fit_inputs.cpp
+    gpu.cpp
+    interface.cpp
+    session.cpp
+    session_state.cpp
+    stored_options.cpp
+    targets.cpp
+    tools.cpp
+    tune.cpp
+    watch.cpp
+)

@@ -1,0 +1,40 @@
+#include "backends/cpu/cpu.hpp"
+
+#include "backends/cpu/denormals.hpp"
+#include "backends/cpu/families.hpp"
+
+namespace fractile {
+namespace {
+
+class SimdProvider final : public Provider {
+ public:
+  std::string_view name() const override { return "simd"; }
+
+  void offer(const Node& node, Offers& offers) const override {
+    const size_t first = offers.signatures.size();
+#define FRACTILE_FAMILY(name) simd::offer_##name(node, offers);
+#include "backends/cpu/families.inc"
+#undef FRACTILE_FAMILY
+    simd::let_products_flush_denormals(node, std::span(offers.signatures).subspan(first));
+  }
+};
+
+class PlainProducts final : public Provider {
+ public:
+  std::string_view name() const override { return "simd"; }
+
+  void offer(const Node& node, Offers& offers) const override {
+    simd::offer_conv(node, offers);
+    simd::offer_matmul(node, offers);
+    simd::offer_quantized_products(node, offers);
+    std::erase_if(offers.signatures, [](const Signature& offer) { return offer.name.starts_with("conv.winograd"); });
+  }
+};
+
+}  // namespace
+
+std::shared_ptr<const Provider> simd_provider() { return std::make_shared<SimdProvider>(); }
+
+std::shared_ptr<const Provider> plain_products_provider() { return std::make_shared<PlainProducts>(); }
+
+}  // namespace fractile

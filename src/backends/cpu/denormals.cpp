@@ -1,0 +1,58 @@
+#include "backends/cpu/denormals.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "backends/cpu/products/conv.hpp"
+#include "backends/cpu/products/matmul.hpp"
+
+namespace fractile::simd {
+namespace {
+
+class FlushingKernel final : public Kernel {
+ public:
+  explicit FlushingKernel(std::shared_ptr<const Kernel> kernel) : kernel_(std::move(kernel)) {}
+
+  Task bind(const BindArguments& arguments) const override {
+    Task task = kernel_->bind(arguments);
+    task.run = [run = std::move(task.run)](const Launch& launch) {
+      const FlushDenormals flush;
+      run(launch);
+    };
+    return task;
+  }
+  size_t packed_bytes(size_t input) const override { return kernel_->packed_bytes(input); }
+  void pack(size_t input, const Tensor& weights, void* packed) const override { kernel_->pack(input, weights, packed); }
+
+ private:
+  std::shared_ptr<const Kernel> kernel_;
+};
+
+bool is_denormal(float value) { return std::fpclassify(value) == FP_SUBNORMAL; }
+
+// A tiny bias or bound may guard a logarithm or a division, and a residual or a sigmoid may be a tiny probability.
+bool has_no_tiny_terms(const Node& node, const kernels::Activation& activation) {
+  if (activation.kind == kernels::Activation::Kind::kSigmoid || is_denormal(activation.alpha) ||
+      is_denormal(activation.beta) || node.input(FusedMatMul::kResidual) != nullptr) {
+    return false;
+  }
+  const Value* bias = node.input(FusedMatMul::kBias);
+  return bias == nullptr ||
+         (bias->fact.constant && std::ranges::none_of(to_vector<float>(bias->fact.constant), is_denormal));
+}
+
+bool may_flush(const Node& node) {
+  if (const std::optional<FusedConv> conv = as_fused_conv(node)) return has_no_tiny_terms(node, conv->activation);
+  if (const std::optional<FusedMatMul> product = as_fused_matmul(node))
+    return has_no_tiny_terms(node, product->activation);
+  return node.op_if<FusedAttention>() != nullptr;
+}
+
+}  // namespace
+
+void let_products_flush_denormals(const Node& node, std::span<Signature> signatures) {
+  if (!may_flush(node)) return;
+  for (Signature& signature : signatures) signature.kernel = std::make_shared<FlushingKernel>(signature.kernel);
+}
+
+}  // namespace fractile::simd

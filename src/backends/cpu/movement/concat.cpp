@@ -1,0 +1,85 @@
+#include "ops/tensor/concat.hpp"
+
+#include <algorithm>
+
+#include "backends/cpu/families.hpp"
+#include "backends/cpu/movement/box_copies.hpp"
+#include "backends/cpu/wiring.hpp"
+#include "ops/rules.hpp"
+
+namespace fractile::simd {
+namespace {
+
+// The planner cannot always put a result inside the output: another concatenation may hold it already.
+constexpr double kShareCopiedAnyway = 0.25;
+
+bool starts_on_blocks(const BindArguments& arguments, size_t axis) {
+  const int64_t block = axis == 1 ? arguments.outputs[0].layout.c0() : 1;
+  return std::ranges::all_of(arguments.inputs.first(arguments.inputs.size() - 1),
+                             [&](const Operand& input) { return input.shape[axis] % block == 0; });
+}
+
+// Whether the output's bytes are those of the inputs, one after another.
+bool holds_inputs_whole(const BindArguments& arguments, size_t axis) {
+  const Operand& output = arguments.outputs[0];
+  const Shape stored = output.layout.physical_shape(output.shape);
+  const bool is_moved = output.layout == Layout::channels_last() && axis > 0;
+  const size_t stored_axis = !is_moved ? axis : axis == 1 ? stored.size() - 1 : axis - 1;
+  return stored.product(0, stored_axis) == 1 && starts_on_blocks(arguments, axis);
+}
+
+Task bind_concat(const BindArguments& arguments, int64_t signed_axis) {
+  const size_t rank = arguments.outputs[0].shape.size();
+  const size_t axis = resolve_axis(signed_axis, rank);
+  BoxCopies copies(arguments);
+  Shape origin = Shape::filled(rank, 0);
+  std::vector<size_t> offsets;
+  size_t offset_bytes = 0;
+  for (size_t i = 0; i < arguments.inputs.size(); ++i) {
+    const Operand& input = arguments.inputs[i];
+    copies.copy({BoxCopies::Source::Kind::kInput, i, Shape::filled(rank, 0)}, 0, origin, input.shape);
+    origin[axis] += input.shape[axis];
+    offsets.push_back(offset_bytes);
+    offset_bytes += input.size_bytes(input.shape);
+  }
+  Task task = std::move(copies).task();
+  if (holds_inputs_whole(arguments, axis)) task.input_offsets = std::move(offsets);
+  return task;
+}
+
+double estimate_ns(const Node& node, const BindArguments& arguments) {
+  const size_t rank = arguments.outputs[0].shape.size();
+  const auto has_rank = [&](const Operand& input) { return input.shape.size() == rank; };
+  if (!node.output()->fact.shape || !std::ranges::all_of(arguments.inputs, has_rank))
+    return copy_ns(stored_bytes(arguments.outputs[0]));
+  const size_t axis = resolve_axis(node.op_if<Concat>()->axis, rank);
+  const bool nests = holds_inputs_whole(arguments, axis);
+  double bytes = 0;
+  for (size_t i = 0; i < arguments.inputs.size(); ++i) {
+    const bool is_computed = node.input(i)->producer() != nullptr;
+    bytes += stored_bytes(arguments.inputs[i]) * (nests && is_computed ? kShareCopiedAnyway : 1);
+  }
+  // Parts of blocks take two passes.
+  return copy_ns(bytes) * (starts_on_blocks(arguments, axis) ? 1 : 2);
+}
+
+}  // namespace
+
+void offer_concat(const Node& node, Offers& offers) {
+  const auto* concat = node.op_if<Concat>();
+  if (concat == nullptr) return;
+  const bool has_ranks = std::ranges::all_of(node.inputs(), [](const Value* x) { return x->fact.shape.has_value(); });
+  for (const Layout& layout : image_layouts(node.output()->fact)) {
+    if (!has_ranks && !layout.is_plain()) break;
+    Signature signature = image_signature(node, "concat", layout);
+    for (Port& port : signature.inputs) {
+      port.layout = layout;
+      if (layout.is_plain()) port.accepts = any_strides;
+    }
+    add_offer(
+        offers, node, std::move(signature), [&](const BindArguments& typical) { return estimate_ns(node, typical); },
+        [axis = concat->axis](const BindArguments& arguments) { return bind_concat(arguments, axis); });
+  }
+}
+
+}  // namespace fractile::simd

@@ -1,0 +1,121 @@
+// Normalisation of rows and of channels, and softmax.
+#include "ops/nn/normalization.hpp"
+
+#include "backends/cpu/families.hpp"
+#include "backends/cpu/wiring.hpp"
+#include "kernels/vector/normalize.hpp"
+#include "kernels/vector/softmax.hpp"
+#include "ops/math/softmax.hpp"
+#include "ops/rules.hpp"
+
+namespace fractile::simd {
+namespace {
+
+kernels::NormOperands norm_operands(const Launch& launch, bool has_bias, size_t outputs = 1) {
+  return {launch.input<float>(0),
+          launch.input<float>(1),
+          has_bias ? launch.input<float>(2) : nullptr,
+          launch.output<float>(),
+          outputs > 1 ? launch.output<float>(1) : nullptr,
+          outputs > 2 ? launch.output<float>(2) : nullptr};
+}
+
+// Whether a scale or a bias is absent, or provably has one element for each of a row's.
+bool has_one_per_column(const Value* parameter, const Dims& x, size_t axis) {
+  if (parameter == nullptr) return true;
+  if (!parameter->fact.shape || parameter->rank() > x.size()) return false;
+  const size_t missing_axes = x.size() - parameter->rank();
+  for (size_t i = 0; i < x.size(); ++i) {
+    const Dim extent = i < missing_axes ? 1 : parameter->shape()[i - missing_axes];
+    if (i < axis ? extent != 1 : extent != x[i] && !differ(extent, 1)) return false;
+  }
+  return true;
+}
+
+void offer_layer_norm(const Node& node, int64_t signed_axis, float epsilon, bool subtract_mean, Offers& offers) {
+  const char* name = subtract_mean ? "layer_norm" : "rms_norm";
+  if (!is_all_float32(node) || !node.input(0)->fact.shape)
+    return offers.decline(name, "needs float32 and a known rank");
+  const Dims& x = node.input(0)->shape();
+  const size_t axis = resolve_axis(signed_axis, x.size());
+  if (!has_one_per_column(node.input(1), x, axis) || !has_one_per_column(node.input(2), x, axis))
+    return offers.decline(name, "needs a scale and a bias with the shape of the normalised axes");
+  const auto problem = [=](const BindArguments& arguments) {
+    const Shape& shape = arguments.inputs[0].shape;
+    return kernels::LayerNormProblem{shape.product(0, axis), shape.product(axis), epsilon, subtract_mean};
+  };
+  Signature signature = plain_signature(node, name);
+  signature.in_place = 1;
+  add_offer(
+      offers, node, std::move(signature),
+      [&](const BindArguments& arguments) { return kernels::LayerNorm::estimate_ns(problem(arguments)); },
+      [problem](const BindArguments& arguments) -> Task {
+        return {[kernel = kernels::LayerNorm(problem(arguments), arguments.threads), has_bias = arguments.has(2),
+                 outputs = arguments.outputs.size()](const Launch& launch) {
+          kernel.run(norm_operands(launch, has_bias, outputs));
+        }};
+      });
+}
+
+kernels::GroupNormProblem channel_problem(const BindArguments& arguments, float epsilon) {
+  const kernels::Image image = image_of(arguments.inputs[0]);
+  return {image, image.channels, epsilon};
+}
+
+Task bind_channel_norm(const BindArguments& arguments, float epsilon) {
+  const kernels::GroupNorm kernel(channel_problem(arguments, epsilon), arguments.threads);
+  return {[kernel, has_statistics = arguments.has(3)](const Launch& launch) {
+            if (!has_statistics) return kernel.run(norm_operands(launch, true), launch.workspace);
+            kernel.run(norm_operands(launch, true), launch.input<float>(3), launch.input<float>(4), launch.workspace);
+          },
+          kernel.workspace_bytes()};
+}
+
+void offer_channel_norm(const Node& node, const char* name, float epsilon, Offers& offers) {
+  if (!is_all_float32(node)) return offers.decline(name, "needs float32");
+  for (const Layout& layout : image_layouts(node.input(0)->fact)) {
+    Signature signature = image_signature(node, name, layout);
+    signature.in_place = 1;
+    add_offer(
+        offers, node, std::move(signature),
+        [&](const BindArguments& arguments) {
+          return kernels::GroupNorm::estimate_ns(channel_problem(arguments, epsilon));
+        },
+        [epsilon](const BindArguments& arguments) { return bind_channel_norm(arguments, epsilon); });
+  }
+}
+
+void offer_softmax(const Node& node, const Softmax& op, Offers& offers) {
+  if (!is_all_float32(node) || op.kind == Softmax::Kind::kHard)
+    return offers.decline("softmax", "needs float32, and is not Hardmax");
+  const auto problem = [log = op.kind == Softmax::Kind::kLog](const Shape& shape, int64_t axis) {
+    const AxisSplit split(shape, resolve_axis(axis, shape.size()));
+    return kernels::SoftmaxProblem{split.outer, split.extent, split.inner, log};
+  };
+  const int64_t typical_axis = node.input(0)->fact.shape ? op.axis : -1;
+  Signature signature = plain_signature(node, "softmax");
+  signature.in_place = 1;
+  add_offer(
+      offers, node, std::move(signature),
+      [&](const BindArguments& arguments) {
+        return kernels::Softmax::estimate_ns(problem(arguments.inputs[0].shape, typical_axis));
+      },
+      [problem, axis = op.axis](const BindArguments& arguments) -> Task {
+        return {[kernel = kernels::Softmax(problem(arguments.inputs[0].shape, axis), arguments.threads)](
+                    const Launch& launch) { kernel.run(launch.input<float>(0), launch.output<float>()); }};
+      });
+}
+
+}  // namespace
+
+void offer_normalization(const Node& node, Offers& offers) {
+  if (const auto* op = node.op_if<LayerNormalization>()) offer_layer_norm(node, op->axis, op->epsilon, true, offers);
+  if (const auto* op = node.op_if<RMSNormalization>()) offer_layer_norm(node, op->axis, op->epsilon, false, offers);
+  if (const auto* op = node.op_if<InstanceNormalization>())
+    offer_channel_norm(node, "instance_norm", op->epsilon, offers);
+  if (const auto* op = node.op_if<BatchNormalization>(); op != nullptr && !op->training_mode)
+    offer_channel_norm(node, "batch_norm", op->epsilon, offers);
+  if (const auto* op = node.op_if<Softmax>()) offer_softmax(node, *op, offers);
+}
+
+}  // namespace fractile::simd

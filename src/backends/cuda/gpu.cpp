@@ -1,0 +1,34 @@
+#include "backends/cuda/gpu.hpp"
+
+#include <utility>
+
+#include "backends/cuda/operands.hpp"
+#include "ops/indexing/gather.hpp"
+
+namespace fractile::cuda {
+
+Gpu::Gpu(std::shared_ptr<std::byte> (*allocate_chunk)(size_t bytes))
+    : pool_(std::make_shared<MemoryPool>(
+          name_, PoolRules{.alignment = 256, .chunk_bytes = size_t{16} << 20, .allocate_chunk = allocate_chunk})) {}
+
+Task Gpu::bind_conversion(const Operand& from, const Operand& to) {
+  return {[this, job = copy_job(array_of(from), array_of(to))](const Launch& launch) {
+    queue(placed(job, launch.inputs[0], launch.outputs[0]), *launch.stream);
+  }};
+}
+
+// Nominal figures for a data-centre GPU: a kernel within a graph, and 1 TB/s.
+double Gpu::pass_ns(double bytes) const { return 2000 + 0.001 * bytes; }
+
+void report(Fault& fault) {
+  const Fault found = std::exchange(fault, {});
+  if (found.node == nullptr) return;
+  try {
+    resolve_index(found.index, found.extent);
+  } catch (const Error& error) {
+    throw within(found.node, error);
+  }
+  throw invalid_argument("{}: an index is out of range", found.node);
+}
+
+}  // namespace fractile::cuda

@@ -1,0 +1,78 @@
+#include "backends/cuda/offering.hpp"
+
+#include <algorithm>
+
+namespace fractile::cuda {
+namespace {
+
+// Nominal figures for a data-centre GPU, without and with its tensor cores.
+constexpr double kSingleFlopNs = 1 / 20e3;
+constexpr double kHalfFlopNs = 1 / 200e3;
+
+double typical_bytes(const Values& values, const std::vector<Port>& ports) {
+  double bytes = 0;
+  for (size_t i = 0; i < values.size(); ++i) {
+    if (ports[i].is_read) bytes += typical_elements(values[i]->fact) * static_cast<double>(size_of(ports[i].dtype));
+  }
+  return bytes;
+}
+
+// Such as a loop's counter, which is best computed where its neighbours are.
+bool is_bookkeeping(const Value& value) {
+  if (is_float(value.dtype()) || !value.fact.shape) return false;
+  const Dim count = product(value.shape());
+  return count.is_constant() && count.value() <= Fact::kMostSymbolicValues;
+}
+
+}  // namespace
+
+Signature Offering::narrowed(Signature signature) const {
+  if (node.precision != Precision::kFloat16 && node.precision != Precision::kBFloat16) return signature;
+  for (std::vector<Port>* ports : {&signature.inputs, &signature.outputs}) {
+    for (Port& port : *ports) {
+      if (port.device == nullptr || !is_kernel_float(port.dtype)) continue;
+      signature.precision = node.precision;
+      if (port.dtype == DType::kFloat32)
+        port.dtype = node.precision == Precision::kFloat16 ? DType::kFloat16 : DType::kBFloat16;
+    }
+  }
+  return signature;
+}
+
+Signature Offering::signature(std::string name, const Layout& layout) const {
+  Signature signature = narrowed(plain_signature(node, std::move(name), &gpu));
+  signature.inputs[0].layout = signature.outputs[0].layout = layout;
+  return signature;
+}
+
+std::vector<Layout> Offering::layouts() const {
+  const size_t rank = node.output()->fact.shape ? node.output()->rank() : 0;
+  if (rank < 3 || rank > 5 || !is_float(node.output()->dtype())) return {Layout()};
+  return {Layout(), Layout::channels_last()};
+}
+
+bool Offering::requires_floats(std::string_view kernel) const {
+  const auto fits = [](const Value* value) {
+    return value == nullptr || (is_kernel_float(value->dtype()) && value->fact.shape);
+  };
+  bool all_fit = node.outputs().size() == 1 && fits(node.output());
+  for (size_t i = 0; i < node.inputs().size(); ++i)
+    all_fit &= node.op().traits().is_shape_input(i) || fits(node.input(i));
+  if (!all_fit) offers.decline(kernel, "needs float32, float16 or bfloat16, known ranks and one output");
+  return all_fit;
+}
+
+void Offering::add(Signature signature, Bind bind) const {
+  const Port& result = signature.outputs[0];
+  const double bytes =
+      typical_bytes(node.inputs(), signature.inputs) + typical_bytes(node.outputs(), signature.outputs);
+  signature.cost_ns += gpu.pass_ns(bytes);
+  signature.cost_ns += typical_flops(node) * (result.dtype == DType::kFloat32 ? kSingleFlopNs : kHalfFlopNs);
+  // Where layouts tie, the plain one leaves more views open.
+  if (!result.layout.is_plain()) signature.cost_ns += 1;
+  signature.kernel = make_kernel(std::move(bind));
+  offers.add(std::move(signature));
+  offers.is_closed |= !is_bookkeeping(*node.output());
+}
+
+}  // namespace fractile::cuda

@@ -1,0 +1,55 @@
+#pragma once
+
+#include "backends/cuda/gpu.hpp"
+
+// From a task's operands to the descriptions that jobs take. Addresses are filled in at each launch.
+namespace fractile::cuda {
+
+// With the strides of its layout, for its logical axes.
+Array array_of(const Operand& operand);
+Array dense_array(DType dtype, const Shape& shape);
+// By NumPy's rules. One element broadcasts to anything.
+Array broadcast(const Array& array, const Shape& shape);
+// A vector that lies along one axis of `shape`, and repeats along the others.
+Array along_axis(DType dtype, const Shape& shape, size_t axis);
+
+// In row-major order. Axes that are neighbours in memory become one.
+Walk walk_of(const Shape& shape, const Shape& strides);
+// In the order in which `order`, of the same shape, lies in memory.
+View view_like(const Array& array, const Array& order);
+// Lines along the axes whose bits are set.
+Lines lines_of(const Array& array, unsigned axes);
+LineJob line_job(const Array& x, const Array& y, unsigned axes);
+CopyJob copy_job(const Array& from, const Array& to);
+// The bias lies along `bias_axis`.
+EpilogueJob epilogue_job(const Array& y, size_t bias_axis, const kernels::Activation& activation);
+
+template <class AnyJob>
+AnyJob placed(AnyJob job, void* x, void* y) {
+  job.x.data = x;
+  job.y.data = y;
+  return job;
+}
+
+template <class AnyJob>
+AnyJob with_epilogue_of(AnyJob job, const LibraryCall::Tensors& tensors) {
+  job.bias.data = tensors[2];
+  job.residual.data = tensors[3];
+  job.y.data = tensors[4];
+  return job;
+}
+
+// Hands out the parts of a task's workspace.
+class Workspace {
+ public:
+  // The offset of a new part.
+  size_t reserve(size_t bytes);
+  size_t reserve(const Array& dense) { return reserve(checked_bytes(dense.shape, size_of(dense.dtype))); }
+  size_t bytes() const { return bytes_; }
+  static void* at(void* workspace, size_t offset) { return static_cast<std::byte*>(workspace) + offset; }
+
+ private:
+  size_t bytes_ = 0;
+};
+
+}  // namespace fractile::cuda

@@ -1,0 +1,36 @@
+set(sources
+    ascend_sim/ascend_sim.cpp
+    ascend_sim/cube.cpp
+    ascend_sim/precision.cpp
+    ascend_sim/staging.cpp
+    ascend_sim/units.cpp
+    cpu/cpu.cpp
+    cpu/denormals.cpp
+    cpu/movement/box_copies.cpp
+    cpu/movement/concat.cpp
+    cpu/movement/copies.cpp
+    cpu/movement/gather.cpp
+    cpu/movement/pad.cpp
+    cpu/movement/views.cpp
+    cpu/products/attention.cpp
+    cpu/products/conv.cpp
+    cpu/products/integer_products.cpp
+    cpu/products/low_precision.cpp
+    cpu/products/matmul.cpp
+    cpu/products/recurrent.cpp
+    cpu/vector/element_program.cpp
+    cpu/vector/elementwise.cpp
+    cpu/vector/integers.cpp
+    cpu/vector/normalization.cpp
+    cpu/vector/pool.cpp
+    cpu/vector/quantize.cpp
+    cpu/vector/reduce.cpp
+    cpu/vector/resize.cpp
+    cpu/vector/sampling.cpp
+    cpu/wiring.cpp
+    plugin/call.cpp
+    plugin/library.cpp
+    plugin/operator.cpp
+    plugin/plugin.cpp
+    reference/reference.cpp
+)

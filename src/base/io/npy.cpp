@@ -1,0 +1,241 @@
+#include "base/io/npy.hpp"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <charconv>
+#include <cstring>
+#include <optional>
+
+#include "base/error.hpp"
+#include "base/platform/file.hpp"
+#include "base/spelling.hpp"
+
+namespace fractile {
+namespace {
+
+static_assert(std::endian::native == std::endian::little);
+
+constexpr std::string_view kMagic = "\x93NUMPY";
+constexpr size_t kVersionBytes = 2;
+constexpr int64_t kHeaderAlignment = 64;
+
+struct TypeCode {
+  std::string_view code;
+  DType dtype;
+};
+
+constexpr std::array<TypeCode, 12> kTypeCodes = {{
+    {"f2", DType::kFloat16},
+    {"f4", DType::kFloat32},
+    {"f8", DType::kFloat64},
+    {"i1", DType::kInt8},
+    {"i2", DType::kInt16},
+    {"i4", DType::kInt32},
+    {"i8", DType::kInt64},
+    {"u1", DType::kUInt8},
+    {"u2", DType::kUInt16},
+    {"u4", DType::kUInt32},
+    {"u8", DType::kUInt64},
+    {"b1", DType::kBool},
+}};
+
+struct Header {
+  DType dtype = DType::kUndefined;
+  bool is_big_endian = false;
+  std::optional<bool> is_fortran_order;
+  std::optional<Shape> shape;
+};
+
+// Reads a Python literal such as {'descr': '<f4', 'fortran_order': False, 'shape': (2, 3), }.
+class HeaderParser {
+ public:
+  explicit HeaderParser(std::string_view literal) : rest_(literal) {}
+
+  Header parse() {
+    list("{", "}", [&] { entry(); });
+    if (header_.dtype == DType::kUndefined || !header_.is_fortran_order || !header_.shape) {
+      throw damaged("descr, fortran_order and shape");
+    }
+    return header_;
+  }
+
+ private:
+  static Error damaged(std::string_view expected) {
+    return invalid_argument("the .npy header is damaged: expected {}", expected);
+  }
+
+  bool accept(std::string_view token) {
+    rest_.remove_prefix(std::min(rest_.find_first_not_of(" \t\n"), rest_.size()));
+    if (!rest_.starts_with(token)) return false;
+    rest_.remove_prefix(token.size());
+    return true;
+  }
+
+  void expect(std::string_view token) {
+    if (!accept(token)) throw damaged(text("\"{}\"", token));
+  }
+
+  template <class ReadItem>
+  void list(std::string_view open, std::string_view close, ReadItem read_item) {
+    expect(open);
+    while (!accept(close)) {
+      read_item();
+      if (!accept(",")) return expect(close);
+    }
+  }
+
+  std::string_view quoted() {
+    const size_t length = accept("'") ? rest_.find('\'') : accept("\"") ? rest_.find('"') : std::string_view::npos;
+    const std::string_view word = rest_.substr(0, length);
+    const bool is_printable = std::all_of(word.begin(), word.end(), [](char c) { return c >= ' ' && c <= '~'; });
+    if (length == std::string_view::npos || !is_printable) throw damaged("a quoted word");
+    rest_.remove_prefix(length + 1);
+    return word;
+  }
+
+  int64_t extent() {
+    int64_t value = 0;
+    const auto [end, error] = std::from_chars(rest_.data(), rest_.data() + rest_.size(), value);
+    if (error != std::errc() || value < 0) throw damaged("an extent");
+    rest_.remove_prefix(end - rest_.data());
+    accept("L");  // Python 2 wrote this after a long integer.
+    return value;
+  }
+
+  void element_type() {
+    if (accept("[")) throw unsupported("the array holds records: expected numbers or booleans");
+    const std::string_view descr = quoted();
+    const std::string_view code = descr.substr(descr.find_first_of("<>|=") == 0 ? 1 : 0);
+    header_.is_big_endian = descr.starts_with('>');
+    for (const TypeCode& row : kTypeCodes) {
+      if (row.code != code) continue;
+      header_.dtype = row.dtype;
+      return;
+    }
+    throw unsupported("the array's type is \"{:.20}\": expected real numbers or booleans{}", descr,
+                      code.starts_with('V') ? " (.npy cannot name bfloat16 or float8: save those as float32)" : "");
+  }
+
+  void entry() {
+    const std::string_view key = quoted();
+    expect(":");
+    if (key == "descr") {
+      element_type();
+    } else if (key == "fortran_order") {
+      header_.is_fortran_order = accept("True");
+      if (!*header_.is_fortran_order) expect("False");
+    } else if (key == "shape") {
+      header_.shape = Shape();
+      list("(", ")", [&] { header_.shape->push_back(extent()); });
+    } else {
+      throw damaged("descr, fortran_order or shape");
+    }
+  }
+
+  std::string_view rest_;
+  Header header_;
+};
+
+std::string_view take(std::string_view& bytes, size_t count, std::string_view what) {
+  if (bytes.size() < count) {
+    throw invalid_argument("the .npy file is truncated: expected {} bytes of {}, got {}", count, what, bytes.size());
+  }
+  const std::string_view taken = bytes.substr(0, count);
+  bytes.remove_prefix(count);
+  return taken;
+}
+
+Header take_header(std::string_view& bytes) {
+  refuse_lfs_pointer(bytes);
+  if (bytes.starts_with("PK")) throw invalid_argument("not a .npy file: it is an archive, such as a .npz file");
+  if (!bytes.starts_with(kMagic)) throw invalid_argument("not a .npy file: it does not start with NumPy's signature");
+  const int version = static_cast<unsigned char>(take(bytes, kMagic.size() + kVersionBytes, "header")[kMagic.size()]);
+  if (version < 1 || version > 3) throw unsupported("the .npy file has version {}: expected 1 to 3", version);
+  const std::string_view length_field = take(bytes, version == 1 ? 2 : 4, "header");
+  std::uint32_t length = 0;
+  std::memcpy(&length, length_field.data(), length_field.size());
+  return HeaderParser(take(bytes, length, "header")).parse();
+}
+
+void copy_from_fortran_order(const char* source, const TensorView& tensor) {
+  Shape shape = tensor.shape;
+  std::reverse(shape.begin(), shape.end());
+  Shape strides = dense_strides(shape);
+  std::reverse(strides.begin(), strides.end());
+  const size_t element_bytes = size_of(tensor.dtype);
+  Shape index = Shape::filled(tensor.rank(), 0);
+  std::byte* destination = tensor.bytes();
+  do {
+    std::memcpy(destination, source + offset_of(index, strides) * element_bytes, element_bytes);
+    destination += element_bytes;
+  } while (next_index(index, tensor.shape));
+}
+
+void swap_bytes(const TensorView& tensor) {
+  const size_t element_bytes = size_of(tensor.dtype);
+  std::byte* const end = tensor.bytes() + tensor.size_bytes();
+  for (std::byte* element = tensor.bytes(); element != end; element += element_bytes) {
+    std::reverse(element, element + element_bytes);
+  }
+}
+
+const TypeCode& stored_type(DType dtype) {
+  for (const TypeCode& row : kTypeCodes) {
+    if (row.dtype == dtype) return row;
+  }
+  return stored_type(is_float(dtype) ? DType::kFloat32 : is_signed_integer(dtype) ? DType::kInt8 : DType::kUInt8);
+}
+
+// Version 1, which has room for any shape.
+std::string header_bytes(const TypeCode& type, const Shape& shape) {
+  std::string literal =
+      text("{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}{}), }}", size_of(type.dtype) == 1 ? '|' : '<',
+           type.code, join(shape), shape.size() == 1 ? "," : "");
+  const int64_t prefix_bytes = kMagic.size() + kVersionBytes + 2;
+  const int64_t length = round_up(prefix_bytes + std::ssize(literal) + 1, kHeaderAlignment) - prefix_bytes;
+  literal.resize(length - 1, ' ');
+  const std::string version_and_length = {1, 0, static_cast<char>(length % 256), static_cast<char>(length / 256)};
+  return text("{}{}{}\n", kMagic, version_and_length, literal);
+}
+
+}  // namespace
+
+Tensor parse_npy(std::string_view bytes) {
+  const Header header = take_header(bytes);
+  const std::string_view elements = take(bytes, checked_bytes(*header.shape, size_of(header.dtype)),
+                                         text("{}{}", short_name(header.dtype), *header.shape));
+  Tensor tensor(header.dtype, *header.shape);
+  if (elements.empty()) return tensor;
+  if (*header.is_fortran_order) {
+    copy_from_fortran_order(elements.data(), view_of(tensor));
+  } else {
+    std::memcpy(tensor.data(), elements.data(), elements.size());
+  }
+  if (header.is_big_endian) swap_bytes(view_of(tensor));
+  return tensor;
+}
+
+Tensor read_npy(const std::string& path) {
+  const MappedFile file(path);
+  try {
+    return parse_npy(file.bytes());
+  } catch (const Error& error) {
+    throw within(path, error);
+  }
+}
+
+void write_npy(FileWriter& file, const TensorView& tensor) {
+  const TypeCode& type = stored_type(tensor.dtype);
+  const Tensor stored = converted(Tensor::borrow(tensor.dtype, tensor.shape, tensor.data), type.dtype);
+  file.write(header_bytes(type, tensor.shape));
+  file.write(stored.data(), stored.size_bytes());
+}
+
+void write_npy(const std::string& path, const TensorView& tensor, const Readers& readers) {
+  FileWriter file(path, readers);
+  write_npy(file, tensor);
+  file.commit();
+}
+
+}  // namespace fractile

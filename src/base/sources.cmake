@@ -1,0 +1,22 @@
+set(sources
+    convert_elements.cpp
+    dtype.cpp
+    error.cpp
+    io/checksum.cpp
+    io/file_name.cpp
+    io/json.cpp
+    io/npy.cpp
+    layout.cpp
+    placement.cpp
+    platform/build_id.cpp
+    platform/cgroup.cpp
+    platform/file.cpp
+    platform/file_writer.cpp
+    platform/memory.cpp
+    platform/readers.cpp
+    platform/temporaries.cpp
+    platform/threads.cpp
+    shape.cpp
+    spelling.cpp
+    tensor.cpp
+)

@@ -1,0 +1,18 @@
+set(sources
+    compile.cpp
+    constant_ids.cpp
+    half.cpp
+    model_source.cpp
+    open_model.cpp
+    pipeline.cpp
+    plan.cpp
+    plan_file/plan_file.cpp
+    programs.cpp
+    recipe.cpp
+    schedule.cpp
+    select/conversion.cpp
+    select/pbqp.cpp
+    select/select.cpp
+    stages.cpp
+    weights.cpp
+)

@@ -1,0 +1,8 @@
+set(sources
+    device.cpp
+    device_tensor.cpp
+    kernel.cpp
+    memory_pool.cpp
+    provider.cpp
+    stream.cpp
+)

@@ -1,0 +1,280 @@
+#include "frontends/onnx/export_half.hpp"
+
+#include <algorithm>
+#include <map>
+#include <protozero/pbf_reader.hpp>
+#include <protozero/pbf_writer.hpp>
+
+#include "frontends/onnx/tensor_reader.hpp"
+#include "ir/constants.hpp"
+
+namespace fractile::onnx {
+namespace {
+
+using protozero::pbf_reader;
+using protozero::pbf_writer;
+
+// In these, every float operand and result has one type, which may be float16 in each opset from 7.
+constexpr std::string_view kHalfOps =
+    " Abs Acos Add ArgMax ArgMin Asin Atan Attention AveragePool BatchNormalization Ceil Clip Concat Conv "
+    "ConvTranspose Cos "
+    "DepthToSpace Div Dropout Einsum Elu Erf Exp Expand Flatten Floor GRU Gather GatherElements GatherND Gelu Gemm "
+    "GlobalAveragePool "
+    "GlobalMaxPool Greater GreaterOrEqual GroupNormalization HardSigmoid HardSwish Identity InstanceNormalization "
+    "IsNaN LRN LSTM "
+    "LayerNormalization LeakyRelu Less LessOrEqual Log LogSoftmax LpNormalization MatMul Max MaxPool Mean Min Mish Mul "
+    "Neg PRelu Pad Pow "
+    "RMSNormalization RNN Reciprocal ReduceL1 ReduceL2 ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd "
+    "ReduceSum "
+    "ReduceSumSquare Relu Reshape Resize RotaryEmbedding Round ScatterElements ScatterND Selu Sigmoid Sign Sin Slice "
+    "Softmax Softplus "
+    "Softsign SpaceToDepth Split Sqrt Squeeze Sub Sum Tan Tanh Tile TopK Transpose Trilu Unsqueeze Upsample Where ";
+
+// The numbers of onnx.proto's fields.
+enum ModelField { kIrVersion = 1, kGraph = 7 };
+enum GraphField { kNode = 1, kInitializer = 5, kGraphInput = 11, kValueInfo = 13, kSparseInitializer = 15 };
+enum NodeField { kInput = 1, kOutput = 2, kNodeName = 3, kOpType = 4, kAttribute = 5 };
+enum AttributeField { kAttributeName = 1, kInteger = 3, kTensor = 5, kAttributeType = 20 };
+enum TensorField { kDims = 1, kDataType = 2, kTensorName = 8, kRawData = 9 };
+
+constexpr size_t kLargestModelBytes = (size_t{1} << 31) - 1;
+
+void add_bytes(pbf_writer& writer, unsigned field, std::string_view bytes) {
+  writer.add_bytes(field, bytes.data(), bytes.size());
+}
+
+// Calls visit(number, the field's whole encoding, a reader at its value).
+void for_each_field(std::string_view message, FunctionRef<void(unsigned, std::string_view, pbf_reader)> visit) {
+  pbf_reader reader(message.data(), message.size());
+  for (const char* start = message.data(); reader.next(); start = reader.data().data()) {
+    const pbf_reader at_value = reader;
+    reader.skip();
+    visit(at_value.tag(), {start, reader.data().data()}, at_value);
+  }
+}
+
+std::string_view view_at(pbf_reader reader) {
+  const protozero::data_view view = reader.get_view();
+  return {view.data(), view.size()};
+}
+
+std::string encode_tensor(std::string_view name, const Tensor& tensor) {
+  if (bit_width(tensor.dtype()) < 8 && tensor.dtype() != DType::kBool)
+    throw unsupported("\"{}\" is external and narrower than a byte", name);
+  std::string bytes;
+  pbf_writer writer(bytes);
+  for (int64_t extent : tensor.shape()) writer.add_int64(kDims, extent);
+  writer.add_int32(kDataType, static_cast<int>(tensor.dtype()));
+  add_bytes(writer, kTensorName, name);
+  add_bytes(writer, kRawData, {static_cast<const char*>(tensor.data()), tensor.size_bytes()});
+  return bytes;
+}
+
+std::string encode_attribute(std::string_view name, AttributeProto::Type type,
+                             FunctionRef<void(pbf_writer&)> add_value) {
+  std::string field;
+  pbf_writer node(field);
+  {
+    pbf_writer attribute(node, kAttribute);
+    add_bytes(attribute, kAttributeName, name);
+    add_value(attribute);
+    attribute.add_int32(kAttributeType, static_cast<int>(type));
+  }
+  return field;
+}
+
+std::string_view name_of_value(std::string_view value_info) {
+  std::string_view name;
+  for_each_field(value_info, [&](unsigned number, std::string_view, pbf_reader value) {
+    if (number == 1) name = view_at(value);
+  });
+  return name;
+}
+
+// A tensor's own name always means its own type. Its float16 form has another.
+class Exporter {
+ public:
+  Exporter(const GraphProto& graph, const Source& source, const Graph& tensors) : graph_(graph), reader_(source) {
+    for (const Graph::Output& output : tensors.outputs()) values_[output.name] = output.value;
+    for (const NodeProto& node : graph.nodes) {
+      node_names_.insert(node.name);
+      for (std::string_view output : node.outputs) producers_[std::string(output)] = &node;
+    }
+  }
+
+  void add(const NodeProto& proto, bool wants_half) {
+    const bool has_statistics = proto.op_type.ends_with("Normalization") && proto.outputs.size() > 1;
+    const bool is_half = wants_half && proto.domain.empty() && !has_statistics &&
+                         kHalfOps.find(text(" {} ", proto.op_type)) != std::string_view::npos;
+    const bool has_scales = proto.op_type == "Resize" || proto.op_type == "Upsample";
+    NewNode node{proto.name};
+    for (std::string_view input : proto.inputs) {
+      node.inputs.push_back(is_half && is_float32(input) && (!has_scales || node.inputs.empty()) ? half_of(input)
+                                                                                                 : std::string(input));
+    }
+    for (std::string_view output : proto.outputs)
+      node.outputs.push_back(is_half && is_float32(output) ? name_half(output) : std::string(output));
+    for (const AttributeProto& attribute : proto.attributes) {
+      if (attribute.graph)
+        node.captures.insert(node.captures.end(), attribute.graph->captures.begin(), attribute.graph->captures.end());
+    }
+    for_each_field(proto.bytes, [&](unsigned number, std::string_view field, const pbf_reader&) {
+      if (number != kInput && number != kOutput && number != kNodeName) node.other_fields += field;
+    });
+    nodes_.push_back(node);
+    half_nodes_ += !std::ranges::equal(node.inputs, proto.inputs);
+    for (size_t i = 0; i < node.outputs.size(); ++i) {
+      if (node.outputs[i] != proto.outputs[i])
+        add_cast(node.outputs[i], std::string(proto.outputs[i]), DType::kFloat32);
+    }
+  }
+
+  size_t half_nodes() const { return half_nodes_; }
+
+  std::string encode(std::string_view original) {
+    std::set<std::string, std::less<>> needed;
+    for (const ValueInfoProto& output : graph_.outputs) needed.emplace(output.name);
+    std::vector<const NewNode*> kept;
+    for (auto node = nodes_.rbegin(); node != nodes_.rend(); ++node) {
+      if (std::ranges::none_of(node->outputs,
+                               [&](const std::string& name) { return !name.empty() && needed.contains(name); }))
+        continue;
+      kept.push_back(&*node);
+      for (const auto* names : {&node->inputs, &node->captures}) needed.insert(names->begin(), names->end());
+    }
+    std::string bytes;
+    pbf_writer writer(bytes);
+    for (auto node = kept.rbegin(); node != kept.rend(); ++node) add_bytes(writer, kNode, encode_node(**node));
+    // An input goes with the constant of its name. The parser has already left out those of Constant nodes.
+    std::set<std::string_view> inputs;
+    for (const ValueInfoProto& input : graph_.inputs) inputs.insert(input.name);
+    for (const TensorProto& initializer : graph_.initializers) {
+      const bool is_inline = !initializer.is_external && !initializer.sparse_indices;
+      if (!needed.contains(initializer.name))
+        inputs.erase(initializer.name);
+      else
+        add_bytes(
+            writer, kInitializer,
+            is_inline ? std::string(initializer.bytes) : encode_tensor(initializer.name, reader_.read(initializer)));
+    }
+    for (const auto& [name, value] : half_constants_) {
+      if (needed.contains(name))
+        add_bytes(writer, kInitializer,
+                  encode_tensor(name, converted(materialize(*value), DType::kFloat16, Overflow::kSaturate)));
+    }
+    for_each_field(original, [&](unsigned number, std::string_view field, pbf_reader value) {
+      const bool is_replaced =
+          number == kNode || number == kInitializer || number == kValueInfo || number == kSparseInitializer;
+      if (!is_replaced && (number != kGraphInput || inputs.contains(name_of_value(view_at(value))))) bytes += field;
+    });
+    return bytes;
+  }
+
+ private:
+  struct NewNode {
+    std::string name;
+    std::vector<std::string> inputs;
+    std::vector<std::string> outputs;
+    std::vector<std::string> captures;
+    std::string other_fields;
+  };
+
+  static std::string encode_node(const NewNode& node) {
+    std::string bytes = node.other_fields;
+    pbf_writer writer(bytes);
+    for (const std::string& input : node.inputs) writer.add_string(kInput, input);
+    for (const std::string& output : node.outputs) writer.add_string(kOutput, output);
+    writer.add_string(kNodeName, node.name);
+    return bytes;
+  }
+
+  bool is_float32(std::string_view name) const {
+    const auto found = values_.find(name);
+    return found != values_.end() && found->second != nullptr && found->second->dtype() == DType::kFloat32 &&
+           found->second->fact.is_tensor();
+  }
+
+  const std::string& name_half(std::string_view name) {
+    std::string half = text("{}_fp16", name);
+    while (!values_.try_emplace(half, nullptr).second) half += '_';
+    return halves_[std::string(name)] = half;
+  }
+
+  void add_new(std::string_view op, std::vector<std::string> inputs, const std::string& output, std::string attribute) {
+    std::string name = text("{}_{}", output, op);
+    while (!node_names_.insert(name).second) name += '_';
+    pbf_writer writer(attribute);
+    add_bytes(writer, kOpType, op);
+    nodes_.push_back({name, std::move(inputs), {output}, {}, std::move(attribute)});
+  }
+
+  void add_cast(const std::string& from, const std::string& to, DType dtype) {
+    const auto add_dtype = [&](pbf_writer& attribute) { attribute.add_int64(kInteger, static_cast<int>(dtype)); };
+    add_new("Cast", {from}, to, encode_attribute("to", AttributeProto::Type::kInt, add_dtype));
+  }
+
+  // Constants saturate, which a Cast would not do.
+  std::string half_of(std::string_view name) {
+    if (const auto found = halves_.find(name); found != halves_.end()) return found->second;
+    const std::string& half = name_half(name);
+    const Value* value = values_.find(name)->second;
+    const NodeProto* producer = producers_.contains(name) ? producers_.find(name)->second : nullptr;
+    if (value->fact.is_constant()) {
+      half_constants_.emplace_back(half, value);
+    } else if (producer != nullptr && producer->op_type == "ConstantOfShape" && !producer->attributes.empty()) {
+      const Tensor fill =
+          converted(reader_.read(*producer->attributes[0].tensor), DType::kFloat16, Overflow::kSaturate);
+      const auto add_fill = [&](pbf_writer& attribute) { add_bytes(attribute, kTensor, encode_tensor("", fill)); };
+      add_new(producer->op_type, {std::string(producer->inputs[0])}, half,
+              encode_attribute("value", AttributeProto::Type::kTensor, add_fill));
+    } else {
+      add_cast(std::string(name), half, DType::kFloat16);
+    }
+    return half;
+  }
+
+  const GraphProto& graph_;
+  TensorReader reader_;
+  std::map<std::string, const Value*, std::less<>> values_;  // Null for a new name.
+  std::map<std::string, const NodeProto*, std::less<>> producers_;
+  std::set<std::string> node_names_;
+  std::map<std::string, std::string, std::less<>> halves_;
+  std::vector<std::pair<std::string, const Value*>> half_constants_;
+  std::vector<NewNode> nodes_;
+  size_t half_nodes_ = 0;
+};
+
+}  // namespace
+
+ModelProto with_all_tensors_returned(ModelProto model) {
+  GraphProto& graph = model.graph;
+  graph.outputs = graph.inputs;
+  for (const TensorProto& initializer : graph.initializers) graph.outputs.push_back({initializer.name});
+  for (const NodeProto& node : graph.nodes) {
+    for (std::string_view output : node.outputs) {
+      if (!output.empty()) graph.outputs.push_back({output});
+    }
+  }
+  return model;
+}
+
+HalfModel export_half(const ModelProto& model, const Source& source, const Graph& tensors,
+                      const std::set<std::string>& half_nodes) {
+  const auto too_large = [] { return unsupported("the export would be past protobuf's limit of 2 GB"); };
+  if (source.model.bytes.size() > kLargestModelBytes) throw too_large();
+  Exporter exporter(model.graph, source, tensors);
+  for (const NodeProto& node : model.graph.nodes) exporter.add(node, half_nodes.contains(node.name));
+  std::string bytes;
+  pbf_writer writer(bytes);
+  for_each_field(source.model.bytes, [&](unsigned number, std::string_view field, pbf_reader value) {
+    // Before version 4, each initializer had to be an input too.
+    if (number == kIrVersion) return writer.add_int64(kIrVersion, std::max<int64_t>(value.get_int64(), 4));
+    if (number != kGraph) return static_cast<void>(bytes += field);
+    const std::string graph = exporter.encode(view_at(value));
+    if (graph.size() > kLargestModelBytes) throw too_large();
+    add_bytes(writer, kGraph, graph);
+  });
+  return {std::move(bytes), exporter.half_nodes()};
+}
+
+}  // namespace fractile::onnx

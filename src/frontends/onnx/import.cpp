@@ -1,0 +1,336 @@
+#include "frontends/onnx/import.hpp"
+
+#include <algorithm>
+
+#include "base/io/checksum.hpp"
+#include "frontends/onnx/importer.hpp"
+#include "ops/tensor/view.hpp"
+
+namespace fractile::onnx {
+namespace {
+
+std::string qualified_name(const NodeProto& node) {
+  return node.domain.empty() ? std::string(node.op_type) : text("{}.{}", node.domain, node.op_type);
+}
+
+bool is_importable(const std::string& op, const OpRegistry& ops) {
+  if (op == "Constant" || Importer::is_control_flow(op)) return true;
+  return !op.starts_with("fractile.") && (ops.contains(op) || upgrades().contains(op));
+}
+
+int64_t opset_of(const NodeProto& node, const OpsetImports& opsets) {
+  // Of two imports of one domain, the later counts.
+  for (auto entry = opsets.rbegin(); entry != opsets.rend(); ++entry) {
+    const auto& [domain, version] = *entry;
+    if (domain != node.domain) continue;
+    if (domain.empty() && version > kNewestOpset)
+      throw unsupported("opset {} is newer than {}, the newest supported", version, kNewestOpset);
+    return version;
+  }
+  if (node.domain.empty()) throw invalid_model("the model does not say which opset it uses");
+  return 1;
+}
+
+Value* import_constant(SourceNode& node) {
+  if (node.attributes.size() != 1)
+    throw invalid_model("it must have one attribute, but has {}", node.attributes.size());
+  if (node.attributes[0].name.starts_with("value_string")) throw unsupported("string tensors are not supported");
+  node.attribute_to_input(std::string(node.attributes[0].name), 0);
+  return node.inputs[0];
+}
+
+// Leaves open each extent of a Reshape's result that would be another if its target computed a 0 there.
+void forget_computed_extents(Value& result) {
+  const Node* node = result.producer_if<Reshape>();
+  if (node == nullptr || node->op_if<Reshape>()->allowzero || result.fact.values) return;
+  const std::optional<Dims>& target = node->input(1)->fact.values;
+  const std::optional<Dims>& from = node->input(0)->fact.shape;
+  if (!target || !from || !result.fact.shape) return;
+  for (size_t axis = 0; axis < std::min(from->size(), target->size()); ++axis) {
+    Dim& extent = (*result.fact.shape)[axis];
+    if ((*target)[axis].is_constant() || extent == (*from)[axis]) continue;
+    // Named by what decides it, so that equal Reshapes still have equal shapes.
+    const std::string formula = text("{} or {}", to_string(extent), to_string((*from)[axis]));
+    extent = Dim::symbol(text("?{:x}", checksum(formula)), extent.typical());
+  }
+}
+
+// Batch 1, images of 224 x 224, and sequences of 128.
+int64_t default_extent(size_t axis, size_t rank) {
+  if (axis == 0 && rank > 1) return 1;
+  return rank < 4 ? 128 : rank == 4 ? 224 : 8;
+}
+
+bool is_identifier(std::string_view name) {
+  const auto is_word = [](unsigned char c) { return std::isalnum(c) != 0 || c == '_'; };
+  return std::isdigit(static_cast<unsigned char>(name[0])) == 0 && std::all_of(name.begin(), name.end(), is_word);
+}
+
+// Gives the open extents of a model's inputs their symbols.
+class InputSymbols {
+ public:
+  explicit InputSymbols(const ImportOptions& options) : options_(options) {}
+
+  Fact fact_of(const ValueInfoProto& input) {
+    const TypeProto& type = input.type;
+    if (!type.unsupported.empty()) throw unsupported("it is {}, which is not supported", type.unsupported);
+    Fact fact{element_type(type.elem_type), {}, type.is_sequence, type.is_optional};
+    if (!type.shape || type.is_sequence) return fact;
+    const size_t rank = type.shape->size();
+    const auto given = options_.typical_shapes.find(std::string(input.name));
+    const bool is_given = given != options_.typical_shapes.end();
+    if (is_given && given->second.size() != rank)
+      throw invalid_argument("it has {} axes, but its shape was given as {}", rank, given->second);
+    std::set<std::string_view> seen;
+    Shape least;
+    fact.shape.emplace();
+    for (const auto& [value, param] : *type.shape) {
+      const size_t axis = fact.shape->size();
+      const int64_t typical = is_given ? given->second[axis] : default_extent(axis, rank);
+      if (is_given && value >= 0 && value != typical)
+        throw invalid_argument("axis {} is {}, but its shape was given as {}", axis, value, given->second);
+      // Within one input a repeated name is a placeholder more often than a promise.
+      const bool is_named =
+          options_.trust_dimension_names && !param.empty() && param != "?" && seen.insert(param).second;
+      fact.shape->push_back(value >= 0 ? value : is_named ? symbol(param, typical) : Dim::unknown(typical));
+      least.push_back(value >= 0 ? value : 1);
+    }
+    checked_bytes(least, size_of(fact.dtype));
+    return fact;
+  }
+
+ private:
+  Dim symbol(std::string_view name, int64_t typical) {
+    return symbols_.emplace(name, is_identifier(name) ? Dim::symbol(std::string(name), typical) : Dim::unknown(typical))
+        .first->second;
+  }
+
+  const ImportOptions& options_;
+  std::map<std::string_view, Dim> symbols_;
+};
+
+}  // namespace
+
+std::vector<ValueInfoProto> parameters_of(const GraphProto& graph, size_t count) {
+  std::vector<ValueInfoProto> parameters = graph.inputs;
+  if (parameters.size() == count) return parameters;
+  std::set<std::string_view> constants;
+  for (const TensorProto& initializer : graph.initializers) constants.insert(initializer.name);
+  std::erase_if(parameters, [&](const ValueInfoProto& input) { return constants.contains(input.name); });
+  if (parameters.size() != count)
+    throw invalid_model("graph \"{}\" has {} inputs, but is given {}", graph.name, parameters.size(), count);
+  return parameters;
+}
+
+Value* Scope::find(std::string_view name) const {
+  const auto found = values.find(name);
+  if (found == values.end())
+    throw invalid_model("tensor \"{}\" is not an input, an initializer or the output of a node", name);
+  return found->second;
+}
+
+const AttributeProto* Scope::resolve(const AttributeProto& attribute) const {
+  if (attribute.ref_attr_name.empty()) return &attribute;
+  const auto found = arguments.find(attribute.ref_attr_name);
+  return found != arguments.end() ? found->second : nullptr;
+}
+
+Scope Scope::nested(Graph& into) const {
+  if (depth >= limits::kNesting)
+    throw unsupported("graphs and function calls are nested more than {} deep", limits::kNesting);
+  return {into, opsets, prefix, arguments, depth + 1};
+}
+
+Importer::Importer(const ModelProto& model, const Source& source, const ImportOptions& options)
+    : model_(model), options_(options), tensors_(source) {
+  for (const FunctionProto& function : model.functions)
+    functions_[{function.domain, function.body.name, function.overload}] = &function;
+}
+
+const FunctionProto* Importer::find_function(const NodeProto& node) const {
+  const auto found = functions_.find({node.domain, node.op_type, node.overload});
+  return found != functions_.end() ? found->second : nullptr;
+}
+
+void Importer::require_supported_ops() const {
+  std::map<std::string, std::pair<size_t, std::string_view>> missing;  // How many nodes, and the first.
+  std::set<const FunctionProto*> called;
+  for (std::vector<const GraphProto*> pending{&model_.graph}; !pending.empty();) {
+    const GraphProto& graph = *pending.back();
+    pending.pop_back();
+    for (const NodeProto& node : graph.nodes) {
+      for (const AttributeProto& attribute : node.attributes) {
+        if (attribute.graph) pending.push_back(attribute.graph.get());
+      }
+      if (const FunctionProto* function = find_function(node)) {
+        if (called.insert(function).second) pending.push_back(&function->body);
+      } else if (const std::string op = qualified_name(node); !is_importable(op, *options_.ops)) {
+        ++missing.try_emplace(op, 0, node.name).first->second.first;
+      }
+    }
+  }
+  std::vector<std::string> lines;
+  for (const auto& [op, nodes] : missing) {
+    lines.push_back(
+        text("{} (node \"{}\"{})", op, nodes.second, nodes.first > 1 ? text(" and {} more", nodes.first - 1) : ""));
+  }
+  if (!lines.empty()) throw unsupported("unsupported operators: {}", join(lines));
+}
+
+void Importer::add_inputs(Scope& scope) const {
+  std::set<std::string_view> constants;
+  for (const TensorProto& initializer : model_.graph.initializers) constants.insert(initializer.name);
+  for (const std::string& name : options_.fed_initializers) constants.erase(name);
+  InputSymbols symbols(options_);
+  for (const ValueInfoProto& input : model_.graph.inputs) {
+    try {
+      if (!constants.contains(input.name))
+        scope.values[input.name] = scope.graph.add_input(std::string(input.name), symbols.fact_of(input));
+    } catch (const Error& error) {
+      throw within(text("input \"{}\"", input.name), error);
+    }
+  }
+  for (const auto& [name, shape] : options_.typical_shapes) {
+    if (!scope.values.contains(name))
+      throw invalid_argument("a shape was given for \"{}\", which is not an input", name);
+  }
+}
+
+std::unique_ptr<Graph> Importer::run() {
+  require_supported_ops();
+  auto graph = std::make_unique<Graph>();
+  Scope scope{*graph, model_.opsets};
+  add_inputs(scope);
+  const Values outputs = import_body(model_.graph, scope);
+  for (size_t i = 0; i < outputs.size(); ++i) graph->add_output(std::string(model_.graph.outputs[i].name), outputs[i]);
+  graph->erase_dead_nodes();
+  return graph;
+}
+
+Values Importer::import_body(const GraphProto& proto, Scope& scope) {
+  for (const TensorProto& initializer : proto.initializers) {
+    if (scope.values.contains(initializer.name)) continue;
+    scope.values[initializer.name] =
+        scope.graph.add_constant(tensors_.read(initializer), std::string(initializer.name));
+  }
+  for (const NodeProto& node : proto.nodes) {
+    try {
+      if (++imported_nodes_ > limits::kNodes)
+        throw unsupported("the model expands past the limit of {} nodes", limits::kNodes);
+      const Values outputs = import_node(node, scope);
+      for (size_t i = 0; i < node.outputs.size(); ++i) {
+        if (node.outputs[i].empty()) continue;
+        if (i >= outputs.size() || outputs[i] == nullptr)
+          throw invalid_model("it does not give output \"{}\"", node.outputs[i]);
+        scope.values[node.outputs[i]] = outputs[i];
+        // What a function returns is known by its caller's name.
+        const bool rename = outputs[i]->name.empty() || (find_function(node) != nullptr &&
+                                                         outputs[i]->name.starts_with(scope.prefix + node.name + "/"));
+        if (rename) outputs[i]->name = scope.prefix + std::string(node.outputs[i]);
+      }
+    } catch (const Error& error) {
+      throw within(text("node \"{}\" ({})", node.name, qualified_name(node)), error);
+    }
+  }
+  Values outputs;
+  for (const ValueInfoProto& output : proto.outputs) outputs.push_back(scope.find(output.name));
+  return outputs;
+}
+
+Values Importer::import_node(const NodeProto& proto, Scope& scope) {
+  Values inputs;
+  for (std::string_view name : proto.inputs) inputs.push_back(name.empty() ? nullptr : scope.find(name));
+  size_t output_count = proto.outputs.size();
+  while (output_count > 0 && proto.outputs[output_count - 1].empty()) --output_count;
+  if (output_count == 0) return {};
+  if (const FunctionProto* function = find_function(proto)) return call_function(*function, proto, inputs, scope);
+
+  const std::string name = scope.prefix + proto.name;
+  Builder builder(scope.graph, {name, {name}, options_.precision ? options_.precision(name) : Precision::kFloat32});
+  SourceNode node{builder, qualified_name(proto), opset_of(proto, scope.opsets), {}, std::move(inputs), output_count};
+  for (const AttributeProto& attribute : proto.attributes) {
+    const AttributeProto* resolved = scope.resolve(attribute);
+    if (resolved == nullptr || attribute.name.starts_with("__")) continue;  // Tools keep their own notes there.
+    if (const GraphProto* graph = resolved->graph.get()) {
+      node.graphs[attribute.name] = [&, graph](const Values& arguments) {
+        return inline_graph(*graph, arguments, scope);
+      };
+    } else {
+      node.attributes.push_back(convert_attribute(attribute.name, *resolved));
+    }
+  }
+  node.replace_empty("auto_pad", "NOTSET");
+  if (node.op == "Constant") return {import_constant(node)};
+  // An operator outlives the model's files.
+  for (Attribute& attribute : node.attributes) {
+    if (attribute.tensor) attribute.tensor = copy_of(view_of(attribute.tensor));
+  }
+  if (is_control_flow(node.op)) return import_control_flow(proto, scope, node);
+  try {
+    if (const auto upgrade = upgrades().find(node.op); upgrade != upgrades().end()) upgrade->second(node);
+  } catch (const NotKnown&) {
+    throw unsupported("in opset {} it needs a rank or a constant that is not known when the model is loaded",
+                      node.opset);
+  }
+  if (!node.graphs.empty()) throw invalid_model("it does not take the graph \"{}\"", node.graphs.begin()->first);
+  if (!node.outputs.empty()) return node.outputs;
+  Values outputs =
+      builder.add_multi(options_.ops->create(node.op, std::move(node.attributes)), node.inputs, node.output_count);
+  if (!options_.trust_computed_extents && node.op == "Reshape") forget_computed_extents(*outputs[0]);
+  return outputs;
+}
+
+Values Importer::inline_graph(const GraphProto& proto, const Values& arguments, const Scope& outer) {
+  const std::vector<ValueInfoProto> parameters = parameters_of(proto, arguments.size());
+  Scope scope = outer.nested(outer.graph);
+  for (std::string_view name : proto.captures) scope.values[name] = outer.find(name);
+  for (size_t i = 0; i < arguments.size(); ++i) scope.values[parameters[i].name] = arguments[i];
+  return import_body(proto, scope);
+}
+
+Values Importer::call_function(const FunctionProto& function, const NodeProto& call, const Values& inputs,
+                               const Scope& caller) {
+  const std::vector<ValueInfoProto>& parameters = function.body.inputs;
+  if (inputs.size() > parameters.size())
+    throw invalid_model("it has {} inputs, but its function takes {}", inputs.size(), parameters.size());
+  Scope scope{caller.graph, function.opsets, caller.prefix + call.name + "/", {}, caller.nested(caller.graph).depth};
+  for (size_t i = 0; i < parameters.size(); ++i)
+    scope.values[parameters[i].name] = i < inputs.size() ? inputs[i] : nullptr;
+  for (const AttributeProto& attribute : function.defaults) scope.arguments[attribute.name] = &attribute;
+  for (const AttributeProto& attribute : call.attributes) {
+    if (const AttributeProto* resolved = caller.resolve(attribute)) scope.arguments[attribute.name] = resolved;
+  }
+  return import_body(function.body, scope);
+}
+
+Attribute Importer::convert_attribute(std::string_view name, const AttributeProto& proto) {
+  using enum AttributeProto::Type;
+  const std::string key(name);
+  if (proto.tensor) return {key, tensors_.read(*proto.tensor)};
+  // Only Optional has a type attribute. It arrives as {element type, whether it is a sequence}.
+  if (proto.type_proto)
+    return {key, std::vector<int64_t>{proto.type_proto->elem_type, proto.type_proto->is_sequence ? 1 : 0}};
+  // A writer may leave out a scalar that is zero.
+  if (proto.type == kFloat) return {key, proto.floats.empty() ? 0.0F : proto.floats.back()};
+  if (proto.type == kInt) return {key, proto.ints.empty() ? 0 : proto.ints.back()};
+  if (proto.type == kString) return {key, std::string(proto.strings.empty() ? "" : proto.strings.back())};
+  if (proto.type == kFloats) return {key, proto.floats};
+  if (proto.type == kInts) return {key, proto.ints};
+  if (proto.type == kStrings) return {key, std::vector<std::string>(proto.strings.begin(), proto.strings.end())};
+  throw unsupported("attribute \"{}\" has type {}, which this operator does not take", name,
+                    static_cast<int>(proto.type));
+}
+
+std::unique_ptr<Graph> import_model(const ModelProto& model, const Source& source, const ImportOptions& options) {
+  return Importer(model, source, options).run();
+}
+
+std::vector<std::string> importable_ops(const OpRegistry& ops) {
+  std::set<std::string> names{"Constant", "If", "Loop", "Scan", "SequenceMap"};
+  for (const std::string& name : ops.names()) names.insert(name);
+  for (const auto& entry : upgrades()) names.insert(entry.first);
+  std::erase_if(names, [&](const std::string& name) { return !is_importable(name, ops); });
+  return {names.begin(), names.end()};
+}
+
+}  // namespace fractile::onnx

@@ -1,0 +1,123 @@
+#include "frontends/onnx/tensor_reader.hpp"
+
+#include <charconv>
+#include <cstring>
+
+#include "base/error.hpp"
+
+namespace fractile::onnx {
+namespace {
+
+// Smaller tensors are copied, so that attributes and shape constants are aligned and do not hold the file open.
+constexpr size_t kLeastBorrowedBytes = 1024;
+
+Tensor unpack(DType dtype, const Shape& shape, std::string_view bytes) {
+  Tensor tensor(dtype, shape);
+  const int bits = bit_width(dtype);
+  const std::span<std::uint8_t> elements = tensor.elements<std::uint8_t>();
+  for (size_t i = 0; i < elements.size(); ++i) {
+    const size_t first = i * bits / 8;
+    unsigned window = static_cast<std::uint8_t>(bytes[first]);
+    if (first + 1 < bytes.size()) window |= static_cast<std::uint8_t>(bytes[first + 1]) << 8U;
+    elements[i] = (window >> (i * bits % 8)) & ((1U << bits) - 1);
+  }
+  return tensor;
+}
+
+// The typed fields, as raw_data would hold them.
+Blob typed_bytes(const TensorProto& proto, DType dtype) {
+  auto joined = std::make_shared<std::string>();
+  for (std::string_view piece : proto.float_data) joined->append(piece);
+  for (const int64_t& value : proto.integer_data) joined->append(reinterpret_cast<const char*>(&value), size_of(dtype));
+  return {*joined, joined};
+}
+
+size_t parse_size(std::string_view key, std::string_view digits) {
+  size_t value = 0;
+  const auto [end, failure] = std::from_chars(digits.begin(), digits.end(), value);
+  if (failure != std::errc() || end != digits.end())
+    throw invalid_model("the {} of its external data is \"{}\"", key, digits);
+  return value;
+}
+
+Tensor densify(const Tensor& values, const Tensor& indices, const Shape& shape) {
+  const std::vector<int64_t> coordinates = to_vector<int64_t>(indices);
+  const Shape extents = indices.shape().size() == 2 ? shape : Shape{shape.product()};
+  if (coordinates.size() != values.size() * extents.size()) {
+    throw invalid_model("its sparse indices {} do not fit its values {}", indices, values);
+  }
+  Tensor dense = zeros(values.dtype(), shape);
+  const size_t bytes = size_of(values.dtype());
+  for (int64_t i = 0; i < values.size(); ++i) {
+    int64_t offset = 0;
+    for (size_t axis = 0; axis < extents.size(); ++axis) {
+      const int64_t index = coordinates[i * extents.size() + axis];
+      if (index < 0 || index >= extents[axis])
+        throw invalid_model("sparse index {} is out of range for {}", index, shape);
+      offset = offset * extents[axis] + index;
+    }
+    std::memcpy(view_of(dense).bytes() + offset * bytes, view_of(values).bytes() + i * bytes, bytes);
+  }
+  return dense;
+}
+
+}  // namespace
+
+DType element_type(std::int64_t onnx_number) {
+  if (const std::optional<DType> dtype = dtype_from_onnx(onnx_number)) return *dtype;
+  if (onnx_number == 0) throw invalid_model("its element type is missing");
+  if (onnx_number == 8) throw unsupported("string tensors are not supported");
+  if (onnx_number == 14 || onnx_number == 15) throw unsupported("complex tensors are not supported");
+  throw unsupported("element type {} is not supported", onnx_number);
+}
+
+Tensor TensorReader::read(const TensorProto& proto) {
+  try {
+    const Tensor tensor = read_dense(proto);
+    return proto.sparse_indices ? densify(tensor, read_dense(*proto.sparse_indices), proto.dense_dims) : tensor;
+  } catch (const Error& error) {
+    throw within(text("tensor \"{}\"", proto.name), error);
+  }
+}
+
+Tensor TensorReader::read_dense(const TensorProto& proto) {
+  const DType dtype = element_type(proto.data_type);
+  const Shape shape = proto.dims;
+  checked_bytes(shape, size_of(dtype));
+  const size_t expected_bytes = ceil_div(shape.product() * bit_width(dtype), 8);
+  Blob data{proto.raw_data.value_or(proto.float_data.size() == 1 ? proto.float_data[0] : ""), source_.model.owner};
+  if (proto.is_external) {
+    data = external_bytes(proto, expected_bytes);
+  } else if (data.bytes.empty()) {
+    data = typed_bytes(proto, dtype);
+  }
+  if (data.bytes.size() != expected_bytes) {
+    throw invalid_model("{}{} takes {} bytes, but it has {}", short_name(dtype), shape, expected_bytes,
+                        data.bytes.size());
+  }
+  if (bit_width(dtype) < 8) return unpack(dtype, shape, data.bytes);
+  const Tensor borrowed = Tensor::borrow(dtype, shape, data.bytes.data(), data.owner);
+  return expected_bytes < kLeastBorrowedBytes ? copy_of(view_of(borrowed)) : borrowed;
+}
+
+Blob TensorReader::external_bytes(const TensorProto& proto, size_t expected_bytes) {
+  std::string location;
+  size_t offset = 0;
+  size_t length = expected_bytes;
+  for (const auto& [key, value] : proto.external_data) {
+    if (key == "location") location = value;
+    if (key == "offset") offset = parse_size(key, value);
+    if (key == "length") length = parse_size(key, value);
+  }
+  if (length == 0) length = expected_bytes;  // Some writers put 0 for a length that they leave to the shape.
+  if (length == 0) return {};
+  if (!external_files_.contains(location)) external_files_[location] = source_.open_external(location);
+  const Blob& file = external_files_[location];
+  if (offset > file.bytes.size() || length > file.bytes.size() - offset) {
+    throw invalid_model("it needs {} bytes at offset {} of \"{}\", which has only {}", length, offset, location,
+                        file.bytes.size());
+  }
+  return {file.bytes.substr(offset, length), file.owner};
+}
+
+}  // namespace fractile::onnx

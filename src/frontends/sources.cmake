@@ -1,0 +1,13 @@
+set(sources
+    onnx/export_half.cpp
+    onnx/import.cpp
+    onnx/import_control_flow.cpp
+    onnx/order.cpp
+    onnx/proto.cpp
+    onnx/source.cpp
+    onnx/tensor_reader.cpp
+    onnx/upgrade.cpp
+    onnx/upgrade_math.cpp
+    onnx/upgrade_network.cpp
+    onnx/upgrade_tensor.cpp
+)

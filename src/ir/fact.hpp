@@ -1,0 +1,35 @@
+#pragma once
+
+#include <optional>
+
+#include "base/tensor.hpp"
+#include "ir/dim.hpp"
+
+namespace fractile {
+
+// What is known about a value before a run.
+struct Fact {
+  // Longer integer tensors are not shape arithmetic.
+  static constexpr int64_t kMostSymbolicValues = 64;
+
+  DType dtype = DType::kUndefined;  // Of the elements, for a sequence.
+  std::optional<Dims> shape;        // Absent if even the rank is open, and for a sequence.
+  bool is_sequence = false;
+  bool is_optional = false;
+
+  Tensor constant;
+  // Computed from constants alone, but too large to fold eagerly: see materialize().
+  bool is_deferred = false;
+  // The contents of a short integer tensor that depend on shapes alone.
+  std::optional<Dims> values;
+
+  static Fact of(Tensor constant);
+  bool is_tensor() const { return !is_sequence && !is_optional; }
+  bool is_constant() const { return constant || is_deferred; }
+  // Without the contents.
+  Fact type() const { return {dtype, shape, is_sequence, is_optional}; }
+};
+
+std::string to_string(const Fact& fact);  // "f32[N,3]", "f32[*]", "sequence<f32[*]>"
+
+}  // namespace fractile

@@ -1,0 +1,86 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "base/error.hpp"
+#include "ir/attributes.hpp"
+#include "ir/evaluation.hpp"
+#include "ir/inference.hpp"
+
+namespace fractile {
+
+class Builder;
+class Value;
+using Values = std::vector<Value*>;
+
+struct Traits {
+  static constexpr size_t kAny = ~size_t{0};
+  enum class Kind {
+    kPlain,      // infer() and reference(). At concrete input shapes, infer() gives concrete output shapes.
+    kView,       // infer() and view(): the outputs are elements of input 0. See ViewOp.
+    kShapeOnly,  // Plain, but it reads only its inputs' shapes, and infer() gives its contents with set_values().
+    kDynamic,    // Runs between segments and allocates its outputs: data-dependent shapes, sequences, control flow.
+    kComposite,  // decompose() alone. It is replaced as it is added to a graph.
+    kFused,      // infer() and decompose(). It is taken apart if no provider has a kernel for it.
+  };
+
+  // The first `min_inputs` inputs are required. Later ones may be absent.
+  size_t min_inputs = 1;
+  size_t max_inputs = 1;
+  size_t max_outputs = 1;
+  // Bit i is set if the contents of input i decide an output's shape. When a run is bound, infer() can read them.
+  unsigned shape_inputs = 0;
+  Kind kind = Kind::kPlain;
+  bool is_random = false;  // Never folded or merged.
+
+  bool is_shape_input(size_t index) const { return index < 32 && ((shape_inputs >> index) & 1U) != 0; }
+};
+
+// Where a view's elements lie relative to its source, in elements.
+struct Strided {
+  Shape strides;
+  int64_t offset = 0;
+};
+
+// An operator says what a node computes; a kernel says how. It is immutable once it is in a graph.
+class Op {
+ public:
+  virtual ~Op() = default;
+
+  // ONNX's name, led by its domain unless that is ai.onnx. Fractile's own operators are in the domain "fractile".
+  virtual std::string_view name() const = 0;
+  virtual Traits traits() const { return {}; }
+  virtual void attributes(AttributeVisitor& /*visit*/) {}
+
+  // The shape and type rule, and the one place that checks attributes, dtypes and shapes. It runs on symbolic
+  // shapes at compile time and again on concrete ones when a run is bound, so reference() may trust its inputs' types.
+  virtual void infer(Inference& facts) const;
+  // Plain loops: the fallback, the oracle for kernels, and the constant folder.
+  virtual void reference(Evaluation& tensors) const;
+  // Output `slot` as a view of input 0, which has the given strides; nothing if only a dense input allows one.
+  // Of the tensors, only shapes and the contents of shape inputs may be read.
+  virtual std::optional<Strided> view(const Shape& input_strides, const Evaluation& tensors, size_t slot) const;
+  // The same computation from simpler operators. `inputs` may hold nulls for absent ones.
+  virtual Values decompose(Builder& builder, const Values& inputs, size_t output_count) const;
+  // Floating-point operations at the given shapes, for operators that do far more than one per element.
+  virtual double flops(const Evaluation& /*shapes*/) const { return 0; }
+};
+
+using OpPtr = std::shared_ptr<const Op>;
+
+// A base that names an operator from its `static constexpr std::string_view kName`.
+template <class Derived, class Base = Op>
+struct Named : Base {
+  std::string_view name() const override { return Derived::kName; }
+};
+
+// All of an operator's attributes, defaults included.
+Attributes attributes_of(const Op& op);
+// Throws for an attribute that the operator does not know.
+void set_attributes(Op& op, Attributes attributes);
+
+}  // namespace fractile

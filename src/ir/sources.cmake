@@ -1,0 +1,12 @@
+set(sources
+    attributes.cpp
+    constants.cpp
+    dim.cpp
+    evaluation.cpp
+    fact.cpp
+    graph.cpp
+    inference.cpp
+    op.cpp
+    text_parse.cpp
+    text_print.cpp
+)

@@ -1,0 +1,151 @@
+#include "kernels/attention/attention.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/error.hpp"
+#include "base/platform/memory.hpp"
+#include "kernels/attention/routines.hpp"
+#include "kernels/cpu/isa.hpp"
+
+namespace fractile::kernels {
+namespace {
+
+constexpr int64_t kTasksPerThread = 6;
+
+// A tile's cost is that of whole vectors of queries; a lone row costs about three lanes.
+bool has_few_queries(const AttentionProblem& p) { return 3 * p.queries <= float_lanes(); }
+
+int64_t offset(const HeadStrides& strides, int64_t batch, int64_t head) {
+  return batch * strides.batch + head * strides.head;
+}
+
+// In a decoding step, the heads that share keys become the queries of one head, which reads those keys once.
+AttentionProblem with_shared_heads_merged(AttentionProblem p) {
+  if (p.queries != 1 || p.kv_heads <= 0 || p.heads <= p.kv_heads) return p;
+  p.queries = p.heads / p.kv_heads;
+  p.heads = p.kv_heads;
+  for (HeadStrides* strides : {&p.query, &p.output, &p.mask, &p.fill}) {
+    strides->row = strides->head;
+    strides->head *= p.queries;
+  }
+  return p;
+}
+
+float element(const float* head, const HeadStrides& strides, int64_t row, int64_t column) {
+  return head[row * strides.row + column * strides.column];
+}
+
+bool sees_no_key(const AttentionProblem& p, const AttentionOperands& head, int64_t query) {
+  for (int64_t k = 0; k < p.keys; ++k) {
+    const bool is_hidden = (p.has_fill && element(head.fill, p.fill, query, k) == -INFINITY) ||
+                           (p.has_mask && element(head.mask, p.mask, query, k) == -INFINITY);
+    if (!is_hidden) return false;
+  }
+  return true;
+}
+
+// Whether the numbers are finite, even in bfloat16.
+bool stay_finite(const float* numbers, int64_t count) {
+  int outliers = 0;
+  for (int64_t i = 0; i < count; ++i) outliers |= static_cast<int>(!(std::abs(numbers[i]) < 1e38F));
+  return outliers == 0;
+}
+
+}  // namespace
+
+AttentionOperands head_of(const AttentionProblem& p, const AttentionOperands& operands, int64_t index) {
+  const int64_t head = index % p.heads;
+  const int64_t batch = index / p.heads;
+  const int64_t kv_head = head / (p.heads / p.kv_heads);
+  return {
+      .query = operands.query + offset(p.query, batch, head),
+      .key = operands.key + offset(p.key, batch, kv_head),
+      .value = operands.value + offset(p.value, batch, kv_head),
+      .mask = p.has_mask ? operands.mask + offset(p.mask, batch, head) : nullptr,
+      .output = operands.output + offset(p.output, batch, head),
+      .fill = p.has_fill ? operands.fill + offset(p.fill, batch, head) : nullptr,
+  };
+}
+
+void write_weightless_row(const AttentionProblem& p, const AttentionOperands& head, int64_t query, float total) {
+  const bool is_zero =
+      p.keys == 0 || p.zero_nan_weights || (p.zero_masked_rows && (total == 0 || sees_no_key(p, head, query)));
+  const int64_t size = p.value_size;
+  float* output = head.output + query * p.output.row;
+  std::fill_n(output, size, is_zero ? 0 : NAN);
+  // Those weights of zero still meet the values.
+  for (int64_t k = 0; p.zero_nan_weights && k < p.keys; ++k) {
+    const float* value = head.value + k * p.value.row;
+    for (int64_t i = 0; i < size; ++i) output[i] += 0 * value[i];
+  }
+}
+
+int64_t value_copy_floats(const AttentionProblem& p) {
+  return p.zero_masked_rows && p.has_fill ? p.keys * p.value_size : 0;
+}
+
+void hide_unseen_values(AttentionProblem& p, AttentionOperands& head, float* copy) {
+  if (value_copy_floats(p) == 0 || p.queries == 0) return;
+  const auto could_show = [&](int64_t key) {
+    const auto hides = [&](int64_t query) { return element(head.fill, p.fill, query, key) == -INFINITY; };
+    // The last query sees the most, as a rule, so few values are read.
+    if (!hides(p.queries - 1) || stay_finite(head.value + key * p.value.row, p.value_size)) return false;
+    for (int64_t query = 0; p.fill.row != 0 && query < p.queries; ++query) {
+      if (!hides(query)) return false;
+    }
+    return true;
+  };
+  int64_t first = 0;
+  while (first < p.keys && !could_show(first)) ++first;
+  if (first == p.keys) return;
+  for (int64_t key = 0; key < p.keys; ++key) {
+    float* row = copy + key * p.value_size;
+    could_show(key) ? std::fill_n(row, p.value_size, 0)
+                    : std::copy_n(head.value + key * p.value.row, p.value_size, row);
+  }
+  head.value = copy;
+  p.value.row = p.value_size;
+}
+
+Attention::Attention(const AttentionProblem& given, Threads threads)
+    : problem_(with_shared_heads_merged(given)), threads_(threads.for_work(estimate_ns(given))) {
+  FRACTILE_ASSERT(given.heads == 0 || (given.kv_heads > 0 && given.heads % given.kv_heads == 0));
+  const AttentionProblem& problem = problem_;
+  FRACTILE_ASSERT((problem.key.row == 1 || problem.key.column == 1) && problem.value.column == 1 &&
+                  problem.output.column == 1);
+  const AttentionMethod method = attention_method(problem, has_few_queries(problem));
+  routine_ = method.routine;
+  grain_ = method.grain;
+  // Larger tiles read the keys and values less often, and smaller ones balance the threads.
+  const int64_t wanted_tasks = threads_.count() == 1 ? 1 : kTasksPerThread * threads_.count();
+  const int64_t wanted_tiles = ceil_div(wanted_tasks, std::max<int64_t>(problem.batch * problem.heads, 1));
+  tiles_ = std::max(ceil_div(problem.queries, method.max_queries),
+                    std::min(wanted_tiles, ceil_div(problem.queries, 2 * grain_)));
+  scratch_floats_ = round_up(method.scratch_floats, kAlignment / sizeof(float));
+}
+
+double Attention::estimate_ns(const AttentionProblem& problem) {
+  const AttentionProblem p = with_shared_heads_merged(problem);
+  constexpr double kNsPerVectorProduct = 0.018;  // Per lane.
+  constexpr double kSoftmaxProducts = 20;        // What a score's exponential costs, in products.
+  const int64_t lanes = has_few_queries(p) ? 3 * p.queries : round_up(p.queries, float_lanes());
+  const auto keys = static_cast<double>(p.keys);
+  const double products = static_cast<double>(p.head_size + p.value_size) + kSoftmaxProducts;
+  const double slowdown = float_lanes() < 8 ? 4 : 1;
+  return static_cast<double>(p.batch * p.heads * lanes) * (keys + 16) * products * kNsPerVectorProduct * slowdown;
+}
+
+void Attention::run(const AttentionOperands& operands, void* workspace) const {
+  const AttentionProblem& p = problem_;
+  const int64_t grains = ceil_div(p.queries, grain_);
+  threads_.run(p.batch * p.heads * tiles_, [&](int64_t task, int worker) {
+    const int64_t tile = task % tiles_;
+    const int64_t first = grains * tile / tiles_ * grain_;
+    const int64_t end = std::min(p.queries, grains * (tile + 1) / tiles_ * grain_);
+    routine_(p, head_of(p, operands, task / tiles_), first, end - first,
+             static_cast<float*>(workspace) + worker * scratch_floats_);
+  });
+}
+
+}  // namespace fractile::kernels

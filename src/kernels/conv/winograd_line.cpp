@@ -1,0 +1,268 @@
+// Winograd's F(m, r) along rows, at eight points, so that m + r = 9. A longer filter is cut into pieces of r taps,
+// which are multiplied as if they were more channels. With dilation, the outputs of a tile lie that far apart.
+#include <algorithm>
+
+#include "kernels/conv/tiled.hpp"
+#include "kernels/cpu/isa.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/conv/winograd_line.cpp"
+#include <hwy/foreach_target.h>
+
+#include "kernels/gemm/output-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace fractile::kernels::HWY_NAMESPACE {
+namespace {
+
+// The points are 0, these and their negatives in turn, and infinity.
+constexpr int kPairs = 3;
+constexpr int kPoints = 2 * kPairs + 2;
+constexpr float kRoots[kPairs] = {1, 0.5F, 2};
+constexpr int kMostOutputs = 6;
+
+constexpr float root_squared(int pair) { return kRoots[pair % kPairs] * kRoots[pair % kPairs]; }
+constexpr float kSumOfSquares = root_squared(0) + root_squared(1) + root_squared(2);
+constexpr float kProductOfSquares = root_squared(0) * root_squared(1) * root_squared(2);
+constexpr float kSumOfProducts =
+    root_squared(0) * root_squared(1) + root_squared(1) * root_squared(2) + root_squared(2) * root_squared(0);
+
+// The cut of a filter that takes the fewest multiplications.
+struct Cut {
+  explicit Cut(const ConvProblem& p) : channels(round_up(p.in_channels, kLanes)) {
+    for (int64_t more = taps + 1; more <= 5; ++more) {
+      if (ceil_div(p.width.kernel, more) * outputs() < ceil_div(p.width.kernel, taps) * (kPoints + 1 - more))
+        taps = more;
+    }
+    pieces = ceil_div(p.width.kernel, taps);
+  }
+  int64_t outputs() const { return kPoints + 1 - taps; }
+  int64_t depth() const { return pieces * channels; }
+
+  int64_t taps = kPoints + 1 - kMostOutputs;
+  int64_t pieces;
+  int64_t channels;
+};
+
+// Each result applies to the inputs the polynomial whose roots are all the other finite points.
+HWY_INLINE void transform_input(const Floats (&d)[kPoints], float* to, int64_t stride) {
+  FRACTILE_UNROLL for (int odd = 0; odd < 2; ++odd) {
+    const Floats* x = d + odd;
+    const Floats sum = plus_times(plus_times(x[6], -kSumOfSquares, x[4]), kSumOfProducts, x[2]);
+    store(plus_times(sum, -kProductOfSquares, x[0]), to + odd * (kPoints - 1) * stride);
+  }
+  FRACTILE_UNROLL for (int pair = 0; pair < kPairs; ++pair) {
+    const float sum = root_squared(pair + 1) + root_squared(pair + 2);
+    const float product = root_squared(pair + 1) * root_squared(pair + 2);
+    const Floats even = plus_times(plus_times(d[6], -sum, d[4]), product, d[2]);
+    const Floats odd = plus_times(plus_times(d[5], -sum, d[3]), product, d[1]);
+    store(plus_times(even, kRoots[pair], odd), to + (2 * pair + 1) * stride);
+    store(plus_times(even, -kRoots[pair], odd), to + (2 * pair + 2) * stride);
+  }
+}
+
+HWY_INLINE void transform_output(const float* from, int64_t stride, int64_t outputs, Floats (&y)[kMostOutputs]) {
+  const Floats at_infinity = load(from + (kPoints - 1) * stride);
+  FRACTILE_UNROLL for (int i = 0; i < kMostOutputs; ++i) y[i] = i >= 3 && i == outputs - 1 ? at_infinity : zeros();
+  y[0] = load(from);
+  FRACTILE_UNROLL for (int pair = 0; pair < kPairs; ++pair) {
+    const Floats positive = load(from + (2 * pair + 1) * stride);
+    const Floats negative = load(from + (2 * pair + 2) * stride);
+    const Floats parts[2] = {hn::Add(positive, negative), hn::Sub(positive, negative)};
+    float power = 1;
+    FRACTILE_UNROLL for (int i = 0; i < kMostOutputs; ++i, power *= kRoots[pair]) {
+      y[i] = plus_times(y[i], power, parts[i % 2]);
+    }
+  }
+}
+
+// Evaluates one piece of a filter, as a polynomial, at each point. Only `present` of its taps exist.
+void transform_filter(const float* from, int64_t tap_stride, int64_t taps, int64_t present, float* to, int64_t stride) {
+  const auto tap = [&](int64_t i) HWY_ATTR { return i < present ? load(from + i * tap_stride) : zeros(); };
+  store(hn::Mul(tap(0), splat(-1 / kProductOfSquares)), to);
+  store(tap(taps - 1), to + (kPoints - 1) * stride);
+  FRACTILE_UNROLL for (int point = 0; point < 2 * kPairs; ++point) {
+    const int pair = point / 2;
+    const float square = root_squared(pair);
+    const float scale = 1 / (2 * square * (square - root_squared(pair + 1)) * (square - root_squared(pair + 2)));
+    Floats value = zeros();
+    for (int64_t i = present; i-- > 0;)
+      value = plus_times(tap(i), point % 2 == 0 ? kRoots[pair] : -kRoots[pair], value);
+    store(hn::Mul(value, splat(scale)), to + (point + 1) * stride);
+  }
+}
+
+class LineConv final : public TiledConv {
+ public:
+  LineConv(const ConvProblem& p, Threads threads) : TiledConv(p, tiling(p), threads), cut_(p), across_(across(p)) {}
+
+ private:
+  // A tile's first output, which steps from tile to tile without dividing.
+  struct Place {
+    Place(const LineConv& conv, int64_t tile)
+        : conv(conv),
+          image(tile / conv.across_ / conv.output_.height),
+          y(tile / conv.across_ % conv.output_.height),
+          index(tile % conv.across_),
+          phase(index % conv.problem_.width.dilation),
+          x((index - phase) * conv.cut_.outputs() + phase) {}
+
+    void advance() {
+      ++x;
+      if (++phase == conv.problem_.width.dilation) x += std::exchange(phase, 0) * (conv.cut_.outputs() - 1);
+      if (++index < conv.across_) return;
+      index = phase = x = 0;
+      if (++y < conv.output_.height) return;
+      y = 0;
+      ++image;
+    }
+
+    const LineConv& conv;
+    int64_t image, y, index, phase, x;
+  };
+
+  static int64_t across(const ConvProblem& p) {
+    const int64_t span = Cut(p).outputs() * p.width.dilation;
+    return p.width.output / span * p.width.dilation + std::min(p.width.output % span, p.width.dilation);
+  }
+
+  static Tiling tiling(const ConvProblem& p) {
+    const Cut cut(p);
+    return {p.batch * p.height.output * across(p),
+            across(p),
+            1,
+            (cut.pieces - 1) * cut.taps + kPoints,
+            kPoints,
+            cut.outputs(),
+            cut.depth(),
+            50,
+            90};
+  }
+
+  int64_t pixels_before(int64_t tile) const override {
+    return tile / across_ * output_.width + std::min(output_.width, tile % across_ * cut_.outputs());
+  }
+
+  int64_t outputs_from(int64_t x) const {
+    const int64_t room = output_.width - x;
+    return room >= cut_.outputs() * problem_.width.dilation ? cut_.outputs() : ceil_div(room, problem_.width.dilation);
+  }
+
+  TileOutputs outputs_of(int64_t tile) const override {
+    const Place at(*this, tile);
+    return {at.image, at.y, at.x, 1, outputs_from(at.x)};
+  }
+
+  void transform_inputs(Range tiles, const float* input, Points to) const override {
+    const int64_t dilation = problem_.width.dilation;
+    const int64_t step = dilation * input_.strides.row;
+    const int64_t block = input_.strides.block;
+    Place place(*this, tiles.begin);
+    for (int64_t tile = 0; tile < tiles.size(); ++tile, place.advance()) {
+      const int64_t y = place.y * problem_.height.stride - problem_.height.pad_begin;
+      const auto width = static_cast<size_t>(y >= 0 && y < input_.height ? input_.width : 0);
+      for (int64_t piece = 0; piece < cut_.pieces; ++piece) {
+        const int64_t left = place.x - problem_.width.pad_begin + piece * cut_.taps * dilation;
+        const bool is_inside = left >= 0 && static_cast<size_t>(left + (kPoints - 1) * dilation) < width;
+        int64_t first = place.image * input_.image_floats + (y * input_.width + left) * input_.strides.row;
+        for (const float* end = to.data + cut_.channels; to.data != end; to.data += kLanes, first += block) {
+          Floats d[kPoints];
+          FRACTILE_UNROLL for (int i = 0; i < kPoints; ++i) {
+            const bool exists = HWY_LIKELY(is_inside) || static_cast<size_t>(left + i * dilation) < width;
+            d[i] = exists ? load(input + (first + i * step)) : zeros();
+          }
+          transform_input(d, to.data, to.point_stride);
+        }
+      }
+    }
+  }
+
+  void transform_outputs(Range tiles, Range columns, Points sums, const ConvArguments& arguments) const override {
+    const int64_t dilation = problem_.width.dilation;
+    const int64_t outputs = cut_.outputs();
+    BlockStrides strides = output_.strides;
+    strides.row *= dilation;
+    const RowWriter writer(output_at(problem_, arguments, strides, 0));
+    Place place(*this, tiles.begin);
+    for (int64_t tile = 0; tile < tiles.size(); ++tile, place.advance(), sums.data += sums.tile_stride) {
+      const int64_t first =
+          place.image * output_.image_floats + (place.y * output_.width + place.x) * output_.strides.row;
+      const int64_t pixels = outputs_from(place.x);
+      for (int64_t column = columns.begin; column < columns.end; column += kLanes) {
+        Floats y[kMostOutputs];
+        transform_output(sums.data + (column - columns.begin), sums.point_stride, outputs, y);
+        writer.write<kMostOutputs>(y, first, pixels, column, columns.end - column);
+      }
+    }
+  }
+
+  Cut cut_;
+  int64_t across_;
+};
+
+}  // namespace
+
+int64_t packed_line_floats(const ConvProblem& p) { return kPoints * Cut(p).depth() * round_up(p.out_channels, kLanes); }
+
+void pack_line(const ConvProblem& p, const float* filter, float* packed, Threads threads) {
+  const Cut cut(p);
+  const int64_t matrix_floats = packed_line_floats(p) / kPoints;
+  const int64_t taps = p.width.kernel;
+  for_each_filter_piece(p, filter, threads, [&](const FilterPiece& piece) HWY_ATTR {
+    const int64_t first = piece.rows.begin / taps;
+    const int64_t end = piece.rows.end / taps;
+    for (int64_t c = first; c < (end == p.in_channels ? cut.channels : end); ++c) {
+      for (int64_t part = 0; part < cut.pieces; ++part) {
+        const int64_t present = c < end ? std::min(cut.taps, taps - part * cut.taps) : 0;
+        const float* from = piece.values + (c < end ? ((c - first) * taps + part * cut.taps) * piece.width : 0);
+        float* to = packed + piece.columns.begin * cut.depth() + (part * cut.channels + c) * piece.width;
+        for (int64_t j = 0; j < piece.width; j += kLanes) {
+          transform_filter(from + j, piece.width, cut.taps, present, to + j, matrix_floats);
+        }
+      }
+    }
+  });
+  pack_guard(p, filter, packed + kPoints * matrix_floats, threads);
+}
+
+std::unique_ptr<const Conv> make_line(const ConvProblem& p, Threads threads) {
+  return std::make_unique<LineConv>(p, threads);
+}
+
+}  // namespace fractile::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace fractile::kernels {
+namespace {
+
+HWY_EXPORT(packed_line_floats);
+HWY_EXPORT(pack_line);
+HWY_EXPORT(make_line);
+
+bool applies(const ConvProblem& p) {
+  return can_be_tiled(p) && p.height.kernel == 1 && p.width.stride == 1 && p.width.kernel >= 3 &&
+         p.width.kernel <= FilterPiece::kMostRows;
+}
+
+int64_t packed_floats(const ConvProblem& p) {
+  active_isa();
+  return HWY_DYNAMIC_DISPATCH(packed_line_floats)(p) + packed_guard_floats(p);
+}
+
+void pack(const ConvProblem& p, const float* filter, float* packed, Threads threads) {
+  active_isa();
+  HWY_DYNAMIC_DISPATCH(pack_line)(p, filter, packed, threads);
+}
+
+std::unique_ptr<const Conv> make(const ConvProblem& p, Threads threads) {
+  active_isa();
+  return HWY_DYNAMIC_DISPATCH(make_line)(p, threads);
+}
+
+}  // namespace
+
+const ConvMethod kWinogradLineConv{"winograd_line", applies, packed_floats, pack, make};
+
+}  // namespace fractile::kernels
+#endif

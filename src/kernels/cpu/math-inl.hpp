@@ -1,0 +1,211 @@
+// Elementary functions and activations of float vectors. Each is within 1e-6 (relative for exp, erf and tanh), and
+// keeps NaN. The polynomials are minimax fits over the range in which they are used.
+// Compiled once per target: include it after <hwy/foreach_target.h>.
+#if defined(FRACTILE_KERNELS_MATH_INL) == defined(HWY_TARGET_TOGGLE)
+#ifdef FRACTILE_KERNELS_MATH_INL
+#undef FRACTILE_KERNELS_MATH_INL
+#else
+#define FRACTILE_KERNELS_MATH_INL
+#endif
+
+#include "kernels/activation.hpp"
+#include "kernels/cpu/simd-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace fractile::kernels::HWY_NAMESPACE {
+
+inline constexpr float kLog2E = 1.44269504F;
+
+// A NaN in `x` stays. On x86 Min and Max return their second operand if either is NaN; on Arm, the number.
+#if HWY_ARCH_X86
+HWY_INLINE Floats at_least(Floats x, Floats low) { return hn::Max(low, x); }
+HWY_INLINE Floats at_most(Floats x, Floats high) { return hn::Min(high, x); }
+#else
+HWY_INLINE Floats at_least(Floats x, Floats low) { return hn::IfThenElse(hn::Lt(x, low), low, x); }
+HWY_INLINE Floats at_most(Floats x, Floats high) { return hn::IfThenElse(hn::Gt(x, high), high, x); }
+#endif
+HWY_INLINE Floats clamp(Floats x, Floats low, Floats high) { return at_most(at_least(x, low), high); }
+
+// Coefficients from the highest power down.
+template <class... Lower>
+HWY_INLINE Floats polynomial(Floats x, float highest, Lower... lower) {
+  Floats sum = splat(highest);
+  ((sum = hn::MulAdd(sum, x, splat(lower))), ...);
+  return sum;
+}
+
+// Adding this rounds a float of magnitude below 2^22 to an integer, which the low bits of the sum then hold.
+inline constexpr float kRoundingBias = 0x1.8p23F;
+
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
+// x * 2^floor(n)
+HWY_INLINE Floats times_power_of_two(Floats x, Floats n) {
+  return Floats{_mm512_maskz_scalef_ps(0xFFFF, x.raw, n.raw)};
+}
+
+// Both instructions take any float, so nothing needs clamping.
+HWY_INLINE Floats exp2(Floats x) {
+  const Floats fraction{_mm512_maskz_reduce_ps(0xFFFF, x.raw, _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC)};
+  return times_power_of_two(
+      polynomial(fraction, 0.00186713052F, 0.00901702885F, 0.0557999127F, 0.240164444F, 0.693151295F, 1.0F), x);
+}
+HWY_INLINE Floats exp2_in_range(Floats x) { return exp2(x); }
+HWY_INLINE Floats exp2_below_zero(Floats x) { return exp2(x); }
+#else
+// x * 2^n, for whole n in [-250, 250].
+HWY_INLINE Floats times_power_of_two(Floats x, Floats n) {
+  // Two factors, as 2^n itself may be out of range.
+  const hn::RebindToSigned<FloatTag> ints;
+  const auto biased = hn::BitCast(ints, hn::Add(n, splat(kRoundingBias + 2 * 127)));
+  const auto half = hn::ShiftRight<1>(biased);
+  const Floats first = hn::BitCast(kFloats, hn::ShiftLeft<23>(half));
+  const Floats second = hn::BitCast(kFloats, hn::ShiftLeft<23>(hn::Sub(biased, half)));
+  return hn::Mul(hn::Mul(x, first), second);
+}
+
+// 2^x, for x in [-250, 250].
+HWY_INLINE Floats exp2_in_range(Floats x) {
+  const Floats n = hn::Sub(hn::Add(x, splat(kRoundingBias)), splat(kRoundingBias));
+  return times_power_of_two(
+      polynomial(hn::Sub(x, n), 0.00132647499F, 0.00967152063F, 0.0555073376F, 0.24022242F, 0.693146978F, 1.0F), n);
+}
+
+HWY_INLINE Floats exp2(Floats x) { return exp2_in_range(clamp(x, splat(-160), splat(160))); }
+HWY_INLINE Floats exp2_below_zero(Floats x) { return exp2_in_range(at_least(x, splat(-160))); }
+#endif
+
+HWY_INLINE Floats exp(Floats x) {
+  x = clamp(x, splat(-110), splat(110));
+  const Floats n = hn::Sub(hn::MulAdd(x, splat(kLog2E), splat(kRoundingBias)), splat(kRoundingBias));
+  // ln 2 in two parts, the first short enough that its product with n is exact.
+  const Floats rest = hn::NegMulAdd(n, splat(-2.12194440e-4F), hn::NegMulAdd(n, splat(0.693359375F), x));
+  return times_power_of_two(
+      polynomial(rest, 0.00829032892F, 0.0418979639F, 0.166676363F, 0.499991493F, 0.999999707F, 1.0F), n);
+}
+
+// x / (1 + 2^exponent)
+HWY_INLINE Floats over_one_plus_exp2(Floats x, Floats exponent) {
+  return hn::Div(x, hn::Add(exp2(exponent), splat(1)));
+}
+
+// The power never overflows, so results too small to be normal still have their logarithm.
+HWY_INLINE Floats sigmoid(Floats x) {
+  const Floats power = exp2_below_zero(hn::Mul(hn::Abs(x), splat(-kLog2E)));
+  return hn::Div(hn::IfThenElse(hn::Lt(x, zeros()), power, splat(1)), hn::Add(power, splat(1)));
+}
+
+HWY_INLINE Floats tanh(Floats x) {
+  const Floats size = hn::Abs(x);
+  const Floats small =
+      hn::Mul(size, polynomial(hn::Mul(x, x), 0.0172567978F, -0.0530528702F, 0.133259863F, -0.333331483F, 1.0F));
+  const Floats large = hn::Sub(splat(1), over_one_plus_exp2(splat(2), hn::Mul(size, splat(2 * kLog2E))));
+  return hn::CopySignToAbs(hn::IfThenElse(hn::Lt(size, splat(0.5F)), small, large), x);
+}
+
+// The chance that a standard normal variable exceeds t >= 0, from a fit of its logarithm. It is zero from 11 on.
+HWY_INLINE Floats normal_tail(Floats t) {
+  return exp2_in_range(polynomial(at_most(t, splat(11)), -2.33498276e-06F, 3.3738302e-05F, -0.000161296577F,
+                                  -0.00019169572F, 0.0071268531F, -0.0525336033F, -0.459198285F, -1.15110604F, -1.0F));
+}
+
+HWY_INLINE Floats erf(Floats x) {
+  const Floats size = hn::Abs(x);
+  const Floats small = hn::Mul(size, polynomial(hn::Mul(x, x), -0.0244010079F, 0.112460703F, -0.376107757F, 1.128379F));
+  const Floats large = hn::NegMulAdd(splat(2), normal_tail(hn::Mul(size, splat(1.41421356F))), splat(1));
+  return hn::CopySignToAbs(hn::IfThenElse(hn::Lt(size, splat(0.5F)), small, large), x);
+}
+
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
+// normal_tail() to within 2e-7, as a quartic around each multiple of 3/8. The coefficients of one power fill a
+// register, so a look-up is one instruction, and this takes half the time of the exponential form.
+alignas(64) inline constexpr float kTailPieces[5][16] = {
+    {-9.157605e-05F, -3.258036e-04F, -4.504524e-04F, -3.3927552e-04F, -1.2073791e-04F, 5.3345564e-05F, 1.2033158e-04F,
+     1.0676322e-04F, 6.58449e-05F, 3.149469e-05F, 1.219066e-05F, 3.9016395e-06F, 1.0456664e-06F, 2.365995e-07F,
+     4.5452257e-08F, 0},
+    {0.0035461981F, 0.0027930785F, 0.0011582499F, -4.8246732e-04F, -0.001409361F, -0.0015132428F, -0.0011321888F,
+     -6.6099723e-04F, -3.1417643e-04F, -1.241459e-04F, -4.1276064e-05F, -1.16352885e-05F, -2.7951687e-06F,
+     -5.743607e-07F, -1.0122458e-07F, 0},
+    {-7.096921e-06F, 0.009804517F, 0.015879998F, 0.016759645F, 0.013660123F, 0.009068639F, 0.005021409F, 0.0023485355F,
+     9.3483244e-04F, 3.182349e-04F, 9.29566e-05F, 2.3353785e-05F, 5.055163e-06F, 9.4403197e-07F, 1.5224934e-07F, 0},
+    {-0.14960292F, -0.1394447F, -0.11292656F, -0.079454504F, -0.048569944F, -0.02579533F, -0.0119024385F, -0.004771429F,
+     -0.0016617831F, -5.028151e-04F, -1.3217358e-04F, -3.018398e-05F, -5.9882013e-06F, -1.0320387e-06F, -1.5451327e-07F,
+     0},
+    {0.5F, 0.35383025F, 0.22662735F, 0.13029452F, 0.0668072F, 0.030396359F, 0.012224471F, 0.004332448F, 0.0013498982F,
+     3.690787e-04F, 8.8417466e-05F, 1.8536823e-05F, 3.3977037e-06F, 5.440511e-07F, 7.6051684e-08F, 0},
+};
+
+HWY_INLINE Floats rough_normal_tail(Floats t) {
+  const Floats place = at_most(hn::Mul(t, splat(1 / 0.375F)), splat(15));
+  const __m512i piece = _mm512_castps_si512(hn::Add(place, splat(kRoundingBias)).raw);
+  const Floats rest{_mm512_maskz_reduce_ps(0xFFFF, place.raw, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC)};
+  const auto coefficient = [&](int row) HWY_ATTR {
+    return Floats{_mm512_maskz_permutexvar_ps(0xFFFF, piece, load(kTailPieces[row]).raw)};
+  };
+  Floats tail = coefficient(0);
+  FRACTILE_UNROLL for (int row = 1; row < 5; ++row) tail = hn::MulAdd(tail, rest, coefficient(row));
+  return tail;
+}
+#else
+HWY_INLINE Floats rough_normal_tail(Floats t) { return normal_tail(t); }
+#endif
+
+HWY_INLINE Floats gelu(Floats x) {
+  const Floats tail = rough_normal_tail(hn::Abs(x));
+  return hn::Mul(x, hn::IfThenElse(hn::Lt(x, zeros()), tail, hn::Sub(splat(1), tail)));
+}
+
+// x (1 + tanh u) / 2 = x sigmoid(2u), with u = sqrt(2 / pi) (x + 0.044715 x^3).
+HWY_INLINE Floats gelu_tanh(Floats x) {
+  constexpr float kScale = -2 * 0.797884561F * kLog2E;
+  return over_one_plus_exp2(x, hn::Mul(x, polynomial(hn::Mul(x, x), 0.044715F * kScale, kScale)));
+}
+
+template <Activation::Kind kKind>
+struct ActivationFunction {
+  Floats alpha;
+  Floats beta;
+
+  HWY_INLINE Floats operator()(Floats x) const {
+    using enum Activation::Kind;
+    if constexpr (kKind == kRelu) return at_least(x, zeros());
+    if constexpr (kKind == kClip) return clamp(x, alpha, beta);
+    if constexpr (kKind == kLeakyRelu) return hn::IfThenElse(hn::Lt(x, zeros()), hn::Mul(x, alpha), x);
+    if constexpr (kKind == kSigmoid) return sigmoid(x);
+    if constexpr (kKind == kTanh) return tanh(x);
+    if constexpr (kKind == kSilu) return over_one_plus_exp2(x, hn::Mul(x, hn::Mul(alpha, splat(-kLog2E))));
+    if constexpr (kKind == kHardSigmoid) return clamp(hn::MulAdd(x, alpha, beta), zeros(), splat(1));
+    if constexpr (kKind == kHardSwish) return hn::Mul(x, clamp(hn::MulAdd(x, alpha, beta), zeros(), splat(1)));
+    if constexpr (kKind == kGelu) return gelu(x);
+    if constexpr (kKind == kGeluTanh) return gelu_tanh(x);
+    return x;
+  }
+};
+
+// Calls body(function), where function(Floats) is the activation: a loop in `body` is compiled once per kind.
+// A lambda passed as `body` needs HWY_ATTR after its parameters.
+template <class Body>
+HWY_INLINE void with_activation(const Activation& activation, const Body& body) {
+  using enum Activation::Kind;
+  const Floats alpha = splat(activation.alpha);
+  const Floats beta = splat(activation.beta);
+  // clang-format off
+  switch (activation.kind) {
+    case kNone: return body(ActivationFunction<kNone>{alpha, beta});
+    case kRelu: return body(ActivationFunction<kRelu>{alpha, beta});
+    case kClip: return body(ActivationFunction<kClip>{alpha, beta});
+    case kLeakyRelu: return body(ActivationFunction<kLeakyRelu>{alpha, beta});
+    case kSigmoid: return body(ActivationFunction<kSigmoid>{alpha, beta});
+    case kTanh: return body(ActivationFunction<kTanh>{alpha, beta});
+    case kSilu: return body(ActivationFunction<kSilu>{alpha, beta});
+    case kHardSigmoid: return body(ActivationFunction<kHardSigmoid>{alpha, beta});
+    case kHardSwish: return body(ActivationFunction<kHardSwish>{alpha, beta});
+    case kGelu: return body(ActivationFunction<kGelu>{alpha, beta});
+    case kGeluTanh: return body(ActivationFunction<kGeluTanh>{alpha, beta});
+  }
+  // clang-format on
+}
+
+}  // namespace fractile::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,234 @@
+#include "kernels/gemm/low_precision/driver.hpp"
+
+#include <algorithm>
+#include <cstring>
+#include <utility>
+
+#include "base/platform/memory.hpp"
+#include "kernels/cpu/isa.hpp"
+#include "kernels/cpu/machine.hpp"
+
+namespace fractile::kernels {
+namespace {
+
+constexpr int64_t kWordBytes = 4;
+constexpr int64_t kTileRows = NarrowTile::kMostRows;
+
+// The records cover the padding too, so that must stay in proportion to the output.
+bool is_compact(const ConvAxis& axis) {
+  constexpr int64_t kMostStride = 64;
+  constexpr int64_t kMostReach = 512;
+  return axis.kernel >= 1 && axis.stride <= kMostStride && std::max(axis.kernel, axis.dilation) <= kMostReach &&
+         (axis.kernel - 1) * axis.dilation <= kMostReach && axis.pad_begin >= 0 && axis.pad_begin <= kMostReach;
+}
+
+ConvProblem merged(ConvProblem p) {
+  const auto is_identity = [](const ConvAxis& axis) {
+    return axis.kernel == 1 && axis.stride == 1 && axis.pad_begin == 0 && axis.input == axis.output;
+  };
+  if (!is_identity(p.height) || !is_identity(p.width)) return p;
+  int64_t pixels = checked_mul(p.height.input, p.width.input);
+  if (p.input_layout == ImageLayout::kChannelsLast && p.output_layout == ImageLayout::kChannelsLast) {
+    pixels = checked_mul(pixels, std::exchange(p.batch, 1));
+  }
+  p.height = {};
+  p.width = {pixels, pixels};
+  return p;
+}
+
+void pad(std::byte* records, int64_t count, int64_t record_bytes, const std::byte* padding) {
+  if (count == 0) return;
+  if (padding == nullptr) std::memset(records, 0, count * record_bytes);
+  for (int64_t i = 0; padding != nullptr && i < count; ++i) {
+    std::memcpy(records + i * record_bytes, padding, record_bytes);
+  }
+}
+
+}  // namespace
+
+bool has_narrow_form(const ConvProblem& p) {
+  return p.groups == 1 && !p.transposed && !p.depth && p.in_channels > 0 && p.out_channels > 0 &&
+         is_compact(p.height) && is_compact(p.width);
+}
+
+ConvProblem as_pointwise(int64_t m, int64_t n, int64_t k, const Activation& activation) {
+  return {.in_channels = k,
+          .out_channels = n,
+          .width = {m, m},
+          .input_layout = ImageLayout::kChannelsLast,
+          .output_layout = ImageLayout::kChannelsLast,
+          .activation = activation};
+}
+
+NarrowForm::NarrowForm(Arithmetic arithmetic, const ConvProblem& problem)
+    : arithmetic(arithmetic),
+      tiles(&tile_kernels(arithmetic)),
+      columns(problem.out_channels),
+      channels(problem.in_channels),
+      taps(problem.taps()) {
+  const bool is_scaled = arithmetic == Arithmetic::kScaledInt8;
+  depth = round_up(channels, is_scaled ? kScaleGrain : tiles->group);
+  const int64_t steps = depth / tiles->group;
+  const int64_t blocks = ceil_div(depth, kScaleBlock);
+  words_bytes = steps * kWordBytes;
+  record_bytes = words_bytes;
+  // Whole stores of 16 bytes then never straddle two cache lines.
+  if (arithmetic != Arithmetic::kBFloat16) record_bytes += is_scaled ? round_up(blocks * kWordBytes, 16) : 16;
+  header_bytes = is_scaled ? 2 * kWordBytes : 0;
+  column_bytes = checked_mul(taps, steps * tiles->weight_bytes + blocks * header_bytes);
+}
+
+int64_t NarrowForm::panel_width(int64_t panel) const {
+  const int64_t full = tiles->panel_columns;
+  return columns - panel * full > full / 2 ? full : full / 2;
+}
+
+NarrowPlan::GridAxis::GridAxis(const ConvAxis& axis)
+    : input_step(axis.kernel == 1 ? axis.stride : 1),
+      output_step(axis.stride / input_step),
+      size(axis.output == 0 ? 0 : (axis.output - 1) * output_step + (axis.kernel - 1) * axis.dilation + 1),
+      inside{std::min(size, ceil_div(axis.pad_begin, input_step)),
+             std::min(size, ceil_div(axis.pad_begin + axis.input, input_step))} {}
+
+NarrowPlan::NarrowPlan(Arithmetic arithmetic, const ConvProblem& problem, Threads threads)
+    : form_(arithmetic, problem),
+      problem_(merged(problem)),
+      y_(problem_.height),
+      x_(problem_.width),
+      records_bytes_(round_up(
+          static_cast<int64_t>(checked_bytes({problem_.batch, y_.size, x_.size}, form_.record_bytes)), kAlignment)) {
+  list_segments();
+  share_work(threads);
+}
+
+void NarrowPlan::list_segments() {
+  for (int64_t y = 0; y < problem_.height.kernel; ++y) {
+    for (int64_t x = 0; x < problem_.width.kernel; ++x) {
+      tap_offsets_bytes_.push_back((y * problem_.height.dilation * x_.size + x * problem_.width.dilation) *
+                                   form_.record_bytes);
+    }
+  }
+  const int64_t group = form_.tiles->group;
+  for (const int64_t tap : tap_offsets_bytes_) {
+    if (form_.arithmetic == Arithmetic::kScaledInt8) {
+      for (int64_t first = 0; first < form_.depth; first += kScaleBlock) {
+        segments_.push_back({tap + first / group * kWordBytes, std::min(kScaleBlock, form_.depth - first) / group,
+                             tap + form_.words_bytes + first / kScaleBlock * kWordBytes});
+      }
+    } else if (!segments_.empty() && segments_.back().offset_bytes + segments_.back().steps * kWordBytes == tap) {
+      segments_.back().steps += form_.depth / group;
+    } else {
+      segments_.push_back({tap, form_.depth / group});
+    }
+  }
+}
+
+void NarrowPlan::share_work(Threads threads) {
+  constexpr int64_t kRunElements = 8192;
+  constexpr int64_t kRunGrain = 16;  // Rows are scaled a vector's worth at a time.
+  constexpr int64_t kFewestRows = 48;
+  constexpr int64_t kMostRows = 256;
+  constexpr double kEfficiency = 0.92;
+  constexpr int kStoreOperations = 10;
+  const bool is_scaled = form_.arithmetic == Arithmetic::kScaledInt8;
+  const auto lanes = static_cast<double>(float_lanes());
+
+  longest_run_ = round_up(ceil_div(kRunElements, form_.depth), kRunGrain);
+  const double records = static_cast<double>(records_bytes_) / static_cast<double>(form_.record_bytes);
+  const double vectors_in = records * static_cast<double>(ceil_div(form_.depth, float_lanes()));
+  const double operations_in = (is_scaled ? 14 : 3) + (problem_.input_layout == ImageLayout::kPlain ? 16 : 0);
+  const double fill_ns =
+      overlapped_ns(vectors_in * operations_in * Machine::kFmaNs,
+                    machine().traffic_ns(records * static_cast<double>(form_.channels * sizeof(float))));
+  fill_threads_ = threads.for_work(fill_ns);
+
+  const double rows = static_cast<double>(problem_.batch) * static_cast<double>(pixels());
+  const double vectors_out = rows * static_cast<double>(form_.padded_columns()) / lanes;
+  const bool scatters = problem_.output_layout == ImageLayout::kPlain;
+  const double operations_out = (is_scaled ? 3 * static_cast<double>(segments_.size()) : 0) + kStoreOperations +
+                                activation_operations(problem_.activation) + (scatters ? 7 * lanes : 0);
+  const auto steps = static_cast<double>(form_.taps * form_.depth) / static_cast<double>(form_.tiles->group);
+  const double multiply_ns =
+      overlapped_ns(vectors_out * (steps * form_.tiles->step_ns / kEfficiency + operations_out * Machine::kFmaNs),
+                    static_cast<double>(form_.panels_bytes()) * Machine::kMemoryNsPerByte +
+                        machine().traffic_ns(vectors_out * lanes * sizeof(float)));
+  multiply_threads_ = threads.for_work(multiply_ns);
+  estimate_ns_ = 2 * Machine::kCallNs + fill_ns / fill_threads_.count() + multiply_ns / multiply_threads_.count();
+
+  // A block of rows stays in L2 while the panels pass by. With few panels, more blocks keep all threads busy.
+  const int64_t most_rows = std::clamp(machine().l2_bytes * 2 / 5 / form_.record_bytes, kFewestRows, kMostRows);
+  const int64_t tasks_wanted = multiply_threads_.count() == 1 ? 1 : 6 * multiply_threads_.count();
+  const int64_t for_balance = ceil_div(tasks_wanted, std::max<int64_t>(1, problem_.batch * form_.panels()));
+  row_blocks_ = std::max(ceil_div(pixels(), most_rows), std::min(for_balance, pixels() / (2 * kTileRows)));
+}
+
+void NarrowPlan::fill(std::byte* records, const std::byte* padding,
+                      FunctionRef<void(const PixelRun&, int)> narrow) const {
+  const int64_t bytes = form_.record_bytes;
+  const int64_t runs = std::max<int64_t>(1, ceil_div(x_.inside.size(), longest_run_));
+  fill_threads_.run(problem_.batch * y_.size * runs, [&](int64_t task, int worker) {
+    const int64_t run = task % runs;
+    const int64_t y = task / runs % y_.size;
+    std::byte* row = records + task / runs * x_.size * bytes;
+    const int64_t first = x_.inside.begin + run * longest_run_;
+    const int64_t count = std::min(longest_run_, x_.inside.end - first);
+    if (run == 0) {
+      pad(row, x_.inside.begin, bytes, padding);
+      pad(row + x_.inside.end * bytes, x_.size - x_.inside.end, bytes, padding);
+    }
+    if (count == 0 || y < y_.inside.begin || y >= y_.inside.end) return pad(row + first * bytes, count, bytes, padding);
+    narrow({task / runs / y_.size, y * y_.input_step - problem_.height.pad_begin,
+            first * x_.input_step - problem_.width.pad_begin, x_.input_step, count, row + first * bytes},
+           worker);
+  });
+}
+
+void NarrowPlan::multiply(const std::byte* records, const std::byte* panels, Approach approach, Finish finish) const {
+  const int64_t count = form_.panels();
+  const int64_t steps = form_.taps * form_.depth / form_.tiles->group;
+  multiply_threads_.run(problem_.batch * row_blocks_ * count, [&](int64_t task, int) {
+    const int64_t panel = task % count;
+    const int64_t next = (panel + 1) % count;
+    const int64_t first_column = panel * form_.tiles->panel_columns;
+    const TileSite site{task / count / row_blocks_,
+                        part_of(pixels(), row_blocks_, task / count % row_blocks_, kTileRows),
+                        {first_column, std::min(form_.columns, first_column + form_.tiles->panel_columns)},
+                        form_.panel_width(panel)};
+    const int64_t fetches = std::max<int64_t>(1, site.pixels.size() / kTileRows) * steps;
+    alignas(kAlignment) float sums[NarrowTile::kMostRows * NarrowTile::kMostColumns];
+    NarrowTile tile{.segments = segments_,
+                    .panel = panels + form_.panel_offset_bytes(panel),
+                    .ahead = panels + form_.panel_offset_bytes(next),
+                    .ahead_step_bytes = std::min<int64_t>(64, ceil_div(site.width * form_.column_bytes, fetches)),
+                    .sums = sums};
+    multiply_panel(site, tile, records + site.image * y_.size * x_.size * form_.record_bytes, approach, finish);
+  });
+}
+
+void NarrowPlan::multiply_panel(TileSite site, NarrowTile& tile, const std::byte* image, Approach approach,
+                                Finish finish) const {
+  const auto& functions = form_.tile_functions(site.columns.begin / form_.tiles->panel_columns);
+  const int64_t width = problem_.width.output;
+  const int64_t x_bytes = x_.output_step * form_.record_bytes;
+  const int64_t y_bytes = y_.output_step * x_.size * form_.record_bytes;
+  const std::byte* row = image + site.pixels.begin / width * y_bytes;
+  int64_t x = site.pixels.begin % width;
+  const int64_t end = site.pixels.end;
+  for (size_t kind = 0; kind < functions.size(); ++kind) {
+    const int height = NarrowTile::kHeights[kind];
+    for (; site.pixels.begin + height <= end; site.pixels.begin += height) {
+      site.pixels.end = site.pixels.begin + height;
+      for (int r = 0; r < height; ++r) {
+        tile.rows[r] = row + x * x_bytes;
+        if (++x < width) continue;
+        x = 0;
+        row += y_bytes;
+      }
+      approach(site);
+      functions[kind](tile);
+      finish(site, tile);
+    }
+  }
+}
+
+}  // namespace fractile::kernels

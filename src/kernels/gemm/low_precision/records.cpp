@@ -1,0 +1,297 @@
+#include "kernels/gemm/low_precision/records.hpp"
+
+#include <algorithm>
+
+#include "kernels/cpu/isa.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/gemm/low_precision/records.cpp"
+#include <hwy/foreach_target.h>
+
+#include "kernels/cpu/words-inl.hpp"
+#include "kernels/gemm/output-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace fractile::kernels::HWY_NAMESPACE {
+namespace {
+
+constexpr float kLargestCode = 127;
+constexpr int kUnsignedOffset = 128;  // VNNI takes A unsigned. The sums then start from -128 times those of B.
+constexpr int kMostVectorsRotated = 8;
+
+HWY_INLINE Floats load_channels(const float* from, int64_t remaining) {
+  return remaining >= kLanes ? load(from) : load_first(from, std::max<int64_t>(remaining, 0));
+}
+
+HWY_INLINE void store_words(Floats words, std::byte* to, int64_t remaining) {
+  auto* floats = reinterpret_cast<float*>(to);
+  remaining >= kLanes ? store(words, floats) : store_first(words, floats, remaining);
+}
+
+void bfloat16_rows(const NarrowForm& form, const float* row, const BlockStrides& strides, int64_t count,
+                   std::byte* record) {
+  const int64_t block = block_stride(strides);
+  const int64_t channels = form.channels;
+  const int64_t words = form.words_bytes / 4;
+  [[maybe_unused]] const bool in_pairs = form.tiles->group == 2;
+  for (int64_t i = 0; i < count; ++i, row += strides.row, record += words * 4) {
+    const float* from = row;
+#if HWY_TARGET == HWY_AVX3
+    for (int64_t w = 0; in_pairs && w < words; w += kLanes, from += 2 * block) {
+      const Floats low = load_channels(from, channels - 2 * w);
+      const Floats high = channels - 2 * w > kLanes ? load_channels(from + block, channels - 2 * w - kLanes) : zeros();
+      Floats pairs;
+      asm("vcvtne2ps2bf16 %1, %2, %0" : "=v"(pairs.raw) : "v"(low.raw), "v"(high.raw));
+      store_words(pairs, record + w * 4, words - w);
+    }
+    if (in_pairs) continue;
+#endif
+    for (int64_t w = 0; w < words; w += kLanes, from += block) {
+      store_words(round_to_bfloat16(load_channels(from, channels - w)), record + w * 4, words - w);
+    }
+  }
+}
+
+HWY_INLINE void butterfly(Floats& low, Floats& high) {
+  const Floats sum = hn::Add(low, high);
+  high = hn::Sub(low, high);
+  low = sum;
+}
+
+// The butterflies between lanes 1, 2, 4 and 8 apart. Every instruction set takes them in this order, and rounds alike.
+HWY_INLINE Floats rotate_lanes(Floats x) {
+  const auto signs = [](int distance) HWY_ATTR {
+    const auto is_high = hn::TestBit(hn::Iota(kWords, 0), splat_integer(distance));
+    return hn::IfThenElse(hn::RebindMask(kFloats, is_high), splat(-1), splat(1));
+  };
+  x = hn::MulAdd(x, signs(1), hn::Shuffle2301(x));
+  x = hn::MulAdd(x, signs(2), hn::Shuffle1032(x));
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
+  x = hn::MulAdd(x, signs(4), hn::SwapAdjacentBlocks(x));
+#endif
+#if HWY_TARGET == HWY_AVX3
+  x = hn::MulAdd(x, signs(8), Floats{_mm512_shuffle_f32x4(x.raw, x.raw, _MM_SHUFFLE(1, 0, 3, 2))});
+#endif
+  return x;
+}
+
+// The butterflies between vectors from `first` up to `last` floats apart.
+void rotate_vectors(float* values, int64_t size, int64_t first, int64_t last) {
+  for (int64_t distance = first; distance <= last; distance *= 2) {
+    for (int64_t start = 0; start < size; start += 2 * distance) {
+      for (float* at = values + start; at < values + start + distance; at += kLanes) {
+        Floats low = load(at);
+        Floats high = load(at + distance);
+        butterfly(low, high);
+        store(low, at);
+        store(high, at + distance);
+      }
+    }
+  }
+}
+
+// As integers, magnitudes keep their order, and NaN is the greatest.
+HWY_INLINE Words magnitude(Floats x) { return hn::And(as_words(x), splat_integer(0x7FFFFFFF)); }
+
+Words peak_of(const float* values, int64_t size) {
+  Words peak = hn::Zero(kWords);
+  for (int64_t i = 0; i < size; i += kLanes) peak = hn::Max(peak, magnitude(load(values + i)));
+  return peak;
+}
+
+// Keeps the reciprocal of a block of zeros finite.
+HWY_INLINE Floats floored(Words peak) { return as_floats(hn::Max(peak, as_words(splat(1e-30F)))); }
+
+// One block of channels of up to kLanes rows.
+struct BlockOfRows {
+  int64_t depth;
+  int64_t rows;
+  HWY_ALIGN float values[kLanes][kScaleBlock];
+  Words peaks[kLanes];
+
+  template <int kVectors>
+  HWY_NOINLINE void rotate(const float* row, const BlockStrides& strides, int64_t channels, const float* factors) {
+    const int64_t block = block_stride(strides);
+    for (int64_t r = 0; r < rows; ++r, row += strides.row) {
+      Words peak = hn::Zero(kWords);
+      const float* from = row;
+      for (int64_t c = 0; c < depth; c += kVectors * kLanes) {
+        Floats x[kVectors];
+        if (HWY_LIKELY(c + kVectors * kLanes <= channels)) {
+          FRACTILE_UNROLL for (int v = 0; v < kVectors; ++v) x[v] = load(from + v * block);
+        } else {
+          FRACTILE_UNROLL for (int v = 0; v < kVectors; ++v) {
+            x[v] = load_channels(from + v * block, channels - c - v * kLanes);
+          }
+        }
+        from += kVectors * block;
+        FRACTILE_UNROLL for (int v = 0; v < kVectors; ++v) {
+          x[v] = rotate_lanes(hn::Mul(x[v], load(factors + c + v * kLanes)));
+        }
+        FRACTILE_UNROLL for (int distance = 1; distance < kVectors; distance *= 2) {
+          FRACTILE_UNROLL for (int v = 0; v < kVectors; ++v) {
+            if ((v & distance) == 0) butterfly(x[v], x[v | distance]);
+          }
+        }
+        FRACTILE_UNROLL for (int v = 0; v < kVectors; ++v) {
+          store(x[v], values[r] + c + v * kLanes);
+          peak = hn::Max(peak, magnitude(x[v]));
+        }
+      }
+      if (kVectors * kLanes < rotation_size(depth)) {
+        rotate_vectors(values[r], depth, kVectors * kLanes, rotation_size(depth) / 2);
+        peak = peak_of(values[r], depth);
+      }
+      peaks[r] = peak;
+    }
+  }
+
+  // Lane r is the peak of row r.
+  HWY_INLINE Floats gather_peaks() {
+    for (int64_t r = rows; r < kLanes; ++r) peaks[r] = hn::Zero(kWords);
+    FRACTILE_UNROLL for (int count = kLanes / 2; count > 0; count /= 2) {
+      FRACTILE_UNROLL for (int i = 0; i < count; ++i) {
+        const Words high = peaks[2 * i + 1];
+        const Words low = peaks[2 * i];
+        peaks[i] = hn::Max(hn::ConcatEven(kWords, high, low), hn::ConcatOdd(kWords, high, low));
+      }
+    }
+    return floored(peaks[0]);
+  }
+
+  HWY_INLINE void encode(const NarrowForm& form, int64_t first_channel, std::byte* record) {
+    HWY_ALIGN float scales[kLanes];
+    HWY_ALIGN float reciprocals[kLanes];
+    const Floats peak = gather_peaks();
+    store(hn::Mul(peak, splat(1 / kLargestCode)), scales);
+    store(hn::Div(splat(kLargestCode), peak), reciprocals);
+    const bool in_bytes = form.tiles->group == 4;
+    const int64_t scale_offset = form.words_bytes + first_channel / kScaleBlock * sizeof(float);
+    const int64_t stride = form.record_bytes;
+    const int64_t size = depth;
+    for (int64_t r = 0; r < rows; ++r, record += stride) {
+      std::memcpy(record + scale_offset, scales + r, sizeof(float));
+      const Floats reciprocal = splat(reciprocals[r]);
+      const float* from = values[r];
+      if (in_bytes) {
+        for (int64_t c = 0; c < size; c += kLanes) {
+          const Floats sum = hn::Add(hn::Mul(load(from + c), reciprocal), splat(kRoundingOffset + kUnsignedOffset));
+          store_at(low_bytes(as_words(sum)), record + first_channel + c);
+        }
+        continue;
+      }
+      for (int64_t c = 0; c < size; c += kLanes) {
+        const Words codes = hn::NearestInt(hn::Mul(load(from + c), reciprocal));
+        store_at(hn::DemoteTo(hn::Rebind<std::int16_t, FloatTag>(), codes), record + 2 * (first_channel + c));
+      }
+    }
+  }
+};
+
+void int8_rows(const NarrowForm& form, const float* first, const BlockStrides& strides, int64_t count,
+               const float* factors, std::byte* records) {
+  BlockOfRows block;
+  for (int64_t row = 0; row < count; row += kLanes) {
+    block.rows = std::min<int64_t>(kLanes, count - row);
+    for (int64_t c = 0; c < form.depth; c += kScaleBlock) {
+      block.depth = std::min(kScaleBlock, form.depth - c);
+      const int64_t vectors = rotation_size(block.depth) / kLanes;
+      const auto rotate = vectors >= kMostVectorsRotated ? &BlockOfRows::rotate<kMostVectorsRotated>
+                          : vectors == 4                 ? &BlockOfRows::rotate<4>
+                                                         : &BlockOfRows::rotate<1>;
+      (block.*rotate)(first + offset_of(strides, row, c), strides, form.channels - c, factors + c);
+      block.encode(form, c, records + row * form.record_bytes);
+    }
+  }
+}
+
+void narrow_rows(const NarrowForm& form, const float* first, const BlockStrides& strides, int64_t count,
+                 const float* factors, std::byte* records) {
+  if (form.arithmetic == Arithmetic::kBFloat16) return bfloat16_rows(form, first, strides, count, records);
+  int8_rows(form, first, strides, count, factors, records);
+}
+
+// Leaves whole numbers in `values`, and writes the block's header.
+void scale_weights(const NarrowForm& form, float* values, int64_t depth, const float* factors, PanelCursor& cursor) {
+  const int64_t size = depth * kLanes;
+  for (int64_t c = 0; c < depth; ++c) {
+    store(hn::Mul(load(values + c * kLanes), splat(1 / factors[c])), values + c * kLanes);
+  }
+  rotate_vectors(values, size, kLanes, rotation_size(depth) / 2 * kLanes);
+  const Floats peak = floored(peak_of(values, size));
+  const Floats reciprocal = hn::Div(splat(kLargestCode), peak);
+  Floats sum = zeros();
+  for (int64_t i = 0; i < size; i += kLanes) {
+    const Floats code = hn::Round(hn::Mul(load(values + i), reciprocal));
+    store(code, values + i);
+    sum = hn::Add(sum, code);
+  }
+  auto* header = reinterpret_cast<float*>(cursor.row) + cursor.column;
+  const float offset = form.tiles->group == 4 ? -kUnsignedOffset : 0;
+  store(as_floats(hn::NearestInt(hn::Mul(sum, splat(offset)))), header);
+  store(hn::Mul(peak, splat(1 / kLargestCode / static_cast<float>(rotation_size(depth)))), header + cursor.width);
+  cursor.row += cursor.width * form.header_bytes;
+}
+
+void pack_block(const NarrowForm& form, float* values, int64_t depth, const float* factors, PanelCursor& cursor) {
+  if (form.arithmetic == Arithmetic::kScaledInt8) scale_weights(form, values, depth, factors, cursor);
+  const bool is_float = form.arithmetic == Arithmetic::kBFloat16;
+  const int group = form.tiles->group;
+  const int bytes = form.tiles->weight_bytes;
+  const int bits = is_float ? 16 : 8;
+  for (int64_t c = 0; c < depth; c += group, cursor.row += cursor.width * bytes) {
+    Words word = hn::Zero(kWords);
+    for (int i = 0; i < group; ++i) {
+      const Floats x = load(values + (c + i) * kLanes);
+      const Words code = is_float ? hn::ShiftRight<16>(as_words(round_to_bfloat16(x))) : hn::NearestInt(x);
+      word = hn::Or(word, hn::ShiftLeftSame(hn::And(code, splat_integer((1 << bits) - 1)), i * bits));
+    }
+    std::byte* to = cursor.row + cursor.column * bytes;
+    bytes == 4 ? store_at(word, to) : store_at(hn::DemoteTo(hn::Rebind<std::uint16_t, FloatTag>(), word), to);
+  }
+}
+
+HWY_INLINE void prefetch(const float* matrix, const BlockStrides& strides, const TileSite& site) {
+  const int64_t block = block_stride(strides);
+  const float* row = matrix + offset_of(strides, site.pixels.begin, site.columns.begin);
+  for (int64_t r = site.pixels.size(); r > 0; --r, row += strides.row) {
+    FRACTILE_UNROLL for (int v = 0; v < kRegisters / 8; ++v) __builtin_prefetch(row + v * block, 0, 2);
+  }
+}
+
+void prefetch_output(const Output& output, const TileSite& site) {
+  prefetch(output.c, output.c_strides, site);
+  if (output.addend != nullptr && output.addend != output.c) prefetch(output.addend, output.addend_strides, site);
+}
+
+void store_output(const Output& output, const TileSite& site, float* sums) {
+  const int64_t rows = site.pixels.size();
+  const int64_t width = round_up(site.columns.size(), kLanes);
+  for (int64_t r = 1; width != site.width && r < rows; ++r) {
+    for (int64_t j = 0; j < width; j += kLanes) store(load(sums + r * site.width + j), sums + r * width + j);
+  }
+  store_sums(output, {site.pixels.begin, rows, site.columns.begin, site.columns.size()}, sums);
+}
+
+}  // namespace
+
+const NarrowRoutines& target_narrow_routines() {
+  static constexpr NarrowRoutines kRoutines{narrow_rows, pack_block, prefetch_output, store_output};
+  return kRoutines;
+}
+
+}  // namespace fractile::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace fractile::kernels {
+
+HWY_EXPORT(target_narrow_routines);
+
+const NarrowRoutines& narrow_routines() {
+  active_isa();
+  return HWY_DYNAMIC_DISPATCH(target_narrow_routines)();
+}
+
+}  // namespace fractile::kernels
+#endif

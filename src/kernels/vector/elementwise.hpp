@@ -1,0 +1,142 @@
+#pragma once
+
+#include <initializer_list>
+#include <optional>
+#include <vector>
+
+#include "base/platform/threads.hpp"
+#include "base/shape.hpp"
+#include "kernels/activation.hpp"
+
+namespace fractile::kernels {
+
+// Truth values are floats: comparisons give 1 or 0, and kSelect takes any other value than 0 as true.
+enum class ElementOp {
+  kInput,
+  kConstant,
+  // One operand.
+  kActivation,
+  kNeg,
+  kAbs,
+  kSign,
+  kFloor,
+  kCeil,
+  kRound,
+  kSqrt,
+  kReciprocal,
+  kExp,
+  kExpm1,
+  kLog,
+  kErf,
+  kSin,
+  kCos,
+  kAtan,
+  kSoftplus,
+  kIsNaN,
+  // Two.
+  kAdd,
+  kSub,
+  kMul,
+  kDiv,
+  kMin,
+  kMax,
+  kPRelu,
+  kPow,
+  kLess,
+  kLessOrEqual,
+  kEqual,
+  // Three.
+  kSelect,
+};
+
+// A straight-line program over one element of each input. Each method appends steps and returns the number of the
+// resulting value. The last value is the output.
+class ElementwiseProgram {
+ public:
+  static constexpr size_t kMaxSteps = 64;
+
+  struct Step {
+    ElementOp op = ElementOp::kInput;
+    std::array<int, 3> operands{};  // For kInput, the first is the input's position.
+    float constant = 0;
+    Activation activation;
+    bool is_bool = false;  // For kInput.
+  };
+
+  int input(bool is_bool = false);  // The next one: of floats, or of bytes that are true unless 0.
+  int constant(float value);
+  int apply(ElementOp op, std::initializer_list<int> operands);
+  int activate(const Activation& activation, int x);
+  int power(int x, float exponent);  // Far faster than kPow for 0.5 and for small whole exponents.
+  int elu(int x, float alpha);
+
+  const std::vector<Step>& steps() const { return steps_; }
+  int inputs() const { return inputs_; }
+  bool keeps_zero() const;  // Whether the output is zero where all inputs are.
+
+ private:
+  int append(const Step& step);
+
+  std::vector<Step> steps_;
+  int inputs_ = 0;
+};
+
+// The last axis holds a block of channels, and the last block along `block_axis` has only `used_lanes` of them.
+struct BlockPadding {
+  size_t block_axis = 1;
+  int64_t used_lanes = 0;
+};
+
+struct ElementwiseProblem {
+  ElementwiseProgram program;
+  Shape shape;
+  std::vector<Shape> input_strides;  // In elements, one per axis of `shape`; 0 broadcasts.
+  Shape output_strides;
+  std::optional<BlockPadding> padding;  // Left zero in the output, which then holds floats.
+  bool bool_output = false;
+};
+
+// Runs a program in one pass over memory, a tile at a time. With no step but an input it is a strided copy.
+class Elementwise {
+ public:
+  using Routine = void (*)(const ElementwiseProgram::Step&, const float* const* values, float* result, int64_t count);
+  struct TileStrides {
+    int64_t row;
+    int64_t column;
+  };
+  // Between floats and floats, or between dense floats and bytes.
+  using CopyRoutine = void (*)(const void* from, TileStrides from_strides, void* to, TileStrides to_strides,
+                               int64_t rows, int64_t columns);
+
+  Elementwise(const ElementwiseProblem& problem, Threads threads);
+  static double estimate_ns(const ElementwiseProblem& problem);  // On one thread.
+
+  // The output may be an input that has the same strides.
+  void run(const void* const* inputs, void* output) const;
+
+ private:
+  class TileRunner;
+
+  void add_axis(const ElementwiseProblem& problem, size_t axis);
+  void choose_row_axis();
+  void zero_padding(float* output) const;
+
+  std::vector<ElementwiseProgram::Step> steps_;
+  Threads threads_;
+  Routine routine_;
+  CopyRoutine copy_;
+  CopyRoutine widen_;
+  CopyRoutine narrow_;  // Null for an output of floats.
+  // Merged axes, at least two. A tile is whole rows of the last two, or a part of one row.
+  Shape shape_;
+  std::vector<Shape> strides_;  // Of each input, then of the output.
+  Shape tile_grid_;
+  int64_t tile_rows_ = 1;
+  int64_t tile_columns_ = 1;
+  // The output's padding lanes, as a view of it.
+  int64_t padding_offset_ = 0;
+  Shape padding_shape_{0};
+  Shape padding_strides_;
+};
+
+}  // namespace fractile::kernels

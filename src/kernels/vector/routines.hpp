@@ -1,0 +1,35 @@
+#pragma once
+
+#include "kernels/image/pool.hpp"
+#include "kernels/image/resize.hpp"
+#include "kernels/vector/elementwise.hpp"
+#include "kernels/vector/normalize.hpp"
+#include "kernels/vector/recurrent.hpp"
+#include "kernels/vector/reduce.hpp"
+#include "kernels/vector/softmax.hpp"
+
+namespace fractile::kernels {
+
+// The inner loops of the kernels that memory bounds, for one instruction set.
+struct VectorRoutines {
+  Elementwise::Routine evaluate_step;
+  Elementwise::CopyRoutine copy_rows;
+  Elementwise::CopyRoutine widen_rows;
+  Elementwise::CopyRoutine narrow_rows;
+  LayerNorm::Routine layer_norm;
+  GroupNorm::Routine measure_strip;
+  GroupNorm::Routine normalize_strip;
+  Pool::Routine pool;
+  Recurrent::Routine update_cell;
+  Reduce::Routine reduce;
+  FindExtreme::Routine find_extreme;
+  Resize::Routine resize;
+  Softmax::Routine softmax;
+};
+
+VectorRoutines vector_routines();  // For the active one.
+
+// One thread's time for a pass that reads or writes this many floats in order, and computes meanwhile.
+double streaming_ns(double floats, double compute_ns);
+
+}  // namespace fractile::kernels

@@ -1,0 +1,275 @@
+// The operators that ONNX Runtime's quantisers write, as the standard ones between dequantising and quantising.
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "ops/composer.hpp"
+#include "ops/nn/pool.hpp"
+#include "ops/nn/recurrent.hpp"
+#include "ops/registry.hpp"
+#include "ops/rules.hpp"
+
+namespace fractile {
+namespace {
+
+Value* required(const Composer& make, size_t index) {
+  return make.input(index) != nullptr ? make.input(index) : throw invalid_model("input {} is missing", index);
+}
+
+// The inputs from `first` on are codes, their scale and their zero point.
+Value* dequantized(const Composer& make, size_t first, int64_t axis = 1) {
+  return make("DequantizeLinear", {required(make, first), required(make, first + 1), make.input(first + 2)},
+              {{"axis", axis}});
+}
+
+// Without a zero point, the result has the type of the input `like`.
+Value* quantized(const Composer& make, Value* x, size_t scale, size_t like = 0) {
+  Value* zero_point = make.input(scale + 1) != nullptr ? make.input(scale + 1) : make.like(required(make, like), 0);
+  return make("QuantizeLinear", {x, required(make, scale), zero_point});
+}
+
+template <bool kAdds>
+struct QLinearBinary : Composite<QLinearBinary<kAdds>, 2, 8> {
+  static constexpr std::string_view kName = kAdds ? "com.microsoft.QLinearAdd" : "com.microsoft.QLinearMul";
+
+  Values decompose(Builder& builder, const Values& inputs, size_t /*output_count*/) const override {
+    const Composer make(builder, inputs);
+    return {quantized(make, make(kAdds ? "Add" : "Mul", {dequantized(make, 0), dequantized(make, 3)}), 6)};
+  }
+};
+
+template <class Derived>
+struct QLinearUnary : Composite<Derived, 2, 5> {
+  Values decompose(Builder& builder, const Values& inputs, size_t /*output_count*/) const override {
+    const Composer make(builder, inputs);
+    return {quantized(make, static_cast<const Derived*>(this)->apply(make, dequantized(make, 0)), 3)};
+  }
+};
+
+struct QLinearSigmoid : QLinearUnary<QLinearSigmoid> {
+  static constexpr std::string_view kName = "com.microsoft.QLinearSigmoid";
+
+  static Value* apply(const Composer& make, Value* x) { return make("Sigmoid", {x}); }
+};
+
+struct QLinearLeakyRelu : QLinearUnary<QLinearLeakyRelu> {
+  static constexpr std::string_view kName = "com.microsoft.QLinearLeakyRelu";
+  float alpha = 0.01F;
+
+  void attributes(AttributeVisitor& visit) override { visit("alpha", alpha); }
+  Value* apply(const Composer& make, Value* x) const { return make("LeakyRelu", {x}, {{"alpha", alpha}}); }
+};
+
+struct QLinearSoftmax : QLinearUnary<QLinearSoftmax> {
+  static constexpr std::string_view kName = "com.microsoft.QLinearSoftmax";
+  static constexpr int64_t kFirstOpsetOfOneAxis = 13;
+  int64_t axis = -1;
+  int64_t opset = 0;
+
+  void attributes(AttributeVisitor& visit) override {
+    visit("axis", axis);
+    visit.required("opset", opset);
+  }
+
+  Value* apply(const Composer& make, Value* x) const {
+    if (opset >= kFirstOpsetOfOneAxis || axis == -1) return make("Softmax", {x}, {{"axis", axis}});
+    return make.shaped_as(make("Softmax", {make("Flatten", {x}, {{"axis", axis}})}), x);
+  }
+};
+
+template <class Pooling>
+struct QLinearPool : QLinearUnary<QLinearPool<Pooling>> {
+  static constexpr std::string_view kName =
+      std::is_same_v<Pooling, Pool> ? "com.microsoft.QLinearAveragePool" : "com.microsoft.QLinearGlobalAveragePool";
+  Pooling pool;
+  bool channels_last = false;
+
+  QLinearPool() { pool.kind = PoolKind::kAverage; }
+
+  void attributes(AttributeVisitor& visit) override {
+    pool.attributes(visit);
+    visit("channels_last", channels_last);
+  }
+
+  Value* apply(const Composer& make, Value* x) const {
+    if (!channels_last || x->rank() < 3) return make.builder().add(pool, {x});
+    std::vector<int64_t> there(x->rank());
+    std::iota(there.begin(), there.end(), 0);
+    std::vector<int64_t> back = there;
+    std::rotate(there.begin() + 1, there.end() - 1, there.end());
+    std::rotate(back.begin() + 1, back.begin() + 2, back.end());
+    return make.transpose(make.builder().add(pool, {make.transpose(x, there)}), back);
+  }
+};
+
+struct QLinearConcat : Composite<QLinearConcat, 4, Traits::kAny> {
+  static constexpr std::string_view kName = "com.microsoft.QLinearConcat";
+  int64_t axis = 0;
+
+  void attributes(AttributeVisitor& visit) override { visit.required("axis", axis); }
+
+  Values decompose(Builder& builder, const Values& inputs, size_t /*output_count*/) const override {
+    const Composer make(builder, inputs);
+    Values parts;
+    for (size_t first = 2; first < inputs.size(); first += 3)
+      parts.push_back(quantized(make, dequantized(make, first), 0, first));
+    return {make("Concat", parts, {{"axis", axis}})};
+  }
+};
+
+struct QLinearWhere : Composite<QLinearWhere, 9, 9> {
+  static constexpr std::string_view kName = "com.microsoft.QLinearWhere";
+
+  Values decompose(Builder& builder, const Values& inputs, size_t /*output_count*/) const override {
+    const Composer make(builder, inputs);
+    return {quantized(make, make("Where", {inputs[0], dequantized(make, 1), dequantized(make, 4)}), 7, 1)};
+  }
+};
+
+// The bias is int32, in the scale of the sums. Without a scale for the result, that is float32.
+struct QGemm : Composite<QGemm, 5, 9> {
+  static constexpr std::string_view kName = "com.microsoft.QGemm";
+  enum Input : size_t { kA, kAScale, kAZeroPoint, kB, kBScale, kBZeroPoint, kBias, kYScale };
+  float alpha = 1;
+  int64_t trans_a = 0;
+  int64_t trans_b = 0;
+
+  void attributes(AttributeVisitor& visit) override {
+    visit("alpha", alpha);
+    visit("transA", trans_a);
+    visit("transB", trans_b);
+  }
+
+  Values decompose(Builder& builder, const Values& inputs, size_t /*output_count*/) const override {
+    const Composer make(builder, inputs);
+    Value* bias = make.cast(make.input(kBias), DType::kFloat32);
+    if (bias != nullptr) bias = make("Mul", {bias, make("Mul", {inputs[kAScale], inputs[kBScale]})});
+    Value* y = make("Gemm", {dequantized(make, kA), dequantized(make, kB, trans_b != 0 ? 0 : 1), bias},
+                    {{"alpha", alpha}, {"beta", alpha}, {"transA", trans_a}, {"transB", trans_b}});
+    return {make.input(kYScale) != nullptr ? quantized(make, y, kYScale) : y};
+  }
+};
+
+// As dynamic quantisation spells it, which the rewrites fuse.
+Value* scaled_product(const Composer& make, const Values& codes, Value* a_scale, Value* b_scale, Value* bias) {
+  Value* sums = make.cast(make("MatMulInteger", codes), b_scale->dtype());
+  return make.plus(make("Mul", {sums, make("Mul", {a_scale, b_scale})}), bias);
+}
+
+struct MatMulIntegerToFloat : Composite<MatMulIntegerToFloat, 4, 7> {
+  static constexpr std::string_view kName = "com.microsoft.MatMulIntegerToFloat";
+
+  Values decompose(Builder& builder, const Values& inputs, size_t /*output_count*/) const override {
+    const Composer make(builder, inputs);
+    const auto wide = [&](size_t index) { return make.cast(make.input(index), DType::kFloat32); };
+    Value* y = scaled_product(make, {inputs[0], inputs[1], make.input(4), make.input(5)}, wide(2), wide(3), wide(6));
+    return {make.cast(y, inputs[2]->dtype())};
+  }
+};
+
+struct DynamicQuantizeMatMul : Composite<DynamicQuantizeMatMul, 3, 5> {
+  static constexpr std::string_view kName = "com.microsoft.DynamicQuantizeMatMul";
+
+  Values decompose(Builder& builder, const Values& inputs, size_t /*output_count*/) const override {
+    const Composer make(builder, inputs);
+    const Values a = builder.add_multi("DynamicQuantizeLinear", {inputs[0]}, {}, 3);
+    return {scaled_product(make, {a[0], inputs[1], a[2], make.input(3)}, a[1], inputs[2], make.input(4))};
+  }
+};
+
+// Its weights are transposed, and have scales for each direction or for each of its gates' units. They become floats:
+// the states are not rounded at each step, as ONNX Runtime would round them.
+struct DynamicQuantizeLstm : Composite<DynamicQuantizeLstm, 3, 12, 3> {
+  static constexpr std::string_view kName = "com.microsoft.DynamicQuantizeLSTM";
+  static constexpr size_t kWScale = 8;
+  static constexpr size_t kRScale = 10;
+  Recurrent lstm;
+
+  void attributes(AttributeVisitor& visit) override { lstm.attributes(visit); }
+
+  static Value* weights(const Composer& make, size_t codes, size_t scale) {
+    const auto per_row = [&](size_t index) {
+      return make.reshape(make.cast(required(make, index), DType::kFloat32), {0, -1, 1});
+    };
+    Value* rows = make.cast(make.transpose(make.input(codes, 3), {0, 2, 1}), DType::kFloat32);
+    return make("Mul", {make("Sub", {rows, per_row(scale + 1)}), per_row(scale)});
+  }
+
+  Values decompose(Builder& builder, const Values& inputs, size_t output_count) const override {
+    const Composer make(builder, inputs);
+    Values operands = inputs;
+    operands.resize(kWScale);
+    operands[Recurrent::kW] = weights(make, Recurrent::kW, kWScale);
+    operands[Recurrent::kR] = weights(make, Recurrent::kR, kRScale);
+    return builder.add_multi(std::make_shared<Recurrent>(lstm), operands, output_count);
+  }
+};
+
+// Gather from a table whose scales and zero points serve blocks along one axis. Only what is gathered becomes floats.
+struct GatherBlockQuantized : Composite<GatherBlockQuantized, 3, 4> {
+  static constexpr std::string_view kName = "com.microsoft.GatherBlockQuantized";
+  enum Input : size_t { kCodes, kIndices, kScales, kZeroPoints };
+  int64_t bits = 4;
+  int64_t block_size = 128;
+  int64_t gather_axis = 0;
+  int64_t quantize_axis = 1;
+
+  void attributes(AttributeVisitor& visit) override {
+    visit("bits", bits);
+    visit("block_size", block_size);
+    visit("gather_axis", gather_axis);
+    visit("quantize_axis", quantize_axis);
+  }
+
+  void infer(Inference& facts) const override { facts.set_dtype(0, facts.dtype(kScales)); }
+
+  // A uint8 may hold several codes of the last axis, low bits first.
+  Value* unpacked(const Composer& make, Value* codes) const {
+    Value* numbers = make.cast(codes, DType::kFloat32);
+    if (codes->dtype() != DType::kUInt8 || bits == 8) return numbers;
+    std::vector<float> shifts;
+    for (int64_t low = 0; low < 8; low += bits) shifts.push_back(std::ldexp(1.0F, static_cast<int>(-low)));
+    Value* factors = make.builder().constant(make_tensor({std::ssize(shifts)}, shifts));
+    Value* shifted = make("Floor", {make("Mul", {make.unsqueeze(numbers, {-1}), factors})});
+    const double radix = 1 << bits;
+    Value* fields = make("Sub", {shifted, make.times(make("Floor", {make.times(shifted, 1 / radix)}), radix)});
+    return make.reshape_to(
+        fields, {make.extents(codes, 0, -1), make.times(make.extent(codes, -1), 8.0 / static_cast<double>(bits))});
+  }
+
+  Values decompose(Builder& builder, const Values& inputs, size_t /*output_count*/) const override {
+    const Composer make(builder, inputs);
+    const DType dtype = inputs[kCodes]->dtype();
+    if (dtype != DType::kUInt8 && dtype != DType::kUInt4 && dtype != DType::kInt4)
+      throw unsupported("a table of {} is not supported", dtype);
+    if (bits != 2 && bits != 4 && bits != 8) throw invalid_model("attribute \"bits\" is {}: expected 2, 4 or 8", bits);
+    if (block_size < 1) throw invalid_model("attribute \"block_size\" must be positive");
+    const size_t rank = inputs[kCodes]->rank();
+    const auto gathered = static_cast<int64_t>(resolve_axis(gather_axis, rank));
+    const auto blocked = static_cast<int64_t>(resolve_axis(quantize_axis, rank));
+    if (dtype == DType::kUInt8 && (gathered != 0 || (rank == 1 && bits != 8)))
+      throw invalid_model("a table of uint8 is gathered along its first axis, and packed along another");
+    const auto gather = [&](Value* x) { return make("Gather", {x, inputs[kIndices]}, {{"axis", gathered}}); };
+    const auto rows = [&](size_t index) { return gathered == blocked ? inputs[index] : gather(inputs[index]); };
+    // Counted from the side that the gathering leaves as it is.
+    const int64_t axis = blocked > gathered ? blocked - static_cast<int64_t>(rank) : blocked;
+
+    Value* codes = unpacked(make, rows(kCodes));
+    Value* blocks = make("Div", {make.positions(codes, axis), make.integer(block_size)});
+    const auto spread = [&](Value* x) { return make("Gather", {x, blocks}, {{"axis", axis}}); };
+    Value* zero = make.input(kZeroPoints) != nullptr ? spread(unpacked(make, rows(kZeroPoints)))
+                                                     : make.like(codes, dtype == DType::kUInt8 ? 1 << (bits - 1) : 0);
+    Value* y = make("Mul", {make("Sub", {codes, zero}), spread(make.cast(rows(kScales), DType::kFloat32))});
+    return {make.cast(gathered == blocked ? gather(y) : y, inputs[kScales]->dtype())};
+  }
+};
+
+}  // namespace
+
+void register_microsoft_quantized_ops(OpRegistry& registry) {
+  registry.add<QLinearBinary<true>, QLinearBinary<false>, QLinearSigmoid, QLinearLeakyRelu, QLinearSoftmax,
+               QLinearPool<Pool>, QLinearPool<GlobalPool>, QLinearConcat, QLinearWhere, QGemm, MatMulIntegerToFloat,
+               DynamicQuantizeMatMul, DynamicQuantizeLstm, GatherBlockQuantized>();
+}
+
+}  // namespace fractile

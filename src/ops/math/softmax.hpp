@@ -1,0 +1,19 @@
+#pragma once
+
+#include "ir/op.hpp"
+
+namespace fractile {
+
+// Softmax, LogSoftmax and Hardmax along one axis. The importer lowers the flattening form of opsets before 13 to this.
+struct Softmax : Op {
+  enum class Kind { kSoftmax, kLog, kHard };
+  Kind kind = Kind::kSoftmax;
+  int64_t axis = -1;
+
+  std::string_view name() const override;
+  void attributes(AttributeVisitor& visit) override { visit("axis", axis); }
+  void infer(Inference& facts) const override;
+  void reference(Evaluation& tensors) const override;
+};
+
+}  // namespace fractile

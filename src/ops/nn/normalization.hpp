@@ -1,0 +1,66 @@
+#pragma once
+
+#include "ir/op.hpp"
+
+// Statistics are always taken in float32 or better, whatever stash_type says.
+namespace fractile {
+
+class Builder;
+class Value;
+
+// x less its mean over `axes`. The largest element is taken off first, so that equal elements give zeros, and a mean
+// far from zero costs no digits.
+Value* subtract_mean(Builder& builder, Value* x, Value* axes);
+
+// (X - mean) / sqrt(variance + epsilon) * Scale + B over the axes from `axis` on. Scale and the optional B broadcast
+// to X. The optional outputs are the mean and the inverse standard deviation.
+struct LayerNormalization : Named<LayerNormalization> {
+  static constexpr std::string_view kName = "LayerNormalization";
+  int64_t axis = -1;
+  float epsilon = 1e-5F;
+  DType stash_type = DType::kFloat32;  // Of the optional outputs.
+
+  Traits traits() const override { return {.min_inputs = 2, .max_inputs = 3, .max_outputs = 3}; }
+  void attributes(AttributeVisitor& visit) override;
+  void infer(Inference& facts) const override;
+  void reference(Evaluation& tensors) const override;
+};
+
+// X / sqrt(mean(X * X) + epsilon) * Scale over the axes from `axis` on. Scale broadcasts to X, and gives Y its dtype.
+struct RMSNormalization : Named<RMSNormalization> {
+  static constexpr std::string_view kName = "RMSNormalization";
+  int64_t axis = -1;
+  float epsilon = 1e-5F;
+
+  Traits traits() const override { return {.min_inputs = 2, .max_inputs = 2}; }
+  void attributes(AttributeVisitor& visit) override;
+  void infer(Inference& facts) const override;
+  void reference(Evaluation& tensors) const override;
+};
+
+// Normalises each plane of X [N, C, spatial...], then applies Scale [C] and B [C].
+struct InstanceNormalization : Named<InstanceNormalization> {
+  static constexpr std::string_view kName = "InstanceNormalization";
+  float epsilon = 1e-5F;
+
+  Traits traits() const override { return {.min_inputs = 3, .max_inputs = 3}; }
+  void attributes(AttributeVisitor& visit) override { visit("epsilon", epsilon); }
+  void infer(Inference& facts) const override;
+  void reference(Evaluation& tensors) const override;
+};
+
+// (X - Mean) / sqrt(Variance + epsilon) * Scale + B, with inputs X [N, C, ...], Scale, B, Mean and Variance, each [C].
+// X [N] has one channel. In training mode the statistics are the batch's, and the running ones are outputs.
+struct BatchNormalization : Named<BatchNormalization> {
+  static constexpr std::string_view kName = "BatchNormalization";
+  float epsilon = 1e-5F;
+  float momentum = 0.9F;
+  bool training_mode = false;
+
+  Traits traits() const override { return {.min_inputs = 5, .max_inputs = 5, .max_outputs = training_mode ? 3U : 1U}; }
+  void attributes(AttributeVisitor& visit) override;
+  void infer(Inference& facts) const override;
+  void reference(Evaluation& tensors) const override;
+};
+
+}  // namespace fractile

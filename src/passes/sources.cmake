@@ -1,0 +1,27 @@
+set(sources
+    affine.cpp
+    canonical/batch_norm.cpp
+    canonical/common_subexpressions.cpp
+    canonical/conv_forms.cpp
+    canonical/conv_padding.cpp
+    canonical/global_pool.cpp
+    canonical/shape_arithmetic.cpp
+    canonical/simplify.cpp
+    edit.cpp
+    fuse/activations.cpp
+    fuse/attention.cpp
+    fuse/attention_match.cpp
+    fuse/conv_prologues.cpp
+    fuse/elementwise.cpp
+    fuse/epilogues.cpp
+    fuse/normalization.cpp
+    fuse/projections.cpp
+    layer.cpp
+    match.cpp
+    precision/code_pools.cpp
+    precision/grouped_integer_conv.cpp
+    precision/quantized_products.cpp
+    precision/widen_halves.cpp
+    rewrite.cpp
+    views.cpp
+)

@@ -1,0 +1,14 @@
+set(sources
+    arena.cpp
+    bind.cpp
+    binding_cache.cpp
+    buffers.cpp
+    context.cpp
+    device_replay.cpp
+    engine.cpp
+    execution.cpp
+    expansions.cpp
+    observer.cpp
+    recycler.cpp
+    streams.cpp
+)

@@ -1,0 +1,94 @@
+#include "tools/compare/reference.hpp"
+
+#include <set>
+
+#include "base/spelling.hpp"
+#include "tools/stepper.hpp"
+#include "tools/steps.hpp"
+
+namespace fractile {
+namespace {
+
+std::set<std::string> tensor_names(const Plan& top) {
+  std::set<std::string> names;
+  for_each_step(top, [&](const Plan& plan, const KernelInfo& step) {
+    for (SlotId slot : step.outputs) {
+      if (is_model_tensor(plan, step, slot) && plan.slots[slot].type.is_tensor()) names.insert(plan.slots[slot].name);
+    }
+  });
+  return names;
+}
+
+class RunReference final : public Reference {
+ public:
+  RunReference(Engine& engine, const NamedData& inputs, const Plan& subject)
+      : stepper_([this, &engine, &inputs](Observer& observer) { outputs_ = engine.run(inputs, {&observer}); }) {
+    const std::set<std::string> made = tensor_names(engine.program().plan);
+    for (const std::string& name : tensor_names(subject)) {
+      if (made.contains(name)) waiting_[name];
+    }
+  }
+
+  Tensor take(const TensorId& id, const Shape& /*shape*/) override {
+    const auto found = waiting_.find(id.name);
+    if (found == waiting_.end()) return {};
+    std::list<Tensor>& queue = found->second;
+    while (queue.empty() && stepper_.next()) collect();
+    if (queue.empty()) return {};
+    Tensor tensor = std::move(queue.front());
+    queue.pop_front();
+    return tensor;
+  }
+
+  std::optional<NamedData> finish() override {
+    while (stepper_.next()) continue;
+    return outputs_;
+  }
+
+ private:
+  void collect() {
+    if (!stepper_.has_step_ended()) return;
+    const auto [step, frame] = stepper_.positions().back();
+    for (SlotId slot : step->outputs) {
+      const auto found = waiting_.find(frame->plan().slots[slot].name);
+      if (found == waiting_.end() || !is_model_tensor(frame->plan(), *step, slot) || !frame->operand(slot)) continue;
+      found->second.push_back(frame->read(slot).tensor());
+    }
+  }
+
+  std::map<std::string, std::list<Tensor>> waiting_;
+  NamedData outputs_;
+  Stepper stepper_;
+};
+
+class DumpReference final : public Reference {
+ public:
+  explicit DumpReference(const DumpContents& dump) : by_node_(dump.is_mindspore) {
+    for (const DumpedTensor& tensor : dump.tensors)
+      waiting_.emplace(key_of({tensor.node, tensor.slot, tensor.name}), &tensor);
+  }
+
+  Tensor take(const TensorId& id, const Shape& shape) override {
+    const std::string key = key_of(id);
+    const auto found = waiting_.lower_bound(key);
+    return found != waiting_.end() && found->first == key ? waiting_.extract(found).mapped()->load(shape) : Tensor();
+  }
+
+  std::optional<NamedData> finish() override { return std::nullopt; }
+
+ private:
+  std::string key_of(const TensorId& id) const { return by_node_ ? node_key(id.node, id.slot) : as_text(id.name); }
+
+  bool by_node_;
+  std::multimap<std::string, const DumpedTensor*> waiting_;
+};
+
+}  // namespace
+
+std::unique_ptr<Reference> run_reference(Engine& engine, const NamedData& inputs, const Plan& subject) {
+  return std::make_unique<RunReference>(engine, inputs, subject);
+}
+
+std::unique_ptr<Reference> dump_reference(const DumpContents& dump) { return std::make_unique<DumpReference>(dump); }
+
+}  // namespace fractile

@@ -1,0 +1,25 @@
+set(sources
+    compare/compare.cpp
+    compare/compare_report.cpp
+    compare/difference.cpp
+    compare/reference.cpp
+    dump/dump.cpp
+    dump/dump_listing.cpp
+    dump/dump_reader.cpp
+    explain/bench.cpp
+    explain/explain.cpp
+    explain/page.cpp
+    explain/profile.cpp
+    overflow.cpp
+    scores.cpp
+    statistics.cpp
+    stepper.cpp
+    steps.cpp
+    summary.cpp
+    tune/half_search.cpp
+    tune/judge.cpp
+    tune/speed_search.cpp
+    tune/tune.cpp
+    walk.cpp
+    wording.cpp
+)

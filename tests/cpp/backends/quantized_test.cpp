@@ -1,0 +1,80 @@
+#include <cmath>
+
+#include "backends/harness.hpp"
+#include "base/text.hpp"
+
+namespace fractile {
+namespace {
+
+constexpr std::pair<double, double> kScales{0.01, 0.02};
+
+TEST(QuantizedProvider, IntegerMatrixProducts) {
+  const KernelCase exact{.offers = {"gemm.integer"}};
+  check_simd("MatMulInteger(u8[5], i8[5,3]{...})", exact);
+  check_simd("MatMulInteger(u8[N,7,131], i8[131,97]{...}, u8[], i8[97]{...})", exact);
+  check_simd("MatMulInteger(i8[11,64], u8[64,33]{...}, i8[], u8[])", exact);
+  check_simd("MatMulInteger(u8[200,160], u8[160,80]{...})", exact);
+  // Two such products would saturate a 16-bit sum.
+  check_simd("MatMulInteger(u8[2,300], i8[300,8]{...})",
+             {.offers = {"gemm.integer"}, .values = {{0, {255}}, {1, {-128, 127}}}});
+  for (const std::string_view type : {"u8", "i8"}) {
+    check_simd(text("QLinearMatMul({0}[13,70], f32[], {0}[], i8[70,41]{{...}}, f32[41], i8[41], f32[], {0}[])", type),
+               {.offers = {"gemm.integer"}, .ranges = {{1, kScales}, {4, kScales}, {6, {0.3, 0.4}}}});
+  }
+  check_simd(
+      "fractile.FusedIntegerLayer(u8[2,9,50], i8[50,70]{...}, f32[70]{...}, f32[2,9,70], u8[], i8[70]{...}, "
+      "f32[], f32[70]{...}) {activation = \"gelu\"}",
+      {.offers = {"gemm.integer"}, .ranges = {{6, kScales}, {7, kScales}}});
+}
+
+TEST(QuantizedProvider, IntegerConvolutions) {
+  const KernelCase exact{.offers = {"conv.integer"}};
+  check_simd("ConvInteger(u8[2,3,9,8], u8[20,3,3,2]{...}, u8[], u8[20]) {strides = [2,1], pads = [0,1,2,5]}", exact);
+  check_simd("ConvInteger(i8[N,70,5,3], i8[35,70,1,1]{...})", exact);
+  check_simd("ConvInteger(i8[1,33,40], i8[9,33,3]{...}, i8[]) {dilations = [2], pads = [2,2]}", exact);
+  check_simd(
+      "QLinearConv(u8[1,32,20,20], f32[], u8[], i8[40,32,3,3]{...}, f32[40], i8[40], f32[], u8[], i32[40]) "
+      "{pads = [1,1,1,1]}",
+      {.offers = {"conv.integer"}, .ranges = {{1, kScales}, {4, kScales}, {6, {1, 2}}, {8, {-9000, 9000}}}});
+  check_simd(
+      "fractile.FusedIntegerLayer(u8[2,9,5,5], i8[21,9,2,2]{...}, f32[21]{...}, f32[2,21,4,4], u8[], _, f32[], "
+      "f32[21]{...}) {convolves = 1, activation = \"relu\"}",
+      {.offers = {"conv.integer"}, .ranges = {{6, kScales}, {7, kScales}}});
+  // With powers of two for scales and biases, no order of operations rounds differently.
+  check_simd(
+      "fractile.FusedIntegerLayer(i8[2,9,5,5], i8[70,9,2,2]{...}, f32[70]{...}, _, i8[], _, f32[], "
+      "f32[70]{...}, f32[], i8[]) {convolves = 1, activation = \"relu\"}",
+      {.offers = {"conv.integer"}, .values = {{2, {4, -8, 0.5}}, {6, {0.125}}, {7, {0.125, 0.25}}, {8, {9}}}});
+}
+
+TEST(QuantizedProvider, WeightsOfFewBits) {
+  const KernelCase options{.offers = {"gemm.nbits"}, .ranges = {{4, kScales}}};
+  for (const int rows : {1, 7, 40}) {
+    check_simd(text("fractile.FusedMatMulNBits(f32[{0},70], u8[75,3,16]{{...}}, f32[75]{{...}}, f32[{0},75], "
+                    "f32[225]{{...}}, u8[150]{{...}}) {{N = 75, K = 70, block_size = 32, activation = \"relu\"}}",
+                    rows),
+               options);
+    check_simd(text("fractile.FusedMatMulNBits(f32[{},256], u8[130,16,16]{{...}}, _, _, f32[130,16]{{...}}) "
+                    "{{N = 130, K = 256, bits = 8, block_size = 16, alpha = 0.5}}",
+                    rows),
+               options);
+  }
+}
+
+TEST(QuantizedProvider, QuantizesAndDequantizes) {
+  const KernelCase quantize{.offers = {"quantize"}, .ranges = {{1, {0.003, 0.01}}}};
+  check_simd("QuantizeLinear(f32[2,3,5,7], f32[], i8[])", quantize);
+  check_simd("QuantizeLinear(f32[3,5,30000], f32[5], u8[5])", quantize);
+  check_simd("QuantizeLinear(f32[40], f32[], u8[])",
+             {.offers = {"quantize"}, .values = {{0, {1, 3, 5, -1, -3, 1e30, -INFINITY}}, {1, {2}}, {2, {7}}}});
+  check_simd("DequantizeLinear(i8[2,3,5,7], f32[], i8[])", {.offers = {"dequantize"}, .exact = true});
+  check_simd("DequantizeLinear(u8[6,37], f32[6]) {axis = 0}", {.offers = {"dequantize"}, .exact = true});
+  for (const auto& range : {std::pair(-1.0, 3.0), {1, 2}, {-2, -1}, {0, 0}}) {
+    check_simd("DynamicQuantizeLinear(f32[3,5,7])",
+               {.offers = {"quantize.dynamic"}, .outputs = 3, .ranges = {{0, range}}, .exact = true});
+  }
+  check_simd("DynamicQuantizeLinear(f32[300,1001])", {.offers = {"quantize.dynamic"}, .outputs = 3, .exact = true});
+}
+
+}  // namespace
+}  // namespace fractile
