@@ -96,7 +96,7 @@ PlanKey plan_key(const SessionOptions& options) {
     plugins.push_back(text("{:016x}", checksum(MappedFile(path).bytes())));
   return {{"build", text("{} ({})", version(), build_id())},
           {"instruction set", isa()},
-          {"native dot products", kernels::native_dot_products()},
+          {"micro-kernels", kernels::chosen_micro_kernels()},
           {"options", text("{:016x}", checksum(options_to_json(options)))},
           {"plugins", plugins.empty() ? "none" : join(plugins)}};
 }

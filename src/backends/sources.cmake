@@ -14,7 +14,6 @@ set(sources
     cpu/movement/views.cpp
     cpu/products/attention.cpp
     cpu/products/conv.cpp
-    cpu/products/integer_products.cpp
     cpu/products/low_precision.cpp
     cpu/products/matmul.cpp
     cpu/products/recurrent.cpp

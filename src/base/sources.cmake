@@ -1,6 +1,7 @@
 set(sources
     convert_elements.cpp
     dtype.cpp
+    encoding.cpp
     error.cpp
     io/checksum.cpp
     io/file_name.cpp

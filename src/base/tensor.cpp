@@ -64,6 +64,13 @@ Tensor zeros(DType dtype, const Shape& shape) {
   return tensor;
 }
 
+Tensor temporary_zeros(DType dtype, const Shape& shape) {
+  const size_t bytes = checked_bytes(shape, size_of(dtype));
+  if (bytes < kHugePage) return zeros(dtype, shape);
+  const std::shared_ptr<std::byte> pages = allocate_pages(bytes);
+  return Tensor::borrow(dtype, shape, pages.get(), pages);
+}
+
 Tensor converted(const Tensor& tensor, DType dtype, Overflow overflow) {
   if (tensor.dtype() == dtype) return tensor;
   Tensor result(dtype, tensor.shape());

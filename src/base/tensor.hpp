@@ -24,6 +24,8 @@ struct TensorView {
 TensorView view_of(const Tensor& tensor);
 Tensor copy_of(const TensorView& view);
 Tensor zeros(DType dtype, const Shape& shape);
+// The heap would keep a large block after it is freed, so this maps pages for one.
+Tensor temporary_zeros(DType dtype, const Shape& shape);
 Tensor converted(const Tensor& tensor, DType dtype, Overflow overflow = Overflow::kInfinity);
 // Shares the elements.
 Tensor reshaped(const Tensor& tensor, const Shape& shape);

@@ -4,6 +4,7 @@
 
 #include "compile/schedule.hpp"
 #include "compile/select/conversion.hpp"
+#include "ir/dequantizer.hpp"
 
 namespace fractile {
 namespace {
@@ -57,7 +58,7 @@ class PlanBuilder {
   SlotId add_slot(const Value& value, const Storage& storage, std::string packing = "") {
     const std::string& name = value.name.empty() && value.producer() != nullptr ? value.producer()->name : value.name;
     plan_.slots.push_back({name, value.fact.type(), storage, value.fact.is_constant(), nullptr, std::move(packing)});
-    plan_.slots.back().is_named = !value.name.empty();
+    plan_.slots.back().is_named = !value.name.empty() && (!storage.encoding || storage.encoding == encoding_of(value));
     return slots_of_[value.id()].emplace_back(plan_.slots.size() - 1);
   }
 

@@ -55,7 +55,9 @@ class RoundingKernel final : public Kernel {
   explicit RoundingKernel(std::shared_ptr<const Kernel> exact) : exact_(std::move(exact)) {}
 
   size_t packed_bytes(size_t input) const override { return exact_->packed_bytes(input); }
-  void pack(size_t input, const Tensor& weights, void* packed) const override { exact_->pack(input, weights, packed); }
+  void pack(size_t input, const EncodedWeight& weights, void* packed) const override {
+    exact_->pack(input, weights, packed);
+  }
 
   Task bind(const BindArguments& arguments) const override {
     std::vector<int64_t> counts;

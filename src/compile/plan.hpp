@@ -18,7 +18,7 @@ struct Slot {
   void* constant_address = nullptr;
   std::string packing;
   std::vector<StrideRule> stride_rules;  // Of its readers.
-  bool is_named = false;                 // By the model. Otherwise it has the name of its producer.
+  bool is_named = false;                 // It holds a tensor that the model names, before any rounding that follows.
 
   // A kernel may hold a weight in a form of its own.
   bool is_readable() const { return !is_constant || (packing.empty() && constant_address != nullptr); }

@@ -8,7 +8,9 @@
 #include "base/platform/file.hpp"
 #include "base/platform/memory.hpp"
 #include "ir/constants.hpp"
+#include "ir/dequantizer.hpp"
 #include "kernels/copy/trans_data.hpp"
+#include "kernels/gemm/low_precision/panels.hpp"
 
 namespace fractile {
 namespace {
@@ -43,6 +45,15 @@ void convert_weight(Tensor weight, const Storage& to, std::byte* destination) {
 
 }  // namespace
 
+EncodedWeight encoded_weight(const Value& value, const Encoding& encoding) {
+  if (encoding && encoding == encoding_of(value)) return materialize_encoded(value);
+  const Tensor floats = materialize(value);
+  if (!encoding) return {floats};
+  EncodedWeight encoded = kernels::encode_weight(floats, encoding);
+  release_file_pages(floats.data(), floats.size_bytes());
+  return encoded;
+}
+
 WeightStore::Key WeightStore::key_of(const Value& value, const Storage& storage, const std::string& packing) {
   return {ids_.of(value), text("{} {} {}", value.fact, storage, packing)};
 }
@@ -71,11 +82,17 @@ bool WeightStore::can_borrow(const Entry& entry) {
 }
 
 void WeightStore::fill(const Entry& entry, std::byte* destination) {
+  if (entry.packer) {
+    const EncodedWeight weight = encoded_weight(*entry.value, entry.storage.encoding);
+    entry.packer->pack(entry.input, weight, destination);
+    for (const Tensor& part : {weight.elements, weight.scales}) {
+      if (part) release_file_pages(part.data(), part.size_bytes());
+    }
+    return;
+  }
   const Tensor weight = materialize(*entry.value);
   const TensorView source = view_of(weight);
-  if (entry.packer) {
-    entry.packer->pack(entry.input, weight, destination);
-  } else if (!entry.storage.layout.is_plain() || entry.storage.dtype != source.dtype) {
+  if (!entry.storage.layout.is_plain() || entry.storage.dtype != source.dtype) {
     convert_weight(weight, entry.storage, destination);
   } else {
     for (size_t start = 0; start < entry.bytes; start += kCopyPieceBytes) {

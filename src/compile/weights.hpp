@@ -10,6 +10,9 @@ namespace fractile {
 // A plain host constant below this size stays a tensor of its own.
 inline constexpr size_t kLeastStoredBytes = 1024;
 
+// A constant as a kernel packs it: as the model has it, or else rounded to the encoding.
+EncodedWeight encoded_weight(const Value& value, const Encoding& encoding);
+
 // Collects the constants that plans need, each in each storage once, and then makes them all.
 class WeightStore {
  public:

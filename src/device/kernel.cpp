@@ -18,12 +18,18 @@ class FunctionKernel final : public Kernel {
 
 size_t Storage::size_bytes(const Shape& logical) const {
   return checked_bytes({layout.is_plain() ? logical.product() : layout.physical_shape(logical).product()},
-                       size_of(dtype));
+                       size_of(dtype)) +
+         (encoding.is_carried ? sizeof(Coding) : 0);
+}
+
+Storage encoded_storage(const Encoding& encoding, const Layout& layout) {
+  return {encoding.codes, layout, nullptr, encoding};
 }
 
 std::string to_string(const Storage& storage) {
   std::string spelling(short_name(storage.dtype));
   if (!storage.layout.is_plain()) spelling += text(" {}", storage.layout);
+  if (const std::string encoding = to_string(storage.encoding); !encoding.empty()) spelling += text(" ({})", encoding);
   return storage.device != nullptr ? text("{} @{}", spelling, storage.device->name()) : spelling;
 }
 
@@ -35,7 +41,7 @@ bool contiguous_rows(const Shape& shape, const Shape& strides) {
 
 size_t Kernel::packed_bytes(size_t /*input*/) const { fail_assertion("a kernel that packs", __FILE_NAME__, __LINE__); }
 
-void Kernel::pack(size_t /*input*/, const Tensor& /*weights*/, void* /*packed*/) const {
+void Kernel::pack(size_t /*input*/, const EncodedWeight& /*weights*/, void* /*packed*/) const {
   fail_assertion("a kernel that packs", __FILE_NAME__, __LINE__);
 }
 

@@ -19,11 +19,13 @@ struct Storage {
   DType dtype = DType::kUndefined;
   Layout layout;
   Device* device = nullptr;  // Null for the host.
+  Encoding encoding;         // If it has one, `dtype` is that of the codes.
 
   size_t size_bytes(const Shape& logical) const;
   friend bool operator==(const Storage& a, const Storage& b) = default;
 };
 
+Storage encoded_storage(const Encoding& encoding, const Layout& layout = {});
 std::string to_string(const Storage& storage);  // "f16 NC1HWC0 @ascend-sim"
 
 // Whether a kernel can read a plain tensor through these strides (in elements, never negative).
@@ -92,9 +94,10 @@ class Kernel {
   // Picks tiles and threads. Not called if every output is empty.
   virtual Task bind(const BindArguments& arguments) const = 0;
 
-  // For an input whose port names a packing. `weights` is plain and may be unaligned; `packed` is aligned and zeroed.
+  // For an input whose port names a packing. `weights` is in the port's encoding and may be unaligned; `packed` is
+  // aligned and zeroed.
   virtual size_t packed_bytes(size_t input) const;
-  virtual void pack(size_t input, const Tensor& weights, void* packed) const;
+  virtual void pack(size_t input, const EncodedWeight& weights, void* packed) const;
 };
 
 // A kernel that has no weights to pack.

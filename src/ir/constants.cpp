@@ -4,19 +4,11 @@
 #include <unordered_map>
 
 #include "base/platform/file.hpp"
-#include "base/platform/memory.hpp"
 #include "base/platform/threads.hpp"
+#include "ir/dequantizer.hpp"
 
 namespace fractile {
 namespace {
-
-// The heap would keep a large block after its weight has been packed.
-Tensor temporary(DType dtype, const Shape& shape) {
-  const size_t bytes = checked_bytes(shape, size_of(dtype));
-  if (bytes < kHugePage) return {dtype, shape};
-  const std::shared_ptr<std::byte> pages = allocate_pages(bytes);
-  return Tensor::borrow(dtype, shape, pages.get(), pages);
-}
 
 // Nothing for a shape that is not concrete.
 std::optional<size_t> total_bytes(const Values& values) {
@@ -61,7 +53,7 @@ std::vector<Tensor> evaluate(const Op& op, std::span<const Tensor> inputs, std::
   std::vector<TensorView> output_views;
   for (const Tensor& input : inputs) input_views.push_back(view_of(input));
   for (const Fact& fact : outputs)
-    output_views.push_back(view_of(results.emplace_back(temporary(fact.dtype, concrete(*fact.shape)))));
+    output_views.push_back(view_of(results.emplace_back(temporary_zeros(fact.dtype, concrete(*fact.shape)))));
   const FlushDenormals exact(false);
   Scratch scratch;
   Evaluation tensors(input_views, output_views, scratch, 0);
@@ -94,6 +86,14 @@ Tensor materialize(const Value& value) {
   return computed.at(&value);
 }
 
+EncodedWeight materialize_encoded(const Value& value) {
+  std::vector<Tensor> inputs;
+  for (const Value* input : value.producer()->inputs())
+    inputs.push_back(input != nullptr ? materialize(*input) : Tensor());
+  inputs.resize(value.producer()->op().traits().max_inputs);
+  return value.producer()->op_if<Dequantizer>()->parts(encoding_of(value), inputs);
+}
+
 void fold(Node& node) {
   const Traits traits = node.op().traits();
   const auto is_constant = [](const Value* value) { return value == nullptr || value->fact.is_constant(); };
@@ -107,8 +107,8 @@ void fold(Node& node) {
   // Eight times: a 4-bit weight may be widened to float32.
   if (!input_bytes || !output_bytes || *output_bytes > 8 * *input_bytes + kFoldGrowthBytes) return;
   // A small float result of a large weight is a weight too. Integers may be needed for shapes.
-  // A quantised matrix or filter keeps its codes, for an integer kernel to read.
-  const bool has_codes = node.op().name() == "DequantizeLinear" && node.output()->rank() >= 2 && *output_bytes > 1024;
+  // A quantised matrix or filter keeps its codes, for a kernel to read.
+  const bool has_codes = node.op_if<Dequantizer>() != nullptr && node.output()->rank() >= 2 && *output_bytes > 1024;
   if (*output_bytes > kEagerFoldBytes || has_codes ||
       (*input_bytes > 4 * kEagerFoldBytes && is_float(node.output()->dtype()) && *output_bytes > 256)) {
     for (Value* output : node.outputs()) output->fact.is_deferred = !output->fact.constant;

@@ -17,6 +17,9 @@ std::vector<Tensor> evaluate(const Op& op, std::span<const Tensor> inputs, std::
 // The contents of a value for which Fact::is_constant() holds. Those of a deferred one are computed on each call.
 Tensor materialize(const Value& value);
 
+// A constant in the encoding that encoding_of() gives it.
+EncodedWeight materialize_encoded(const Value& value);
+
 // Gives each output of a node whose inputs are all constant its contents, or marks it deferred.
 void fold(Node& node);
 

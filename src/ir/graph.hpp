@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "base/encoding.hpp"
 #include "ir/op.hpp"
 
 namespace fractile {
@@ -26,6 +27,7 @@ class Value {
  public:
   std::string name;  // The model's, where it has one. Not unique.
   Fact fact;
+  Encoding rounding;  // Set if every reader rounds it to these codes, so that its producer may write them at once.
 
   size_t id() const { return id_; }  // Below Graph::value_count().
   Node* producer() const { return producer_; }

@@ -14,20 +14,24 @@ set(sources
     copy/strided_copy.cpp
     copy/tile_copy.cpp
     copy/trans_data.cpp
+    cpu/features.cpp
     cpu/isa.cpp
     cpu/machine.cpp
     gemm/gemm.cpp
     gemm/low_precision/driver.cpp
+    gemm/low_precision/float_blocks.cpp
     gemm/low_precision/float_layer.cpp
     gemm/low_precision/integer_layer.cpp
     gemm/low_precision/micro_kernel.cpp
-    gemm/low_precision/nbits_gemm.cpp
     gemm/low_precision/panels.cpp
     gemm/low_precision/records.cpp
+    gemm/low_precision/widened.cpp
     gemm/output.cpp
     gemm/product.cpp
     gemm/product_dots.cpp
     gemm/split.cpp
+    gemm/x86/avx512_bf16.cpp
+    gemm/x86/avx512_vnni.cpp
     image/blend.cpp
     image/pool.cpp
     image/resize.cpp

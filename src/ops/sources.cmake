@@ -9,11 +9,10 @@ set(sources
     control/sequence.cpp
     fused/expressions.cpp
     fused/fused.cpp
-    fused/fused_quantized.cpp
     indexing/addressing.cpp
     indexing/gather.cpp
     indexing/scatter.cpp
-    indexing/select_by_value.cpp
+    indexing/top_k_and_searches.cpp
     llm/attention.cpp
     llm/linear_attention.cpp
     math/activations.cpp
@@ -38,6 +37,7 @@ set(sources
     nn/window.cpp
     quant/gguf.cpp
     quant/integer_products.cpp
+    quant/matmul_nbits.cpp
     quant/packed_codes.cpp
     quant/quantize.cpp
     registry.cpp

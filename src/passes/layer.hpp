@@ -1,5 +1,6 @@
 #pragma once
 
+#include "ir/dequantizer.hpp"
 #include "ops/builder.hpp"
 #include "ops/fused/fused.hpp"
 
@@ -17,6 +18,8 @@ struct Layer {
   FusedMatMul* matmul() { return std::get_if<FusedMatMul>(&op); }
   kernels::Activation& activation();
   bool is_activated() { return activation().kind != kernels::Activation::Kind::kNone; }
+  // Weights that arrive as codes would have to become floats.
+  bool can_change_weights() const { return weights->fact.is_constant() && !encoding_of(*weights); }
   size_t channel_axis() const;  // Of the result.
 
   // Multiplies constant weights by a factor for each channel of the result.

@@ -25,8 +25,10 @@ void recognize_global_pools(Graph& graph);
 void fuse_attention(Graph& graph);
 // A convolution or a matrix product takes in the scales, shifts, residual and activation after it.
 void fuse_epilogues(Graph& graph);
-// A layer with quantised weights reads their codes, and takes in the scales and roundings around it.
-void fuse_quantized_products(Graph& graph);
+// An integer product that is then scaled becomes a float layer on dequantised operands.
+void dequantize_integer_products(Graph& graph);
+// Sets Value::rounding. No pass that replaces values may follow it.
+void mark_roundings(Graph& graph);
 // A convolution takes in the scale and the shift before it.
 void fuse_conv_prologues(Graph& graph);
 // A grouped convolution of 8-bit codes becomes ones that have fast kernels, with the same results.

@@ -25,8 +25,8 @@ constexpr Pass kPasses[] = {
     {"activations", recognize_activations},
     {"global_pools", recognize_global_pools},
     {"attention", fuse_attention},
+    {"quantized_products", dequantize_integer_products},
     {"epilogues", fuse_epilogues},
-    {"quantized_products", fuse_quantized_products},
     {"conv_prologues", fuse_conv_prologues},
     {"grouped_integer_convs", lower_grouped_integer_convs},
     {"code_pools", widen_code_pools},
@@ -35,6 +35,7 @@ constexpr Pass kPasses[] = {
     {"common_fused_subexpressions", merge_common_subexpressions},
     {"batch_norm", lower_batch_norm},
     {"elementwise", fuse_elementwise},
+    {"roundings", mark_roundings},
 };
 
 // The pieces of one composite operator all name it.

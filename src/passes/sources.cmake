@@ -20,7 +20,7 @@ set(sources
     match.cpp
     precision/code_pools.cpp
     precision/grouped_integer_conv.cpp
-    precision/quantized_products.cpp
+    precision/encodings.cpp
     precision/widen_halves.cpp
     rewrite.cpp
     views.cpp

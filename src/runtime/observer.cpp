@@ -62,10 +62,14 @@ Data Frame::read(SlotId id) const {
   const Operand operand = this->operand(id);
   if (!operand) return values_[id];
   const Tensor stored = read_stored(id);
-  if (operand.layout.is_plain()) return converted(stored, slot.type.dtype);
+  if (operand.layout.is_plain() && !operand.encoding) return converted(stored, slot.type.dtype);
   Tensor plain(slot.type.dtype, operand.shape);
   kernels::TransData(operand.shape, operand.layout, operand.dtype, Layout(), plain.dtype())
       .run(stored.data(), plain.data());
+  if (!operand.encoding || plain.size() == 0) return plain;
+  const Coding coding = coding_of(operand.encoding, find(id).second, plain.size());
+  for (float& code : std::span(static_cast<float*>(plain.data()), plain.size()))
+    code = (code - coding.zero_point) * coding.scale;
   return plain;
 }
 

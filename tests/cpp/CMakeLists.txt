@@ -31,7 +31,7 @@ fractile_tests(kernels
     gemm_test.cpp
     image_test.cpp
     lines_test.cpp
-    narrow_test.cpp
+    low_precision_test.cpp
     strided_copy_test.cpp
     trans_data_test.cpp
 )
@@ -57,7 +57,7 @@ fractile_tests(backends
     harness.cpp
     harness_test.cpp
     movement_test.cpp
-    narrow_test.cpp
+    low_precision_test.cpp
     problem.cpp
     product_test.cpp
     quantized_test.cpp

@@ -16,6 +16,11 @@ def explanation(serialised, **options):
     return str(fractile.Session(serialised, **options).explain())
 
 
+def kernels(serialised, **options):
+    steps = fractile.Session(serialised, **options).explain("json")["nodes"]
+    return [step["kernel"].rpartition(":")[2] for step in steps]
+
+
 def dense_layer(weights):
     return model([node("MatMul", "x w", "y")], {"x": (np.float32, ["rows", len(weights)])}, "y", {"w": weights})
 
@@ -68,7 +73,8 @@ def test_a_dynamically_quantised_layer_is_one_product(weight_dtype, columns):
     serialised = dynamically_quantised(weight_dtype, columns, "y")
     check(serialised, {"x": normal(2, 7, 80)})
     report = explanation(serialised)
-    assert "FusedIntegerLayer" in report
+    assert "gemm.integer" in report
+    assert "dequantize" not in kernels(serialised)
     assert "elementwise" not in report
 
 
@@ -166,3 +172,36 @@ def test_grouped_integer_convolutions_are_exact_and_fast(groups, inputs):
     serialised = model(nodes, {"x": x}, "sums y", constants)
     check(serialised, {"x": x})
     assert "conv.integer: " not in explanation(serialised)
+
+
+def quantised_chain(outputs="y"):
+    """Two layers as static quantisation writes them."""
+    nodes, constants = [], {"scale": np.float32(1 / 8), "zero": np.uint8(99), "w_scale": np.float32(1 / 64)}
+    for i, (x, y) in enumerate([("x", "t"), ("t", "y")]):
+        constants[f"w{i}"] = codes(np.int8, 32, 32, 1 + i, 1 + i) // 4
+        nodes += [
+            node("QuantizeLinear", f"{x} scale zero", f"q{i}"),
+            node("DequantizeLinear", f"q{i} scale zero", f"rounded{i}"),
+            node("DequantizeLinear", f"w{i} w_scale", f"filter{i}"),
+            node("Conv", f"rounded{i} filter{i}", y),
+        ]
+    return model(nodes, {"x": (np.float32, [1, 32, 9, 9])}, outputs, constants)
+
+
+def test_codes_pass_from_layer_to_layer():
+    check(quantised_chain(), {"x": normal(1, 32, 9, 9)}, max_error=0)
+    steps = kernels(quantised_chain())
+    assert (steps.count("quantize"), steps.count("conv.integer"), steps.count("dequantize")) == (1, 2, 0)
+
+
+@pytest.mark.parametrize("also", ["t", "q1", "rounded1"])
+def test_a_stated_rounding_is_honoured_whoever_else_reads(also):
+    check(quantised_chain(f"y {also}"), {"x": normal(1, 32, 9, 9)}, max_error=0)
+
+
+@pytest.mark.parametrize("fuse", [False, True])
+def test_tools_see_the_floats_that_codes_stand_for(fuse):
+    report = fractile.compare(quantised_chain(), {"x": normal(1, 32, 9, 9)}, fuse=fuse)
+    errors = {row["name"]: row["error"] for row in report.tensors}
+    assert set(errors.values()) == {0}
+    assert set(errors) >= {"q1", "rounded1", "y"} | (set() if fuse else {"t"})

@@ -2,7 +2,9 @@
 
 import itertools
 
+import fractile
 import ml_dtypes
+import models
 import numpy as np
 import pytest
 from node_cases import Case, fixed, float_source, quantised_sources
@@ -208,3 +210,16 @@ def test_a_max_pool_of_codes_has_the_fast_kernel(dtype):
     case = Case("MaxPool", [codes(dtype, 2, 19, 9, 8)], kernel_shape=[3, 3], strides=[2, 2], pads=[1, 1, 1, 1])
     case.check()
     assert "simd:pool" in case.kernels()
+
+
+@pytest.mark.parametrize("name", GGUF_BLOCKS)
+def test_gguf_weights_stay_codes(name):
+    elements, size = GGUF_BLOCKS[name]
+    packed = codes(u8, 40 * size) & 0xB7  # Clears the top bit of each scale's exponent, so that none overflows.
+    attributes = {"format": f"gguf:{name}", "shape": [20, 2 * elements]}
+    (weights,) = reference(Case("DequantizePacked", [packed], opset=29, **attributes))
+    nodes = [models.node("DequantizePacked", "packed", "w", **attributes), models.node("Gemm", "x w", "y", transB=1)]
+    x = floats(3, 2 * elements)
+    serialised = models.model(nodes, {"x": x}, "y", {"packed": packed}, opset=29)
+    models.check(serialised, {"x": x}, {"y": (x @ weights.T.astype(float)).astype(np.float32)})
+    assert "gemm.nbits" in fractile.Session(serialised).explain()

@@ -15,8 +15,7 @@ constexpr auto kAlgorithm = kernels::ConvAlgorithm::kDirect;
 Task bind_matmul(const BindArguments& arguments) {
   const Operand& a = arguments.inputs[0];
   const Operand& b = arguments.inputs[1];
-  const kernels::Gemm gemm(simd::gemm_problem(FusedMatMul(), a.shape, a.strides, b.shape, b.strides),
-                           arguments.threads);
+  const kernels::Gemm gemm(cpu::gemm_problem(FusedMatMul(), a.shape, a.strides, b.shape, b.strides), arguments.threads);
   return {[gemm](const Launch& launch) {
             gemm.run({.a = launch.input<float>(0), .b = launch.input<float>(1), .c = launch.output<float>()},
                      launch.workspace);
@@ -49,7 +48,7 @@ std::shared_ptr<const Kernel> cube_arithmetic(const Node& node) {
     const Shape& w = arguments.inputs[1].shape;
     if (x.product() == 0 || w.product() == 0) return reference->bind(arguments);
     if (!conv) return bind_matmul(arguments);
-    kernels::ConvProblem problem = simd::conv_problem(*conv, x, w);
+    kernels::ConvProblem problem = cpu::conv_problem(*conv, x, w);
     problem.input_layout = problem.output_layout = kernels::ImageLayout::kPlain;
     const bool is_solvable = std::ranges::count(conv_algorithms(problem), kAlgorithm) != 0;
     return is_solvable ? bind_conv(problem, arguments) : reference->bind(arguments);

@@ -12,10 +12,10 @@ class SimdProvider final : public Provider {
 
   void offer(const Node& node, Offers& offers) const override {
     const size_t first = offers.signatures.size();
-#define FRACTILE_FAMILY(name) simd::offer_##name(node, offers);
+#define FRACTILE_FAMILY(name) cpu::offer_##name(node, offers);
 #include "backends/cpu/families.inc"
 #undef FRACTILE_FAMILY
-    simd::let_products_flush_denormals(node, std::span(offers.signatures).subspan(first));
+    cpu::let_products_flush_denormals(node, std::span(offers.signatures).subspan(first));
   }
 };
 
@@ -24,9 +24,9 @@ class PlainProducts final : public Provider {
   std::string_view name() const override { return "simd"; }
 
   void offer(const Node& node, Offers& offers) const override {
-    simd::offer_conv(node, offers);
-    simd::offer_matmul(node, offers);
-    simd::offer_quantized_products(node, offers);
+    cpu::offer_conv(node, offers);
+    cpu::offer_matmul(node, offers);
+    if (node.input(0) != nullptr && is_integer(node.input(0)->dtype())) cpu::offer_low_precision(node, offers);
     std::erase_if(offers.signatures, [](const Signature& offer) { return offer.name.starts_with("conv.winograd"); });
   }
 };

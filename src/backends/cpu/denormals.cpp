@@ -6,7 +6,7 @@
 #include "backends/cpu/products/conv.hpp"
 #include "backends/cpu/products/matmul.hpp"
 
-namespace fractile::simd {
+namespace fractile::cpu {
 namespace {
 
 class FlushingKernel final : public Kernel {
@@ -22,7 +22,9 @@ class FlushingKernel final : public Kernel {
     return task;
   }
   size_t packed_bytes(size_t input) const override { return kernel_->packed_bytes(input); }
-  void pack(size_t input, const Tensor& weights, void* packed) const override { kernel_->pack(input, weights, packed); }
+  void pack(size_t input, const EncodedWeight& weights, void* packed) const override {
+    kernel_->pack(input, weights, packed);
+  }
 
  private:
   std::shared_ptr<const Kernel> kernel_;
@@ -55,4 +57,4 @@ void let_products_flush_denormals(const Node& node, std::span<Signature> signatu
   for (Signature& signature : signatures) signature.kernel = std::make_shared<FlushingKernel>(signature.kernel);
 }
 
-}  // namespace fractile::simd
+}  // namespace fractile::cpu

@@ -2,10 +2,10 @@
 
 #include "device/provider.hpp"
 
-namespace fractile::simd {
+namespace fractile::cpu {
 
 #define FRACTILE_FAMILY(name) void offer_##name(const Node& node, Offers& offers);
 #include "backends/cpu/families.inc"
 #undef FRACTILE_FAMILY
 
-}  // namespace fractile::simd
+}  // namespace fractile::cpu

@@ -6,7 +6,7 @@
 #include "kernels/cpu/isa.hpp"
 #include "kernels/cpu/machine.hpp"
 
-namespace fractile::simd {
+namespace fractile::cpu {
 namespace {
 
 // Typical extents are guesses, which may be negative or too large to multiply.
@@ -99,4 +99,4 @@ Task chained(Task first, int64_t middle_floats, Task second) {
           offset + checked_bytes({middle_floats}, sizeof(float))};
 }
 
-}  // namespace fractile::simd
+}  // namespace fractile::cpu

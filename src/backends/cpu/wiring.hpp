@@ -4,7 +4,7 @@
 #include "kernels/image/image.hpp"
 
 // What the families of kernels without packed weights share.
-namespace fractile::simd {
+namespace fractile::cpu {
 
 // Whether the outputs are float32, and so are the inputs that are present and are not shape inputs.
 bool is_all_float32(const Node& node);
@@ -31,4 +31,4 @@ void add_offer(Offers& offers, const Node& node, Signature signature, Estimate e
 // Runs `first` into the workspace, and then `second` on that result. Each has one input and one output.
 Task chained(Task first, int64_t middle_floats, Task second);
 
-}  // namespace fractile::simd
+}  // namespace fractile::cpu

@@ -49,7 +49,7 @@ Array matrices_of(DType dtype, const Shape& batch, int64_t rows, int64_t columns
 Task bind_product(Gpu& gpu, const FusedMatMul& op, const BindArguments& arguments) {
   const Operand& a = arguments.inputs[kA];
   const Operand& b = arguments.inputs[kB];
-  const kernels::GemmProblem gemm = simd::gemm_problem(op, a.shape, a.strides, b.shape, b.strides);
+  const kernels::GemmProblem gemm = cpu::gemm_problem(op, a.shape, a.strides, b.shape, b.strides);
   const bool has_bias = arguments.has(kBias);
   const bool has_residual = arguments.has(kResidual);
   const Product product(gpu, {matrices_of(a.dtype, gemm.batch, gemm.m, gemm.k, gemm.a),

@@ -1,7 +1,10 @@
 #include "compile/select/conversion.hpp"
 
+#include <cstring>
+
 #include "device/discrete_device.hpp"
 #include "kernels/copy/trans_data.hpp"
+#include "kernels/vector/quantize.hpp"
 
 namespace fractile {
 namespace {
@@ -34,12 +37,26 @@ Task bind_trans_data(const BindArguments& arguments, Overflow overflow) {
   if (DiscreteDevice* device = as_discrete(from.device)) return device->bind_conversion(from, to);
   const kernels::TransData engine(from.shape, from.layout, from.dtype, to.layout, to.dtype, arguments.threads,
                                   overflow);
-  return {[engine](const Launch& launch) { engine.run(launch.inputs[0], launch.outputs[0]); }};
+  return {[engine, size = from.shape.product(), carries = from.encoding.is_carried](const Launch& launch) {
+    engine.run(launch.inputs[0], launch.outputs[0]);
+    if (carries) std::memcpy(launch.output<char>() + size, launch.input<char>(0) + size, sizeof(Coding));
+  }};
+}
+
+Task bind_recoding(const BindArguments& arguments) {
+  const bool quantizes = !arguments.inputs[0].encoding;
+  const int64_t size = arguments.inputs[0].shape.product();
+  return {[=, routines = &kernels::quantize_routines(),
+           encoding = (quantizes ? arguments.outputs : arguments.inputs)[0].encoding,
+           threads = arguments.threads.for_work(kConvertedByteNs * static_cast<double>(size))](const Launch& launch) {
+    const auto coding = [&](int64_t) { return coding_of(encoding, launch.inputs[0], size); };
+    recode(*routines, quantizes, launch.inputs[0], launch.outputs[0], size, size, coding, threads);
+  }};
 }
 
 // As between [N, C, 1, 1] in any two layouts that do not pad C.
 bool moves_nothing(const Fact& fact, const Storage& from, const Storage& to) {
-  if (from.dtype != to.dtype || from.device != to.device || !fact.shape) return false;
+  if (from.dtype != to.dtype || from.encoding != to.encoding || from.device != to.device || !fact.shape) return false;
   // An open batch is tried at an extent that no block divides.
   Shape shape;
   for (const Dim& dim : *fact.shape) {
@@ -52,6 +69,12 @@ bool moves_nothing(const Fact& fact, const Storage& from, const Storage& to) {
 }  // namespace
 
 Storage step_before(const Storage& from, const Storage& to) {
+  // Codes and floats are converted on the host, in the layout of the codes.
+  if (from.encoding != to.encoding) {
+    const Storage decoded{DType::kFloat32, from.layout};
+    if (to.encoding) return {DType::kFloat32, to.layout};
+    return to == decoded ? from : step_before(decoded, to);
+  }
   if (from.device == to.device) return from;
   const bool is_upload = to.device != nullptr;
   Device* const device = is_upload ? to.device : from.device;
@@ -77,6 +100,9 @@ Signature conversion_signature(const Fact& fact, const Storage& from, const Stor
   Signature signature{"Copy", {{from}}, {{to}}, conversion_cost_ns(fact, from, to)};
   if (from.device != to.device) {
     signature.kernel = make_kernel(bind_transfer);
+  } else if (from.encoding != to.encoding) {
+    signature.name = to.encoding ? "quantize" : "dequantize";
+    signature.kernel = make_kernel(bind_recoding);
   } else if (moves_nothing(fact, from, to)) {
     signature.name = "Relabel";
     signature.kind = Signature::Kind::kAlias;

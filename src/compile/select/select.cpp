@@ -6,6 +6,7 @@
 #include "compile/half.hpp"
 #include "compile/select/conversion.hpp"
 #include "compile/select/pbqp.hpp"
+#include "ir/dequantizer.hpp"
 #include "passes/rewrite.hpp"
 
 namespace fractile {
@@ -75,6 +76,13 @@ Candidates candidates_for(const StagedNode& staged, const Target& target, const 
   // A precision that was asked for is used wherever a kernel offers it, even where float32 would be faster.
   if (node.precision != Precision::kFloat32)
     keep_if(candidates, [&](const Signature& signature) { return signature.precision == node.precision; });
+  // Weights that arrive as codes stay so, though floats may be faster at typical shapes: they would take far more
+  // memory.
+  for (size_t i = 0; i < node.inputs().size(); ++i) {
+    if (node.input(i) == nullptr || !node.input(i)->fact.is_deferred) continue;
+    if (const Encoding encoding = encoding_of(*node.input(i)))
+      keep_if(candidates, [&](const Signature& signature) { return signature.inputs[i].encoding == encoding; });
+  }
   if (is_held && candidates.signatures.size() > 1) keep_those_with_held_weights(candidates, node, is_held);
   return candidates;
 }

@@ -17,7 +17,7 @@ namespace fractile::kernels::HWY_NAMESPACE {
 namespace {
 
 // Gathers a row's scores, scaled and masked, and gives their peak. A NaN need not survive in it: it will in its weight.
-HWY_INLINE float gather_scores(const NarrowAttention::Softmax& tile, int64_t row, float* to) {
+HWY_INLINE float gather_scores(const BFloat16Attention::Softmax& tile, int64_t row, float* to) {
   const AttentionProblem& p = tile.problem;
   const int64_t keys = p.keys;
   const int64_t full_width = tile.keys.tiles->panel_columns;
@@ -45,8 +45,8 @@ HWY_INLINE float gather_scores(const NarrowAttention::Softmax& tile, int64_t row
   return hn::GetLane(hn::MaxOfLanes(kFloats, peak));
 }
 
-HWY_FLATTEN void softmax(const NarrowAttention::Softmax& tile) {
-  float peaks[NarrowTile::kMostRows];
+HWY_FLATTEN void softmax(const BFloat16Attention::Softmax& tile) {
+  float peaks[MicroTile::kMostRows];
   for (int64_t r = 0; r < tile.rows; ++r) peaks[r] = gather_scores(tile, r, tile.weights + r * tile.weights_stride);
   const int64_t keys = tile.problem.keys;
   for (int64_t r = 0; r < tile.rows; ++r) {
@@ -68,7 +68,7 @@ HWY_FLATTEN void store_row(const float* sums, int64_t size, float factor, float*
 
 }  // namespace
 
-NarrowAttention::Routines narrow_attention_routines() { return {softmax, store_row}; }
+BFloat16Attention::Routines bfloat16_attention_routines() { return {softmax, store_row}; }
 
 }  // namespace fractile::kernels::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -77,24 +77,25 @@ HWY_AFTER_NAMESPACE();
 namespace fractile::kernels {
 namespace {
 
-constexpr int64_t kRows = NarrowTile::kMostRows;
+constexpr int64_t kRows = MicroTile::kMostRows;
+constexpr Encoding kRounded{Encoding::Scheme::kBFloat16, DType::kBFloat16};
 
 // Multiplies the records of a tile's rows by one panel.
-void multiply(const NarrowForm& form, size_t kind, const std::byte* records, const std::byte* panels, int64_t panel,
+void multiply(const PanelForm& form, size_t kind, const std::byte* records, const std::byte* panels, int64_t panel,
               float* sums) {
   const WordSegment whole{0, form.depth / form.tiles->group};
   const std::byte* weights = panels + form.panel_offset_bytes(panel);
-  NarrowTile tile{.segments = {&whole, 1}, .panel = weights, .ahead = weights, .sums = sums};
-  for (int r = 0; r < NarrowTile::kHeights[kind]; ++r) tile.rows[r] = records + r * form.record_bytes;
-  form.tile_functions(panel)[kind](tile);
+  MicroTile tile{.segments = {&whole, 1}, .panel = weights, .ahead = weights, .sums = sums};
+  for (int r = 0; r < MicroTile::kHeights[kind]; ++r) tile.rows[r] = records + r * form.record_bytes;
+  form.tile_functions(form.tiles->plain, panel)[kind](tile);
 }
 
 }  // namespace
 
-HWY_EXPORT(narrow_attention_routines);
+HWY_EXPORT(bfloat16_attention_routines);
 
-struct NarrowAttention::Scratch {
-  Scratch(const NarrowAttention& attention, std::byte* memory) {
+struct BFloat16Attention::Scratch {
+  Scratch(const BFloat16Attention& attention, std::byte* memory) {
     const auto take = [&](int64_t size) {
       bytes = checked_add(bytes, round_up(size, kAlignment));
       return memory != nullptr ? memory + bytes - round_up(size, kAlignment) : nullptr;
@@ -103,7 +104,7 @@ struct NarrowAttention::Scratch {
     keys = take(attention.keys_.panels_bytes());
     values = take(attention.values_.panels_bytes());
     records = take(kRows * std::max(attention.keys_.record_bytes, attention.values_.record_bytes));
-    sums = reinterpret_cast<float*>(take(std::max<int64_t>(score_bytes, kRows * NarrowTile::kMostColumns * 4)));
+    sums = reinterpret_cast<float*>(take(std::max<int64_t>(score_bytes, kRows * MicroTile::kMostColumns * 4)));
     weights = reinterpret_cast<float*>(take(score_bytes));
     value_copy = reinterpret_cast<float*>(take(value_copy_floats(attention.problem_) * 4));
   }
@@ -117,17 +118,17 @@ struct NarrowAttention::Scratch {
   float* value_copy;
 };
 
-bool NarrowAttention::applies(const AttentionProblem& p) {
+bool BFloat16Attention::applies(const AttentionProblem& p) {
   constexpr int64_t kFewest = 24;
   return std::min(p.queries, p.keys) >= kFewest && std::min(p.head_size, p.value_size) > 0 &&
          (!p.has_fill || p.fill.column <= 1) && (!p.has_mask || p.mask.column <= 1);
 }
 
-NarrowAttention::NarrowAttention(const AttentionProblem& p, Threads threads)
-    : routines_(HWY_DYNAMIC_DISPATCH(narrow_attention_routines)()),
+BFloat16Attention::BFloat16Attention(const AttentionProblem& p, Threads threads)
+    : routines_(HWY_DYNAMIC_DISPATCH(bfloat16_attention_routines)()),
       problem_(p),
-      keys_(Arithmetic::kBFloat16, as_pointwise(p.queries, p.keys, p.head_size)),
-      values_(Arithmetic::kBFloat16, as_pointwise(p.queries, p.value_size, p.keys)),
+      keys_(kRounded, as_pointwise(p.queries, p.keys, p.head_size)),
+      values_(kRounded, as_pointwise(p.queries, p.value_size, p.keys)),
       scratch_bytes_(Scratch(*this, nullptr).bytes) {
   constexpr double kSoftmaxOperations = 20;
   constexpr double kPackingOperations = 12;
@@ -136,7 +137,7 @@ NarrowAttention::NarrowAttention(const AttentionProblem& p, Threads threads)
       static_cast<double>(keys_.padded_columns() * keys_.words_bytes + values_.padded_columns() * values_.words_bytes) /
       4;
   const auto keys = static_cast<double>(p.keys);
-  const double query_ns = words * keys_.tiles->step_ns + keys * kSoftmaxOperations * Machine::kFmaNs;
+  const double query_ns = (words * keys_.kernel->step_cost + keys * kSoftmaxOperations) * Machine::kFmaNs;
   const double packing_ns =
       keys * static_cast<double>(p.head_size + p.value_size) * kPackingOperations * Machine::kFmaNs;
   const int64_t heads = std::max<int64_t>(1, p.batch * p.heads);
@@ -147,11 +148,11 @@ NarrowAttention::NarrowAttention(const AttentionProblem& p, Threads threads)
   blocks_ = std::min(ceil_div(tasks, heads), ceil_div(p.queries, 8 * kRows));
 }
 
-void NarrowAttention::attend_tile(const AttentionProblem& p, const AttentionOperands& head, int64_t first, size_t kind,
-                                  const Scratch& scratch) const {
-  const int64_t rows = NarrowTile::kHeights[kind];
+void BFloat16Attention::attend_tile(const AttentionProblem& p, const AttentionOperands& head, int64_t first,
+                                    size_t kind, const Scratch& scratch) const {
+  const int64_t rows = MicroTile::kHeights[kind];
   const int64_t width = keys_.tiles->panel_columns;
-  narrow_->narrow_rows(keys_, head.query + first * p.query.row, {.row = p.query.row}, rows, nullptr, scratch.records);
+  narrow_->make_records(keys_, head.query + first * p.query.row, {.row = p.query.row}, rows, nullptr, scratch.records);
   for (int64_t panel = 0; panel < keys_.panels(); ++panel) {
     multiply(keys_, kind, scratch.records, scratch.keys, panel, scratch.sums + panel * rows * width);
   }
@@ -159,7 +160,7 @@ void NarrowAttention::attend_tile(const AttentionProblem& p, const AttentionOper
   const int64_t stride = keys_.padded_columns();
   routines_.softmax({p, keys_, rows, scratch.sums, p.has_mask ? head.mask + first * p.mask.row : nullptr,
                      p.has_fill ? head.fill + first * p.fill.row : nullptr, scratch.weights, stride, totals.data()});
-  narrow_->narrow_rows(values_, scratch.weights, {.row = stride}, rows, nullptr, scratch.records);
+  narrow_->make_records(values_, scratch.weights, {.row = stride}, rows, nullptr, scratch.records);
   for (int64_t panel = 0; panel < values_.panels(); ++panel) {
     multiply(values_, kind, scratch.records, scratch.values, panel, scratch.sums);
     for (int64_t r = 0; r < rows; ++r) {
@@ -172,26 +173,27 @@ void NarrowAttention::attend_tile(const AttentionProblem& p, const AttentionOper
   }
 }
 
-void NarrowAttention::attend(AttentionOperands head, Range queries, const Scratch& scratch) const {
+void BFloat16Attention::attend(AttentionOperands head, Range queries, const Scratch& scratch) const {
   AttentionProblem p = problem_;
   hide_unseen_values(p, head, scratch.value_copy);
-  const auto pack = [&](const NarrowForm& form, const StridedMatrix& b, std::byte* panels) {
+  const auto pack = [&](const PanelForm& form, const StridedMatrix& b, std::byte* panels) {
     const auto read = [&](Range columns, Range rows, int64_t /*tap*/, float* values) {
       const float* first = b.data + rows.begin * b.row_stride + columns.begin * b.column_stride;
       products_->pack({first, b.row_stride, b.column_stride}, rows.size(), columns.size(), values);
+      return nullptr;
     };
-    pack_panels(form, read, nullptr, panels);
+    pack_panels(form, read, panels);
   };
   pack(keys_, {head.key, p.key.column, p.key.row}, scratch.keys);
   pack(values_, {head.value, p.value.row}, scratch.values);
-  for (size_t kind = 0; kind < NarrowTile::kHeights.size(); ++kind) {
-    for (; queries.size() >= NarrowTile::kHeights[kind]; queries.begin += NarrowTile::kHeights[kind]) {
+  for (size_t kind = 0; kind < MicroTile::kHeights.size(); ++kind) {
+    for (; queries.size() >= MicroTile::kHeights[kind]; queries.begin += MicroTile::kHeights[kind]) {
       attend_tile(p, head, queries.begin, kind, scratch);
     }
   }
 }
 
-void NarrowAttention::run(const AttentionOperands& operands, void* workspace) const {
+void BFloat16Attention::run(const AttentionOperands& operands, void* workspace) const {
   const AttentionProblem& p = problem_;
   threads_.run(p.batch * p.heads * blocks_, [&](int64_t task, int worker) {
     attend(head_of(p, operands, task / blocks_), part_of(p.queries, blocks_, task % blocks_, kRows),

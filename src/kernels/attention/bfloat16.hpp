@@ -7,12 +7,12 @@ namespace fractile::kernels {
 
 // Attention whose queries, keys, values and softmax weights are rounded to bfloat16. Each thread packs one head's keys
 // and values, and then takes a few queries at a time through all of them.
-class NarrowAttention {
+class BFloat16Attention {
  public:
   // Packing does not pay for a few queries.
   static bool applies(const AttentionProblem& problem);
 
-  NarrowAttention(const AttentionProblem& problem, Threads threads);
+  BFloat16Attention(const AttentionProblem& problem, Threads threads);
 
   double estimate_ns() const { return estimate_ns_; }  // On one thread.
   size_t workspace_bytes() const { return threads_.count() * scratch_bytes_; }
@@ -21,7 +21,7 @@ class NarrowAttention {
   // Turns a tile's scores, [panel][row][column], into rows of weights, and gives the sum of each.
   struct Softmax {
     const AttentionProblem& problem;
-    const NarrowForm& keys;
+    const PanelForm& keys;
     int64_t rows;
     const float* scores;
     const float* mask;  // Of the first row.
@@ -42,12 +42,12 @@ class NarrowAttention {
   void attend_tile(const AttentionProblem& p, const AttentionOperands& head, int64_t first, size_t kind,
                    const Scratch& scratch) const;
 
-  const NarrowRoutines* narrow_ = &narrow_routines();
+  const RecordRoutines* narrow_ = &record_routines();
   const ProductKernels* products_ = &product_kernels();
   Routines routines_;
   AttentionProblem problem_;
-  NarrowForm keys_;
-  NarrowForm values_;
+  PanelForm keys_;
+  PanelForm values_;
   int64_t blocks_;  // Of queries, in each head.
   size_t scratch_bytes_;
   double estimate_ns_;

@@ -82,8 +82,8 @@ HWY_FLATTEN void widen_rows(const void* source, Elementwise::TileStrides from_st
   }
 }
 
-HWY_FLATTEN void narrow_rows(const void* source, Elementwise::TileStrides from_strides, void* destination,
-                             Elementwise::TileStrides to_strides, int64_t rows, int64_t columns) {
+HWY_FLATTEN void make_records(const void* source, Elementwise::TileStrides from_strides, void* destination,
+                              Elementwise::TileStrides to_strides, int64_t rows, int64_t columns) {
   const auto* from = static_cast<const float*>(source);
   auto* to = static_cast<std::uint8_t*>(destination);
   for (int64_t row = 0; row < rows; ++row, from += from_strides.row, to += to_strides.row) {

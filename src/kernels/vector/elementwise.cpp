@@ -190,7 +190,7 @@ Elementwise::Elementwise(const ElementwiseProblem& problem, Threads threads)
       routine_(vector_routines().evaluate_step),
       copy_(vector_routines().copy_rows),
       widen_(vector_routines().widen_rows),
-      narrow_(problem.bool_output ? vector_routines().narrow_rows : nullptr),
+      narrow_(problem.bool_output ? vector_routines().make_records : nullptr),
       strides_(problem.input_strides.size() + 1) {
   FRACTILE_ASSERT(!steps_.empty() && steps_.size() <= ElementwiseProgram::kMaxSteps);
   FRACTILE_ASSERT(std::ssize(problem.input_strides) == problem.program.inputs());

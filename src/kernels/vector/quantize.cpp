@@ -121,7 +121,7 @@ HWY_INLINE std::uint32_t sum_of_bytes(const std::uint8_t* bytes, int64_t size) {
   return sum;
 }
 
-void copy_rows(const NarrowForm& form, const CodeRows& code_rows, bool with_sums, std::byte* record) {
+void copy_rows(const PanelForm& form, const CodeRows& code_rows, bool with_sums, std::byte* record) {
   const CodeRows rows = code_rows;  // Copies, which no store can alias.
   const int64_t channels = form.channels;
   const int64_t words_bytes = form.words_bytes;
@@ -220,6 +220,8 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace fractile::kernels {
 
+constexpr int64_t kGrain = 1024;
+
 HWY_EXPORT(target_quantize_routines);
 HWY_EXPORT(target_integer_routines);
 
@@ -233,9 +235,25 @@ const IntegerRoutines& integer_routines() {
   return HWY_DYNAMIC_DISPATCH(target_integer_routines)();
 }
 
+void recode(const QuantizeRoutines& routines, bool quantizes, const void* from, void* to, int64_t size, int64_t run,
+            FunctionRef<Coding(int64_t)> coding_of_run, Threads threads) {
+  threads.run_ranges(size, kGrain, [&](int64_t begin, int64_t end, int) {
+    for (int64_t count = 0; begin < end; begin += count) {
+      count = std::min(end - begin, run - begin % run);
+      const Coding coding = coding_of_run(begin / run);
+      if (quantizes) {
+        routines.quantize(static_cast<const float*>(from) + begin, count, coding,
+                          static_cast<std::uint8_t*>(to) + begin);
+      } else {
+        routines.dequantize(static_cast<const std::uint8_t*>(from) + begin, count, coding,
+                            static_cast<float*>(to) + begin);
+      }
+    }
+  });
+}
+
 Coding quantize_to_fit(const QuantizeRoutines& routines, const float* from, int64_t size, std::uint8_t* to,
                        Threads threads) {
-  constexpr int64_t kGrain = 1024;
   std::array<Interval, Threads::kMax> parts;
   threads.run_ranges(size, kGrain, [&](int64_t begin, int64_t end, int worker) {
     parts[worker] = routines.widen(parts[worker], from + begin, end - begin);

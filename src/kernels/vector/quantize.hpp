@@ -2,18 +2,12 @@
 
 #include <cstdint>
 
+#include "base/encoding.hpp"
 #include "base/platform/threads.hpp"
 #include "base/shape.hpp"
 
 // Between float32 and 8-bit codes, exactly as ONNX's QuantizeLinear and DequantizeLinear round.
 namespace fractile::kernels {
-
-// Code q stands for (q - zero_point) * scale.
-struct Coding {
-  float scale = 1;
-  int zero_point = 0;
-  bool is_signed = false;
-};
 
 // Element `index` of an array of int8 or uint8, or 0 if there is none.
 inline int code_at(const void* codes, int64_t index, bool is_signed) {
@@ -33,6 +27,10 @@ struct QuantizeRoutines {
 };
 
 const QuantizeRoutines& quantize_routines();
+
+// From floats to codes if `quantizes`, and else back. Each `run` elements have the coding that `coding_of_run` gives.
+void recode(const QuantizeRoutines& routines, bool quantizes, const void* from, void* to, int64_t size, int64_t run,
+            FunctionRef<Coding(int64_t index)> coding_of_run, Threads threads);
 
 // DynamicQuantizeLinear: to uint8, with the one coding that covers all values and 0.
 Coding quantize_to_fit(const QuantizeRoutines& routines, const float* from, int64_t size, std::uint8_t* to,

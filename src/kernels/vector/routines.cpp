@@ -20,7 +20,7 @@ HWY_BEFORE_NAMESPACE();
 namespace fractile::kernels::HWY_NAMESPACE {
 
 VectorRoutines target_vector_routines() {
-  return {evaluate_step, copy_rows,   widen_rows, narrow_rows,  layer_norm, measure_strip, normalize_strip,
+  return {evaluate_step, copy_rows,   widen_rows, make_records, layer_norm, measure_strip, normalize_strip,
           pool,          update_cell, reduce,     find_extreme, resize,     softmax};
 }
 

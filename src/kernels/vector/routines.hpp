@@ -15,7 +15,7 @@ struct VectorRoutines {
   Elementwise::Routine evaluate_step;
   Elementwise::CopyRoutine copy_rows;
   Elementwise::CopyRoutine widen_rows;
-  Elementwise::CopyRoutine narrow_rows;
+  Elementwise::CopyRoutine make_records;
   LayerNorm::Routine layer_norm;
   GroupNorm::Routine measure_strip;
   GroupNorm::Routine normalize_strip;

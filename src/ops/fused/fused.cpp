@@ -2,7 +2,6 @@
 
 #include <limits>
 
-#include "ops/fused/fused_quantized.hpp"
 #include "ops/fused/parts.hpp"
 #include "ops/llm/attention.hpp"
 #include "ops/math/elementwise.hpp"
@@ -205,7 +204,6 @@ double FusedAttention::flops(const Evaluation& shapes) const {
 
 void register_fused_ops(OpRegistry& registry) {
   registry.add<FusedConv, FusedMatMul, FusedAttention, FusedElementwise, ShapeValues>();
-  registry.add<FusedIntegerLayer, FusedMatMulNBits>();
 }
 
 }  // namespace fractile

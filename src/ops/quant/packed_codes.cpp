@@ -1,39 +1,12 @@
-// Codes that are narrower than the words which store them.
+// Pack and Unpack, for codes that are narrower than the words which store them.
 #include <bit>
 
-#include "ops/composer.hpp"
 #include "ops/operands.hpp"
-#include "ops/quant/quantize.hpp"
 #include "ops/registry.hpp"
 #include "ops/rules.hpp"
 
 namespace fractile {
 namespace {
-
-// For widths that divide 8.
-int code_at(const std::uint8_t* bytes, int64_t index, int64_t bits) {
-  return (bytes[index * bits >> 3] >> (index * bits & 7)) & ((1 << bits) - 1);
-}
-
-struct MatMulNBits : Composite<MatMulNBits, 3, 6> {
-  static constexpr std::string_view kName = "com.microsoft.MatMulNBits";
-  enum Input : size_t { kA, kB, kScales, kZeroPoints, kGroups, kBias };
-  DequantizeNBits weights;
-  int64_t weight_prepacked = 0;
-
-  void attributes(AttributeVisitor& visit) override {
-    weights.attributes(visit);
-    visit("weight_prepacked", weight_prepacked);
-    visit.ignore("accuracy_level");  // It allows less precision, and asks for none.
-  }
-
-  Values decompose(Builder& builder, const Values& inputs, size_t /*output_count*/) const override {
-    if (weight_prepacked != 0) throw unsupported("weights that were packed for a GPU are not supported");
-    const Composer make(builder, inputs);
-    Value* b = builder.add(weights, {inputs[kB], inputs[kScales], make.input(kZeroPoints), make.input(kGroups)});
-    return {make.plus(make("MatMul", {inputs[kA], make.swap_last_axes(b)}), make.input(kBias, 1))};
-  }
-};
 
 // Each `group_size` codes are the digits, in base `radix`, of one number. The numbers of a line follow each other
 // without gaps, lowest bit first.
@@ -176,68 +149,6 @@ struct Unpack : Named<Unpack, Packing> {
 
 }  // namespace
 
-void DequantizeNBits::attributes(AttributeVisitor& visit) {
-  visit.required("N", n);
-  visit.required("K", k);
-  visit("bits", bits);
-  visit.required("block_size", block_size);
-}
-
-void DequantizeNBits::infer(Inference& facts) const {
-  if (bits != 2 && bits != 4 && bits != 8) throw unsupported("codes of {} bits are not supported", bits);
-  if (block_size < 8 || !std::has_single_bit(static_cast<std::uint64_t>(block_size))) {
-    throw invalid_model("attribute \"block_size\" must be a power of two from 8, but is {}", block_size);
-  }
-  checked_bytes({std::min(n, k)}, 1);
-  checked_bytes({std::max(n, k)}, 1);
-  const bool is_packed = facts.has(kZeroPoints) && facts.dtype(kZeroPoints) == DType::kUInt8;
-  const DType dtype = facts.dtype(kScales);
-  if (!is_float(dtype)) throw invalid_model("the scales must be floats, but are {}", facts.fact(kScales));
-  // By name, since a MatMulNBits numbers its inputs otherwise.
-  const auto require = [&](size_t input, std::string_view what, DType type, const Dim& count) {
-    if (facts.has(input) && (facts.dtype(input) != type || differ(product(facts.shape(input)), count))) {
-      throw invalid_model("{} must be {} elements of {}, but are {}", what, count, type, facts.fact(input));
-    }
-  };
-  facts.set(0, dtype, {n, k});
-  require(kCodes, "the weights", DType::kUInt8, Dim(n) * blocks() * (block_size / 8) * bits);
-  require(kScales, "the scales", dtype, Dim(n) * blocks());
-  require(kZeroPoints, "the zero points", is_packed ? DType::kUInt8 : dtype,
-          Dim(n) * (is_packed ? ceil_div(blocks() * bits, 8) : blocks()));
-  const bool is_padded = facts.has(kGroups) && differ(product(facts.shape(kGroups)), k);
-  require(kGroups, "the group indices", DType::kInt32, is_padded ? blocks() * block_size : k);
-}
-
-void DequantizeNBits::reference(Evaluation& tensors) const {
-  const TensorView& y = tensors.output(0);
-  if (y.size() == 0) return;
-  const auto groups = tensors.read<std::int32_t>(kGroups);
-  for (const std::int32_t group : groups) {
-    if (group < 0 || group >= blocks()) throw invalid_argument("block {} is out of range for {}", group, blocks());
-  }
-  const bool is_packed = tensors.has(kZeroPoints) && tensors.input(kZeroPoints).dtype == DType::kUInt8;
-  const auto packed_zero_points = is_packed ? tensors.read<std::uint8_t>(kZeroPoints).data() : nullptr;
-  const auto float_zero_points = is_packed ? std::span<const float>() : tensors.read<float>(kZeroPoints);
-  const auto zero_points = tensors.scratch<float>(blocks());
-  const auto row_values = tensors.scratch<float>(k);
-  const float* scales = tensors.read<float>(kScales).data();
-  const std::uint8_t* codes = tensors.read<std::uint8_t>(kCodes).data();
-  const int block_shift = std::countr_zero(static_cast<std::uint64_t>(block_size));
-  for (int64_t row = 0; row < n; ++row, scales += blocks(), codes += blocks() * (block_size / 8) * bits) {
-    for (int64_t block = 0; block < std::ssize(zero_points); ++block) {
-      const int code =
-          is_packed ? code_at(packed_zero_points + row * ceil_div(blocks() * bits, 8), block, bits) : 1 << (bits - 1);
-      zero_points[block] =
-          float_zero_points.empty() ? static_cast<float>(code) : float_zero_points[row * blocks() + block];
-    }
-    for (int64_t i = 0; i < k; ++i) {
-      const int64_t block = groups.empty() ? i >> block_shift : groups[i];
-      row_values[i] = (static_cast<float>(code_at(codes, i, bits)) - zero_points[block]) * scales[block];
-    }
-    convert(DType::kFloat32, row_values.data(), y.dtype, y.bytes() + row * k * size_of(y.dtype), k);
-  }
-}
-
-void register_packed_codes_ops(OpRegistry& registry) { registry.add<MatMulNBits, DequantizeNBits, Pack, Unpack>(); }
+void register_packed_codes_ops(OpRegistry& registry) { registry.add<Pack, Unpack>(); }
 
 }  // namespace fractile

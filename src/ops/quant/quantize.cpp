@@ -81,7 +81,74 @@ void require_codes(DType dtype) {
   }
 }
 
+bool is_byte(DType dtype) { return dtype == DType::kInt8 || dtype == DType::kUInt8; }
+
+bool has_one_scale(const Node& node) {
+  const Fact& scale = node.input(kScale)->fact;
+  return scale.shape && product(*scale.shape) == 1;
+}
+
+// Of a tensor that a run computes.
+Encoding linear_encoding(const Node& node, DType codes) {
+  if (!is_byte(codes) || node.input(kScale)->dtype() != DType::kFloat32 || !has_one_scale(node)) return {};
+  const Tensor& scale = node.input(kScale)->fact.constant;
+  const Value* zero_point = node.input(kZeroPoint);
+  if (!scale || !std::isnormal(to_vector<float>(scale)[0]) || (zero_point != nullptr && !zero_point->fact.constant))
+    return {.scheme = Encoding::Scheme::kLinear, .codes = codes, .is_carried = true};
+  return {.scheme = Encoding::Scheme::kLinear,
+          .codes = codes,
+          .scale = to_vector<float>(scale)[0],
+          .zero_point = zero_point != nullptr ? to_vector<int>(zero_point->fact.constant)[0] : 0};
+}
+
 }  // namespace
+
+Encoding QuantizeLinear::rounding(const Node& node) const {
+  const Encoding encoding = linear_encoding(node, node.output()->dtype());
+  const bool divides_in_float32 = precision == DType::kUndefined || precision == DType::kFloat32;
+  return node.input(kX)->dtype() == DType::kFloat32 && divides_in_float32 && !encoding.is_carried ? encoding
+                                                                                                  : Encoding();
+}
+
+Encoding DequantizeLinear::encoding(const Node& node) const {
+  constexpr int64_t kLongestBlock = 1024;  // The last one is padded.
+  const DType codes = node.input(kX)->dtype();
+  if (!node.output()->fact.is_constant()) return linear_encoding(node, codes);
+  if (!is_integer(codes) || node.input(kScale)->dtype() != DType::kFloat32) return {};
+  const int axis = has_one_scale(node) ? Encoding::kWholeTensor : resolve_axis(granularity.axis, node.output()->rank());
+  const int64_t block = granularity.block_size;
+  if (block == 0 || has_one_scale(node))
+    return is_byte(codes) ? Encoding{Encoding::Scheme::kLinear, codes, axis} : Encoding();
+  if (node.output()->rank() != 2 || block % 8 != 0 || block > kLongestBlock || bit_width(codes) > 8) return {};
+  const bool is_centred = is_signed_integer(codes) && node.input(kZeroPoint) == nullptr;
+  return {Encoding::Scheme::kBlocks, bit_width(codes) == 8 ? DType::kUInt8 : DType::kUInt4, axis,
+          static_cast<int>(block), is_centred ? Encoding::Offsets::kMiddle : Encoding::Offsets::kZeroPoints};
+}
+
+EncodedWeight DequantizeLinear::parts(const Encoding& encoding, std::span<const Tensor> inputs) const {
+  if (encoding.scheme == Encoding::Scheme::kLinear) return {inputs[kX], inputs[kScale], inputs[kZeroPoint]};
+  const int64_t rows = inputs[kX].shape()[1 - encoding.axis];
+  const int64_t length = inputs[kX].shape()[encoding.axis];
+  const int64_t blocks = ceil_div(length, encoding.block);
+  const auto index = [&](int64_t row, int64_t i, int64_t extent) {
+    return encoding.axis == 0 ? i * rows + row : row * extent + i;
+  };
+  const int shift = is_signed_integer(inputs[kX].dtype()) ? 1 << (bit_width(encoding.codes) - 1) : 0;
+  const std::vector<float> given_scales = to_vector<float>(inputs[kScale]);
+  const std::vector<int> given_zeros =
+      inputs[kZeroPoint] ? to_vector<int>(inputs[kZeroPoint]) : std::vector<int>(given_scales.size());
+  std::vector<float> scales;
+  std::vector<std::uint8_t> zero_points;
+  for (int64_t i = 0; i < rows * blocks; ++i) {
+    scales.push_back(given_scales[index(i / blocks, i % blocks, blocks)]);
+    zero_points.push_back(given_zeros[index(i / blocks, i % blocks, blocks)] + shift);
+  }
+  const std::vector<std::int16_t> codes = to_vector<std::int16_t>(inputs[kX]);
+  return {
+      pack_codes(encoding, rows, length, [&](int64_t row, int64_t i) { return codes[index(row, i, length)] + shift; }),
+      make_tensor({rows, blocks}, scales),
+      encoding.offsets == Encoding::Offsets::kMiddle ? Tensor() : make_tensor({rows, blocks}, zero_points)};
+}
 
 void QuantizeLinear::attributes(AttributeVisitor& visit) {
   visit_granularity(visit, granularity);

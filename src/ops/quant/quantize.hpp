@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "ir/dequantizer.hpp"
 #include "ops/nn/conv.hpp"
 
 // The quantised operators. A code q stands for (q - zero_point) * scale, and an absent zero point is 0.
@@ -28,9 +29,11 @@ struct QuantizeLinear : Named<QuantizeLinear> {
   void attributes(AttributeVisitor& visit) override;
   void infer(Inference& facts) const override;
   void reference(Evaluation& tensors) const override;
+  // The encoding that the node rounds float32 to, if it has one constant scale and gives bytes.
+  Encoding rounding(const Node& node) const;
 };
 
-struct DequantizeLinear : Named<DequantizeLinear> {
+struct DequantizeLinear : Named<DequantizeLinear, Dequantizer> {
   static constexpr std::string_view kName = "DequantizeLinear";
   enum Input : size_t { kX, kScale, kZeroPoint };
   Granularity granularity;
@@ -40,6 +43,8 @@ struct DequantizeLinear : Named<DequantizeLinear> {
   void attributes(AttributeVisitor& visit) override;
   void infer(Inference& facts) const override;
   void reference(Evaluation& tensors) const override;
+  Encoding encoding(const Node& node) const override;
+  EncodedWeight parts(const Encoding& encoding, std::span<const Tensor> inputs) const override;
 };
 
 // From float32 to uint8, with the one scale and zero point that cover X and 0.
@@ -112,7 +117,7 @@ struct QLinearConv : Named<QLinearConv> {
 //   Scales      [n, blocks], of the result's dtype
 //   ZeroPoints  like Scales, or uint8 codes with each row padded to a whole byte; 2^(bits - 1) if absent
 //   Groups      optional int32 [k], or padded to whole blocks: the block whose scale each column takes
-struct DequantizeNBits : Named<DequantizeNBits> {
+struct DequantizeNBits : Named<DequantizeNBits, Dequantizer> {
   static constexpr std::string_view kName = "fractile.DequantizeNBits";
   enum Input : size_t { kCodes, kScales, kZeroPoints, kGroups };
   int64_t n = 0;
@@ -126,7 +131,22 @@ struct DequantizeNBits : Named<DequantizeNBits> {
   void attributes(AttributeVisitor& visit) override;
   void infer(Inference& facts) const override;
   void reference(Evaluation& tensors) const override;
+  Encoding encoding(const Node& node) const override;
+  EncodedWeight parts(const Encoding& encoding, std::span<const Tensor> inputs) const override;
 };
+
+// The elements of a kBlocks weight. code(row, i) is unsigned, and is asked for each i below `length`.
+template <class Code>
+Tensor pack_codes(const Encoding& encoding, int64_t rows, int64_t length, const Code& code) {
+  const int bits = bit_width(encoding.codes);
+  const Tensor packed =
+      temporary_zeros(DType::kUInt8, {rows, ceil_div(length, encoding.block), encoding.block * bits / 8});
+  auto* bytes = static_cast<std::uint8_t*>(packed.data());
+  for (int64_t row = 0; row < rows; ++row, bytes += packed.size() / rows) {
+    for (int64_t i = 0; i < length; ++i) bytes[i * bits >> 3] |= code(row, i) << (i * bits & 7);
+  }
+  return packed;
+}
 
 // The code for a quotient. One of a float dtype is rounded, and may overflow, when it is converted.
 class Quantizer {

@@ -51,7 +51,7 @@ void fuse_prologue(Graph& graph, Node& node) {
   std::optional<Layer> layer = node.precision == Precision::kFloat32 ? as_layer(node.output()) : std::nullopt;
   const auto* fused = layer ? std::get_if<FusedConv>(&layer->op) : nullptr;
   const auto* conv = fused != nullptr ? std::get_if<Conv>(&fused->convolution) : nullptr;
-  if (conv == nullptr || !layer->weights->fact.is_constant()) return;
+  if (conv == nullptr || !layer->can_change_weights()) return;
   const std::optional<Prologue> prologue = affine_after_activation(layer->x);
   if (!prologue) return;
   const auto shifts = [](const Affine& step) { return !step.shift.empty(); };

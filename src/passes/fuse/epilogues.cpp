@@ -58,11 +58,11 @@ class Epilogue {
       FusedMatMul* matmul = layer_.matmul();
       if (matmul != nullptr && affine.has_uniform_scale() && std::isnormal(matmul->alpha * affine.scale[0])) {
         matmul->alpha *= affine.scale[0];
-      } else if (layer_.weights->fact.is_constant()) {
+      } else if (layer_.can_change_weights()) {
         if (!can_scale(layer_.weights, affine.scale)) return kOutOfRange;
         layer_.scale_output_channels(replacement_, affine.scale);
       } else {
-        return "its weights are not constant";
+        return layer_.weights->fact.is_constant() ? "its weights are codes" : "its weights are not constant";
       }
     }
     layer_.bias = affine.apply_to(replacement_, layer_.bias);

@@ -24,7 +24,7 @@ std::optional<Layer> as_projection(const Node& node) {
     split = split->only_reader()->output();
   const bool splits_heads =
       split->rank() > node.output()->rank() && split->shape().back() != node.output()->shape().back();
-  const bool has_weights = layer->weights->fact.is_constant() && layer->weights->rank() == 2 &&
+  const bool has_weights = layer->can_change_weights() && layer->weights->rank() == 2 &&
                            (layer->bias == nullptr || layer->bias->fact.is_constant());
   if (!splits_heads || !has_weights) return std::nullopt;
   const float alpha = layer->matmul()->alpha;

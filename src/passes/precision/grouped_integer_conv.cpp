@@ -1,4 +1,5 @@
-#include "ops/fused/fused_quantized.hpp"
+#include "ops/composer.hpp"
+#include "ops/quant/quantize.hpp"
 #include "passes/edit.hpp"
 #include "passes/passes.hpp"
 
@@ -12,6 +13,13 @@ constexpr size_t kYScale = QLinearConv::kYScale, kYZeroPoint = QLinearConv::kYZe
 // Sums of this many products of two differences of codes are exact in float32.
 constexpr int64_t kMostExactTerms = (1 << 24) / (255 * 255);
 constexpr int64_t kMostSplitGroups = 64;
+
+// Lays a vector along the axis that has `later_axes` after it.
+Value* per_channel(const Composer& make, Value* vector, size_t later_axes) {
+  std::vector<int64_t> shape(1 + later_axes, 1);
+  shape[0] = -1;
+  return make.reshape(vector, shape);
+}
 
 // The inputs of either operator, in QLinearConv's order.
 Values operands_of(const Node& node) {

@@ -94,7 +94,9 @@ class Comparer final : public Observer {
     }
     rows_.note_added(name, difference_of(view_of(tensor), view_of(expected), is_scores).error);
     // The memory of a view, and of what a dynamic step gives, may be an input or a weight.
-    const bool is_own = step.role == KernelInfo::Role::kNode && step.signature.kind == Signature::Kind::kKernel;
+    const bool is_computed = step.signature.kind == Signature::Kind::kKernel ||
+                             (step.signature.inputs[0].encoding && !plan.slots[step.inputs[0]].is_named);
+    const bool is_own = step.role == KernelInfo::Role::kNode && is_computed && !plan.slots[id].storage.encoding;
     if (is_own && Shape(tensor.shape()) == expected.shape()) frame.overwrite(id, expected);
   }
 

@@ -11,8 +11,11 @@
 #include "backends/guarded_buffer.hpp"
 #include "backends/problem.hpp"
 #include "base/platform/memory.hpp"
+#include "ir/constants.hpp"
+#include "ir/dequantizer.hpp"
 #include "kernels/copy/trans_data.hpp"
 #include "kernels/cpu/isa.hpp"
+#include "kernels/gemm/low_precision/panels.hpp"
 
 namespace {
 std::atomic<size_t> allocation_count = 0;
@@ -168,15 +171,35 @@ class Trial {
     GuardedBuffer& packed = add_buffer(signature_.kernel->packed_bytes(index), kAlignment, inputs_[index].device);
     std::memset(packed.host(), 0, packed.size());
     // Weights in a mapped file have no alignment.
-    const Tensor& weights = problem_.input(index);
-    const GuardedBuffer file(weights.size_bytes() + 1, 2, nullptr);
-    std::memcpy(file.host() + 1, weights.data(), weights.size_bytes());
-    signature_.kernel->pack(index, Tensor::borrow(weights.dtype(), weights.shape(), file.host() + 1), packed.host());
+    std::deque<GuardedBuffer> files;
+    const auto unaligned = [&](const Tensor& part) {
+      if (!part) return part;
+      std::byte* copy = files.emplace_back(part.size_bytes() + 1, 2, nullptr).host() + 1;
+      std::memcpy(copy, part.data(), part.size_bytes());
+      return Tensor::borrow(part.dtype(), part.shape(), copy);
+    };
+    const Value& value = *problem_.node().input(index);
+    const Encoding& encoding = signature_.inputs[index].encoding;
+    const EncodedWeight weights = !encoding ? EncodedWeight{problem_.input(index)}
+                                  : encoding == encoding_of(value)
+                                      ? materialize_encoded(value)
+                                      : kernels::encode_weight(unaligned(problem_.input(index)), encoding);
+    signature_.kernel->pack(index,
+                            {unaligned(weights.elements), unaligned(weights.scales), unaligned(weights.offsets),
+                             unaligned(weights.factors)},
+                            packed.host());
     return packed;
   }
 
   GuardedBuffer& store_input(size_t index) {
     const Operand& x = inputs_[index];
+    if (x.encoding) {
+      const auto [codes, coding] = problem_.codes(index);
+      GuardedBuffer& buffer = add_buffer(x.size_bytes(x.shape), 1, nullptr);
+      std::memcpy(buffer.host(), in_layout(codes, x.layout, x.dtype).data(), codes.size());
+      if (x.encoding.is_carried) std::memcpy(buffer.host() + codes.size(), &coding, sizeof coding);
+      return buffer;
+    }
     const Tensor stored = in_layout(problem_.input(index), x.layout, x.dtype);
     const Shape shape = x.layout.is_plain() ? x.shape : Shape{stored.size()};
     const Shape strides = x.layout.is_plain() ? x.strides : Shape{1};
@@ -230,6 +253,11 @@ class Trial {
     const Operand& y = outputs_[index];
     const Tensor plain(problem_.expected(index).dtype(), y.shape);
     kernels::TransData(y.shape, y.layout, y.dtype, Layout(), plain.dtype()).run(stored, plain.data());
+    if (y.encoding) {
+      const Coding coding = coding_of(y.encoding, stored, plain.size());
+      for (float& code : std::span(static_cast<float*>(plain.data()), plain.size()))
+        code = (code - coding.zero_point) * coding.scale;
+    }
     problem_.compare(signature_, index, plain);
     expect_zero_padding(y, stored);
   }

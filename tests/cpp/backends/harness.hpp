@@ -14,8 +14,9 @@
 //   check_simd("fractile.FusedConv(f32[N,8,6,6], f32[16,8,3,3]{...}) {pads = [1,1,1,1]}", {.offers = {"conv.direct"}});
 //   check_simd("Gather(f32[50,8]{...}, i64[2,7])", {.ranges = {{1, {-50, 49}}}, .exact = true});
 //
-// A bare type is fed at run time, `{...}` makes it a constant, and both get seeded random values. A whole graph of one
-// node will do too. Kernels share only large jobs between threads, so give each kernel one large case.
+// A bare type is fed at run time, `{...}` makes it a constant, and both get seeded random values. A whole graph will do
+// too: its last node is the case, and any before it dequantise its operands. Operands are then counted through all
+// nodes. Kernels share only large jobs between threads, so give each kernel one large case.
 namespace fractile {
 
 struct KernelCase {
@@ -30,6 +31,8 @@ struct KernelCase {
   std::map<size_t, std::pair<double, double>> ranges;
   // By the node's input: its elements, repeated as often as needed.
   std::map<size_t, std::vector<double>> values;
+  // The codes that the result's readers round it to.
+  Encoding rounding;
   // For kernels that only move elements.
   bool exact = false;
   // The terms of each sum, if neither flops nor the ratio of input to output shows them, as in a normalisation.

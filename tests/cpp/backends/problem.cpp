@@ -8,6 +8,7 @@
 #include "ir/text.hpp"
 #include "ops/builder.hpp"
 #include "ops/fused/fused.hpp"
+#include "ops/quant/quantize.hpp"
 #include "ops/registry.hpp"
 
 namespace fractile {
@@ -107,12 +108,17 @@ Problem::Problem(std::string_view source, const KernelCase& options) : options_(
   const auto omit = [&](DType dtype, const Shape& shape) { return omitted.emplace_back(dtype, shape); };
   const auto add_node = [&](Graph& graph, ParsedNode node) {
     make_inputs(node.inputs, omitted);
-    return Builder(graph, {node.name, {node.name}, options.precision})
-        .add_multi(all_ops().create(node.op, std::move(node.attributes)), node.inputs, node.output_count);
+    const Values outputs =
+        Builder(graph, {node.name, {node.name}, options.precision})
+            .add_multi(all_ops().create(node.op, std::move(node.attributes)), node.inputs, node.output_count);
+    operands_of_[outputs[0]] = inputs_;
+    return outputs;
   };
   graph_ = parse_graph(as_graph(source, options.outputs), {add_node, omit});
-  if (graph_->nodes().size() != 1)
+  const auto dequantises = [](const Node& node) { return node.op_if<Dequantizer>() != nullptr; };
+  if (graph_->nodes().empty() || !std::all_of(graph_->nodes().begin(), std::prev(graph_->nodes().end()), dequantises))
     throw invalid_argument("a case must be one node, neither folded nor composite:\n{}", to_text(*graph_));
+  node().output()->rounding = options.rounding;
   evaluate_references();
 }
 
@@ -120,21 +126,34 @@ void Problem::make_inputs(const Values& values, std::span<const Tensor> omitted)
   const auto extent_of = [&](const std::string& symbol) {
     return Dim(options_.extents.contains(symbol) ? options_.extents.at(symbol) : kDefaultExtent);
   };
+  const size_t earlier = std::exchange(operand_count_, operand_count_ + values.size());
+  inputs_.clear();
   for (size_t i = 0; i < values.size(); ++i) {
     const Value* value = values[i];
     const size_t first = std::find(values.begin(), values.end(), value) - values.begin();
     if (value == nullptr || first < i) {
       inputs_.push_back(value == nullptr ? Tensor() : inputs_[first]);
+    } else if (const Node* producer = value->producer()) {
+      const Fact fact = {DType::kFloat32,
+                         value->fact.is_constant() ? value->shape() : to_dims(operands_of_.at(value)[0].shape())};
+      inputs_.push_back(evaluate(producer->op(), operands_of_.at(value), {&fact, 1})[0]);
     } else if (const Tensor& constant = value->fact.constant) {
       const auto is_this = [&](const Tensor& tensor) { return tensor.data() == constant.data(); };
-      if (std::ranges::any_of(omitted, is_this)) fill(constant, i, options_);
+      if (std::ranges::any_of(omitted, is_this)) fill(constant, earlier + i, options_);
       inputs_.push_back(constant);
     } else {
       Shape shape;
       for (const Dim& dim : value->shape()) shape.push_back(dim.substitute(extent_of).value());
-      fill(inputs_.emplace_back(value->dtype(), shape), i, options_);
+      fill(inputs_.emplace_back(value->dtype(), shape), earlier + i, options_);
     }
   }
+}
+
+std::pair<Tensor, Coding> Problem::codes(size_t input) const {
+  const std::vector<Tensor>& operands = operands_of_.at(node().input(input));
+  return {operands[0],
+          {to_vector<float>(operands[1])[0], operands.size() > 2 ? to_vector<int>(operands[2])[0] : 0,
+           operands[0].dtype() == DType::kInt8}};
 }
 
 void Problem::evaluate_references() {
@@ -192,8 +211,14 @@ double Problem::relative_tolerance(const Signature& signature, size_t output) co
 void Problem::compare(const Signature& signature, size_t output, const Tensor& actual) const {
   if (same_bits(actual, expected_[output])) return;
   const std::vector<double> got = to_vector<double>(actual);
-  const std::vector<double> wanted = to_vector<double>(expected_[output]);
-  const double relative = relative_tolerance(signature, output);
+  std::vector<double> wanted = to_vector<double>(expected_[output]);
+  double relative = relative_tolerance(signature, output);
+  if (const Encoding& codes = signature.outputs[output].encoding; codes && codes == options_.rounding) {
+    for (double& value : wanted)
+      value = (Quantizer(codes.codes)(static_cast<float>(value) / codes.scale, codes.zero_point) - codes.zero_point) *
+              codes.scale;
+    relative = 0;
+  }
   const double scale = std::max(magnitude(wanted), sum_magnitude_);
   for (size_t i = 0; i < got.size(); ++i) {
     const double a = got[i];

@@ -9,8 +9,10 @@ class Problem {
  public:
   Problem(std::string_view source, const KernelCase& options);
 
-  const Node& node() const { return graph_->nodes().front(); }
+  const Node& node() const { return graph_->nodes().back(); }
   const Tensor& input(size_t index) const { return inputs_[index]; }  // Null if it is absent.
+  // Of an input that the graph dequantises.
+  std::pair<Tensor, Coding> codes(size_t input) const;
   const Tensor& expected(size_t output) const { return expected_[output]; }
 
   // Fails the test if `actual`, a plain result of that signature, differs by more than rounding explains.
@@ -24,6 +26,8 @@ class Problem {
   const KernelCase& options_;
   std::unique_ptr<Graph> graph_;
   std::vector<Tensor> inputs_;
+  std::map<const Value*, std::vector<Tensor>> operands_of_;  // Of the node that gives each value.
+  size_t operand_count_ = 0;
   std::vector<Tensor> expected_;
   double reduction_length_ = 1;
   double sum_magnitude_ = 0;  // Of the last sums taken: an activation shrinks them, but not their errors.

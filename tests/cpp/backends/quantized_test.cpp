@@ -21,10 +21,12 @@ TEST(QuantizedProvider, IntegerMatrixProducts) {
     check_simd(text("QLinearMatMul({0}[13,70], f32[], {0}[], i8[70,41]{{...}}, f32[41], i8[41], f32[], {0}[])", type),
                {.offers = {"gemm.integer"}, .ranges = {{1, kScales}, {4, kScales}, {6, {0.3, 0.4}}}});
   }
-  check_simd(
-      "fractile.FusedIntegerLayer(u8[2,9,50], i8[50,70]{...}, f32[70]{...}, f32[2,9,70], u8[], i8[70]{...}, "
-      "f32[], f32[70]{...}) {activation = \"gelu\"}",
-      {.offers = {"gemm.integer"}, .ranges = {{6, kScales}, {7, kScales}}});
+  check_simd(R"(graph(%q: u8[2,9,50], %scale: f32[], %zero: u8[], %residual: f32[2,9,70]) {
+      %x = DequantizeLinear(%q, %scale, %zero)
+      %w = DequantizeLinear(i8[50,70]{...}, f32[70]{...}, i8[70]{...})
+      %y = fractile.FusedMatMul(%x, %w, f32[70]{...}, %residual) {activation = "gelu", alpha = 0.5}
+      return %y })",
+             {.offers = {"gemm.integer"}, .ranges = {{1, kScales}, {4, kScales}}});
 }
 
 TEST(QuantizedProvider, IntegerConvolutions) {
@@ -36,28 +38,48 @@ TEST(QuantizedProvider, IntegerConvolutions) {
       "QLinearConv(u8[1,32,20,20], f32[], u8[], i8[40,32,3,3]{...}, f32[40], i8[40], f32[], u8[], i32[40]) "
       "{pads = [1,1,1,1]}",
       {.offers = {"conv.integer"}, .ranges = {{1, kScales}, {4, kScales}, {6, {1, 2}}, {8, {-9000, 9000}}}});
-  check_simd(
-      "fractile.FusedIntegerLayer(u8[2,9,5,5], i8[21,9,2,2]{...}, f32[21]{...}, f32[2,21,4,4], u8[], _, f32[], "
-      "f32[21]{...}) {convolves = 1, activation = \"relu\"}",
-      {.offers = {"conv.integer"}, .ranges = {{6, kScales}, {7, kScales}}});
+  check_simd(R"(graph(%q: u8[2,9,5,5], %scale: f32[], %zero: u8[], %residual: f32[2,21,4,4]) {
+      %x = DequantizeLinear(%q, %scale, %zero)
+      %w = DequantizeLinear(i8[21,9,2,2]{...}, f32[21]{...}) {axis = 0}
+      %y = fractile.FusedConv(%x, %w, f32[21]{...}, %residual) {activation = "relu"}
+      return %y })",
+             {.offers = {"conv.integer"}, .ranges = {{1, kScales}, {4, kScales}}});
   // With powers of two for scales and biases, no order of operations rounds differently.
-  check_simd(
-      "fractile.FusedIntegerLayer(i8[2,9,5,5], i8[70,9,2,2]{...}, f32[70]{...}, _, i8[], _, f32[], "
-      "f32[70]{...}, f32[], i8[]) {convolves = 1, activation = \"relu\"}",
-      {.offers = {"conv.integer"}, .values = {{2, {4, -8, 0.5}}, {6, {0.125}}, {7, {0.125, 0.25}}, {8, {9}}}});
+  check_simd(R"(graph(%q: i8[2,9,5,5]) {
+      %x = DequantizeLinear(%q, f32[]{...}, i8[]{...})
+      %w = DequantizeLinear(i8[70,9,2,2]{...}, f32[70]{...}) {axis = 0}
+      %y = fractile.FusedConv(%x, %w, f32[70]{...}) {activation = "relu"}
+      return %y })",
+             {.offers = {"conv.integer"},
+              .values = {{1, {0.125}}, {4, {0.125, 0.25}}, {7, {4, -8, 0.5}}},
+              .rounding = {.scheme = Encoding::Scheme::kLinear, .codes = DType::kInt8, .scale = 9, .zero_point = -37}});
 }
 
 TEST(QuantizedProvider, WeightsOfFewBits) {
-  const KernelCase options{.offers = {"gemm.nbits"}, .ranges = {{4, kScales}}};
+  const KernelCase options{.offers = {"gemm.nbits"}, .ranges = {{1, kScales}}};
   for (const int rows : {1, 7, 40}) {
-    check_simd(text("fractile.FusedMatMulNBits(f32[{0},70], u8[75,3,16]{{...}}, f32[75]{{...}}, f32[{0},75], "
-                    "f32[225]{{...}}, u8[150]{{...}}) {{N = 75, K = 70, block_size = 32, activation = \"relu\"}}",
-                    rows),
-               options);
-    check_simd(text("fractile.FusedMatMulNBits(f32[{},256], u8[130,16,16]{{...}}, _, _, f32[130,16]{{...}}) "
-                    "{{N = 130, K = 256, bits = 8, block_size = 16, alpha = 0.5}}",
-                    rows),
-               options);
+    const auto check = [&](int k, int n, std::string_view weights, std::string_view attributes) {
+      check_simd(text("graph(%x: f32[{0},{1}], %residual: f32[{0},{2}]) {{ %w = {3} "
+                      "%y = fractile.FusedMatMul(%x, %w, f32[{2}]{{...}}, %residual) {{{4}}} return %y }}",
+                      rows, k, n, weights, attributes),
+                 options);
+    };
+    check(70, 75,
+          "fractile.DequantizeNBits(u8[75,3,16]{...}, f32[225]{...}, u8[150]{...}) {N = 75, K = 70, block_size = 32}",
+          "transposed_b = 1, activation = \"relu\"");
+    check(
+        256, 130,
+        "fractile.DequantizeNBits(u8[130,16,16]{...}, f32[130,16]{...}) {N = 130, K = 256, bits = 8, block_size = 16}",
+        "transposed_b = 1, alpha = 0.5");
+    check(40, 33,
+          "fractile.DequantizeNBits(u8[33,3,4]{...}, f32[99]{...}, f32[99]{...}) {N = 33, K = 40, bits = 2, block_size "
+          "= 16}",
+          "transposed_b = 1");
+    check(40, 33, "fractile.DequantizeNBits(u8[33,5,2]{...}, f32[165]{...}) {N = 33, K = 40, bits = 2, block_size = 8}",
+          "transposed_b = 1");
+    check(50, 20, "DequantizeLinear(i4[50,20]{...}, f32[3,20]{...}) {axis = 0, block_size = 24}", "alpha = 2");
+    check(50, 20, "DequantizeLinear(i8[20,50]{...}, f32[20,4]{...}, i8[20,4]{...}) {block_size = 16}",
+          "transposed_b = 1");
   }
 }
 
@@ -69,6 +91,7 @@ TEST(QuantizedProvider, QuantizesAndDequantizes) {
              {.offers = {"quantize"}, .values = {{0, {1, 3, 5, -1, -3, 1e30, -INFINITY}}, {1, {2}}, {2, {7}}}});
   check_simd("DequantizeLinear(i8[2,3,5,7], f32[], i8[])", {.offers = {"dequantize"}, .exact = true});
   check_simd("DequantizeLinear(u8[6,37], f32[6]) {axis = 0}", {.offers = {"dequantize"}, .exact = true});
+  check_simd("DequantizeLinear(i8[2,3,5,7], f32[]{...}, i8[]{...})", {.offers = {"codes"}, .exact = true});
   for (const auto& range : {std::pair(-1.0, 3.0), {1, 2}, {-2, -1}, {0, 0}}) {
     check_simd("DynamicQuantizeLinear(f32[3,5,7])",
                {.offers = {"quantize.dynamic"}, .outputs = 3, .ranges = {{0, range}}, .exact = true});

@@ -5,7 +5,7 @@
 
 #include "kernels/cpu/machine.hpp"
 
-namespace fractile::simd {
+namespace fractile::cpu {
 namespace {
 
 constexpr size_t kChannelAxis = 1;
@@ -155,4 +155,4 @@ double stored_bytes(const Operand& operand) {
   return static_cast<double>(operand.layout.physical_shape(operand.shape).product() * size_of(operand.dtype));
 }
 
-}  // namespace fractile::simd
+}  // namespace fractile::cpu

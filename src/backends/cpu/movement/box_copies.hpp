@@ -3,7 +3,7 @@
 #include "device/kernel.hpp"
 #include "kernels/copy/strided_copy.hpp"
 
-namespace fractile::simd {
+namespace fractile::cpu {
 
 // Copies boxes of elements between the tensors of one task, in the order in which they were added. Each tensor is a
 // plain view, channels-last or blocked, and the two ends of a copy agree on the size of a block.
@@ -53,4 +53,4 @@ std::vector<TensorView> views_of(std::span<const Operand> operands);
 double copy_ns(double bytes);
 double stored_bytes(const Operand& operand);
 
-}  // namespace fractile::simd
+}  // namespace fractile::cpu

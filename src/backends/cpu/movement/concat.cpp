@@ -7,7 +7,7 @@
 #include "backends/cpu/wiring.hpp"
 #include "ops/rules.hpp"
 
-namespace fractile::simd {
+namespace fractile::cpu {
 namespace {
 
 // The planner cannot always put a result inside the output: another concatenation may hold it already.
@@ -82,4 +82,4 @@ void offer_concat(const Node& node, Offers& offers) {
   }
 }
 
-}  // namespace fractile::simd
+}  // namespace fractile::cpu

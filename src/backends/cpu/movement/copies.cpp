@@ -5,7 +5,7 @@
 #include "ops/math/elementwise.hpp"
 #include "ops/tensor/rearrange.hpp"
 
-namespace fractile::simd {
+namespace fractile::cpu {
 namespace {
 
 using kernels::StridedCopy;
@@ -60,4 +60,4 @@ void offer_copies(const Node& node, Offers& offers) {
   if (node.op_if<Rearranging>() != nullptr) offer_rearranging(node, offers);
 }
 
-}  // namespace fractile::simd
+}  // namespace fractile::cpu

@@ -7,7 +7,7 @@
 #include "backends/cpu/wiring.hpp"
 #include "ops/rules.hpp"
 
-namespace fractile::simd {
+namespace fractile::cpu {
 namespace {
 
 constexpr double kRowNs = 2;
@@ -77,4 +77,4 @@ void offer_gather(const Node& node, Offers& offers) {
             [axis = gather->axis](const BindArguments& arguments) { return bind_gather(arguments, axis); });
 }
 
-}  // namespace fractile::simd
+}  // namespace fractile::cpu

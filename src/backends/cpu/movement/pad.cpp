@@ -6,7 +6,7 @@
 #include "backends/cpu/movement/box_copies.hpp"
 #include "backends/cpu/wiring.hpp"
 
-namespace fractile::simd {
+namespace fractile::cpu {
 namespace {
 
 using Source = BoxCopies::Source;
@@ -90,4 +90,4 @@ void offer_pad(const Node& node, Offers& offers) {
   }
 }
 
-}  // namespace fractile::simd
+}  // namespace fractile::cpu

@@ -7,7 +7,7 @@
 #include "backends/cpu/wiring.hpp"
 #include "ops/tensor/view.hpp"
 
-namespace fractile::simd {
+namespace fractile::cpu {
 namespace {
 
 void add_alias(Offers& offers, const Node& node, const Layout& from, const Layout& to) {
@@ -105,4 +105,4 @@ void offer_views(const Node& node, Offers& offers) {
   if (node.op_if<Slice>() != nullptr || node.op_if<Split>() != nullptr) offer_parts(node, offers);
 }
 
-}  // namespace fractile::simd
+}  // namespace fractile::cpu

@@ -2,12 +2,11 @@
 #include "kernels/attention/attention.hpp"
 
 #include "backends/cpu/families.hpp"
-#include "backends/cpu/products/low_precision.hpp"
 #include "backends/cpu/wiring.hpp"
 #include "kernels/attention/bfloat16.hpp"
 #include "ops/fused/fused.hpp"
 
-namespace fractile::simd {
+namespace fractile::cpu {
 namespace {
 
 using enum FusedAttention::Input;
@@ -66,19 +65,19 @@ Task task_of(const kernels::AttentionProblem& problem, Threads threads) {
 
 // Shapes at which bfloat16 cannot gain stay in float32.
 void add_attention(Offers& offers, const Node& node, Signature signature) {
-  using kernels::NarrowAttention;
+  using kernels::BFloat16Attention;
   const FusedAttention& op = *node.op_if<FusedAttention>();
   const bool narrows = signature.precision == Precision::kBFloat16;
   const auto estimate = [&](const BindArguments& arguments) {
     const kernels::AttentionProblem problem = problem_of(op, arguments);
-    if (narrows && NarrowAttention::applies(problem)) return NarrowAttention(problem, Threads()).estimate_ns();
+    if (narrows && BFloat16Attention::applies(problem)) return BFloat16Attention(problem, Threads()).estimate_ns();
     return kernels::Attention::estimate_ns(problem);
   };
   add_offer(offers, node, std::move(signature), estimate, [=](const BindArguments& arguments) {
     const kernels::AttentionProblem problem = problem_of(op, arguments);
     if (problem.kv_heads == 0 || problem.heads % problem.kv_heads != 0)
       throw invalid_model("{} heads of queries cannot share {} of keys", problem.heads, problem.kv_heads);
-    if (narrows && NarrowAttention::applies(problem)) return task_of<NarrowAttention>(problem, arguments.threads);
+    if (narrows && BFloat16Attention::applies(problem)) return task_of<BFloat16Attention>(problem, arguments.threads);
     return task_of<kernels::Attention>(problem, arguments.threads);
   });
 }
@@ -100,8 +99,8 @@ void offer_attention(const Node& node, Offers& offers) {
   if (node.precision != Precision::kBFloat16 && node.precision != Precision::kInt8) return;
   signature.name = "attention.bf16";
   signature.precision = Precision::kBFloat16;
-  signature.note = arithmetic_note(kernels::Arithmetic::kBFloat16);
+  signature.note = kernels::micro_kernel({Encoding::Scheme::kBFloat16}).emulation;
   add_attention(offers, node, signature);
 }
 
-}  // namespace fractile::simd
+}  // namespace fractile::cpu

@@ -7,7 +7,7 @@
 #include "kernels/cpu/isa.hpp"
 #include "kernels/cpu/machine.hpp"
 
-namespace fractile::simd {
+namespace fractile::cpu {
 namespace {
 
 using kernels::ConvAlgorithm;
@@ -50,8 +50,8 @@ class ConvKernel final : public Kernel {
 
   size_t packed_bytes(size_t /*input*/) const override { return packed_filter_bytes(algorithm_, typical_); }
 
-  void pack(size_t /*input*/, const Tensor& weights, void* packed) const override {
-    pack_filter(algorithm_, typical_, static_cast<const float*>(weights.data()), static_cast<float*>(packed),
+  void pack(size_t /*input*/, const EncodedWeight& weights, void* packed) const override {
+    pack_filter(algorithm_, typical_, static_cast<const float*>(weights.elements.data()), static_cast<float*>(packed),
                 Threads());
   }
 
@@ -169,4 +169,4 @@ void offer_conv(const Node& node, Offers& offers) {
   }
 }
 
-}  // namespace fractile::simd
+}  // namespace fractile::cpu

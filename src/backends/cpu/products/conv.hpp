@@ -4,7 +4,7 @@
 #include "kernels/conv/conv.hpp"
 #include "ops/fused/fused.hpp"
 
-namespace fractile::simd {
+namespace fractile::cpu {
 
 // The attributes of a float32 Conv, ConvTranspose or FusedConv.
 std::optional<FusedConv> as_fused_conv(const Node& node);
@@ -14,4 +14,4 @@ kernels::ConvProblem conv_problem(const FusedConv& op, const Shape& x, const Sha
 
 Layout layout_of(kernels::ImageLayout layout);
 
-}  // namespace fractile::simd
+}  // namespace fractile::cpu

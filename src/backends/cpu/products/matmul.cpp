@@ -5,7 +5,7 @@
 #include "backends/cpu/families.hpp"
 #include "ops/math/matmul.hpp"
 
-namespace fractile::simd {
+namespace fractile::cpu {
 namespace {
 
 using kernels::GemmProblem;
@@ -85,10 +85,10 @@ class MatMulKernel final : public Kernel {
     return checked_bytes({weights_->batch.product(), packed_floats()}, sizeof(float));
   }
 
-  void pack(size_t /*input*/, const Tensor& weights, void* packed) const override {
+  void pack(size_t /*input*/, const EncodedWeight& weights, void* packed) const override {
     const auto [k, n] = weights_->extents;
     for (int64_t i = 0; i < weights_->batch.product() && k * n != 0; ++i) {
-      const float* matrix = static_cast<const float*>(weights.data()) + i * k * n;
+      const float* matrix = static_cast<const float*>(weights.elements.data()) + i * k * n;
       kernels::pack_matrix({matrix, weights_->steps[0], weights_->steps[1]}, k, n,
                            static_cast<float*>(packed) + i * packed_floats(), Threads());
     }
@@ -170,4 +170,4 @@ void offer_matmul(const Node& node, Offers& offers) {
   offers.add(std::move(signature));
 }
 
-}  // namespace fractile::simd
+}  // namespace fractile::cpu

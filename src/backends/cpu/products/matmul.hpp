@@ -4,7 +4,7 @@
 #include "kernels/gemm/gemm.hpp"
 #include "ops/fused/fused.hpp"
 
-namespace fractile::simd {
+namespace fractile::cpu {
 
 // The attributes of a float32 MatMul or FusedMatMul.
 std::optional<FusedMatMul> as_fused_matmul(const Node& node);
@@ -14,4 +14,4 @@ std::optional<FusedMatMul> as_fused_matmul(const Node& node);
 kernels::GemmProblem gemm_problem(const FusedMatMul& op, const Shape& a, const Shape& a_strides, const Shape& b,
                                   const Shape& b_strides);
 
-}  // namespace fractile::simd
+}  // namespace fractile::cpu

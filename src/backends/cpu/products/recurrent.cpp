@@ -5,7 +5,7 @@
 #include "backends/cpu/wiring.hpp"
 #include "ops/nn/recurrent.hpp"
 
-namespace fractile::simd {
+namespace fractile::cpu {
 namespace {
 
 using enum Recurrent::Input;
@@ -48,8 +48,8 @@ class RecurrentKernel final : public Kernel {
   size_t packed_bytes(size_t input) const override {
     return kernels::packed_recurrent_bytes(problem_, weights_at(input));
   }
-  void pack(size_t input, const Tensor& weights, void* packed) const override {
-    kernels::pack_recurrent(problem_, weights_at(input), static_cast<const float*>(weights.data()),
+  void pack(size_t input, const EncodedWeight& weights, void* packed) const override {
+    kernels::pack_recurrent(problem_, weights_at(input), static_cast<const float*>(weights.elements.data()),
                             static_cast<float*>(packed));
   }
 
@@ -86,4 +86,4 @@ void offer_recurrent(const Node& node, Offers& offers) {
   offers.add(std::move(signature));
 }
 
-}  // namespace fractile::simd
+}  // namespace fractile::cpu

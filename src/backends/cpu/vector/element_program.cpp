@@ -5,7 +5,7 @@
 #include "ops/fused/fused.hpp"
 #include "ops/math/elementwise.hpp"
 
-namespace fractile::simd {
+namespace fractile::cpu {
 namespace {
 
 using kernels::Activation;
@@ -163,4 +163,4 @@ std::optional<ElementProgram> translate_elementwise(const Node& node) try {
   return std::nullopt;
 }
 
-}  // namespace fractile::simd
+}  // namespace fractile::cpu

@@ -3,7 +3,7 @@
 #include "ir/graph.hpp"
 #include "kernels/vector/elementwise.hpp"
 
-namespace fractile::simd {
+namespace fractile::cpu {
 
 // An element-wise node as a program. Constants of one element are in the program, and are not among its inputs.
 struct ElementProgram {
@@ -15,4 +15,4 @@ bool is_elementwise(const Node& node);
 // Nothing if the node has an operator or a dtype that programs lack, or too many steps.
 std::optional<ElementProgram> translate_elementwise(const Node& node);
 
-}  // namespace fractile::simd
+}  // namespace fractile::cpu

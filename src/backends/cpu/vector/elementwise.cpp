@@ -6,7 +6,7 @@
 #include "backends/cpu/wiring.hpp"
 #include "kernels/copy/trans_data.hpp"
 
-namespace fractile::simd {
+namespace fractile::cpu {
 namespace {
 
 constexpr const char* kName = "elementwise";
@@ -61,10 +61,10 @@ class ElementwiseKernel final : public Kernel {
 
   // A constant of lower rank gets the output's rank, and then its layout.
   size_t packed_bytes(size_t input) const override { return inputs_[input].packed_bytes; }
-  void pack(size_t /*input*/, const Tensor& weights, void* packed) const override {
-    kernels::TransData(with_rank(view_of(weights).shape, rank_), Layout(), weights.dtype(), layout_, weights.dtype(),
-                       Threads(1))
-        .run(weights.data(), packed);
+  void pack(size_t /*input*/, const EncodedWeight& weights, void* packed) const override {
+    kernels::TransData(with_rank(view_of(weights.elements).shape, rank_), Layout(), weights.elements.dtype(), layout_,
+                       weights.elements.dtype(), Threads(1))
+        .run(weights.elements.data(), packed);
   }
 
  private:
@@ -139,4 +139,4 @@ void offer_elementwise(const Node& node, Offers& offers) {
   }
 }
 
-}  // namespace fractile::simd
+}  // namespace fractile::cpu

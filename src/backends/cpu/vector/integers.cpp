@@ -6,7 +6,7 @@
 #include "ops/math/elementwise.hpp"
 #include "ops/runs.hpp"
 
-namespace fractile::simd {
+namespace fractile::cpu {
 namespace {
 
 using kernels::IntegerOp;
@@ -64,4 +64,4 @@ void offer_integers(const Node& node, Offers& offers) {
       [routine](const BindArguments& arguments) { return bind_runs(routine, arguments); });
 }
 
-}  // namespace fractile::simd
+}  // namespace fractile::cpu

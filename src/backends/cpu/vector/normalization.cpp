@@ -8,7 +8,7 @@
 #include "ops/math/softmax.hpp"
 #include "ops/rules.hpp"
 
-namespace fractile::simd {
+namespace fractile::cpu {
 namespace {
 
 kernels::NormOperands norm_operands(const Launch& launch, bool has_bias, size_t outputs = 1) {
@@ -118,4 +118,4 @@ void offer_normalization(const Node& node, Offers& offers) {
   if (const auto* op = node.op_if<Softmax>()) offer_softmax(node, *op, offers);
 }
 
-}  // namespace fractile::simd
+}  // namespace fractile::cpu

@@ -5,7 +5,7 @@
 #include "backends/cpu/wiring.hpp"
 #include "ops/nn/pool.hpp"
 
-namespace fractile::simd {
+namespace fractile::cpu {
 namespace {
 
 std::vector<kernels::PoolProblem> passes_of(const Pool& op, const BindArguments& arguments) {
@@ -62,4 +62,4 @@ void offer_pool(const Node& node, Offers& offers) {
   }
 }
 
-}  // namespace fractile::simd
+}  // namespace fractile::cpu

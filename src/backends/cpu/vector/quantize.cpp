@@ -1,13 +1,15 @@
 // QuantizeLinear, DequantizeLinear and DynamicQuantizeLinear between float32 and 8-bit integers.
 #include "ops/quant/quantize.hpp"
 
+#include <cstring>
+
 #include "backends/cpu/families.hpp"
 #include "backends/cpu/wiring.hpp"
 #include "kernels/cpu/machine.hpp"
 #include "kernels/vector/quantize.hpp"
 #include "ops/rules.hpp"
 
-namespace fractile::simd {
+namespace fractile::cpu {
 namespace {
 
 using enum QuantizeLinear::Input;  // DequantizeLinear has the same.
@@ -24,7 +26,6 @@ std::vector<Layout> layouts_for(const Node& node, bool has_one_scale) {
 }
 
 Task bind_linear(const BindArguments& arguments, int64_t axis, bool quantizes) {
-  constexpr int64_t kGrain = 1024;
   const Shape& shape = arguments.inputs[kX].shape;
   const int64_t size = shape.product();
   const int64_t scales = arguments.inputs[kScale].shape.product();
@@ -33,20 +34,39 @@ Task bind_linear(const BindArguments& arguments, int64_t axis, bool quantizes) {
   return {[=, routines = &kernels::quantize_routines(), has_zero_point = arguments.has(kZeroPoint),
            threads = arguments.threads.for_work(pass_ns(arguments))](const Launch& launch) {
     const void* zero_points = has_zero_point ? launch.inputs[kZeroPoint] : nullptr;
-    threads.run_ranges(size, kGrain, [&](int64_t begin, int64_t end, int) {
-      for (int64_t count = 0; begin < end; begin += count) {
-        count = std::min(end - begin, run - begin % run);
-        const int64_t index = begin / run % scales;
-        const kernels::Coding coding{launch.input<float>(kScale)[index],
-                                     kernels::code_at(zero_points, index, is_signed), is_signed};
-        if (quantizes) {
-          routines->quantize(launch.input<float>(kX) + begin, count, coding, launch.output<std::uint8_t>() + begin);
-        } else {
-          routines->dequantize(launch.input<std::uint8_t>(kX) + begin, count, coding, launch.output<float>() + begin);
-        }
-      }
-    });
+    const auto coding = [&](int64_t index) {
+      return Coding{launch.input<float>(kScale)[index % scales],
+                    kernels::code_at(zero_points, index % scales, is_signed), is_signed};
+    };
+    recode(*routines, quantizes, launch.inputs[kX], launch.outputs[0], size, run, coding, threads);
   }};
+}
+
+Task bind_carrying(const BindArguments& arguments) {
+  return {[size = arguments.inputs[kX].shape.product(), has_zero_point = arguments.has(kZeroPoint),
+           is_signed = arguments.inputs[kX].dtype == DType::kInt8](const Launch& launch) {
+    const void* zero_point = has_zero_point ? launch.inputs[kZeroPoint] : nullptr;
+    const Coding coding{*launch.input<float>(kScale), kernels::code_at(zero_point, 0, is_signed), is_signed};
+    std::memcpy(launch.outputs[0], launch.inputs[kX], size);
+    std::memcpy(launch.output<char>() + size, &coding, sizeof coding);
+  }};
+}
+
+// With the float side held as codes there is nothing to compute. A neighbour that wants floats gets a conversion.
+void offer_codes(const Node& node, const Encoding& encoding, bool quantizes, Offers& offers) {
+  for (const Layout& layout : layouts_for(node, true)) {
+    Signature signature = image_signature(node, "codes", layout);
+    static_cast<Storage&>(quantizes ? signature.inputs[kX] : signature.outputs[0]) = encoded_storage(encoding, layout);
+    if (encoding.is_carried) {
+      add_offer(
+          offers, node, signature, [](const BindArguments& arguments) { return pass_ns(arguments) / 2; },
+          bind_carrying);
+      continue;
+    }
+    signature.kind = Signature::Kind::kAlias;
+    for (Port& parameter : std::span(signature.inputs).subspan(kScale)) parameter.is_read = false;
+    offers.add(std::move(signature));
+  }
 }
 
 void offer_linear(const Node& node, const Granularity& granularity, bool quantizes, Offers& offers) {
@@ -71,7 +91,7 @@ Task bind_dynamic(const BindArguments& arguments) {
            outputs = arguments.outputs.size(),
            threads = arguments.threads.for_work(2 * pass_ns(arguments))](const Launch& launch) {
     using Op = DynamicQuantizeLinear;
-    const kernels::Coding coding =
+    const Coding coding =
         quantize_to_fit(*routines, launch.input<float>(kX), size, launch.output<std::uint8_t>(), threads);
     if (outputs > Op::kScale) *launch.output<float>(Op::kScale) = coding.scale;
     if (outputs > Op::kZeroPoint) *launch.output<std::uint8_t>(Op::kZeroPoint) = coding.zero_point;
@@ -82,10 +102,15 @@ Task bind_dynamic(const BindArguments& arguments) {
 
 void offer_quantize(const Node& node, Offers& offers) {
   if (const auto* op = node.op_if<QuantizeLinear>()) {
+    if (const Encoding rounding = op->rounding(node)) return offer_codes(node, rounding, true, offers);
     const bool divides_in_float32 = op->precision == DType::kUndefined || op->precision == DType::kFloat32;
     if (divides_in_float32) offer_linear(node, op->granularity, true, offers);
   }
-  if (const auto* op = node.op_if<DequantizeLinear>()) offer_linear(node, op->granularity, false, offers);
+  if (const auto* op = node.op_if<DequantizeLinear>()) {
+    const Encoding encoding = encoding_of(*node.output());
+    if (encoding) offer_codes(node, encoding, false, offers);
+    if (!encoding || encoding.is_carried) offer_linear(node, op->granularity, false, offers);
+  }
   if (node.op_if<DynamicQuantizeLinear>() == nullptr) return;
   for (const Layout& layout : layouts_for(node, true)) {
     add_offer(
@@ -94,4 +119,4 @@ void offer_quantize(const Node& node, Offers& offers) {
   }
 }
 
-}  // namespace fractile::simd
+}  // namespace fractile::cpu

@@ -7,7 +7,7 @@
 #include "ops/nn/pool.hpp"
 #include "ops/rules.hpp"
 
-namespace fractile::simd {
+namespace fractile::cpu {
 namespace {
 
 using kernels::Reduction;
@@ -128,4 +128,4 @@ void offer_reduce(const Node& node, Offers& offers) {
   }
 }
 
-}  // namespace fractile::simd
+}  // namespace fractile::cpu

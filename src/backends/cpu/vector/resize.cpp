@@ -6,7 +6,7 @@
 #include "ops/rules.hpp"
 #include "ops/vision/resize.hpp"
 
-namespace fractile::simd {
+namespace fractile::cpu {
 namespace {
 
 // Whether an axis provably keeps its elements. A scale a little above 1 keeps the extent, but not those.
@@ -114,4 +114,4 @@ void offer_resize(const Node& node, Offers& offers) {
   }
 }
 
-}  // namespace fractile::simd
+}  // namespace fractile::cpu

@@ -7,7 +7,7 @@
 #include "ops/vision/detection.hpp"
 #include "ops/vision/grid.hpp"
 
-namespace fractile::simd {
+namespace fractile::cpu {
 namespace {
 
 using kernels::AxisTap;
@@ -138,4 +138,4 @@ void offer_sampling(const Node& node, Offers& offers) {
   }
 }
 
-}  // namespace fractile::simd
+}  // namespace fractile::cpu

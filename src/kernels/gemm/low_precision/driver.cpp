@@ -11,8 +11,10 @@
 namespace fractile::kernels {
 namespace {
 
+using enum Encoding::Scheme;
+
 constexpr int64_t kWordBytes = 4;
-constexpr int64_t kTileRows = NarrowTile::kMostRows;
+constexpr int64_t kTileRows = MicroTile::kMostRows;
 
 // The records cover the padding too, so that must stay in proportion to the output.
 bool is_compact(const ConvAxis& axis) {
@@ -46,7 +48,7 @@ void pad(std::byte* records, int64_t count, int64_t record_bytes, const std::byt
 
 }  // namespace
 
-bool has_narrow_form(const ConvProblem& p) {
+bool driver_takes(const ConvProblem& p) {
   return p.groups == 1 && !p.transposed && !p.depth && p.in_channels > 0 && p.out_channels > 0 &&
          is_compact(p.height) && is_compact(p.width);
 }
@@ -60,38 +62,42 @@ ConvProblem as_pointwise(int64_t m, int64_t n, int64_t k, const Activation& acti
           .activation = activation};
 }
 
-NarrowForm::NarrowForm(Arithmetic arithmetic, const ConvProblem& problem)
-    : arithmetic(arithmetic),
-      tiles(&tile_kernels(arithmetic)),
+PanelForm::PanelForm(const Encoding& weights, const ConvProblem& problem)
+    : encoding(weights),
+      kernel(&micro_kernel(weights)),
+      tiles(&kernel->tiles()),
       columns(problem.out_channels),
       channels(problem.in_channels),
-      taps(problem.taps()) {
-  const bool is_scaled = arithmetic == Arithmetic::kScaledInt8;
-  depth = round_up(channels, is_scaled ? kScaleGrain : tiles->group);
+      taps(problem.taps()),
+      depth(round_up(channels, is(kRotated)  ? kScaleGrain
+                               : is(kBlocks) ? weights.block
+                                             : tiles->group)) {
+  if (is(kRotated) || is(kBlocks)) {
+    block = is(kRotated) ? kScaleBlock : weights.block;
+    header_bytes = is(kRotated) ? 2 * kWordBytes : block_header_bytes(weights.offsets);
+  }
   const int64_t steps = depth / tiles->group;
-  const int64_t blocks = ceil_div(depth, kScaleBlock);
-  words_bytes = steps * kWordBytes;
-  record_bytes = words_bytes;
+  const int64_t blocks = block != 0 ? ceil_div(depth, block) : 0;
+  words_bytes = steps * tiles->step_bytes;
   // Whole stores of 16 bytes then never straddle two cache lines.
-  if (arithmetic != Arithmetic::kBFloat16) record_bytes += is_scaled ? round_up(blocks * kWordBytes, 16) : 16;
-  header_bytes = is_scaled ? 2 * kWordBytes : 0;
+  record_bytes = words_bytes + round_up((is(kLinear) ? 1 : blocks) * kWordBytes, 16);
   column_bytes = checked_mul(taps, steps * tiles->weight_bytes + blocks * header_bytes);
 }
 
-int64_t NarrowForm::panel_width(int64_t panel) const {
+int64_t PanelForm::panel_width(int64_t panel) const {
   const int64_t full = tiles->panel_columns;
   return columns - panel * full > full / 2 ? full : full / 2;
 }
 
-NarrowPlan::GridAxis::GridAxis(const ConvAxis& axis)
+LowPrecisionDriver::GridAxis::GridAxis(const ConvAxis& axis)
     : input_step(axis.kernel == 1 ? axis.stride : 1),
       output_step(axis.stride / input_step),
       size(axis.output == 0 ? 0 : (axis.output - 1) * output_step + (axis.kernel - 1) * axis.dilation + 1),
       inside{std::min(size, ceil_div(axis.pad_begin, input_step)),
              std::min(size, ceil_div(axis.pad_begin + axis.input, input_step))} {}
 
-NarrowPlan::NarrowPlan(Arithmetic arithmetic, const ConvProblem& problem, Threads threads)
-    : form_(arithmetic, problem),
+LowPrecisionDriver::LowPrecisionDriver(const Encoding& weights, const ConvProblem& problem, Threads threads)
+    : form_(weights, problem),
       problem_(merged(problem)),
       y_(problem_.height),
       x_(problem_.width),
@@ -101,7 +107,7 @@ NarrowPlan::NarrowPlan(Arithmetic arithmetic, const ConvProblem& problem, Thread
   share_work(threads);
 }
 
-void NarrowPlan::list_segments() {
+void LowPrecisionDriver::list_segments() {
   for (int64_t y = 0; y < problem_.height.kernel; ++y) {
     for (int64_t x = 0; x < problem_.width.kernel; ++x) {
       tap_offsets_bytes_.push_back((y * problem_.height.dilation * x_.size + x * problem_.width.dilation) *
@@ -110,10 +116,11 @@ void NarrowPlan::list_segments() {
   }
   const int64_t group = form_.tiles->group;
   for (const int64_t tap : tap_offsets_bytes_) {
-    if (form_.arithmetic == Arithmetic::kScaledInt8) {
-      for (int64_t first = 0; first < form_.depth; first += kScaleBlock) {
-        segments_.push_back({tap + first / group * kWordBytes, std::min(kScaleBlock, form_.depth - first) / group,
-                             tap + form_.words_bytes + first / kScaleBlock * kWordBytes});
+    if (const int64_t block = form_.block; block != 0) {
+      for (int64_t first = 0; first < form_.depth; first += block) {
+        segments_.push_back({tap + first / group * form_.tiles->step_bytes,
+                             std::min(block, form_.depth - first) / group,
+                             tap + form_.words_bytes + first / block * kWordBytes});
       }
     } else if (!segments_.empty() && segments_.back().offset_bytes + segments_.back().steps * kWordBytes == tap) {
       segments_.back().steps += form_.depth / group;
@@ -123,20 +130,24 @@ void NarrowPlan::list_segments() {
   }
 }
 
-void NarrowPlan::share_work(Threads threads) {
+void LowPrecisionDriver::share_work(Threads threads) {
   constexpr int64_t kRunElements = 8192;
   constexpr int64_t kRunGrain = 16;  // Rows are scaled a vector's worth at a time.
   constexpr int64_t kFewestRows = 48;
   constexpr int64_t kMostRows = 256;
   constexpr double kEfficiency = 0.92;
   constexpr int kStoreOperations = 10;
-  const bool is_scaled = form_.arithmetic == Arithmetic::kScaledInt8;
+  constexpr int64_t kMostUnexpandedRows = 32;
+  constexpr double kExpandingOperations = 12;  // For a vector of weights.
+  const bool expands = form_.tiles->expand != nullptr && pixels() > kMostUnexpandedRows;
+  if (expands) expanded_bytes_ = checked_bytes({form_.depth, form_.tiles->panel_columns}, sizeof(float));
+  const bool is_scaled = form_.block != 0 && !expands;
   const auto lanes = static_cast<double>(float_lanes());
 
   longest_run_ = round_up(ceil_div(kRunElements, form_.depth), kRunGrain);
   const double records = static_cast<double>(records_bytes_) / static_cast<double>(form_.record_bytes);
   const double vectors_in = records * static_cast<double>(ceil_div(form_.depth, float_lanes()));
-  const double operations_in = (is_scaled ? 14 : 3) + (problem_.input_layout == ImageLayout::kPlain ? 16 : 0);
+  const double operations_in = (form_.is(kRotated) ? 14 : 3) + (problem_.input_layout == ImageLayout::kPlain ? 16 : 0);
   const double fill_ns =
       overlapped_ns(vectors_in * operations_in * Machine::kFmaNs,
                     machine().traffic_ns(records * static_cast<double>(form_.channels * sizeof(float))));
@@ -148,22 +159,25 @@ void NarrowPlan::share_work(Threads threads) {
   const double operations_out = (is_scaled ? 3 * static_cast<double>(segments_.size()) : 0) + kStoreOperations +
                                 activation_operations(problem_.activation) + (scatters ? 7 * lanes : 0);
   const auto steps = static_cast<double>(form_.taps * form_.depth) / static_cast<double>(form_.tiles->group);
+  const double step_cost = expands ? form_.tiles->group * (1 + kExpandingOperations / std::min<double>(rows, kMostRows))
+                                   : form_.kernel->step_cost;
   const double multiply_ns =
-      overlapped_ns(vectors_out * (steps * form_.tiles->step_ns / kEfficiency + operations_out * Machine::kFmaNs),
+      overlapped_ns(vectors_out * (steps * step_cost / kEfficiency + operations_out) * Machine::kFmaNs,
                     static_cast<double>(form_.panels_bytes()) * Machine::kMemoryNsPerByte +
                         machine().traffic_ns(vectors_out * lanes * sizeof(float)));
   multiply_threads_ = threads.for_work(multiply_ns);
   estimate_ns_ = 2 * Machine::kCallNs + fill_ns / fill_threads_.count() + multiply_ns / multiply_threads_.count();
 
   // A block of rows stays in L2 while the panels pass by. With few panels, more blocks keep all threads busy.
-  const int64_t most_rows = std::clamp(machine().l2_bytes * 2 / 5 / form_.record_bytes, kFewestRows, kMostRows);
+  const int64_t most_rows =
+      expands ? kMostRows : std::clamp(machine().l2_bytes * 2 / 5 / form_.record_bytes, kFewestRows, kMostRows);
   const int64_t tasks_wanted = multiply_threads_.count() == 1 ? 1 : 6 * multiply_threads_.count();
   const int64_t for_balance = ceil_div(tasks_wanted, std::max<int64_t>(1, problem_.batch * form_.panels()));
   row_blocks_ = std::max(ceil_div(pixels(), most_rows), std::min(for_balance, pixels() / (2 * kTileRows)));
 }
 
-void NarrowPlan::fill(std::byte* records, const std::byte* padding,
-                      FunctionRef<void(const PixelRun&, int)> narrow) const {
+void LowPrecisionDriver::fill(std::byte* records, const std::byte* padding,
+                              FunctionRef<void(const PixelRun&, int)> narrow) const {
   const int64_t bytes = form_.record_bytes;
   const int64_t runs = std::max<int64_t>(1, ceil_div(x_.inside.size(), longest_run_));
   fill_threads_.run(problem_.batch * y_.size * runs, [&](int64_t task, int worker) {
@@ -183,10 +197,11 @@ void NarrowPlan::fill(std::byte* records, const std::byte* padding,
   });
 }
 
-void NarrowPlan::multiply(const std::byte* records, const std::byte* panels, Approach approach, Finish finish) const {
+void LowPrecisionDriver::multiply(std::byte* workspace, const std::byte* panels, Approach approach,
+                                  Finish finish) const {
   const int64_t count = form_.panels();
   const int64_t steps = form_.taps * form_.depth / form_.tiles->group;
-  multiply_threads_.run(problem_.batch * row_blocks_ * count, [&](int64_t task, int) {
+  multiply_threads_.run(problem_.batch * row_blocks_ * count, [&](int64_t task, int worker) {
     const int64_t panel = task % count;
     const int64_t next = (panel + 1) % count;
     const int64_t first_column = panel * form_.tiles->panel_columns;
@@ -195,19 +210,29 @@ void NarrowPlan::multiply(const std::byte* records, const std::byte* panels, App
                         {first_column, std::min(form_.columns, first_column + form_.tiles->panel_columns)},
                         form_.panel_width(panel)};
     const int64_t fetches = std::max<int64_t>(1, site.pixels.size() / kTileRows) * steps;
-    alignas(kAlignment) float sums[NarrowTile::kMostRows * NarrowTile::kMostColumns];
-    NarrowTile tile{.segments = segments_,
-                    .panel = panels + form_.panel_offset_bytes(panel),
-                    .ahead = panels + form_.panel_offset_bytes(next),
-                    .ahead_step_bytes = std::min<int64_t>(64, ceil_div(site.width * form_.column_bytes, fetches)),
-                    .sums = sums};
-    multiply_panel(site, tile, records + site.image * y_.size * x_.size * form_.record_bytes, approach, finish);
+    alignas(kAlignment) float sums[MicroTile::kMostRows * MicroTile::kMostColumns];
+    MicroTile tile{.segments = segments_,
+                   .panel = panels + form_.panel_offset_bytes(panel),
+                   .offsets = form_.encoding.offsets,
+                   .ahead = panels + form_.panel_offset_bytes(next),
+                   .ahead_step_bytes = std::min<int64_t>(64, ceil_div(site.width * form_.column_bytes, fetches)),
+                   .sums = sums};
+    const WordSegment whole_row{0, form_.depth};
+    if (expanded_bytes_ != 0) {
+      std::byte* expanded = workspace + records_bytes_ + worker * expanded_bytes_;
+      form_.tiles->expand(tile, site.width, reinterpret_cast<float*>(expanded));
+      tile.segments = {&whole_row, 1};
+      tile.panel = expanded;
+      tile.ahead_step_bytes = ceil_div(tile.ahead_step_bytes, form_.tiles->group);
+    }
+    multiply_panel(form_.block != 0 && expanded_bytes_ == 0 ? form_.tiles->scaled : form_.tiles->plain, site, tile,
+                   workspace + site.image * y_.size * x_.size * form_.record_bytes, approach, finish);
   });
 }
 
-void NarrowPlan::multiply_panel(TileSite site, NarrowTile& tile, const std::byte* image, Approach approach,
-                                Finish finish) const {
-  const auto& functions = form_.tile_functions(site.columns.begin / form_.tiles->panel_columns);
+void LowPrecisionDriver::multiply_panel(const Tiles::Widths& widths, TileSite site, MicroTile& tile,
+                                        const std::byte* image, Approach approach, Finish finish) const {
+  const auto& functions = form_.tile_functions(widths, site.columns.begin / form_.tiles->panel_columns);
   const int64_t width = problem_.width.output;
   const int64_t x_bytes = x_.output_step * form_.record_bytes;
   const int64_t y_bytes = y_.output_step * x_.size * form_.record_bytes;
@@ -215,7 +240,7 @@ void NarrowPlan::multiply_panel(TileSite site, NarrowTile& tile, const std::byte
   int64_t x = site.pixels.begin % width;
   const int64_t end = site.pixels.end;
   for (size_t kind = 0; kind < functions.size(); ++kind) {
-    const int height = NarrowTile::kHeights[kind];
+    const int height = MicroTile::kHeights[kind];
     for (; site.pixels.begin + height <= end; site.pixels.begin += height) {
       site.pixels.end = site.pixels.begin + height;
       for (int r = 0; r < height; ++r) {

@@ -6,43 +6,46 @@
 #include "kernels/gemm/low_precision/micro_kernel.hpp"
 #include "kernels/gemm/split.hpp"
 
-// What products in bfloat16 and in 8-bit integers share. A matrix product is a pointwise convolution of one
-// channels-last image. A first pass narrows each pixel, padding included, into a record; a second multiplies.
+// The one driver of products whose weights have an encoding. A matrix product is a pointwise convolution of one
+// channels-last image. A first pass turns each pixel, padding included, into a record; a second multiplies.
 namespace fractile::kernels {
 
-// kScaledInt8 gives each block of this many channels a scale. The last may be shorter.
+// kRotated gives each block of this many channels a scale. The last may be shorter.
 inline constexpr int64_t kScaleBlock = 128;
 inline constexpr int64_t kScaleGrain = 16;  // Channels are padded to a multiple of this.
 
 // Whether the kernels take it, whatever its batch and image size: one group, not transposed, no absurd window.
-bool has_narrow_form(const ConvProblem& problem);
+bool driver_takes(const ConvProblem& problem);
 
 // The m by k by n matrix product.
 ConvProblem as_pointwise(int64_t m, int64_t n, int64_t k, const Activation& activation = {});
 
 // The sizes of records and packed weights, which depend on the filter's shape and the instruction set alone.
-struct NarrowForm {
-  NarrowForm(Arithmetic arithmetic, const ConvProblem& problem);
+struct PanelForm {
+  PanelForm(const Encoding& weights, const ConvProblem& problem);
 
+  bool is(Encoding::Scheme scheme) const { return encoding.scheme == scheme; }
   int64_t panels() const { return ceil_div(columns, tiles->panel_columns); }
   int64_t panel_width(int64_t panel) const;
-  const TileKernels::Functions& tile_functions(int64_t panel) const {
-    return panel_width(panel) == tiles->panel_columns ? tiles->wide : tiles->half;
+  const Tiles::Functions& tile_functions(const Tiles::Widths& widths, int64_t panel) const {
+    return panel_width(panel) == tiles->panel_columns ? widths.wide : widths.half;
   }
   int64_t panel_offset_bytes(int64_t panel) const { return panel * tiles->panel_columns * column_bytes; }
   int64_t padded_columns() const { return (panels() - 1) * tiles->panel_columns + panel_width(panels() - 1); }
   int64_t panels_bytes() const { return checked_mul(padded_columns(), column_bytes); }
 
-  Arithmetic arithmetic;
-  const TileKernels* tiles;
+  Encoding encoding;  // Of the weights.
+  const MicroKernel* kernel;
+  const Tiles* tiles;
   int64_t columns;
   int64_t channels;
   int64_t taps;
-  int64_t depth;  // The channels, padded with zeros.
-  // A record holds the channels in words, then a float for each block (kScaledInt8) or one int32 (kExactInt8).
+  int64_t block = 0;  // The channels that share a header, or 0 if there are none.
+  int64_t depth;      // The channels, padded with zeros.
+  // A record holds the channels, and then a float for each block or, for kLinear, one int32.
   int64_t words_bytes;
   int64_t record_bytes;
-  int64_t header_bytes;  // Per column and block.
+  int64_t header_bytes = 0;  // Per column and block.
   int64_t column_bytes;
 };
 
@@ -64,15 +67,16 @@ struct TileSite {
   int64_t width;  // Of a row of its sums.
 };
 
-class NarrowPlan {
+class LowPrecisionDriver {
  public:
-  NarrowPlan(Arithmetic arithmetic, const ConvProblem& problem, Threads threads);
+  LowPrecisionDriver(const Encoding& weights, const ConvProblem& problem, Threads threads);
 
-  const NarrowForm& form() const { return form_; }
+  const PanelForm& form() const { return form_; }
   // Rows and images that a pointwise convolution need not tell apart are merged. Runs and sites refer to this problem.
   const ConvProblem& problem() const { return problem_; }
   double estimate_ns() const { return estimate_ns_; }
-  size_t records_bytes() const { return records_bytes_; }  // A multiple of kAlignment.
+  // The records come first. A multiple of kAlignment.
+  size_t workspace_bytes() const { return records_bytes_ + multiply_threads_.count() * expanded_bytes_; }
   bool has_padding() const { return y_.inside.size() < y_.size || x_.inside.size() < x_.size; }
   int64_t longest_run() const { return longest_run_; }
   int fill_workers() const { return fill_threads_.count(); }
@@ -84,8 +88,8 @@ class NarrowPlan {
 
   // Calls approach() before it multiplies a tile, and finish() after.
   using Approach = FunctionRef<void(const TileSite&)>;
-  using Finish = FunctionRef<void(const TileSite&, const NarrowTile&)>;
-  void multiply(const std::byte* records, const std::byte* panels, Approach approach, Finish finish) const;
+  using Finish = FunctionRef<void(const TileSite&, const MicroTile&)>;
+  void multiply(std::byte* workspace, const std::byte* panels, Approach approach, Finish finish) const;
 
  private:
   // Record i along an axis holds input i * input_step - pad_begin; output o reads from record o * output_step on.
@@ -100,13 +104,15 @@ class NarrowPlan {
   int64_t pixels() const { return problem_.height.output * problem_.width.output; }
   void list_segments();
   void share_work(Threads threads);
-  void multiply_panel(TileSite site, NarrowTile& tile, const std::byte* image, Approach approach, Finish finish) const;
+  void multiply_panel(const Tiles::Widths& widths, TileSite site, MicroTile& tile, const std::byte* image,
+                      Approach approach, Finish finish) const;
 
-  NarrowForm form_;
+  PanelForm form_;
   ConvProblem problem_;
   GridAxis y_;
   GridAxis x_;
   size_t records_bytes_;
+  size_t expanded_bytes_ = 0;  // Of one panel, if they are expanded.
   std::vector<int64_t> tap_offsets_bytes_;
   std::vector<WordSegment> segments_;
   int64_t longest_run_ = 0;

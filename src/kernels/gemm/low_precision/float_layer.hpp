@@ -5,18 +5,18 @@
 #include "kernels/gemm/low_precision/panels.hpp"
 #include "kernels/gemm/low_precision/records.hpp"
 
-// Convolutions and matrix products of float32 tensors in kBFloat16 or kScaledInt8 arithmetic. Each output depends on
+// Convolutions and matrix products of float32 tensors by weights in any encoding but kLinear. Each output depends on
 // its own inputs alone: not on the rest of the batch, the layouts or the threads.
 namespace fractile::kernels {
 
-// `weights` may have any alignment. `packed` is aligned and zeroed.
-size_t narrow_filter_bytes(const NarrowForm& form);
-void pack_narrow_filter(const NarrowForm& form, const float* weights, WeightOrder order, void* packed);
+// `packed` is aligned and zeroed.
+size_t float_layer_filter_bytes(const PanelForm& form);
+void pack_float_layer_filter(const PanelForm& form, const EncodedWeight& weight, void* packed);
 
-// For a problem that has_narrow_form(). Its sums are multiplied by `alpha`.
-class NarrowConv final : public Conv {
+// For a problem that driver_takes(). Its sums are multiplied by `alpha`.
+class FloatLayer final : public Conv {
  public:
-  NarrowConv(Arithmetic arithmetic, const ConvProblem& problem, float alpha, Threads threads);
+  FloatLayer(const Encoding& weights, const ConvProblem& problem, float alpha, Threads threads);
 
   double estimate_ns() const override { return plan_.estimate_ns(); }
   size_t workspace_bytes() const override;
@@ -25,9 +25,9 @@ class NarrowConv final : public Conv {
  private:
   void narrow(const PixelRun& run, const ConvArguments& arguments, float* copy) const;
 
-  const NarrowRoutines* routines_ = &narrow_routines();
+  const RecordRoutines* routines_ = &record_routines();
   CopyWindow copy_window_ = window_copier();
-  NarrowPlan plan_;
+  LowPrecisionDriver plan_;
   ImageForm input_;
   ImageForm output_;
   float alpha_;

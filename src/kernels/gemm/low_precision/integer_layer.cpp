@@ -17,7 +17,7 @@ constexpr int kSignOffset = 128;
 constexpr int64_t kTermArrays = 3;
 
 // The size of one int32 per column. The packed filter starts with the sums of its columns.
-int64_t columns_bytes(const NarrowForm& form) { return round_up(form.padded_columns() * sizeof(int32_t), kAlignment); }
+int64_t columns_bytes(const PanelForm& form) { return round_up(form.padded_columns() * sizeof(int32_t), kAlignment); }
 
 template <class T>
 void scatter(const T* values, const TileSite& site, const BlockStrides& strides, T* image) {
@@ -31,9 +31,9 @@ void scatter(const T* values, const TileSite& site, const BlockStrides& strides,
 
 }  // namespace
 
-size_t integer_filter_bytes(const NarrowForm& form) { return columns_bytes(form) + form.panels_bytes(); }
+size_t integer_filter_bytes(const PanelForm& form) { return columns_bytes(form) + form.panels_bytes(); }
 
-void pack_integer_filter(const NarrowForm& form, const void* codes, bool is_signed, WeightOrder order, void* packed) {
+void pack_integer_filter(const PanelForm& form, const void* codes, bool is_signed, WeightOrder order, void* packed) {
   const WeightStrides strides(form, order);
   const int64_t lanes = float_lanes();
   const uint8_t flip = is_signed ? 0 : kSignOffset;
@@ -49,29 +49,30 @@ void pack_integer_filter(const NarrowForm& form, const void* codes, bool is_sign
         sums[j] += code;
       }
     }
+    return nullptr;
   };
-  pack_panels(form, read, nullptr, static_cast<std::byte*>(packed) + columns_bytes(form));
+  pack_panels(form, read, static_cast<std::byte*>(packed) + columns_bytes(form));
 }
 
-IntegerConv::IntegerConv(const IntegerProblem& problem, Threads threads)
+IntegerLayer::IntegerLayer(const IntegerProblem& problem, Threads threads)
     : problem_(problem),
-      plan_(Arithmetic::kExactInt8, problem.conv, threads),
+      plan_(kIntegerWeights, problem.conv, threads),
       input_(input_form(plan_.problem())),
       output_(output_form(plan_.problem())) {}
 
-size_t IntegerConv::workspace_bytes() const {
-  return plan_.records_bytes() + kTermArrays * columns_bytes(plan_.form()) + plan_.form().record_bytes;
+size_t IntegerLayer::workspace_bytes() const {
+  return plan_.workspace_bytes() + kTermArrays * columns_bytes(plan_.form()) + plan_.form().record_bytes;
 }
 
-ColumnTerms IntegerConv::column_terms(const IntegerArguments& arguments, int32_t* storage) const {
+ColumnTerms IntegerLayer::column_terms(const IntegerArguments& arguments, int32_t* storage) const {
   const IntegerProblem& p = problem_;
-  const NarrowForm& form = plan_.form();
+  const PanelForm& form = plan_.form();
   const int64_t stride = columns_bytes(form) / sizeof(int32_t);
   std::memset(storage, 0, kTermArrays * stride * sizeof(int32_t));
   int32_t* zero_points = storage + stride;
   auto* scales = reinterpret_cast<float*>(storage + 2 * stride);
 
-  const uint32_t input_zero = code_at(arguments.input_zero_point, 0, p.signed_input) + p.signed_input * kSignOffset;
+  const uint32_t input_zero = arguments.input_coding.zero_point + arguments.input_coding.is_signed * kSignOffset;
   const auto* column_sums = static_cast<const uint32_t*>(arguments.filter);
   const auto* bias = p.has_float_epilogue ? nullptr : static_cast<const uint32_t*>(arguments.bias);
   const auto terms = static_cast<uint32_t>(form.taps * form.channels);
@@ -83,13 +84,13 @@ ColumnTerms IntegerConv::column_terms(const IntegerArguments& arguments, int32_t
     storage[j] = static_cast<int32_t>((bias != nullptr ? bias[j] : 0) - input_zero * (column_sums[j] - terms * zero));
   }
   for (int64_t j = 0; p.output != DType::kInt32 && j < form.columns; ++j) {
-    const float scale = *arguments.input_scale * arguments.weight_scales[p.has_channel_scales ? j : 0];
-    scales[j] = p.has_float_epilogue ? scale : scale / *arguments.output_scale;
+    const float scale = arguments.input_coding.scale * arguments.weight_scales[p.has_channel_scales ? j : 0];
+    scales[j] = p.has_float_epilogue ? scale * p.alpha : scale / arguments.output_coding.scale;
   }
   return {storage, any_zero_point != 0 ? zero_points : nullptr, p.output != DType::kInt32 ? scales : nullptr};
 }
 
-IntegerConv::RowSums IntegerConv::row_sums(const TileSite& site, const NarrowTile& tile) const {
+IntegerLayer::RowSums IntegerLayer::row_sums(const TileSite& site, const MicroTile& tile) const {
   RowSums sums{};
   for (int64_t r = 0; r < site.pixels.size(); ++r) {
     for (const int64_t tap : plan_.tap_offsets_bytes()) {
@@ -101,28 +102,28 @@ IntegerConv::RowSums IntegerConv::row_sums(const TileSite& site, const NarrowTil
   return sums;
 }
 
-Coding IntegerConv::output_coding(const IntegerArguments& arguments) const {
-  const bool is_signed = problem_.output == DType::kInt8;
-  return {problem_.has_float_epilogue ? *arguments.output_scale : 1, code_at(arguments.output_zero_point, 0, is_signed),
-          is_signed};
+Coding IntegerLayer::output_coding(const IntegerArguments& arguments) const {
+  Coding coding = arguments.output_coding;
+  if (!problem_.has_float_epilogue) coding.scale = 1;  // The columns' scales include it.
+  return coding;
 }
 
-std::optional<CodeOutput> IntegerConv::code_output(const IntegerArguments& arguments) const {
+std::optional<CodeOutput> IntegerLayer::code_output(const IntegerArguments& arguments) const {
   const Activation& activation = problem_.conv.activation;
   if (size_of(problem_.output) != 1 || !activation.is_clamp() || output_.strides.lane != 1) return std::nullopt;
   return CodeOutput{problem_.has_float_epilogue ? static_cast<const float*>(arguments.bias) : nullptr, activation,
                     output_coding(arguments), static_cast<uint8_t*>(arguments.output), output_.strides.row};
 }
 
-Output IntegerConv::float_output(const IntegerArguments& arguments, const TileSite& site) const {
+Output IntegerLayer::float_output(const IntegerArguments& arguments, const TileSite& site) const {
   const ConvArguments floats{.bias = static_cast<const float*>(arguments.bias),
                              .residual = arguments.residual,
                              .output = static_cast<float*>(arguments.output)};
   return output_at(plan_.problem(), floats, output_.strides, site.image * output_.image_floats);
 }
 
-void IntegerConv::store_codes(const IntegerArguments& arguments, const TileSite& site, float* sums) const {
-  constexpr size_t kTileSize = NarrowTile::kMostRows * NarrowTile::kMostColumns;
+void IntegerLayer::store_codes(const IntegerArguments& arguments, const TileSite& site, float* sums) const {
+  constexpr size_t kTileSize = MicroTile::kMostRows * MicroTile::kMostColumns;
   const int64_t size = site.pixels.size() * site.width;
   alignas(kAlignment) std::array<float, kTileSize> values;
   if (problem_.has_float_epilogue) {
@@ -141,7 +142,7 @@ void IntegerConv::store_codes(const IntegerArguments& arguments, const TileSite&
           static_cast<uint8_t*>(arguments.output) + site.image * output_.image_floats);
 }
 
-void IntegerConv::store(const IntegerArguments& arguments, const TileSite& site, float* sums) const {
+void IntegerLayer::store(const IntegerArguments& arguments, const TileSite& site, float* sums) const {
   if (problem_.output == DType::kFloat32) {
     float_routines_->store_output(float_output(arguments, site), site, sums);
   } else if (problem_.output == DType::kInt32) {
@@ -151,15 +152,15 @@ void IntegerConv::store(const IntegerArguments& arguments, const TileSite& site,
   }
 }
 
-void IntegerConv::run(const IntegerArguments& arguments, void* workspace) const {
-  const NarrowForm& form = plan_.form();
+void IntegerLayer::run(const IntegerArguments& arguments, void* workspace) const {
+  const PanelForm& form = plan_.form();
   auto* records = static_cast<std::byte*>(workspace);
-  std::byte* padding = records + plan_.records_bytes() + kTermArrays * columns_bytes(form);
-  const ColumnTerms terms = column_terms(arguments, reinterpret_cast<int32_t*>(records + plan_.records_bytes()));
+  std::byte* padding = records + plan_.workspace_bytes() + kTermArrays * columns_bytes(form);
+  const ColumnTerms terms = column_terms(arguments, reinterpret_cast<int32_t*>(records + plan_.workspace_bytes()));
 
   const bool with_sums = terms.zero_points != nullptr;
-  const uint8_t flip = problem_.signed_input ? kSignOffset : 0;
-  const auto zero = static_cast<uint8_t>(code_at(arguments.input_zero_point, 0, false));
+  const uint8_t flip = arguments.input_coding.is_signed ? kSignOffset : 0;
+  const auto zero = static_cast<uint8_t>(arguments.input_coding.zero_point);
   if (plan_.has_padding()) routines_->copy_rows(form, {&zero, 0, 0, 1, flip}, with_sums, padding);
   plan_.fill(records, padding, [&](const PixelRun& run, int) {
     const BlockStrides& strides = input_.strides;
@@ -174,7 +175,7 @@ void IntegerConv::run(const IntegerArguments& arguments, void* workspace) const 
       [&](const TileSite& site) {
         if (problem_.output == DType::kFloat32) float_routines_->prefetch_output(float_output(arguments, site), site);
       },
-      [&](const TileSite& site, const NarrowTile& tile) {
+      [&](const TileSite& site, const MicroTile& tile) {
         const RowSums sums_of_a = with_sums ? row_sums(site, tile) : RowSums();
         if (codes) {
           CodeOutput output = *codes;

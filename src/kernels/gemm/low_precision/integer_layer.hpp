@@ -10,13 +10,15 @@
 // Convolutions and matrix products of 8-bit codes less their zero points. The sums are exact.
 namespace fractile::kernels {
 
+inline constexpr Encoding kIntegerWeights{Encoding::Scheme::kLinear, DType::kInt8};
+
 // `packed` is aligned and zeroed.
-size_t integer_filter_bytes(const NarrowForm& form);
-void pack_integer_filter(const NarrowForm& form, const void* codes, bool is_signed, WeightOrder order, void* packed);
+size_t integer_filter_bytes(const PanelForm& form);
+void pack_integer_filter(const PanelForm& form, const void* codes, bool is_signed, WeightOrder order, void* packed);
 
 struct IntegerProblem {
-  ConvProblem conv;  // It has_narrow_form(), and no blocked layout.
-  bool signed_input = false;
+  ConvProblem conv;  // It driver_takes(), and no blocked layout.
+  float alpha = 1;   // Of the scaled sums.
   bool signed_weights = false;
   // Whether there is one for each output channel, and not just one.
   bool has_channel_zero_points = false;
@@ -27,24 +29,22 @@ struct IntegerProblem {
   DType output = DType::kInt32;  // int32 takes the sums as they are, and float32 needs the epilogue.
 };
 
-// Zero points have the types of their codes. They, the bias and the residual may be null.
+// The zero points have the type of the weights. They, the bias and the residual may be null.
 struct IntegerArguments {
   const void* input = nullptr;
-  const float* input_scale = nullptr;
-  const void* input_zero_point = nullptr;
+  Coding input_coding;
   const void* filter = nullptr;  // From pack_integer_filter().
   const float* weight_scales = nullptr;
   const void* weight_zero_points = nullptr;
   const void* bias = nullptr;
   const float* residual = nullptr;  // For a float32 output.
   void* output = nullptr;
-  const float* output_scale = nullptr;
-  const void* output_zero_point = nullptr;
+  Coding output_coding;
 };
 
-class IntegerConv {
+class IntegerLayer {
  public:
-  IntegerConv(const IntegerProblem& problem, Threads threads);
+  IntegerLayer(const IntegerProblem& problem, Threads threads);
 
   double estimate_ns() const { return plan_.estimate_ns(); }
   size_t workspace_bytes() const;
@@ -52,8 +52,8 @@ class IntegerConv {
 
  private:
   ColumnTerms column_terms(const IntegerArguments& arguments, std::int32_t* storage) const;
-  using RowSums = std::array<std::uint32_t, NarrowTile::kMostRows>;
-  RowSums row_sums(const TileSite& site, const NarrowTile& tile) const;
+  using RowSums = std::array<std::uint32_t, MicroTile::kMostRows>;
+  RowSums row_sums(const TileSite& site, const MicroTile& tile) const;
   Coding output_coding(const IntegerArguments& arguments) const;
   // If the output is codes that one pass can finish.
   std::optional<CodeOutput> code_output(const IntegerArguments& arguments) const;
@@ -62,10 +62,10 @@ class IntegerConv {
   void store(const IntegerArguments& arguments, const TileSite& site, float* sums) const;
 
   const IntegerRoutines* routines_ = &integer_routines();
-  const NarrowRoutines* float_routines_ = &narrow_routines();
+  const RecordRoutines* float_routines_ = &record_routines();
   const QuantizeRoutines* quantize_routines_ = &quantize_routines();
   IntegerProblem problem_;
-  NarrowPlan plan_;
+  LowPrecisionDriver plan_;
   ImageForm input_;
   ImageForm output_;
 };

@@ -33,7 +33,7 @@ struct CodeOutput {
 
 struct IntegerRoutines {
   // A record's last field is the sum of its codes, if that is asked for.
-  void (*copy_rows)(const NarrowForm& form, const CodeRows& rows, bool with_sums, std::byte* records);
+  void (*copy_rows)(const PanelForm& form, const CodeRows& rows, bool with_sums, std::byte* records);
   // Turns a tile's raw sums into true ones, and scales them if there are scales. `row_sums` are those of a.
   void (*apply_terms)(const ColumnTerms& terms, const TileSite& site, const std::uint32_t* row_sums, float* sums);
   // The same and what follows, in one pass.

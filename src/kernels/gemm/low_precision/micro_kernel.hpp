@@ -5,34 +5,22 @@
 #include <span>
 #include <string>
 
-#include "base/shape.hpp"
+#include "base/encoding.hpp"
 
 // The register tiles of matrix products in less than float32.
 namespace fractile::kernels {
 
-enum class Arithmetic {
-  kBFloat16,    // Sums are float32.
-  kScaledInt8,  // Each segment is summed in int32, scaled for its row and its column, and added up in float32.
-  kExactInt8,   // Unsigned A times signed B, summed in int32, which wraps.
-};
-
-// Whether the active instruction set has a fast dot product for it. If not, wider arithmetic gives the same rounding.
-bool is_native(Arithmetic arithmetic);
-// Their names. Weights are packed differently for each.
-std::string native_dot_products();
-// For tests: turns those instructions off or on again, on the terms of set_active_isa().
-void allow_native_arithmetic(bool allowed);
-
-// Consecutive 32-bit words of a row of A. Each word is one step of the product.
+// Consecutive steps of a row of A. A step multiplies one word of each column of B.
 struct WordSegment {
   int64_t offset_bytes = 0;
   int64_t steps = 0;
-  int64_t scale_offset_bytes = 0;  // Of a float, for kScaledInt8.
+  int64_t term_offset_bytes = 0;  // Of the float that goes with them: their scale, or for kBlocks their sum.
 };
 
-// Some rows of A times one panel of B. A panel holds, segment by segment, a row of `weight_bytes` per column for each
-// step. For kScaledInt8 two rows come before each segment's: the int32 that its sums start from, and its float scales.
-struct NarrowTile {
+// Some rows of A times one panel of B. A panel holds, segment by segment, a header and then a row of `weight_bytes` per
+// column for each step. The header of kRotated has a row of the int32 that the sums start from, and one of scales. That
+// of kBlocks has a row of scales, and one of offsets unless those are kMiddle. The others have none.
+struct MicroTile {
   static constexpr std::array<int, 4> kHeights = {6, 4, 2, 1};
   static constexpr int kMostRows = kHeights[0];
   static constexpr int kMostColumns = 64;
@@ -40,23 +28,55 @@ struct NarrowTile {
   std::array<const std::byte*, kMostRows> rows{};
   std::span<const WordSegment> segments;
   const std::byte* panel = nullptr;
+  Encoding::Offsets offsets = Encoding::Offsets::kMiddle;
   // Fetched into L2 on the way, advancing this far with each step.
   const std::byte* ahead = nullptr;
   int64_t ahead_step_bytes = 0;
-  float* sums = nullptr;  // [rows][the panel's width]. They are the bits of integers for kExactInt8.
+  float* sums = nullptr;  // [rows][the panel's width]. They are the bits of integers for kLinear.
 };
 
-struct TileKernels {
-  using Functions = std::array<void (*)(NarrowTile&), NarrowTile::kHeights.size()>;  // One for each height.
+constexpr int block_header_bytes(Encoding::Offsets offsets) {
+  return offsets == Encoding::Offsets::kMiddle ? 4 : offsets == Encoding::Offsets::kZeroPoints ? 5 : 8;
+}
 
-  int group;          // Elements in a word: 8-bit ones may be widened to int16, and bfloat16 to float32.
-  int weight_bytes;   // Of as many elements of B, which are never widened in memory.
-  int panel_columns;  // The last panel may be half as wide.
-  double step_ns;     // For one vector of sums.
-  Functions wide;
-  Functions half;
+// Masking a code out of its word saves shifting it down. It is then too large by this factor, so the float that it
+// meets is divided by it.
+constexpr float factor_of_field(int bits, int field) {
+  return field == 32 / bits - 1 ? 1 : static_cast<float>(1 << (field * bits));
+}
+
+// The code of one way to multiply, on one instruction set.
+struct Tiles {
+  using Functions = std::array<void (*)(MicroTile&), MicroTile::kHeights.size()>;  // One for each height.
+  struct Widths {
+    Functions wide;
+    Functions half;  // The last panel may be half as wide.
+  };
+
+  int group;         // Elements in a step. 8-bit ones of A may be widened to int16, and bfloat16 to float32.
+  int step_bytes;    // Of that many elements of A,
+  int weight_bytes;  // and of B, which are never widened in memory.
+  int panel_columns;
+  Widths plain;   // For panels without headers.
+  Widths scaled;  // For those with.
+  // If not null: turns a panel with headers into floats for the plain tiles, which pays for many rows.
+  void (*expand)(const MicroTile& tile, int64_t width, float* to);
 };
 
-const TileKernels& tile_kernels(Arithmetic arithmetic);
+enum class Operands { kBFloat16, kInt8, kFloatsBy4Bits, kFloatsBy8Bits };
+
+struct MicroKernel {
+  std::string_view name;
+  Operands operands;
+  unsigned needs;    // Features.
+  double step_cost;  // For one vector of sums, in float32 multiply-adds.
+  const Tiles& (*tiles)();
+  std::string_view emulation;  // What stands in for an instruction that the CPU lacks.
+};
+
+// The fastest that the CPU has for weights in this encoding.
+const MicroKernel& micro_kernel(const Encoding& weights);
+// The names of all those. Weights are packed differently for each.
+std::string chosen_micro_kernels();
 
 }  // namespace fractile::kernels

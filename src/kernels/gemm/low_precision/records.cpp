@@ -1,6 +1,7 @@
 #include "kernels/gemm/low_precision/records.hpp"
 
 #include <algorithm>
+#include <numeric>
 
 #include "kernels/cpu/isa.hpp"
 
@@ -28,7 +29,7 @@ HWY_INLINE void store_words(Floats words, std::byte* to, int64_t remaining) {
   remaining >= kLanes ? store(words, floats) : store_first(words, floats, remaining);
 }
 
-void bfloat16_rows(const NarrowForm& form, const float* row, const BlockStrides& strides, int64_t count,
+void bfloat16_rows(const PanelForm& form, const float* row, const BlockStrides& strides, int64_t count,
                    std::byte* record) {
   const int64_t block = block_stride(strides);
   const int64_t channels = form.channels;
@@ -159,7 +160,7 @@ struct BlockOfRows {
     return floored(peaks[0]);
   }
 
-  HWY_INLINE void encode(const NarrowForm& form, int64_t first_channel, std::byte* record) {
+  HWY_INLINE void encode(const PanelForm& form, int64_t first_channel, std::byte* record) {
     HWY_ALIGN float scales[kLanes];
     HWY_ALIGN float reciprocals[kLanes];
     const Floats peak = gather_peaks();
@@ -188,7 +189,7 @@ struct BlockOfRows {
   }
 };
 
-void int8_rows(const NarrowForm& form, const float* first, const BlockStrides& strides, int64_t count,
+void int8_rows(const PanelForm& form, const float* first, const BlockStrides& strides, int64_t count,
                const float* factors, std::byte* records) {
   BlockOfRows block;
   for (int64_t row = 0; row < count; row += kLanes) {
@@ -205,37 +206,75 @@ void int8_rows(const NarrowForm& form, const float* first, const BlockStrides& s
   }
 }
 
-void narrow_rows(const NarrowForm& form, const float* first, const BlockStrides& strides, int64_t count,
-                 const float* factors, std::byte* records) {
-  if (form.arithmetic == Arithmetic::kBFloat16) return bfloat16_rows(form, first, strides, count, records);
-  int8_rows(form, first, strides, count, factors, records);
+template <int kBits>
+void float_rows(const PanelForm& form, const float* a, int64_t stride, int64_t count, std::byte* record) {
+  constexpr int kFields = 32 / kBits;
+  for (; count > 0; --count, a += stride, record += form.record_bytes) {
+    auto* row = reinterpret_cast<float*>(record);
+    std::fill(std::copy_n(a, form.channels, row), row + form.depth, 0.0F);
+    for (int64_t block = 0, i = 0; i < form.depth; ++block) {
+      float sums[kFields] = {};
+      for (const int64_t end = i + form.block; i < end; i += kFields) {
+        FRACTILE_UNROLL for (int f = 0; f < kFields; ++f) {
+          sums[f] += row[i + f];
+          row[i + f] *= 1 / factor_of_field(kBits, f);
+        }
+      }
+      row[form.depth + block] = std::reduce(sums, sums + kFields);
+    }
+  }
 }
 
-// Leaves whole numbers in `values`, and writes the block's header.
-void scale_weights(const NarrowForm& form, float* values, int64_t depth, const float* factors, PanelCursor& cursor) {
-  const int64_t size = depth * kLanes;
+void make_records(const PanelForm& form, const float* first, const BlockStrides& strides, int64_t count,
+                  const float* factors, std::byte* records) {
+  if (form.is(Encoding::Scheme::kBFloat16)) return bfloat16_rows(form, first, strides, count, records);
+  if (form.is(Encoding::Scheme::kRotated)) return int8_rows(form, first, strides, count, factors, records);
+  (form.tiles->group == 8 ? float_rows<4> : float_rows<8>)(form, first, strides.row, count, records);
+}
+
+constexpr hn::Rebind<std::uint16_t, FloatTag> kHalves;
+constexpr int64_t kGroup = EncodedWeight::kGroup;
+
+void encode_block(DType dtype, float* values, int64_t depth, const float* factors, std::byte* elements, float* scales) {
+  if (dtype == DType::kBFloat16) {
+    for (int64_t c = 0; c < depth; ++c) {
+      const auto bits = hn::BitCast(hn::RebindToUnsigned<FloatTag>(), round_to_bfloat16(load(values + c * kLanes)));
+      store_at(hn::DemoteTo(kHalves, as_words(hn::ShiftRight<16>(bits))), elements + c * kGroup * 2);
+    }
+    return;
+  }
   for (int64_t c = 0; c < depth; ++c) {
     store(hn::Mul(load(values + c * kLanes), splat(1 / factors[c])), values + c * kLanes);
   }
-  rotate_vectors(values, size, kLanes, rotation_size(depth) / 2 * kLanes);
-  const Floats peak = floored(peak_of(values, size));
+  rotate_vectors(values, depth * kLanes, kLanes, rotation_size(depth) / 2 * kLanes);
+  const Floats peak = floored(peak_of(values, depth * kLanes));
   const Floats reciprocal = hn::Div(splat(kLargestCode), peak);
-  Floats sum = zeros();
-  for (int64_t i = 0; i < size; i += kLanes) {
-    const Floats code = hn::Round(hn::Mul(load(values + i), reciprocal));
-    store(code, values + i);
-    sum = hn::Add(sum, code);
+  for (int64_t c = 0; c < depth; ++c) {
+    store_at(low_bytes(hn::NearestInt(hn::Mul(load(values + c * kLanes), reciprocal))), elements + c * kGroup);
   }
-  auto* header = reinterpret_cast<float*>(cursor.row) + cursor.column;
-  const float offset = form.tiles->group == 4 ? -kUnsignedOffset : 0;
-  store(as_floats(hn::NearestInt(hn::Mul(sum, splat(offset)))), header);
-  store(hn::Mul(peak, splat(1 / kLargestCode / static_cast<float>(rotation_size(depth)))), header + cursor.width);
-  cursor.row += cursor.width * form.header_bytes;
+  store(hn::Mul(peak, splat(1 / kLargestCode / static_cast<float>(rotation_size(depth)))), scales);
 }
 
-void pack_block(const NarrowForm& form, float* values, int64_t depth, const float* factors, PanelCursor& cursor) {
-  if (form.arithmetic == Arithmetic::kScaledInt8) scale_weights(form, values, depth, factors, cursor);
-  const bool is_float = form.arithmetic == Arithmetic::kBFloat16;
+void widen_block(DType dtype, const std::byte* elements, int64_t depth, float* values) {
+  const hn::Rebind<std::int8_t, FloatTag> bytes;
+  for (int64_t c = 0; c < depth; ++c) {
+    store(dtype == DType::kBFloat16
+              ? as_floats(hn::ShiftLeft<16>(hn::PromoteTo(kWords, load_as(kHalves, elements + c * kGroup * 2))))
+              : hn::ConvertTo(kFloats, hn::PromoteTo(kWords, load_as(bytes, elements + c * kGroup))),
+          values + c * kLanes);
+  }
+}
+
+void pack_block(const PanelForm& form, const float* values, int64_t depth, const float* scales, PanelCursor& cursor) {
+  if (form.is(Encoding::Scheme::kRotated)) {
+    Floats sum = zeros();
+    for (int64_t c = 0; c < depth; ++c) sum = hn::Add(sum, load(values + c * kLanes));
+    auto* header = reinterpret_cast<float*>(cursor.row) + cursor.column;
+    store(as_floats(hn::NearestInt(hn::Mul(sum, splat(form.tiles->group == 4 ? -kUnsignedOffset : 0)))), header);
+    store(load_as(kFloats, scales), header + cursor.width);
+    cursor.row += cursor.width * form.header_bytes;
+  }
+  const bool is_float = form.is(Encoding::Scheme::kBFloat16);
   const int group = form.tiles->group;
   const int bytes = form.tiles->weight_bytes;
   const int bits = is_float ? 16 : 8;
@@ -275,8 +314,9 @@ void store_output(const Output& output, const TileSite& site, float* sums) {
 
 }  // namespace
 
-const NarrowRoutines& target_narrow_routines() {
-  static constexpr NarrowRoutines kRoutines{narrow_rows, pack_block, prefetch_output, store_output};
+const RecordRoutines& target_record_routines() {
+  static constexpr RecordRoutines kRoutines{make_records, encode_block,    widen_block,
+                                            pack_block,   prefetch_output, store_output};
   return kRoutines;
 }
 
@@ -286,11 +326,11 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace fractile::kernels {
 
-HWY_EXPORT(target_narrow_routines);
+HWY_EXPORT(target_record_routines);
 
-const NarrowRoutines& narrow_routines() {
+const RecordRoutines& record_routines() {
   active_isa();
-  return HWY_DYNAMIC_DISPATCH(target_narrow_routines)();
+  return HWY_DYNAMIC_DISPATCH(target_record_routines)();
 }
 
 }  // namespace fractile::kernels

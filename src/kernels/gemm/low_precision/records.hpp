@@ -18,18 +18,24 @@ struct PanelCursor {
   int64_t column;
 };
 
-struct NarrowRoutines {
-  // Makes `count` records from the rows of a matrix whose lanes are adjacent. For kScaledInt8 it first multiplies
+struct RecordRoutines {
+  // Makes `count` records from the rows of a matrix whose lanes are adjacent. For kRotated it first multiplies
   // each channel by its factor.
-  void (*narrow_rows)(const NarrowForm& form, const float* first, const BlockStrides& strides, int64_t count,
-                      const float* factors, std::byte* records);
-  // Packs `values`, [depth][lanes], which it overwrites, and advances the cursor. For kScaledInt8 they are one block,
-  // and are first divided by the factors; for kExactInt8 they are whole numbers.
-  void (*pack_block)(const NarrowForm& form, float* values, int64_t depth, const float* factors, PanelCursor& cursor);
+  void (*make_records)(const PanelForm& form, const float* first, const BlockStrides& strides, int64_t count,
+                       const float* factors, std::byte* records);
+  // These take one vector of columns by one block of channels, `values` as [depth][lanes], which they may overwrite.
+  // This writes rows of an EncodedWeight's elements, and for kRotated their scales.
+  void (*encode_block)(DType dtype, float* values, int64_t depth, const float* factors, std::byte* elements,
+                       float* scales);
+  // This reads them back, as numbers without their scales.
+  void (*widen_block)(DType dtype, const std::byte* elements, int64_t depth, float* values);
+  // This packs such numbers, or rounds floats to bfloat16, and advances the cursor.
+  void (*pack_block)(const PanelForm& form, const float* values, int64_t depth, const float* scales,
+                     PanelCursor& cursor);
   void (*prefetch_output)(const Output& output, const TileSite& site);
   void (*store_output)(const Output& output, const TileSite& site, float* sums);
 };
 
-const NarrowRoutines& narrow_routines();
+const RecordRoutines& record_routines();
 
 }  // namespace fractile::kernels

@@ -1,5 +1,6 @@
 #include "base/convert_elements.hpp"
 #include "base/text.hpp"
+#include "kernels/cpu/features.hpp"
 #include "kernels/gemm/low_precision/float_layer.hpp"
 #include "kernels/numbers.hpp"
 
@@ -8,10 +9,13 @@ namespace {
 
 using Floats = std::vector<float>;
 
+constexpr Encoding kBFloat16{Encoding::Scheme::kBFloat16, DType::kBFloat16, 1};
+constexpr Encoding kRotated{Encoding::Scheme::kRotated, DType::kInt8, 1};
+
 template <class Check>
 void on_each_form(const Check& check) {
   for (const bool native : {false, true}) {
-    allow_native_arithmetic(native);
+    allow_extensions(native);
     on_each_isa(check);
   }
 }
@@ -22,12 +26,14 @@ struct Matrices {
     for (Floats* matrix : {&a, &b}) std::ranges::generate(*matrix, [&] { return random.value(); });
   }
 
-  Floats multiply(Arithmetic arithmetic) const {
+  EncodedWeight encoded(const Encoding& encoding) const { return encode_weight(make_tensor({n, k}, b), encoding); }
+
+  Floats multiply(const Encoding& encoding) const {
     const ConvProblem problem = as_pointwise(m, n, k);
-    const NarrowForm form(arithmetic, problem);
-    const auto packed = allocate_pages(narrow_filter_bytes(form));
-    pack_narrow_filter(form, b.data(), WeightOrder::kByOutput, packed.get());
-    const NarrowConv conv(arithmetic, problem, 1, Threads(2));
+    const PanelForm form(encoding, problem);
+    const auto packed = allocate_pages(float_layer_filter_bytes(form));
+    pack_float_layer_filter(form, encoded(encoding), packed.get());
+    const FloatLayer conv(encoding, problem, 1, Threads(2));
     const Buffer workspace(static_cast<int64_t>(conv.workspace_bytes() / sizeof(float)));
     const Buffer c(m * n);
     conv.run({.input = a.data(), .filter = reinterpret_cast<float*>(packed.get()), .output = c.data()},
@@ -69,9 +75,8 @@ void round_block(std::span<float> block, float gain) {
 }
 
 Matrices rounded_to_int8(const Matrices& x) {
-  const NarrowForm form(Arithmetic::kScaledInt8, as_pointwise(x.m, x.n, x.k));
-  Floats factors(form.depth);
-  balance_channels(form, x.b.data(), WeightOrder::kByOutput, factors.data());
+  const PanelForm form(kRotated, as_pointwise(x.m, x.n, x.k));
+  const Floats factors = to_vector<float>(x.encoded(kRotated).factors);
   const auto rounded = [&](const Floats& matrix, bool is_weights) {
     Floats padded(matrix.size() / x.k * form.depth);
     for (int64_t i = 0; i < std::ssize(matrix); ++i) {
@@ -107,8 +112,21 @@ TEST(Narrow, EveryFormRoundsAsStated) {
     const std::vector<double> in_bfloat16 = rounded_to_bfloat16(x).product();
     const std::vector<double> in_int8 = rounded_to_int8(x).product();
     on_each_form([&] {
-      EXPECT_LT(relative_error(x.multiply(Arithmetic::kBFloat16), in_bfloat16), 1e-6);
-      EXPECT_LT(relative_error(x.multiply(Arithmetic::kScaledInt8), in_int8), 1e-6);
+      EXPECT_LT(relative_error(x.multiply(kBFloat16), in_bfloat16), 1e-6);
+      EXPECT_LT(relative_error(x.multiply(kRotated), in_int8), 1e-6);
+    });
+  }
+}
+
+TEST(Narrow, EveryFormEncodesWeightsAlike) {
+  Random random;
+  const Matrices x(1, 70, 200, random);
+  for (const Encoding& encoding : {kBFloat16, kRotated}) {
+    const EncodedWeight first = x.encoded(encoding);
+    on_each_form([&] {
+      const EncodedWeight other = x.encoded(encoding);
+      EXPECT_TRUE(same_bits(other.elements, first.elements));
+      EXPECT_TRUE(!first.scales || same_bits(other.scales, first.scales));
     });
   }
 }
@@ -119,18 +137,18 @@ TEST(Narrow, Int8SurvivesLargeActivationsThatMeetSmallWeights) {
   Matrices x(16, 64, 384, random);
   for (int64_t i = 0; i < x.m; ++i) x.a[i * x.k + 77] = 60;
   for (int64_t j = 0; j < x.n; ++j) x.b[j * x.k + 77] /= 60;
-  EXPECT_LT(relative_error(x.multiply(Arithmetic::kScaledInt8), x.product()), 0.012);
+  EXPECT_LT(relative_error(x.multiply(kRotated), x.product()), 0.012);
 }
 
 TEST(Narrow, Int8ScalesFollowEachRow) {
   Random random;
   Matrices x(3, 40, 160, random);
-  const Floats before = x.multiply(Arithmetic::kScaledInt8);
+  const Floats before = x.multiply(kRotated);
   for (int64_t c = 0; c < x.k; ++c) {
     x.a[c] *= 0x1p60F;
     x.a[2 * x.k + c] = 0;
   }
-  const Floats after = x.multiply(Arithmetic::kScaledInt8);
+  const Floats after = x.multiply(kRotated);
   for (int64_t j = 0; j < x.n; ++j) {
     EXPECT_EQ(after[j], before[j] * 0x1p60F);
     EXPECT_EQ(after[x.n + j], before[x.n + j]);
@@ -145,8 +163,8 @@ TEST(Narrow, NonFiniteValuesReachTheirOwnOutputsOnly) {
   x.a[2 * x.k + 3] = -INFINITY;
   x.b[7 * x.k + 5] = NAN;
   on_each_form([&] {
-    for (const Arithmetic arithmetic : {Arithmetic::kBFloat16, Arithmetic::kScaledInt8}) {
-      const Floats c = x.multiply(arithmetic);
+    for (const Encoding& encoding : {kBFloat16, kRotated}) {
+      const Floats c = x.multiply(encoding);
       for (int64_t i = 0; i < x.m * x.n; ++i) {
         EXPECT_EQ(std::isfinite(c[i]), i / x.n != 1 && i / x.n != 2 && i % x.n != 7) << i;
       }

@@ -1,0 +1,65 @@
+// Micro-kernels for any CPU, which widen their operands to a type that it can multiply.
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/gemm/low_precision/widened.cpp"
+#include <hwy/foreach_target.h>
+
+#include "kernels/gemm/low_precision/tiles-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace fractile::kernels::HWY_NAMESPACE {
+namespace {
+
+struct WidenedBFloat16 {
+  static constexpr int kGroup = 1;
+  static constexpr int kWeightBytes = 2;
+  static constexpr bool kIsInteger = false;
+
+  static HWY_INLINE Floats load_weights(const std::byte* from) {
+    const hn::Rebind<std::uint16_t, FloatTag> halves;
+    return as_floats(hn::ShiftLeft<16>(hn::PromoteTo(kWords, load_as(halves, from))));
+  }
+  static HWY_INLINE void add(Floats& sum, Floats a, Floats b) { add_product(sum, a, b); }
+};
+
+// Products of int16 pairs, which unlike those of bytes before VNNI cannot saturate.
+struct WidenedInt8 {
+  static constexpr int kGroup = 2;
+  static constexpr int kWeightBytes = 2;
+  static constexpr bool kIsInteger = true;
+  static constexpr hn::Repartition<std::int16_t, FloatTag> kPairs{};
+
+  static HWY_INLINE Floats load_weights(const std::byte* from) {
+    return as_floats(hn::PromoteTo(kPairs, load_as(hn::Rebind<std::int8_t, decltype(kPairs)>(), from)));
+  }
+  static HWY_INLINE void add(Floats& sum, Floats a, Floats b) {
+    Words rest = hn::Zero(kWords);
+    const Words some =
+        hn::ReorderWidenMulAccumulate(kWords, hn::BitCast(kPairs, a), hn::BitCast(kPairs, b), hn::Zero(kWords), rest);
+    const Words products = hn::RearrangeToOddPlusEven(some, rest);
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
+    asm("vpaddd %1, %0, %0" : "+v"(sum.raw) : "v"(products.raw));  // For the reason that add_product() gives.
+#else
+    sum = as_floats(hn::Add(as_words(sum), products));
+#endif
+  }
+};
+
+}  // namespace
+
+const Tiles& target_widened_bf16() { return kTilesOf<WidenedBFloat16>; }
+const Tiles& target_widened_int8() { return kTilesOf<WidenedInt8>; }
+
+}  // namespace fractile::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace fractile::kernels {
+
+HWY_EXPORT(target_widened_bf16);
+HWY_EXPORT(target_widened_int8);
+
+const Tiles& widened_bf16_tiles() { return HWY_DYNAMIC_DISPATCH(target_widened_bf16)(); }
+const Tiles& widened_int8_tiles() { return HWY_DYNAMIC_DISPATCH(target_widened_int8)(); }
+
+}  // namespace fractile::kernels
+#endif
