@@ -25,12 +25,11 @@ find_package(nlohmann_json REQUIRED)
 find_path(PROTOZERO_INCLUDE_DIR protozero/pbf_reader.hpp REQUIRED)
 find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 
-# One static library for each folder of src/, in the order in which they may include each other. A folder's
-# sources.cmake lists its files.
+# One static library for each folder of src/, in the order in which they may include each other.
+include(cmake/sources.cmake)
 set(FRACTILE_LAYERS "")
 function(fractile_layer name)
-  include(src/${name}/sources.cmake)
-  list(TRANSFORM sources PREPEND src/${name}/)
+  list(TRANSFORM ${name}_sources PREPEND src/${name}/ OUTPUT_VARIABLE sources)
   add_library(fractile_${name} STATIC ${sources})
   target_link_libraries(fractile_${name} PUBLIC ${ARGN})
   set(FRACTILE_LAYERS ${FRACTILE_LAYERS} ${name} PARENT_SCOPE)

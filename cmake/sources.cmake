@@ -1,0 +1,310 @@
+# The files of each folder of src/.
+
+set(base_sources
+    convert_elements.cpp
+    dtype.cpp
+    encoding.cpp
+    error.cpp
+    io/checksum.cpp
+    io/file_name.cpp
+    io/json.cpp
+    io/npy.cpp
+    layout.cpp
+    placement.cpp
+    platform/build_id.cpp
+    platform/cgroup.cpp
+    platform/file.cpp
+    platform/file_writer.cpp
+    platform/memory.cpp
+    platform/readers.cpp
+    platform/temporaries.cpp
+    platform/threads.cpp
+    shape.cpp
+    spelling.cpp
+    tensor.cpp
+)
+
+set(kernels_sources
+    attention/attention.cpp
+    attention/bfloat16.cpp
+    attention/routines.cpp
+    conv/conv.cpp
+    conv/depthwise.cpp
+    conv/direct.cpp
+    conv/tiled.cpp
+    conv/window.cpp
+    conv/winograd.cpp
+    conv/winograd_guard.cpp
+    conv/winograd_line.cpp
+    copy/cast.cpp
+    copy/strided_copy.cpp
+    copy/tile_copy.cpp
+    copy/trans_data.cpp
+    cpu/features.cpp
+    cpu/isa.cpp
+    cpu/machine.cpp
+    gemm/gemm.cpp
+    gemm/low_precision/driver.cpp
+    gemm/low_precision/float_blocks.cpp
+    gemm/low_precision/float_layer.cpp
+    gemm/low_precision/integer_layer.cpp
+    gemm/low_precision/micro_kernel.cpp
+    gemm/low_precision/panels.cpp
+    gemm/low_precision/records.cpp
+    gemm/low_precision/widened.cpp
+    gemm/output.cpp
+    gemm/product.cpp
+    gemm/product_dots.cpp
+    gemm/split.cpp
+    gemm/x86/avx512_bf16.cpp
+    gemm/x86/avx512_vnni.cpp
+    image/blend.cpp
+    image/pool.cpp
+    image/resize.cpp
+    vector/elementwise.cpp
+    vector/integers.cpp
+    vector/normalize.cpp
+    vector/quantize.cpp
+    vector/recurrent.cpp
+    vector/reduce.cpp
+    vector/routines.cpp
+    vector/softmax.cpp
+)
+
+set(ir_sources
+    attributes.cpp
+    constants.cpp
+    dim.cpp
+    evaluation.cpp
+    fact.cpp
+    graph.cpp
+    inference.cpp
+    op.cpp
+    text_parse.cpp
+    text_print.cpp
+)
+
+set(ops_sources
+    builder.cpp
+    composer.cpp
+    contrib/microsoft_attention.cpp
+    contrib/microsoft_layers.cpp
+    contrib/microsoft_quantized.cpp
+    control/control_flow.cpp
+    control/optional.cpp
+    control/sequence.cpp
+    fused/expressions.cpp
+    fused/fused.cpp
+    indexing/addressing.cpp
+    indexing/gather.cpp
+    indexing/scatter.cpp
+    indexing/top_k_and_searches.cpp
+    llm/attention.cpp
+    llm/linear_attention.cpp
+    math/activations.cpp
+    math/binary.cpp
+    math/cast.cpp
+    math/determinant.cpp
+    math/einsum.cpp
+    math/fft.cpp
+    math/matmul.cpp
+    math/random.cpp
+    math/reduce.cpp
+    math/signal.cpp
+    math/softmax.cpp
+    math/unary.cpp
+    nn/col2im.cpp
+    nn/conv.cpp
+    nn/dropout.cpp
+    nn/loss.cpp
+    nn/normalization.cpp
+    nn/pool.cpp
+    nn/recurrent.cpp
+    nn/window.cpp
+    quant/gguf.cpp
+    quant/integer_products.cpp
+    quant/matmul_nbits.cpp
+    quant/packed_codes.cpp
+    quant/quantize.cpp
+    registry.cpp
+    rules.cpp
+    runs.cpp
+    tensor/concat.cpp
+    tensor/constant_tensors.cpp
+    tensor/movement.cpp
+    tensor/pad.cpp
+    tensor/rearrange.cpp
+    tensor/reshape.cpp
+    tensor/shape.cpp
+    tensor/shape_arithmetic.cpp
+    tensor/slice.cpp
+    tensor/view.cpp
+    text/tf_idf.cpp
+    vision/detection.cpp
+    vision/grid.cpp
+    vision/resize.cpp
+)
+
+set(device_sources
+    device.cpp
+    device_tensor.cpp
+    kernel.cpp
+    memory_pool.cpp
+    provider.cpp
+    stream.cpp
+)
+
+set(frontends_sources
+    onnx/export_half.cpp
+    onnx/import.cpp
+    onnx/import_control_flow.cpp
+    onnx/order.cpp
+    onnx/proto.cpp
+    onnx/source.cpp
+    onnx/tensor_reader.cpp
+    onnx/upgrade.cpp
+    onnx/upgrade_math.cpp
+    onnx/upgrade_network.cpp
+    onnx/upgrade_tensor.cpp
+)
+
+set(passes_sources
+    affine.cpp
+    canonical/batch_norm.cpp
+    canonical/common_subexpressions.cpp
+    canonical/conv_forms.cpp
+    canonical/conv_padding.cpp
+    canonical/global_pool.cpp
+    canonical/shape_arithmetic.cpp
+    canonical/simplify.cpp
+    edit.cpp
+    fuse/activations.cpp
+    fuse/attention.cpp
+    fuse/attention_match.cpp
+    fuse/conv_prologues.cpp
+    fuse/elementwise.cpp
+    fuse/epilogues.cpp
+    fuse/normalization.cpp
+    fuse/projections.cpp
+    layer.cpp
+    match.cpp
+    precision/code_pools.cpp
+    precision/grouped_integer_conv.cpp
+    precision/encodings.cpp
+    precision/widen_halves.cpp
+    rewrite.cpp
+    views.cpp
+)
+
+set(backends_sources
+    ascend_sim/ascend_sim.cpp
+    ascend_sim/cube.cpp
+    ascend_sim/precision.cpp
+    ascend_sim/staging.cpp
+    ascend_sim/units.cpp
+    cpu/cpu.cpp
+    cpu/denormals.cpp
+    cpu/movement/box_copies.cpp
+    cpu/movement/concat.cpp
+    cpu/movement/copies.cpp
+    cpu/movement/gather.cpp
+    cpu/movement/pad.cpp
+    cpu/movement/views.cpp
+    cpu/products/attention.cpp
+    cpu/products/conv.cpp
+    cpu/products/low_precision.cpp
+    cpu/products/matmul.cpp
+    cpu/products/recurrent.cpp
+    cpu/vector/element_program.cpp
+    cpu/vector/elementwise.cpp
+    cpu/vector/integers.cpp
+    cpu/vector/normalization.cpp
+    cpu/vector/pool.cpp
+    cpu/vector/quantize.cpp
+    cpu/vector/reduce.cpp
+    cpu/vector/resize.cpp
+    cpu/vector/sampling.cpp
+    cpu/wiring.cpp
+    plugin/call.cpp
+    plugin/library.cpp
+    plugin/operator.cpp
+    plugin/plugin.cpp
+    reference/reference.cpp
+)
+
+set(compile_sources
+    compile.cpp
+    constant_ids.cpp
+    half.cpp
+    model_source.cpp
+    open_model.cpp
+    pipeline.cpp
+    plan.cpp
+    plan_file/plan_file.cpp
+    programs.cpp
+    recipe.cpp
+    schedule.cpp
+    select/conversion.cpp
+    select/pbqp.cpp
+    select/select.cpp
+    stages.cpp
+    weights.cpp
+)
+
+set(runtime_sources
+    arena.cpp
+    bind.cpp
+    binding_cache.cpp
+    buffers.cpp
+    context.cpp
+    device_replay.cpp
+    engine.cpp
+    execution.cpp
+    expansions.cpp
+    observer.cpp
+    recycler.cpp
+    streams.cpp
+)
+
+set(tools_sources
+    compare/compare.cpp
+    compare/compare_report.cpp
+    compare/difference.cpp
+    compare/reference.cpp
+    dump/dump.cpp
+    dump/dump_listing.cpp
+    dump/dump_reader.cpp
+    explain/bench.cpp
+    explain/explain.cpp
+    explain/page.cpp
+    explain/profile.cpp
+    overflow.cpp
+    scores.cpp
+    statistics.cpp
+    stepper.cpp
+    steps.cpp
+    summary.cpp
+    tune/half_search.cpp
+    tune/judge.cpp
+    tune/speed_search.cpp
+    tune/tune.cpp
+    walk.cpp
+    wording.cpp
+)
+
+set(api_sources
+    c_api.cpp
+    compare.cpp
+    convert.cpp
+    device_kernel.cpp
+    fit_inputs.cpp
+    gpu.cpp
+    interface.cpp
+    session.cpp
+    session_state.cpp
+    stored_options.cpp
+    targets.cpp
+    tools.cpp
+    tune.cpp
+    watch.cpp
+)

@@ -1,8 +1,0 @@
-set(sources
-    device.cpp
-    device_tensor.cpp
-    kernel.cpp
-    memory_pool.cpp
-    provider.cpp
-    stream.cpp
-)
