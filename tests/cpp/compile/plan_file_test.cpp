@@ -16,7 +16,7 @@ void open_with(const std::string& metadata) {
   const std::array<std::uint64_t, 4> header{kPlanVersion, kHeaderBytes, metadata.size(), checksum(metadata)};
   const std::string bytes =
       "\211FRPLAN\n" + std::string(reinterpret_cast<const char*>(header.data()), sizeof(header)) + metadata;
-  const PlanFile plan({bytes}, false);
+  const PlanFile plan({bytes}, {.verifies = false});
 }
 
 TEST(PlanFile, RefusesMetadataThatWouldOverflowAnIntegerOrTheStack) {
