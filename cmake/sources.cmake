@@ -98,12 +98,13 @@ set(ops_sources
     indexing/addressing.cpp
     indexing/gather.cpp
     indexing/scatter.cpp
-    indexing/top_k_and_searches.cpp
+    indexing/searches.cpp
+    indexing/top_k.cpp
     llm/attention.cpp
     llm/linear_attention.cpp
-    math/activations.cpp
     math/binary.cpp
     math/cast.cpp
+    math/composite_activations.cpp
     math/determinant.cpp
     math/einsum.cpp
     math/fft.cpp

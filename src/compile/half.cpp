@@ -34,6 +34,7 @@ struct RoundToHalf : Named<RoundToHalf> {
   static constexpr std::string_view kName = kRoundToHalf;
   bool saturate = false;
 
+  Traits traits() const override { return {.keeps_masks = true}; }
   void attributes(AttributeVisitor& visit) override { visit("saturate", saturate); }
   void infer(Inference& facts) const override { facts.set_fact(0, facts.fact(0).type()); }
   void reference(Evaluation& tensors) const override {

@@ -66,6 +66,7 @@ class Node : public Provenance {
   bool is_fusable() const { return !is_pinned && precision != Precision::kFloat16; }
 
   const Op& op() const { return *op_; }
+  bool has_form(Traits::Form form) const { return op_->traits().form == form; }
   const OpPtr& shared_op() const { return op_; }
   template <class T>
   const T* op_if() const {

@@ -17,6 +17,7 @@ class Builder;
 class Value;
 using Values = std::vector<Value*>;
 
+// What passes, targets and tools ask of an operator, so that none of them keeps a list of operators.
 struct Traits {
   static constexpr size_t kAny = ~size_t{0};
   enum class Kind {
@@ -26,6 +27,16 @@ struct Traits {
     kDynamic,    // Runs between segments and allocates its outputs: data-dependent shapes, sequences, control flow.
     kComposite,  // decompose() alone. It is replaced as it is added to a graph.
     kFused,      // infer() and decompose(). It is taken apart if no provider has a kernel for it.
+  };
+  // Which elements of the inputs an element of the result comes from.
+  enum class Form {
+    kOther,
+    kElementwise,  // Those at the same place, with NumPy's broadcasting.
+    kAlongAxes,    // Those on a line along some axes, as in a reduction or a softmax.
+    kPerChannel,   // Those of the same channel of an image, as in a pool.
+    kProduct,      // A sum of products of floats, as in a matrix product or a convolution.
+    kRecurrence,   // Those of all earlier steps of a sequence.
+    kMovement,     // It is one of them, unchanged: the operator selects or joins whole slices.
   };
 
   // The first `min_inputs` inputs are required. Later ones may be absent.
@@ -37,7 +48,15 @@ struct Traits {
   Kind kind = Kind::kPlain;
   bool is_random = false;  // Never folded or merged.
 
-  bool is_shape_input(size_t index) const { return index < 32 && ((shape_inputs >> index) & 1U) != 0; }
+  Form form = Form::kOther;
+  bool has_wide_range = false;     // Its results or its sums easily leave the range of float16.
+  bool keeps_masks = false;        // A hugely negative element, which masks a score, stays so. All movement does this.
+  unsigned score_inputs = 0;       // Bit i is set if a hugely negative element of input i is such a mask.
+  bool ignores_zero_sign = false;  // Nothing that follows it can tell whether an input held 0 or -0.
+  unsigned zero_sign_inputs = 0;   // Bit i is set if -0 in input i can give another number than 0 does.
+
+  static bool has_bit(unsigned inputs, size_t index) { return index < 32 && ((inputs >> index) & 1U) != 0; }
+  bool is_shape_input(size_t index) const { return has_bit(shape_inputs, index); }
 };
 
 // Where a view's elements lie relative to its source, in elements.

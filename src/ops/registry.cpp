@@ -2,7 +2,10 @@
 
 namespace fractile {
 
-void OpRegistry::add(std::string_view name, Factory factory) { factories_[std::string(name)] = std::move(factory); }
+void OpRegistry::add(std::string_view name, Factory factory) {
+  if (!factories_.emplace(name, std::move(factory)).second)
+    throw invalid_argument("operator {} is registered twice", name);
+}
 
 void OpRegistry::add_function(std::string_view name, Op* (*construct)()) {
   add(name, [construct] { return std::shared_ptr<Op>(construct()); });
@@ -12,6 +15,11 @@ std::vector<std::string> OpRegistry::names() const {
   std::vector<std::string> names;
   for (const auto& entry : factories_) names.push_back(entry.first);
   return names;
+}
+
+Traits OpRegistry::traits(std::string_view name) const {
+  const auto entry = factories_.find(name);
+  return entry != factories_.end() ? entry->second()->traits() : Traits();
 }
 
 OpPtr OpRegistry::create(std::string_view name, Attributes attributes) const {

@@ -2,23 +2,15 @@
 
 #include <algorithm>
 
-#include "ops/fused/fused.hpp"
-#include "tools/steps.hpp"
-
 namespace fractile {
 namespace {
 
 bool takes_scores(const KernelInfo& step, size_t input) {
-  const std::string op = op_of(step);
-  return op == "Softmax" || op == "LogSoftmax" || (op == "FusedAttention" && input >= FusedAttention::kMask);
+  return step.node != nullptr && Traits::has_bit(step.node->op().traits().score_inputs, input);
 }
 
 bool passes_scores(const KernelInfo& step) {
-  constexpr std::array kOps{"Add",  "Sub",   "Mul",    "Div",       "Sum",         "Min",
-                            "Max",  "Clip",  "Where",  "Cast",      "Concat",      "Pad",
-                            "Tile", "Trilu", "Gather", "ScatterND", "Elementwise", "RoundToHalf"};
-  return step.node == nullptr || step.node->op().traits().kind == Traits::Kind::kView ||
-         std::ranges::count(kOps, op_of(step)) > 0;
+  return step.node == nullptr || step.node->has_form(Traits::Form::kMovement) || step.node->op().traits().keeps_masks;
 }
 
 }  // namespace

@@ -62,8 +62,9 @@ void set_convolution_layouts(const Node& node, Signature& signature) {
 std::vector<Layout> vector_layouts(const Node& node) {
   std::vector<Layout> layouts{Layout()};
   const size_t rank = node.output()->fact.shape ? node.output()->rank() : 0;
-  const bool is_image = is_image_operator(node);
-  if (rank >= 3 && rank <= 5 && (is_image || is_elementwise(node))) layouts.push_back(activation_layout(rank));
+  const bool is_image = node.has_form(Traits::Form::kPerChannel);
+  if (rank >= 3 && rank <= 5 && (is_image || node.has_form(Traits::Form::kElementwise)))
+    layouts.push_back(activation_layout(rank));
   if (rank >= 2 && !is_image) layouts.push_back(matrix_layout());
   return layouts;
 }

@@ -49,13 +49,6 @@ Overflow parse_overflow_mode(std::string_view name) {
 namespace ascend {
 namespace {
 
-// CANN's own lists are not published. These are the operators whose results or sums easily leave float16's range.
-bool is_black_listed(std::string_view op) {
-  constexpr std::string_view kNames[] = {"Exp", "Log", "Pow", "Sqrt", "Reciprocal", "Div", "Softplus"};
-  return std::ranges::count(kNames, op) != 0 || op.starts_with("Reduce") || op.ends_with("Softmax") ||
-         (op.ends_with("Normalization") && op != "BatchNormalization");
-}
-
 // The sums of a quantised product pass float16's range until they are scaled, and a product of scales falls below it.
 // This adds the nodes that carry either.
 void add_dequantisation(const Value& sums, std::set<const Node*>& nodes) {
@@ -129,7 +122,8 @@ class Assigner {
     if (mode == PrecisionMode::kMustKeepOriginDtype) return false;
     if (unit == Unit::kCube) return true;
     if (mode == PrecisionMode::kForceFp16) return unit == Unit::kVector || follows_half(node);
-    return mode == PrecisionMode::kAllowMixPrecision && !is_black_listed(node.op().name()) && follows_half(node);
+    // CANN's own black list is not published, so the range of an operator's results stands in for it.
+    return mode == PrecisionMode::kAllowMixPrecision && !node.op().traits().has_wide_range && follows_half(node);
   }
 
   // Whether it has float operands that are computed, and all of them arrive in float16.

@@ -2,25 +2,12 @@
 
 #include <algorithm>
 
-#include "ops/indexing/gather.hpp"
 #include "ops/math/elementwise.hpp"
 #include "ops/math/matmul.hpp"
-#include "ops/math/reduce.hpp"
-#include "ops/math/softmax.hpp"
 #include "ops/nn/conv.hpp"
-#include "ops/nn/normalization.hpp"
-#include "ops/nn/pool.hpp"
-#include "ops/tensor/concat.hpp"
-#include "ops/tensor/pad.hpp"
-#include "ops/vision/resize.hpp"
 
 namespace fractile::ascend {
 namespace {
-
-template <class... Ops>
-bool is_one_of(const Node& node) {
-  return ((node.op_if<Ops>() != nullptr) || ...);
-}
 
 bool is_core_dtype(DType dtype) {
   return dtype == DType::kFloat32 || dtype == DType::kFloat16 || dtype == DType::kBFloat16;
@@ -34,7 +21,7 @@ bool has_foreign_float(const Values& values) {
 
 // The formats have one to three spatial axes.
 bool is_cube_convolution(const Node& node) {
-  if (!is_one_of<Conv, ConvTranspose>(node) || !node.input(1)->fact.shape) return false;
+  if ((!node.op_if<Conv>() && !node.op_if<ConvTranspose>()) || !node.input(1)->fact.shape) return false;
   return node.input(1)->rank() >= 3 && node.input(1)->rank() <= 5;
 }
 
@@ -49,26 +36,17 @@ DType float_dtype(const Node& node) {
   return DType::kUndefined;
 }
 
-bool is_image_operator(const Node& node) {
-  return is_one_of<Pool, GlobalPool, BatchNormalization, InstanceNormalization, Resize>(node);
-}
-
-bool is_elementwise(const Node& node) { return is_one_of<Unary, Binary, Clip, Where>(node); }
-
 Unit unit_of(const Node& node) {
   const DType dtype = float_dtype(node);
   if (!is_core_dtype(dtype) || has_foreign_float(node.inputs()) || has_foreign_float(node.outputs())) {
     return Unit::kAicpu;
   }
-  if (is_one_of<Cast>(node)) return is_core_dtype(node.output()->dtype()) ? Unit::kCast : Unit::kAicpu;
-  if (is_one_of<MatMul>(node) || is_cube_convolution(node))
+  if (node.op_if<Cast>() != nullptr) return is_core_dtype(node.output()->dtype()) ? Unit::kCast : Unit::kAicpu;
+  if (node.op_if<MatMul>() != nullptr || is_cube_convolution(node))
     return dtype == DType::kBFloat16 ? Unit::kAicpu : Unit::kCube;
-  if (is_elementwise(node) || is_image_operator(node) ||
-      is_one_of<Softmax, Reduce, LayerNormalization, RMSNormalization>(node)) {
-    return Unit::kVector;
-  }
-  const bool moves = node.op().traits().kind == Traits::Kind::kView || is_one_of<Concat, Gather, Pad>(node);
-  return moves ? Unit::kMovement : Unit::kAicpu;
+  using enum Traits::Form;
+  if (node.has_form(kElementwise) || node.has_form(kPerChannel) || node.has_form(kAlongAxes)) return Unit::kVector;
+  return node.has_form(kMovement) ? Unit::kMovement : Unit::kAicpu;
 }
 
 }  // namespace fractile::ascend

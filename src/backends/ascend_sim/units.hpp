@@ -18,8 +18,4 @@ Unit unit_of(const Node& node);
 // The dtype of its first float operand that is not a shape input, or kUndefined.
 DType float_dtype(const Node& node);
 
-// Whether it treats axis 1 of its first input as channels.
-bool is_image_operator(const Node& node);
-bool is_elementwise(const Node& node);
-
 }  // namespace fractile::ascend

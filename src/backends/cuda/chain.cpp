@@ -38,6 +38,7 @@ class Translator {
     if (const auto* one = dynamic_cast<const Unary*>(&op)) return unary(*one, x);
     if (const auto* two = dynamic_cast<const Binary*>(&op)) return binary(two->kind, x, value(operands[1]));
     if (op.name() == Where::kName) return append({Step::Kind::kWhere, {x, value(operands[1]), value(operands[2])}});
+    if (op.name() != Clip::kName) throw Inexpressible();
     const auto bound = [&](size_t i) {
       return i < operands.size() && operands[i] != FusedElementwise::kAbsent ? value(operands[i]) : kUnused;
     };
@@ -49,11 +50,12 @@ class Translator {
     if (op.kind == Unary::Kind::kNot) return binary(Binary::Kind::kEqual, x, constant(0));
     if (chain_.job.is_integer) throw Inexpressible();
     if (const auto activation = as_activation(op)) return append({Step::Kind::kActivation, {x}, *activation});
+    if (!has_float_form(op.kind)) throw Inexpressible();
     return append({Step::Kind::kUnary, {x}, {.alpha = op.alpha, .beta = op.beta}, op.kind});
   }
 
   std::uint8_t binary(Binary::Kind kind, std::uint8_t a, std::uint8_t b) {
-    if (chain_.job.is_integer && !has_integer_form(kind)) throw Inexpressible();
+    if (chain_.job.is_integer ? !has_integer_form(kind) : !has_float_form(kind)) throw Inexpressible();
     return append({.kind = Step::Kind::kBinary, .operands = {a, b}, .binary = kind});
   }
 
@@ -139,10 +141,9 @@ void offer_in_layout(const Offering& offering, const Chain& chain, const Layout&
 
 void offer_chain(const Offering& offering) {
   const Node& node = offering.node;
-  const bool is_fused = node.op_if<FusedElementwise>() != nullptr;
-  if (!is_fused && !node.op_if<Unary>() && !node.op_if<Binary>() && !node.op_if<Clip>() && !node.op_if<Where>()) return;
+  if (!node.has_form(Traits::Form::kElementwise)) return;
   // A chain that is too long is taken apart rather than left to the host.
-  offering.offers.is_closed |= is_fused;
+  offering.offers.is_closed |= node.op_if<FusedElementwise>() != nullptr;
   const std::optional<Chain> chain = translate(node, offering.signature(kName).outputs[0].dtype);
   if (!chain) return offering.offers.decline(kName, "has no form for this operator, these dtypes or so many inputs");
   for (const Layout& layout : offering.layouts()) offer_in_layout(offering, *chain, layout);

@@ -48,10 +48,10 @@ Task bind_softmax(Gpu& gpu, const Softmax& op, const BindArguments& arguments) {
   return task_of(gpu, SoftmaxJob{line_job(x, array_of(arguments.outputs[0]), axes), op.kind == Softmax::Kind::kLog});
 }
 
-Task bind_reduction(Gpu& gpu, Reduce::Kind kind, unsigned axes, const BindArguments& arguments) {
+Task bind_reduction(Gpu& gpu, kernels::Reduction reduction, unsigned axes, const BindArguments& arguments) {
   const Array x = array_of(arguments.inputs[0]);
   const Array y = array_of(arguments.outputs[0]);
-  ReductionJob job{line_job(x, x, axes), kind};
+  ReductionJob job{line_job(x, x, axes), reduction};
   job.y = lines_of(y, 0);
   return task_of(gpu, job);
 }
@@ -60,7 +60,7 @@ Task bind_listed_reduction(Gpu& gpu, const Reduce& op, const BindArguments& argu
   std::vector<int64_t> axes(arguments.has(1) ? arguments.inputs[1].shape.product() : 0);
   if (!axes.empty())
     convert(arguments.inputs[1].dtype, arguments.inputs[1].constant, DType::kInt64, axes.data(), std::ssize(axes));
-  return bind_reduction(gpu, op.kind, op.reduced_axes(axes, arguments.inputs[0].shape.size()), arguments);
+  return bind_reduction(gpu, op.reduction, op.reduced_axes(axes, arguments.inputs[0].shape.size()), arguments);
 }
 
 // Each of them reads any strides, and may overwrite its input.
@@ -92,11 +92,11 @@ void offer_lines(const Offering& offering) {
     offer_normalization(offering, "instance_norm", {2, op->epsilon, true, true});
   if (const auto* op = node.op_if<Softmax>(); op != nullptr && op->kind != Softmax::Kind::kHard)
     offer(offering, "softmax", false, std::bind_front(bind_softmax, gpu, *op));
-  if (const auto* op = node.op_if<Reduce>())
+  if (const auto* op = node.op_if<Reduce>(); op != nullptr && ReductionJob::knows(op->reduction))
     offer(offering, "reduce", op->keepdims, std::bind_front(bind_listed_reduction, gpu, *op));
   if (const auto* op = node.op_if<GlobalPool>(); op != nullptr && op->kind != PoolKind::kLp) {
-    const Reduce::Kind kind = op->kind == PoolKind::kMax ? Reduce::Kind::kMax : Reduce::Kind::kMean;
-    offer(offering, "global_pool", true, std::bind_front(bind_reduction, gpu, kind, kSpatialAxes));
+    const auto reduction = op->kind == PoolKind::kMax ? kernels::Reduction::kMax : kernels::Reduction::kMean;
+    offer(offering, "global_pool", true, std::bind_front(bind_reduction, gpu, reduction, kSpatialAxes));
   }
 }
 

@@ -151,20 +151,12 @@ void add_operators(const std::shared_ptr<const Library>& library, OpRegistry& op
   }
 }
 
-Traits::Kind kind_of(std::string_view op, const OpRegistry& ops) {
-  try {
-    return ops.create(op)->traits().kind;
-  } catch (const Error&) {
-    return Traits::Kind::kPlain;  // It has a required attribute, so only a node could tell.
-  }
-}
-
 void require_kernel_operator(const FractilePluginKernel& kernel, const OpRegistry& ops) {
   const auto refuse_if = [&](bool condition, std::string_view reason) {
     if (condition) throw invalid_argument("kernel \"{}\" is for {}, which {}", kernel.name, kernel.op, reason);
   };
   refuse_if(!ops.contains(kernel.op), "is not an operator");
-  const Traits::Kind kind = kind_of(kernel.op, ops);
+  const Traits::Kind kind = ops.traits(kernel.op).kind;
   refuse_if(kind == Traits::Kind::kComposite, "Fractile expresses through other operators");
   refuse_if(kind == Traits::Kind::kDynamic || kind == Traits::Kind::kShapeOnly, "the runtime itself evaluates");
 }

@@ -7,6 +7,7 @@
 
 #include "frontends/onnx/tensor_reader.hpp"
 #include "ir/constants.hpp"
+#include "ops/registry.hpp"
 
 namespace fractile::onnx {
 namespace {
@@ -14,21 +15,35 @@ namespace {
 using protozero::pbf_reader;
 using protozero::pbf_writer;
 
-// In these, every float operand and result has one type, which may be float16 in each opset from 7.
-constexpr std::string_view kHalfOps =
-    " Abs Acos Add ArgMax ArgMin Asin Atan Attention AveragePool BatchNormalization Ceil Clip Concat Conv "
-    "ConvTranspose Cos "
-    "DepthToSpace Div Dropout Einsum Elu Erf Exp Expand Flatten Floor GRU Gather GatherElements GatherND Gelu Gemm "
-    "GlobalAveragePool "
-    "GlobalMaxPool Greater GreaterOrEqual GroupNormalization HardSigmoid HardSwish Identity InstanceNormalization "
-    "IsNaN LRN LSTM "
-    "LayerNormalization LeakyRelu Less LessOrEqual Log LogSoftmax LpNormalization MatMul Max MaxPool Mean Min Mish Mul "
-    "Neg PRelu Pad Pow "
-    "RMSNormalization RNN Reciprocal ReduceL1 ReduceL2 ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd "
-    "ReduceSum "
-    "ReduceSumSquare Relu Reshape Resize RotaryEmbedding Round ScatterElements ScatterND Selu Sigmoid Sign Sin Slice "
-    "Softmax Softplus "
-    "Softsign SpaceToDepth Split Sqrt Squeeze Sub Sum Tan Tanh Tile TopK Transpose Trilu Unsqueeze Upsample Where ";
+// ONNX allows float16 for every operator that has a form, with two exceptions, and for the others that are named here.
+// Which types an operator takes is a fact of the format, and not of the operator.
+bool takes_half(std::string_view op) {
+  static const std::set<std::string_view> kExceptions = {"Celu", "IsInf"};
+  static const std::set<std::string_view> kOthers = {"ArgMax",
+                                                     "ArgMin",
+                                                     "Attention",
+                                                     "DepthToSpace",
+                                                     "Dropout",
+                                                     "Einsum",
+                                                     "GatherElements",
+                                                     "GatherND",
+                                                     "Gemm",
+                                                     "GroupNormalization",
+                                                     "Identity",
+                                                     "LRN",
+                                                     "LpNormalization",
+                                                     "Mean",
+                                                     "RotaryEmbedding",
+                                                     "ScatterElements",
+                                                     "ScatterND",
+                                                     "SpaceToDepth",
+                                                     "Sum",
+                                                     "Tile",
+                                                     "TopK",
+                                                     "Trilu",
+                                                     "Upsample"};
+  return builtin_ops().traits(op).form != Traits::Form::kOther ? !kExceptions.contains(op) : kOthers.contains(op);
+}
 
 // The numbers of onnx.proto's fields.
 enum ModelField { kIrVersion = 1, kGraph = 7 };
@@ -104,8 +119,7 @@ class Exporter {
 
   void add(const NodeProto& proto, bool wants_half) {
     const bool has_statistics = proto.op_type.ends_with("Normalization") && proto.outputs.size() > 1;
-    const bool is_half = wants_half && proto.domain.empty() && !has_statistics &&
-                         kHalfOps.find(text(" {} ", proto.op_type)) != std::string_view::npos;
+    const bool is_half = wants_half && proto.domain.empty() && !has_statistics && takes_half(proto.op_type);
     const bool has_scales = proto.op_type == "Resize" || proto.op_type == "Upsample";
     NewNode node{proto.name};
     for (std::string_view input : proto.inputs) {

@@ -36,7 +36,7 @@ HWY_INLINE void reduce_columns(const ReduceProblem& p, const float* input, float
   }
 }
 
-template <class Fold, class Term = Itself>
+template <class Fold, class Term>
 HWY_FLATTEN void reduce_with(const ReduceProblem& p, const float* input, float* output, int64_t begin, int64_t end) {
   if (p.inner == 1) {
     for (int64_t row = begin; row < end; ++row) {
@@ -53,20 +53,29 @@ HWY_FLATTEN void reduce_with(const ReduceProblem& p, const float* input, float* 
   }
 }
 
-HWY_FLATTEN void divide(float* values, int64_t size, float divisor) {
-  for_vectors(size, [&](int64_t i, Part part)
-                        HWY_ATTR { part.write(hn::Div(part.read(values + i), splat(divisor)), values + i); });
+template <class Fold>
+void fold_with(const ReduceProblem& p, const float* input, float* output, int64_t begin, int64_t end) {
+  using enum Reduction::Term;
+  if (p.reduction.term == kSquare) return reduce_with<Fold, Square>(p, input, output, begin, end);
+  if (p.reduction.term == kMagnitude) return reduce_with<Fold, Magnitude>(p, input, output, begin, end);
+  reduce_with<Fold, Itself>(p, input, output, begin, end);
+}
+
+HWY_FLATTEN void finish(const ReduceProblem& p, float* totals, int64_t size) {
+  using enum Reduction::Finish;
+  for_vectors(size, [&](int64_t i, Part part) HWY_ATTR {
+    const Floats total = part.read(totals + i);
+    if (p.reduction.finish == kMean) part.write(hn::Div(total, splat(static_cast<float>(p.axis))), totals + i);
+    if (p.reduction.finish == kRoot) part.write(hn::Sqrt(total), totals + i);
+    if (p.reduction.finish == kLog) part.write(log(total), totals + i);
+  });
 }
 
 void reduce(const ReduceProblem& p, const float* input, float* output, int64_t begin, int64_t end) {
-  if (p.reduction == Reduction::kMax) return reduce_with<Maximum>(p, input, output, begin, end);
-  if (p.reduction == Reduction::kMin) return reduce_with<Minimum>(p, input, output, begin, end);
-  if (p.reduction == Reduction::kL1) return reduce_with<Sum, Magnitude>(p, input, output, begin, end);
-  const bool squares = p.reduction == Reduction::kSumSquare || p.reduction == Reduction::kL2;
-  (squares ? reduce_with<Sum, Square> : reduce_with<Sum>)(p, input, output, begin, end);
-  if (p.reduction == Reduction::kL2)
-    std::transform(output + begin, output + end, output + begin, [](float sum) { return std::sqrt(sum); });
-  if (p.reduction == Reduction::kMean) divide(output + begin, end - begin, static_cast<float>(p.axis));
+  if (p.reduction.fold == Reduction::Fold::kSum) fold_with<Sum>(p, input, output, begin, end);
+  if (p.reduction.fold == Reduction::Fold::kMax) fold_with<Maximum>(p, input, output, begin, end);
+  if (p.reduction.fold == Reduction::Fold::kMin) fold_with<Minimum>(p, input, output, begin, end);
+  if (p.reduction.finish != Reduction::Finish::kNone) finish(p, output + begin, end - begin);
 }
 
 // These find the maximum of the elements times `sign`.

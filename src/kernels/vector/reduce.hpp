@@ -2,10 +2,9 @@
 
 #include "base/platform/threads.hpp"
 #include "kernels/image/image.hpp"
+#include "kernels/reduction.hpp"
 
 namespace fractile::kernels {
-
-enum class Reduction { kSum, kMean, kMax, kMin, kSumSquare, kL1, kL2 };
 
 // Dense [outer, axis, inner] to dense [outer, inner].
 struct ReduceProblem {

@@ -27,7 +27,9 @@ struct FusedConv : Named<FusedConv> {
   std::variant<Conv, ConvTranspose> convolution;
   kernels::Activation activation;
 
-  Traits traits() const override { return {.min_inputs = 2, .max_inputs = 4, .kind = Traits::Kind::kFused}; }
+  Traits traits() const override {
+    return {.min_inputs = 2, .max_inputs = 4, .kind = Traits::Kind::kFused, .form = Traits::Form::kProduct};
+  }
   void attributes(AttributeVisitor& visit) override;
   void infer(Inference& facts) const override;
   Values decompose(Builder& builder, const Values& inputs, size_t output_count) const override;
@@ -43,7 +45,9 @@ struct FusedMatMul : Named<FusedMatMul> {
   float alpha = 1;
   kernels::Activation activation;
 
-  Traits traits() const override { return {.min_inputs = 2, .max_inputs = 4, .kind = Traits::Kind::kFused}; }
+  Traits traits() const override {
+    return {.min_inputs = 2, .max_inputs = 4, .kind = Traits::Kind::kFused, .form = Traits::Form::kProduct};
+  }
   void attributes(AttributeVisitor& visit) override;
   void infer(Inference& facts) const override;
   Values decompose(Builder& builder, const Values& inputs, size_t output_count) const override;
@@ -63,7 +67,13 @@ struct FusedAttention : Named<FusedAttention> {
   bool zero_masked_rows = false;
   bool zero_nan_weights = false;  // Where(IsNaN(weights), 0, weights), as PyTorch exports it.
 
-  Traits traits() const override { return {.min_inputs = 3, .max_inputs = 5, .kind = Traits::Kind::kFused}; }
+  Traits traits() const override {
+    return {.min_inputs = 3,
+            .max_inputs = 5,
+            .kind = Traits::Kind::kFused,
+            .form = Traits::Form::kProduct,
+            .score_inputs = 1U << kMask | 1U << kFill};
+  }
   void attributes(AttributeVisitor& visit) override;
   void infer(Inference& facts) const override;
   Values decompose(Builder& builder, const Values& inputs, size_t output_count) const override;
@@ -81,7 +91,12 @@ struct FusedElementwise : Named<FusedElementwise> {
   };
   std::vector<Step> steps;
 
-  Traits traits() const override { return {.max_inputs = Traits::kAny, .kind = Traits::Kind::kFused}; }
+  Traits traits() const override {
+    return {.max_inputs = Traits::kAny,
+            .kind = Traits::Kind::kFused,
+            .form = Traits::Form::kElementwise,
+            .keeps_masks = true};
+  }
   void attributes(AttributeVisitor& visit) override;
   void infer(Inference& facts) const override;
   Values decompose(Builder& builder, const Values& inputs, size_t output_count) const override;

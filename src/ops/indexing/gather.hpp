@@ -9,7 +9,7 @@ struct Gather : Named<Gather> {
   static constexpr std::string_view kName = "Gather";
   int64_t axis = 0;
 
-  Traits traits() const override { return {.min_inputs = 2, .max_inputs = 2}; }
+  Traits traits() const override { return {.min_inputs = 2, .max_inputs = 2, .form = Traits::Form::kMovement}; }
   void attributes(AttributeVisitor& visit) override { visit("axis", axis); }
   void infer(Inference& facts) const override;
   void reference(Evaluation& tensors) const override;

@@ -72,7 +72,7 @@ struct Scatter : Op {
   virtual Dims shape_of_updates(const Inference& facts) const = 0;
   virtual Runs locate(Evaluation& tensors) const = 0;
 
-  Traits traits() const override { return {.min_inputs = 3, .max_inputs = 3}; }
+  Traits traits() const override { return {.min_inputs = 3, .max_inputs = 3, .keeps_masks = true}; }
   void attributes(AttributeVisitor& visit) override {
     visit("reduction", reduction, {"none", "add", "mul", "max", "min", "mean"});
   }

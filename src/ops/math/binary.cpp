@@ -24,7 +24,7 @@ constexpr std::string_view kNames[] = {"Add",        "Sub",      "Mul",         
 static_assert(std::size(kNames) == static_cast<size_t>(Kind::kShiftRight) + 1);
 
 bool is_logical(Kind kind) { return kind >= Kind::kAnd && kind <= Kind::kXor; }
-bool is_bitwise(Kind kind) { return kind >= Kind::kBitwiseAnd; }
+bool is_bitwise(Kind kind) { return kind >= Kind::kBitwiseAnd && kind <= Kind::kShiftRight; }
 
 template <class T>
 T truncated_remainder(T a, T b) {
@@ -191,6 +191,18 @@ void select(const Evaluation& tensors) {
 
 std::string_view Binary::name() const { return kNames[static_cast<size_t>(kind)]; }
 
+Traits Binary::traits() const {
+  using enum Kind;
+  return {.min_inputs = 2,
+          .max_inputs = 2,
+          .form = Traits::Form::kElementwise,
+          .has_wide_range = kind == kDiv || kind == kPow,
+          .keeps_masks = kind <= kDiv || kind == kMin || kind == kMax,
+          .zero_sign_inputs = kind == kDiv   ? 0b10U
+                              : kind == kPow ? 0b1U
+                                             : 0};
+}
+
 void Binary::attributes(AttributeVisitor& visit) {
   if (kind == Kind::kMod || kind == Kind::kFmod) {
     int64_t fmod = kind == Kind::kFmod ? 1 : 0;
@@ -257,9 +269,7 @@ void Where::reference(Evaluation& tensors) const {
 
 void register_binary_ops(OpRegistry& registry) {
   for (size_t i = 0; i < std::size(kNames); ++i) {
-    if (!registry.contains(kNames[i])) {
-      registry.add(kNames[i], [kind = static_cast<Kind>(i)] { return std::make_shared<Binary>(kind); });
-    }
+    if (!registry.contains(kNames[i])) registry.add_prototype(Binary(static_cast<Kind>(i)));
   }
   registry.add<Where>();
 }

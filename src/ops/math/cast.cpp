@@ -51,6 +51,7 @@ struct BitCast : Named<BitCast> {
   static constexpr std::string_view kName = "BitCast";
   DType to = DType::kUndefined;
 
+  Traits traits() const override { return {.zero_sign_inputs = 0b1}; }
   void attributes(AttributeVisitor& visit) override { visit.required("to", to); }
   void infer(Inference& facts) const override {
     require_target(to);

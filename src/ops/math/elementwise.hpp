@@ -51,7 +51,7 @@ struct Unary : Op {
     kIsNaN,
     kIsInf,  // -Inf counts unless alpha is 0, and +Inf unless beta is 0.
     kNot,
-    kBitwiseNot,
+    kBitwiseNot,  // A new kind goes last: the GPU takes only the kinds up to the last one that it knows.
   };
   Kind kind;
   float alpha;
@@ -61,6 +61,7 @@ struct Unary : Op {
   explicit Unary(Kind kind);
 
   std::string_view name() const override;
+  Traits traits() const override;
   void attributes(AttributeVisitor& visit) override;
   void infer(Inference& facts) const override;
   void reference(Evaluation& tensors) const override;
@@ -91,8 +92,8 @@ struct Binary : Op {
     kBitwiseAnd,
     kBitwiseOr,
     kBitwiseXor,
-    kShiftLeft,  // BitShift, by its direction.
-    kShiftRight,
+    kShiftLeft,   // BitShift, by its direction.
+    kShiftRight,  // A new kind goes last, as in Unary.
   };
   Kind kind;
 
@@ -100,7 +101,7 @@ struct Binary : Op {
   bool is_comparison() const { return kind >= Kind::kEqual && kind <= Kind::kGreaterOrEqual; }
 
   std::string_view name() const override;
-  Traits traits() const override { return {.min_inputs = 2, .max_inputs = 2}; }
+  Traits traits() const override;
   void attributes(AttributeVisitor& visit) override;
   void infer(Inference& facts) const override;
   void reference(Evaluation& tensors) const override;
@@ -110,7 +111,7 @@ struct Binary : Op {
 struct Clip : Named<Clip> {
   static constexpr std::string_view kName = "Clip";
 
-  Traits traits() const override { return {.max_inputs = 3}; }
+  Traits traits() const override { return {.max_inputs = 3, .form = Traits::Form::kElementwise, .keeps_masks = true}; }
   void infer(Inference& facts) const override;
   void reference(Evaluation& tensors) const override;
 };
@@ -119,7 +120,9 @@ struct Clip : Named<Clip> {
 struct Where : Named<Where> {
   static constexpr std::string_view kName = "Where";
 
-  Traits traits() const override { return {.min_inputs = 3, .max_inputs = 3}; }
+  Traits traits() const override {
+    return {.min_inputs = 3, .max_inputs = 3, .form = Traits::Form::kElementwise, .keeps_masks = true};
+  }
   void infer(Inference& facts) const override;
   void reference(Evaluation& tensors) const override;
 };
@@ -133,6 +136,7 @@ struct Cast : Named<Cast> {
 
   explicit Cast(DType to = DType::kUndefined) : to(to) {}
 
+  Traits traits() const override { return {.keeps_masks = true}; }
   void attributes(AttributeVisitor& visit) override;
   void infer(Inference& facts) const override;
   void reference(Evaluation& tensors) const override;

@@ -71,7 +71,7 @@ struct GroupedMatMul : Named<GroupedMatMul> {
   enum Input : size_t { kX, kW, kIndices, kB };
   bool trans_b = false;
 
-  Traits traits() const override { return {.min_inputs = 3, .max_inputs = 4}; }
+  Traits traits() const override { return {.min_inputs = 3, .max_inputs = 4, .form = Traits::Form::kProduct}; }
   void attributes(AttributeVisitor& visit) override { visit("transB", trans_b); }
 
   void infer(Inference& facts) const override {

@@ -38,7 +38,7 @@ void multiply(const MatMulGeometry& geometry, const T* a, const T* b, T* y);
 struct MatMul : Named<MatMul> {
   static constexpr std::string_view kName = "MatMul";
 
-  Traits traits() const override { return {.min_inputs = 2, .max_inputs = 2}; }
+  Traits traits() const override { return {.min_inputs = 2, .max_inputs = 2, .form = Traits::Form::kProduct}; }
   void infer(Inference& facts) const override;
   void reference(Evaluation& tensors) const override;
   double flops(const Evaluation& shapes) const override;

@@ -12,12 +12,28 @@
 namespace fractile {
 namespace {
 
-using Kind = Reduce::Kind;
+using kernels::Reduction;
+using Fold = Reduction::Fold;
+using Term = Reduction::Term;
+using Finish = Reduction::Finish;
 
-// In the order of the kinds.
-constexpr std::string_view kNames[] = {"ReduceSum",       "ReduceMean", "ReduceMax", "ReduceMin",    "ReduceProd",
-                                       "ReduceSumSquare", "ReduceL1",   "ReduceL2",  "ReduceLogSum", "ReduceLogSumExp"};
-static_assert(std::size(kNames) == static_cast<size_t>(Kind::kLogSumExp) + 1);
+struct Row {
+  std::string_view name;
+  Reduction reduction;
+};
+
+constexpr Row kRows[] = {
+    {"ReduceSum", Reduction::kSum},
+    {"ReduceMean", Reduction::kMean},
+    {"ReduceMax", Reduction::kMax},
+    {"ReduceMin", Reduction::kMin},
+    {"ReduceProd", {Fold::kProduct}},
+    {"ReduceSumSquare", {Fold::kSum, Term::kSquare}},
+    {"ReduceL1", {Fold::kSum, Term::kMagnitude}},
+    {"ReduceL2", {Fold::kSum, Term::kSquare, Finish::kRoot}},
+    {"ReduceLogSum", {Fold::kSum, Term::kElement, Finish::kLog}},
+    {"ReduceLogSumExp", {Fold::kLogSumExp}},
+};
 
 // log(exp(a) + exp(b)), without overflow.
 double log_add_exp(double a, double b) {
@@ -27,7 +43,7 @@ double log_add_exp(double a, double b) {
 
 // A running total: where it starts, and how it takes in an element.
 template <class T>
-struct Fold {
+struct Total {
   T initial;
   T (*step)(T total, T element);
 };
@@ -41,38 +57,39 @@ T end_of_range(DType dtype, bool is_upper) {
 }
 
 template <class T>
-Fold<T> fold_of(Kind kind, DType dtype) {
-  using arithmetic::add;
-  if (kind == Kind::kMax) return {end_of_range<T>(dtype, false), arithmetic::maximum<T>};
-  if (kind == Kind::kMin) return {end_of_range<T>(dtype, true), arithmetic::minimum<T>};
-  if (kind == Kind::kProd) return {1, arithmetic::multiply<T>};
-  if (kind == Kind::kL1) return {0, [](T total, T x) { return add(total, arithmetic::magnitude(x)); }};
-  if (kind == Kind::kSumSquare || kind == Kind::kL2) {
-    return {0, [](T total, T x) { return add(total, arithmetic::multiply(x, x)); }};
-  }
+Total<T> total_of(Fold fold, DType dtype) {
+  if (fold == Fold::kMax) return {end_of_range<T>(dtype, false), arithmetic::maximum<T>};
+  if (fold == Fold::kMin) return {end_of_range<T>(dtype, true), arithmetic::minimum<T>};
+  if (fold == Fold::kProduct) return {1, arithmetic::multiply<T>};
   if constexpr (std::is_floating_point_v<T>) {
-    if (kind == Kind::kLogSumExp) return {arithmetic::least<T>(), log_add_exp};
+    if (fold == Fold::kLogSumExp) return {arithmetic::least<T>(), log_add_exp};
   }
-  return {0, add<T>};
+  return {0, arithmetic::add<T>};
+}
+
+template <class T>
+T term_of(Term term, T x) {
+  return term == Term::kSquare ? arithmetic::multiply(x, x) : term == Term::kMagnitude ? arithmetic::magnitude(x) : x;
 }
 
 // `kept` is the input's shape with 1 for each reduced axis.
 template <class T>
-void reduce(Kind kind, const TensorView& x, const Shape& kept, std::span<T> totals) {
-  const Fold<T> fold = fold_of<T>(kind, x.dtype);
+void reduce(const Reduction& reduction, const TensorView& x, const Shape& kept, std::span<T> totals) {
+  const Total<T> fold = total_of<T>(reduction.fold, x.dtype);
   std::fill(totals.begin(), totals.end(), fold.initial);
   for_each_run(x.shape, {kept}, [&](const Run& run) {
     Chunk<T> chunk;
     load_chunk(x, {run.start}, run.length, chunk);
     T* total = &totals[run.operands[0].offset];
     const int64_t stride = run.operands[0].repeats ? 0 : 1;
-    for (int64_t i = 0; i < run.length; ++i, total += stride) *total = fold.step(*total, chunk[i]);
+    for (int64_t i = 0; i < run.length; ++i, total += stride)
+      *total = fold.step(*total, term_of(reduction.term, chunk[i]));
   });
   for (T& total : totals) {
     const int64_t count = x.size() / std::ssize(totals);
-    if (kind == Kind::kMean) total = arithmetic::divide(total, static_cast<T>(count));
-    if (kind == Kind::kL2) total = static_cast<T>(std::sqrt(total));
-    if (kind == Kind::kLogSum) total = static_cast<T>(std::log(total));
+    if (reduction.finish == Finish::kMean) total = arithmetic::divide(total, static_cast<T>(count));
+    if (reduction.finish == Finish::kRoot) total = static_cast<T>(std::sqrt(total));
+    if (reduction.finish == Finish::kLog) total = static_cast<T>(std::log(total));
   }
 }
 
@@ -110,16 +127,16 @@ int64_t find_extreme(const ArgExtreme& op, const T* x, int64_t extent, int64_t s
 
 // Running totals along an axis.
 struct Cumulative : Op {
-  Kind kind;
+  Fold kind;
   bool exclusive = false;
   bool reverse = false;
   int64_t axis = 0;  // Of LogCumSumExp. The others take it as input 1.
 
-  explicit Cumulative(Kind kind) : kind(kind) {}
-  bool is_log() const { return kind == Kind::kLogSumExp; }
+  explicit Cumulative(Fold kind) : kind(kind) {}
+  bool is_log() const { return kind == Fold::kLogSumExp; }
 
   std::string_view name() const override {
-    return is_log() ? "LogCumSumExp" : kind == Kind::kSum ? "CumSum" : "CumProd";
+    return is_log() ? "LogCumSumExp" : kind == Fold::kSum ? "CumSum" : "CumProd";
   }
   Traits traits() const override { return is_log() ? Traits() : Traits{.min_inputs = 2, .max_inputs = 2}; }
   void attributes(AttributeVisitor& visit) override {
@@ -141,12 +158,12 @@ struct Cumulative : Op {
     const AxisSplit split(x.shape, resolve_axis(tensors.scalar<int64_t>(1, axis), x.rank()));
     if (x.size() == 0) return;
     with_wide_type(x.dtype, [&]<class T>(T) {
-      accumulate(fold_of<T>(kind, x.dtype), split, tensors.read<T>(0).data(), tensors.write<T>(0).data());
+      accumulate(total_of<T>(kind, x.dtype), split, tensors.read<T>(0).data(), tensors.write<T>(0).data());
     });
   }
 
   template <class T>
-  void accumulate(const Fold<T>& fold, const AxisSplit& split, const T* x, T* y) const {
+  void accumulate(const Total<T>& fold, const AxisSplit& split, const T* x, T* y) const {
     const int64_t stride = reverse ? -split.inner : split.inner;
     for (int64_t outer = 0; outer < split.outer; ++outer) {
       int64_t row = (outer * split.extent + (reverse ? split.extent - 1 : 0)) * split.inner;
@@ -169,7 +186,7 @@ unsigned Reduce::reduced_axes(std::span<const int64_t> axes, size_t rank) const 
   return mask;
 }
 
-std::string_view Reduce::name() const { return kNames[static_cast<size_t>(kind)]; }
+std::string_view Reduce::name() const { return std::ranges::find(kRows, reduction, &Row::reduction)->name; }
 
 void Reduce::attributes(AttributeVisitor& visit) {
   visit("keepdims", keepdims);
@@ -177,7 +194,7 @@ void Reduce::attributes(AttributeVisitor& visit) {
 }
 
 void Reduce::infer(Inference& facts) const {
-  if (kind != Kind::kMax && kind != Kind::kMin) require_number(facts, 0);
+  if (reduction != Reduction::kMax && reduction != Reduction::kMin) require_number(facts, 0);
   require_integer(facts, 1);
   const bool has_axes = facts.has(1) && product(facts.shape(1)) != 0;
   if (has_axes && !facts.fact(1).constant) return facts.set(0, facts.dtype(0), open_shape(facts, keepdims));
@@ -185,7 +202,7 @@ void Reduce::infer(Inference& facts) const {
   const unsigned axes = reduced_axes(has_axes ? facts.ints(1) : std::vector<int64_t>(), facts.rank(0));
   const Dims shape = reduced_shape(facts.shape(0), axes, keepdims);
   facts.set(0, facts.dtype(0), shape);
-  if (product(shape) == 1) follow_reduce(facts, kind);
+  if (product(shape) == 1) follow_reduce(facts, reduction);
 }
 
 void Reduce::reference(Evaluation& tensors) const {
@@ -195,9 +212,9 @@ void Reduce::reference(Evaluation& tensors) const {
   for (size_t axis = 0; axis < x.rank(); ++axis) {
     if (((axes >> axis) & 1U) != 0) kept[axis] = 1;
   }
-  const bool is_transcendental = kind == Kind::kL2 || kind == Kind::kLogSum || kind == Kind::kLogSumExp;
+  const bool is_transcendental = reduction.fold == Fold::kLogSumExp || reduction.finish > Finish::kMean;
   with_wide_type(is_transcendental ? DType::kFloat64 : x.dtype,
-                 [&]<class T>(T) { reduce(kind, x, kept, tensors.write<T>(0)); });
+                 [&]<class T>(T) { reduce(reduction, x, kept, tensors.write<T>(0)); });
 }
 
 void ArgExtreme::attributes(AttributeVisitor& visit) {
@@ -233,16 +250,12 @@ void ArgExtreme::reference(Evaluation& tensors) const {
 }
 
 void register_reduce_ops(OpRegistry& registry) {
-  for (size_t i = 0; i < std::size(kNames); ++i) {
-    registry.add(kNames[i], [kind = static_cast<Kind>(i)] { return std::make_shared<Reduce>(kind); });
-  }
-  for (Kind kind : {Kind::kSum, Kind::kProd, Kind::kLogSumExp}) {
-    registry.add(Cumulative(kind).name(), [kind] { return std::make_shared<Cumulative>(kind); });
-  }
+  for (const Row& row : kRows) registry.add_prototype(Reduce(row.reduction));
+  for (Fold fold : {Fold::kSum, Fold::kProduct, Fold::kLogSumExp}) registry.add_prototype(Cumulative(fold));
   for (bool is_max : {true, false}) {
     ArgExtreme op;
     op.is_max = is_max;
-    registry.add(op.name(), [op] { return std::make_shared<ArgExtreme>(op); });
+    registry.add_prototype(op);
   }
 }
 

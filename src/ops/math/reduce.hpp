@@ -1,22 +1,24 @@
 #pragma once
 
 #include "ir/op.hpp"
+#include "kernels/reduction.hpp"
 
 namespace fractile {
 
 // ReduceSum and its kin. The axes are input 1, which may be absent.
 struct Reduce : Op {
-  enum class Kind { kSum, kMean, kMax, kMin, kProd, kSumSquare, kL1, kL2, kLogSum, kLogSumExp };
-  Kind kind;
+  kernels::Reduction reduction;
   bool keepdims = true;
   bool noop_with_empty_axes = false;
 
-  explicit Reduce(Kind kind, bool keepdims = true) : kind(kind), keepdims(keepdims) {}
+  explicit Reduce(kernels::Reduction reduction, bool keepdims = true) : reduction(reduction), keepdims(keepdims) {}
   // One bit for each axis that is reduced, given the contents of input 1 (empty if it is absent).
   unsigned reduced_axes(std::span<const int64_t> axes, size_t rank) const;
 
   std::string_view name() const override;
-  Traits traits() const override { return {.max_inputs = 2, .shape_inputs = 0b10}; }
+  Traits traits() const override {
+    return {.max_inputs = 2, .shape_inputs = 0b10, .form = Traits::Form::kAlongAxes, .has_wide_range = true};
+  }
   void attributes(AttributeVisitor& visit) override;
   void infer(Inference& facts) const override;
   void reference(Evaluation& tensors) const override;

@@ -250,7 +250,7 @@ void register_signal_ops(OpRegistry& registry) {
   for (const CosineWindow& op :
        {CosineWindow("HannWindow", 0.5F, 0.5F, 0), CosineWindow("BlackmanWindow", 0.42F, 0.5F, 0.08F),
         CosineWindow(CosineWindow::kHamming, 0.54F, 0.46F, 0)}) {
-    registry.add(op.name(), [op] { return std::make_shared<CosineWindow>(op); });
+    registry.add_prototype(op);
   }
 }
 

@@ -33,6 +33,14 @@ std::string_view Softmax::name() const {
   return kind == Kind::kSoftmax ? "Softmax" : kind == Kind::kLog ? "LogSoftmax" : "Hardmax";
 }
 
+Traits Softmax::traits() const {
+  const bool is_smooth = kind != Kind::kHard;
+  return {.form = Traits::Form::kAlongAxes,
+          .has_wide_range = is_smooth,
+          .score_inputs = is_smooth ? 0b1U : 0,
+          .ignores_zero_sign = kind == Kind::kSoftmax};
+}
+
 void Softmax::infer(Inference& facts) const {
   require_float(facts, 0);
   resolve_axis(axis, facts.rank(0));
@@ -53,7 +61,7 @@ void register_softmax_ops(OpRegistry& registry) {
   for (Softmax::Kind kind : {Softmax::Kind::kSoftmax, Softmax::Kind::kLog, Softmax::Kind::kHard}) {
     Softmax op;
     op.kind = kind;
-    registry.add(op.name(), [op] { return std::make_shared<Softmax>(op); });
+    registry.add_prototype(op);
   }
 }
 

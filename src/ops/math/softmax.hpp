@@ -11,6 +11,7 @@ struct Softmax : Op {
   int64_t axis = -1;
 
   std::string_view name() const override;
+  Traits traits() const override;
   void attributes(AttributeVisitor& visit) override { visit("axis", axis); }
   void infer(Inference& facts) const override;
   void reference(Evaluation& tensors) const override;

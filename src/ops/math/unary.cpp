@@ -144,6 +144,14 @@ Unary::Unary(Kind kind) : kind(kind), alpha(row_of(kind).alpha.initial), beta(ro
 
 std::string_view Unary::name() const { return row_of(kind).name; }
 
+Traits Unary::traits() const {
+  using enum Kind;
+  return {.form = Traits::Form::kElementwise,
+          .has_wide_range = kind == kExp || kind == kLog || kind == kSqrt || kind == kReciprocal || kind == kSoftplus,
+          .ignores_zero_sign = kind == kExp || kind == kAbs,
+          .zero_sign_inputs = kind == kReciprocal ? 0b1U : 0};
+}
+
 void Unary::attributes(AttributeVisitor& visit) {
   const Row& row = row_of(kind);
   if (!row.alpha.attribute.empty()) visit(row.alpha.attribute, alpha);
@@ -200,8 +208,7 @@ void Clip::reference(Evaluation& tensors) const {
 
 void register_unary_ops(OpRegistry& registry) {
   for (const Row& row : kRows) {
-    if (!registry.contains(row.name))
-      registry.add(row.name, [kind = row.kind] { return std::make_shared<Unary>(kind); });
+    if (!registry.contains(row.name)) registry.add_prototype(Unary(row.kind));
   }
   registry.add<Clip>();
 }

@@ -103,7 +103,7 @@ struct DeformConv : Named<DeformConv> {
   Conv conv;
   int64_t offset_group = 1;
 
-  Traits traits() const override { return {.min_inputs = 3, .max_inputs = 5}; }
+  Traits traits() const override { return {.min_inputs = 3, .max_inputs = 5, .form = Traits::Form::kProduct}; }
   double flops(const Evaluation& shapes) const override { return conv.flops(shapes); }
 
   void attributes(AttributeVisitor& visit) override {

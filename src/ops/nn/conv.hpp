@@ -10,7 +10,7 @@ struct Conv : Named<Conv> {
   Window window;
   int64_t group = 1;
 
-  Traits traits() const override { return {.min_inputs = 2, .max_inputs = 3}; }
+  Traits traits() const override { return {.min_inputs = 2, .max_inputs = 3, .form = Traits::Form::kProduct}; }
   void attributes(AttributeVisitor& visit) override;
   void infer(Inference& facts) const override;
   void reference(Evaluation& tensors) const override;
@@ -33,7 +33,7 @@ struct ConvTranspose : Named<ConvTranspose> {
   std::vector<int64_t> output_padding;
   std::vector<int64_t> output_shape;
 
-  Traits traits() const override { return {.min_inputs = 2, .max_inputs = 3}; }
+  Traits traits() const override { return {.min_inputs = 2, .max_inputs = 3, .form = Traits::Form::kProduct}; }
   void attributes(AttributeVisitor& visit) override;
   void infer(Inference& facts) const override;
   void reference(Evaluation& tensors) const override;

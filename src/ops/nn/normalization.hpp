@@ -20,7 +20,14 @@ struct LayerNormalization : Named<LayerNormalization> {
   float epsilon = 1e-5F;
   DType stash_type = DType::kFloat32;  // Of the optional outputs.
 
-  Traits traits() const override { return {.min_inputs = 2, .max_inputs = 3, .max_outputs = 3}; }
+  Traits traits() const override {
+    return {.min_inputs = 2,
+            .max_inputs = 3,
+            .max_outputs = 3,
+            .form = Traits::Form::kAlongAxes,
+            .has_wide_range = true,
+            .ignores_zero_sign = true};
+  }
   void attributes(AttributeVisitor& visit) override;
   void infer(Inference& facts) const override;
   void reference(Evaluation& tensors) const override;
@@ -32,7 +39,9 @@ struct RMSNormalization : Named<RMSNormalization> {
   int64_t axis = -1;
   float epsilon = 1e-5F;
 
-  Traits traits() const override { return {.min_inputs = 2, .max_inputs = 2}; }
+  Traits traits() const override {
+    return {.min_inputs = 2, .max_inputs = 2, .form = Traits::Form::kAlongAxes, .has_wide_range = true};
+  }
   void attributes(AttributeVisitor& visit) override;
   void infer(Inference& facts) const override;
   void reference(Evaluation& tensors) const override;
@@ -43,7 +52,9 @@ struct InstanceNormalization : Named<InstanceNormalization> {
   static constexpr std::string_view kName = "InstanceNormalization";
   float epsilon = 1e-5F;
 
-  Traits traits() const override { return {.min_inputs = 3, .max_inputs = 3}; }
+  Traits traits() const override {
+    return {.min_inputs = 3, .max_inputs = 3, .form = Traits::Form::kPerChannel, .has_wide_range = true};
+  }
   void attributes(AttributeVisitor& visit) override { visit("epsilon", epsilon); }
   void infer(Inference& facts) const override;
   void reference(Evaluation& tensors) const override;
@@ -57,7 +68,10 @@ struct BatchNormalization : Named<BatchNormalization> {
   float momentum = 0.9F;
   bool training_mode = false;
 
-  Traits traits() const override { return {.min_inputs = 5, .max_inputs = 5, .max_outputs = training_mode ? 3U : 1U}; }
+  Traits traits() const override {
+    return {
+        .min_inputs = 5, .max_inputs = 5, .max_outputs = training_mode ? 3U : 1U, .form = Traits::Form::kPerChannel};
+  }
   void attributes(AttributeVisitor& visit) override;
   void infer(Inference& facts) const override;
   void reference(Evaluation& tensors) const override;

@@ -208,8 +208,8 @@ void register_pool_ops(OpRegistry& registry) {
     Pool local;
     GlobalPool global;
     local.kind = global.kind = kind;
-    registry.add(local.name(), [local] { return std::make_shared<Pool>(local); });
-    registry.add(global.name(), [global] { return std::make_shared<GlobalPool>(global); });
+    registry.add_prototype(local);
+    registry.add_prototype(global);
   }
   registry.add<MaxUnpool>();
 }

@@ -17,7 +17,9 @@ struct Pool : Op {
   bool storage_order = false;      // kMax: indices within a plane are column-major.
 
   std::string_view name() const override;
-  Traits traits() const override { return {.max_outputs = kind == Kind::kMax ? 2U : 1U}; }
+  Traits traits() const override {
+    return {.max_outputs = kind == Kind::kMax ? 2U : 1U, .form = Traits::Form::kPerChannel};
+  }
   void attributes(AttributeVisitor& visit) override;
   void infer(Inference& facts) const override;
   void reference(Evaluation& tensors) const override;
@@ -34,6 +36,7 @@ struct GlobalPool : Op {
   int64_t p = 2;  // kLp.
 
   std::string_view name() const override;
+  Traits traits() const override { return {.form = Traits::Form::kPerChannel}; }
   void attributes(AttributeVisitor& visit) override;
   void infer(Inference& facts) const override;
   void reference(Evaluation& tensors) const override;

@@ -152,7 +152,10 @@ void copy_state(const double* from, double* to, int64_t size) {
 std::string_view Recurrent::name() const { return kind == Kind::kRnn ? "RNN" : kind == Kind::kGru ? "GRU" : "LSTM"; }
 
 Traits Recurrent::traits() const {
-  return {.min_inputs = 3, .max_inputs = kind == Kind::kLstm ? 8U : 6U, .max_outputs = kind == Kind::kLstm ? 3U : 2U};
+  return {.min_inputs = 3,
+          .max_inputs = kind == Kind::kLstm ? 8U : 6U,
+          .max_outputs = kind == Kind::kLstm ? 3U : 2U,
+          .form = Traits::Form::kRecurrence};
 }
 
 void Recurrent::attributes(AttributeVisitor& visit) {
@@ -255,7 +258,7 @@ void register_recurrent_ops(OpRegistry& registry) {
   for (Kind kind : {Kind::kRnn, Kind::kGru, Kind::kLstm}) {
     Recurrent op;
     op.kind = kind;
-    registry.add(op.name(), [op] { return std::make_shared<Recurrent>(op); });
+    registry.add_prototype(op);
   }
 }
 

@@ -147,6 +147,6 @@ struct EyeLike : Named<EyeLike> {
 
 }  // namespace
 
-void register_generate_ops(OpRegistry& registry) { registry.add<ConstantOfShape, Range, OneHot, EyeLike>(); }
+void register_constant_tensors_ops(OpRegistry& registry) { registry.add<ConstantOfShape, Range, OneHot, EyeLike>(); }
 
 }  // namespace fractile

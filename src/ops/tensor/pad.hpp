@@ -26,7 +26,9 @@ struct Pad : Named<Pad> {
   // The position in [0, extent) whose value a position outside it repeats.
   int64_t mirrored(int64_t position, int64_t extent) const;
 
-  Traits traits() const override { return {.min_inputs = 2, .max_inputs = 4, .shape_inputs = 0b1010}; }
+  Traits traits() const override {
+    return {.min_inputs = 2, .max_inputs = 4, .shape_inputs = 0b1010, .form = Traits::Form::kMovement};
+  }
   void attributes(AttributeVisitor& visit) override { visit("mode", mode, {"constant", "reflect", "edge", "wrap"}); }
   void infer(Inference& facts) const override;
   void reference(Evaluation& tensors) const override;

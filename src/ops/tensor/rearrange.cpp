@@ -14,7 +14,9 @@ namespace {
 struct Tile : Named<Tile, Rearranging> {
   static constexpr std::string_view kName = "Tile";
 
-  Traits traits() const override { return {.min_inputs = 2, .max_inputs = 2, .shape_inputs = 0b10}; }
+  Traits traits() const override {
+    return {.min_inputs = 2, .max_inputs = 2, .shape_inputs = 0b10, .keeps_masks = true};
+  }
 
   void infer(Inference& facts) const override {
     const bool is_known = known_integers(facts, 1).has_value();
@@ -113,7 +115,7 @@ struct Trilu : Named<Trilu> {
   static constexpr std::string_view kName = "Trilu";
   bool upper = true;
 
-  Traits traits() const override { return {.max_inputs = 2}; }
+  Traits traits() const override { return {.max_inputs = 2, .keeps_masks = true}; }
   void attributes(AttributeVisitor& visit) override { visit("upper", upper); }
 
   void infer(Inference& facts) const override {

@@ -147,12 +147,13 @@ void follow_cast(Inference& facts, DType to) {
   });
 }
 
-void follow_reduce(Inference& facts, Reduce::Kind kind) {
-  const std::optional<Kind> step = kind == Reduce::Kind::kSum    ? Kind::kAdd
-                                   : kind == Reduce::Kind::kProd ? Kind::kMul
-                                   : kind == Reduce::Kind::kMax  ? Kind::kMax
-                                   : kind == Reduce::Kind::kMin  ? Kind::kMin
-                                                                 : std::optional<Kind>();
+void follow_reduce(Inference& facts, const kernels::Reduction& reduction) {
+  using kernels::Reduction;
+  const std::optional<Kind> step = reduction == Reduction::kSum                        ? Kind::kAdd
+                                   : reduction == Reduction{Reduction::Fold::kProduct} ? Kind::kMul
+                                   : reduction == Reduction::kMax                      ? Kind::kMax
+                                   : reduction == Reduction::kMin                      ? Kind::kMin
+                                                                                       : std::optional<Kind>();
   const std::optional<Dims> inputs = facts.symbolic(0);
   if (!step || !inputs || inputs->empty()) return;
   publish(facts, facts.dtype(0), [&](Dims& values) {

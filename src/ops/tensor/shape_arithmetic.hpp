@@ -12,6 +12,6 @@ void follow_binary(Inference& facts, Binary::Kind kind, const Dims& output_shape
 void follow_where(Inference& facts, const Dims& output_shape);
 void follow_cast(Inference& facts, DType to);
 // For a reduction of all elements to one.
-void follow_reduce(Inference& facts, Reduce::Kind kind);
+void follow_reduce(Inference& facts, const kernels::Reduction& reduction);
 
 }  // namespace fractile

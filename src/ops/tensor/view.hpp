@@ -12,7 +12,8 @@ struct ViewOp : Op {
  protected:
   // Every input after the first decides the shape.
   static Traits view_traits(size_t min_inputs, size_t max_inputs, size_t max_outputs = 1) {
-    return {min_inputs, max_inputs, max_outputs, ~1U, Traits::Kind::kView};
+    return {
+        min_inputs, max_inputs, max_outputs, ~1U, Traits::Kind::kView, /*is_random=*/false, Traits::Form::kMovement};
   }
   // Sets each output's shape, and its contents if those of input 0 are known.
   void set_outputs(Inference& facts, std::span<const Dims> shapes) const;

@@ -108,6 +108,6 @@ struct TfIdfVectorizer : Named<TfIdfVectorizer> {
 
 }  // namespace
 
-void register_ngrams_ops(OpRegistry& registry) { registry.add<TfIdfVectorizer>(); }
+void register_tf_idf_ops(OpRegistry& registry) { registry.add<TfIdfVectorizer>(); }
 
 }  // namespace fractile

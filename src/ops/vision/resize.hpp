@@ -36,7 +36,9 @@ struct Resize : Named<Resize> {
   float cubic_coeff_a = -0.75F;
   float extrapolation_value = 0;
 
-  Traits traits() const override { return {.max_inputs = 4, .shape_inputs = 1U << kScales | 1U << kSizes}; }
+  Traits traits() const override {
+    return {.max_inputs = 4, .shape_inputs = 1U << kScales | 1U << kSizes, .form = Traits::Form::kPerChannel};
+  }
   void attributes(AttributeVisitor& visit) override;
   void infer(Inference& facts) const override;
   void reference(Evaluation& tensors) const override;

@@ -11,7 +11,7 @@ void recognize_global_pools(Graph& graph) {
   constexpr unsigned kSpatialAxes = 0b1100;
   for_each_node(graph, [&](Node& node) {
     const auto* reduce = node.op_if<Reduce>();
-    if (reduce == nullptr || reduce->kind != Reduce::Kind::kMean) return;
+    if (reduce == nullptr || reduce->reduction != kernels::Reduction::kMean) return;
     Value* x = node.input(0);
     const Value* axes = node.input(1);
     if (x->dtype() != DType::kFloat32 || x->rank() != kImageRank || axes == nullptr || !axes->fact.constant ||

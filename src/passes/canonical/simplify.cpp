@@ -35,16 +35,16 @@ bool is_filled_with(const Value* value, double element) {
 
 // Whether it could matter that `value` holds -0 for 0, as it does to a division. `budget` bounds the search.
 bool shows_sign_of_zero(const Value* value, int& budget) {
-  constexpr std::array kHiding{"MatMul", "Conv", "ConvTranspose", "Softmax", "LayerNormalization",
-                               "Exp",    "Abs",  "Shape"};
   return std::ranges::any_of(value->uses(), [&](const Use& use) {
     if (use.node == nullptr) return false;
     const Node& reader = *use.node;
-    const std::string_view op = reader.op().name();
-    if (op == "Reciprocal" || op == "BitCast" || (op == "Div" && use.index == 1) || !reader.subgraphs.empty())
-      return true;
-    if (op == "Pow" && use.index == 0) return !(scalar_of(reader.input(1)) >= 0);
-    if (std::ranges::count(kHiding, op) > 0) return false;
+    const Traits traits = reader.op().traits();
+    if (!reader.subgraphs.empty()) return true;
+    // A power shows it only through a negative exponent.
+    if (Traits::has_bit(traits.zero_sign_inputs, use.index))
+      return !is_binary(reader, Binary::Kind::kPow) || !(scalar_of(reader.input(1)) >= 0);
+    if (traits.ignores_zero_sign || traits.form == Traits::Form::kProduct || traits.kind == Traits::Kind::kShapeOnly)
+      return false;
     return --budget < 0 || std::ranges::any_of(reader.outputs(),
                                                [&](const Value* output) { return shows_sign_of_zero(output, budget); });
   });

@@ -42,7 +42,7 @@ bool is_padded(const Window& window) {
 Value* response(Builder& builder, Value* weights, int64_t groups, const std::vector<float>& values) {
   std::vector<int64_t> axes(weights->rank() - 1);
   std::iota(axes.begin(), axes.end(), 1);
-  return builder.add(Reduce(Reduce::Kind::kSum, /*keepdims=*/false),
+  return builder.add(Reduce(kernels::Reduction::kSum, /*keepdims=*/false),
                      {scale_within_groups(builder, weights, groups, values), builder.ints(axes)});
 }
 

@@ -29,7 +29,7 @@ std::optional<Mean> as_mean(const Value* value) {
   if (node == nullptr) return std::nullopt;
   const Reduce& reduce = *node->op_if<Reduce>();
   const Value* axes = node->input(1);
-  if (reduce.kind != Reduce::Kind::kMean || !reduce.keepdims || axes == nullptr || !axes->fact.constant) {
+  if (reduce.reduction != kernels::Reduction::kMean || !reduce.keepdims || axes == nullptr || !axes->fact.constant) {
     return std::nullopt;
   }
   const unsigned reduced = reduce.reduced_axes(to_vector<int64_t>(axes->fact.constant), node->input(0)->rank());

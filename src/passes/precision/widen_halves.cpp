@@ -2,18 +2,7 @@
 #include <unordered_map>
 
 #include "ops/builder.hpp"
-#include "ops/indexing/gather.hpp"
 #include "ops/math/elementwise.hpp"
-#include "ops/math/matmul.hpp"
-#include "ops/math/reduce.hpp"
-#include "ops/math/softmax.hpp"
-#include "ops/nn/conv.hpp"
-#include "ops/nn/normalization.hpp"
-#include "ops/nn/pool.hpp"
-#include "ops/nn/recurrent.hpp"
-#include "ops/tensor/concat.hpp"
-#include "ops/tensor/pad.hpp"
-#include "ops/tensor/view.hpp"
 #include "passes/passes.hpp"
 
 namespace fractile {
@@ -21,17 +10,6 @@ namespace {
 
 bool is_half(const Value* value) {
   return value != nullptr && (value->dtype() == DType::kFloat16 || value->dtype() == DType::kBFloat16);
-}
-
-template <class... Ops>
-bool is_any(const Node& node) {
-  return ((node.op_if<Ops>() != nullptr) || ...);
-}
-
-bool computes(const Node& node) {
-  return is_any<Unary, Binary, Clip, Where, Conv, ConvTranspose, MatMul, Softmax, Reduce, Pool, GlobalPool,
-                LayerNormalization, RMSNormalization, InstanceNormalization, BatchNormalization, Recurrent>(node) ||
-         node.op().name() == "Resize";
 }
 
 class Widener {
@@ -45,7 +23,7 @@ class Widener {
     const auto* cast = node.op_if<Cast>();
     if (cast != nullptr && cast->to == DType::kFloat32 && follows_wide) {
       graph_.replace_uses(node.output(), unrounded_.at(node.input(0)));
-    } else if (computes(node) || (follows_wide && is_any<ViewOp, Concat, Gather, Pad>(node))) {
+    } else if (node.has_form(Traits::Form::kMovement) ? follows_wide : !node.has_form(Traits::Form::kOther)) {
       // What only moves elements stays narrow if it can, so that a table of embeddings does.
       widen(node);
     }

@@ -125,9 +125,7 @@ class SpeedSearch final : public Search {
     std::set<std::string> names;
     const std::unique_ptr<Engine> unfused = judge_.build_unfused_reference();
     for_each_step(unfused->program().plan, [&](const Plan&, const KernelInfo& step) {
-      const std::string op = op_of(step);
-      if (op.ends_with("MatMul") || op.ends_with("Conv") || op == "Gemm" || op == "FusedAttention")
-        names.insert(step.node->name);
+      if (step.node != nullptr && step.node->has_form(Traits::Form::kProduct)) names.insert(step.node->name);
     });
     return names;
   }

@@ -24,7 +24,8 @@ struct Lines {
 TEST(Reduce, MatchesALoop) {
   run_trials(150, [](Random& random, Threads threads) {
     const Lines lines(random);
-    const auto reduction = static_cast<Reduction>(random.between(0, 3));
+    const int64_t choice = random.between(0, 3);
+    const Reduction reduction = std::array{Reduction::kSum, Reduction::kMean, Reduction::kMax, Reduction::kMin}[choice];
     const Buffer x(lines.size(), random);
     const Buffer y(lines.outer * lines.inner);
     maybe_poison(x, random);
@@ -42,7 +43,7 @@ TEST(Reduce, MatchesALoop) {
         low = -max_or_nan(-low, -value);
       }
       const double results[] = {sum, sum / static_cast<double>(lines.axis), high, low};
-      expected[line] = results[static_cast<int>(reduction)];
+      expected[line] = results[choice];
     }
     EXPECT_TRUE(expected.matches(y, reduction == Reduction::kSum ? 1e-6 * std::sqrt(lines.axis) : 1e-6));
   });

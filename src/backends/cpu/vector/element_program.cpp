@@ -142,11 +142,6 @@ class Translator {
 
 }  // namespace
 
-bool is_elementwise(const Node& node) {
-  return node.op_if<Unary>() != nullptr || node.op_if<Binary>() != nullptr || node.op_if<Clip>() != nullptr ||
-         node.op_if<Where>() != nullptr || node.op_if<FusedElementwise>() != nullptr;
-}
-
 std::optional<ElementProgram> translate_elementwise(const Node& node) try {
   if (!has_program_dtype(*node.output())) return std::nullopt;
   Translator translator(node);

@@ -11,7 +11,6 @@ struct ElementProgram {
   std::vector<size_t> inputs;  // The node's input for each of the program's.
 };
 
-bool is_elementwise(const Node& node);
 // Nothing if the node has an operator or a dtype that programs lack, or too many steps.
 std::optional<ElementProgram> translate_elementwise(const Node& node);
 

@@ -131,7 +131,7 @@ void offer_in_layout(const Node& node, const ElementProgram& program, const Layo
 }  // namespace
 
 void offer_elementwise(const Node& node, Offers& offers) {
-  if (!is_elementwise(node)) return;
+  if (!node.has_form(Traits::Form::kElementwise)) return;
   const std::optional<ElementProgram> program = translate_elementwise(node);
   if (!program) return offers.decline(kName, "needs float32 or bool, and functions that have a vector form");
   for (const Layout& layout : image_layouts(node.output()->fact)) {

@@ -15,13 +15,6 @@ using Passes = std::vector<kernels::ReduceProblem>;
 
 constexpr unsigned kBatchAndChannels = 0b11;
 
-constexpr std::pair<Reduce::Kind, Reduction> kReductions[] = {
-    {Reduce::Kind::kSum, Reduction::kSum}, {Reduce::Kind::kMean, Reduction::kMean},
-    {Reduce::Kind::kMax, Reduction::kMax}, {Reduce::Kind::kMin, Reduction::kMin},
-    {Reduce::Kind::kL1, Reduction::kL1},   {Reduce::Kind::kSumSquare, Reduction::kSumSquare},
-    {Reduce::Kind::kL2, Reduction::kL2},
-};
-
 // One pass for each run of reduced axes that are neighbours in memory, from the outermost in.
 Passes plan_passes(Reduction reduction, const Operand& x, unsigned axes) {
   const size_t rank = x.shape.size();
@@ -35,10 +28,14 @@ Passes plan_passes(Reduction reduction, const Operand& x, unsigned axes) {
     int64_t extent = 1;
     while (axis < stored.size() && is_reduced(axis)) extent *= stored[axis++];
     if (extent != 1) passes.push_back({reduction, outer, extent, stored.product(axis)});
-    if (extent != 1 && reduction == Reduction::kSumSquare) reduction = Reduction::kSum;
     if (axis < stored.size()) outer *= stored[axis++];
   }
   if (passes.empty()) passes.push_back({reduction, 1, 1, outer});
+  // The first pass takes the terms, and the last one finishes. For a mean, each pass divides by its own extent.
+  for (size_t i = 1; i < passes.size(); ++i) {
+    passes[i].reduction.term = Reduction::Term::kElement;
+    if (reduction.finish != Reduction::Finish::kMean) passes[i - 1].reduction.finish = Reduction::Finish::kNone;
+  }
   return passes;
 }
 
@@ -62,6 +59,7 @@ void offer_fixed_axes(const Node& node, const char* name, Reduction reduction, u
   for (const Layout& layout : image_layouts(node.input(0)->fact)) {
     const bool takes_any_axes = layout.is_plain() || (layout == Layout::channels_last() && keepdims);
     if (!takes_any_axes && (axes & kBatchAndChannels) != 0) continue;
+    if (layout.c0() > 1 && !reduction.keeps_zero()) continue;  // The padding of a block must stay zero.
     add_offer(
         offers, node, image_signature(node, name, layout),
         [&](const BindArguments& arguments) { return estimate_ns(passes(arguments)); },
@@ -70,30 +68,29 @@ void offer_fixed_axes(const Node& node, const char* name, Reduction reduction, u
 }
 
 // The axes or the rank are known only when a run is bound.
-void offer_open_axes(const Node& node, const Reduce& op, Reduction reduction, Offers& offers) {
+void offer_open_axes(const Node& node, const Reduce& op, Offers& offers) {
   add_offer(
       offers, node, plain_signature(node, "reduce"),
-      [&](const BindArguments& arguments) { return estimate_ns(plan_passes(reduction, arguments.inputs[0], ~0U)); },
-      [op, reduction](const BindArguments& arguments) {
+      [&](const BindArguments& arguments) { return estimate_ns(plan_passes(op.reduction, arguments.inputs[0], ~0U)); },
+      [op](const BindArguments& arguments) {
         std::vector<int64_t> listed(arguments.has(1) ? arguments.inputs[1].shape.product() : 0);
         if (!listed.empty())
           convert(arguments.inputs[1].dtype, arguments.inputs[1].constant, DType::kInt64, listed.data(),
                   std::ssize(listed));
         const Operand& x = arguments.inputs[0];
-        return bind_passes(plan_passes(reduction, x, op.reduced_axes(listed, x.shape.size())), arguments.threads);
+        return bind_passes(plan_passes(op.reduction, x, op.reduced_axes(listed, x.shape.size())), arguments.threads);
       });
 }
 
 void offer_axes(const Node& node, const Reduce& op, Offers& offers) {
-  const auto* row = std::ranges::find(kReductions, op.kind, &std::pair<Reduce::Kind, Reduction>::first);
-  if (!is_all_float32(node) || row == std::end(kReductions))
+  if (!is_all_float32(node) || !op.reduction.has_vector_code())
     return offers.decline("reduce", "needs float32, and a sum, a mean, an extreme or a norm");
   const Value* listed = node.input(1);
   if (!node.input(0)->fact.shape || (listed != nullptr && !listed->fact.constant))
-    return offer_open_axes(node, op, row->second, offers);
+    return offer_open_axes(node, op, offers);
   const std::vector<int64_t> axes =
       listed != nullptr ? to_vector<int64_t>(listed->fact.constant) : std::vector<int64_t>();
-  offer_fixed_axes(node, "reduce", row->second, op.reduced_axes(axes, node.input(0)->rank()), op.keepdims, offers);
+  offer_fixed_axes(node, "reduce", op.reduction, op.reduced_axes(axes, node.input(0)->rank()), op.keepdims, offers);
 }
 
 void offer_search(const Node& node, const ArgExtreme& op, Offers& offers) {

@@ -132,6 +132,10 @@ FRACTILE_ANYWHERE float apply(Binary::Kind kind, float a, float b) {
   // clang-format on
 }
 
+// New kinds are added at the ends of their lists, and run on the host until they have a case above.
+inline bool has_float_form(Unary::Kind kind) { return kind <= Unary::Kind::kIsInf; }
+inline bool has_float_form(Binary::Kind kind) { return kind <= Binary::Kind::kXor; }
+
 inline bool has_integer_form(Binary::Kind kind) {
   using enum Binary::Kind;
   return kind <= kMul || kind == kMin || kind == kMax || (kind >= kEqual && kind <= kXor);

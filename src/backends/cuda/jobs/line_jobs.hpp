@@ -7,7 +7,7 @@
 // A team has a `size` and each member a `lane`. team.combine(fold, value) gives every member the fold of all values.
 namespace fractile::cuda {
 
-enum class Fold { kSum, kProduct, kMax, kMin };
+using Fold = kernels::Reduction::Fold;
 
 FRACTILE_ANYWHERE float neutral(Fold fold) {
   return fold == Fold::kSum ? 0 : fold == Fold::kProduct ? 1 : fold == Fold::kMax ? -INFINITY : INFINITY;
@@ -169,8 +169,13 @@ struct HiddenValuesJob : LineJob {
 
 // Each line of y has one element.
 struct ReductionJob : LineJob {
-  using Kind = Reduce::Kind;
-  Kind kind;
+  using Term = kernels::Reduction::Term;
+  using Finish = kernels::Reduction::Finish;
+  kernels::Reduction reduction;
+
+  static bool knows(const kernels::Reduction& steps) {
+    return steps.fold <= Fold::kLogSumExp && steps.term <= Term::kMagnitude && steps.finish <= Finish::kLog;
+  }
 
   template <class Team>
   FRACTILE_ANYWHERE void operator()(int64_t line, const Team& team) const {
@@ -180,22 +185,20 @@ struct ReductionJob : LineJob {
 
   template <class Team>
   FRACTILE_ANYWHERE float reduce(const Line& in, const Team& team) const {
-    const bool is_squared = kind == Kind::kSumSquare || kind == Kind::kL2;
-    const float first = total(team, fold(), [&](int64_t i) {
+    const auto term = [&](int64_t i) {
       const float value = in[i];
-      return is_squared ? value * value : kind == Kind::kL1 ? fabsf(value) : value;
-    });
-    if (kind == Kind::kMean) return first / static_cast<float>(length);
-    if (kind == Kind::kL2) return sqrtf(first);
-    if (kind == Kind::kLogSum) return logf(first);
-    if (kind != Kind::kLogSumExp) return first;
-    const float sum = total(team, Fold::kSum, [&](int64_t i) { return expf(in[i] - first); });
-    return fabsf(first) == INFINITY ? first : first + logf(sum);
-  }
-
-  FRACTILE_ANYWHERE Fold fold() const {
-    if (kind == Kind::kMax || kind == Kind::kLogSumExp) return Fold::kMax;
-    return kind == Kind::kMin ? Fold::kMin : kind == Kind::kProd ? Fold::kProduct : Fold::kSum;
+      return reduction.term == Term::kSquare      ? value * value
+             : reduction.term == Term::kMagnitude ? fabsf(value)
+                                                  : value;
+    };
+    const bool is_log_sum_exp = reduction.fold == Fold::kLogSumExp;
+    float result = total(team, is_log_sum_exp ? Fold::kMax : reduction.fold, term);
+    if (is_log_sum_exp) {
+      const float sum = total(team, Fold::kSum, [&](int64_t i) { return expf(term(i) - result); });
+      if (fabsf(result) != INFINITY) result += logf(sum);
+    }
+    if (reduction.finish == Finish::kMean) return result / static_cast<float>(length);
+    return reduction.finish == Finish::kRoot ? sqrtf(result) : reduction.finish == Finish::kLog ? logf(result) : result;
   }
 };
 

@@ -53,22 +53,17 @@ struct BiasedActivation : Op {
   }
 };
 
-template <class T>
-void add_prototype(OpRegistry& registry, const T& op) {
-  registry.add(op.name(), [op] { return std::make_shared<T>(op); });
-}
-
 }  // namespace
 
-void register_activations_ops(OpRegistry& registry) {
-  add_prototype(registry, GatedUnit("GeGLU", Kind::kGelu));
-  add_prototype(registry, GatedUnit("SwiGLU", Kind::kSwish));
+void register_composite_activations_ops(OpRegistry& registry) {
+  registry.add_prototype(GatedUnit("GeGLU", Kind::kGelu));
+  registry.add_prototype(GatedUnit("SwiGLU", Kind::kSwish));
   Unary quick_gelu(Kind::kSwish);
   quick_gelu.alpha = 1.702F;
-  add_prototype(registry, BiasedActivation("com.microsoft.Gelu", Unary(Kind::kGelu), 1, 1));
-  add_prototype(registry, BiasedActivation("com.microsoft.BiasGelu", Unary(Kind::kGelu), 2, 2));
-  add_prototype(registry, BiasedActivation("com.microsoft.FastGelu", Unary(Kind::kGeluTanh), 1, 2));
-  add_prototype(registry, BiasedActivation("com.microsoft.QuickGelu", quick_gelu, 1, 1));
+  registry.add_prototype(BiasedActivation("com.microsoft.Gelu", Unary(Kind::kGelu), 1, 1));
+  registry.add_prototype(BiasedActivation("com.microsoft.BiasGelu", Unary(Kind::kGelu), 2, 2));
+  registry.add_prototype(BiasedActivation("com.microsoft.FastGelu", Unary(Kind::kGeluTanh), 1, 2));
+  registry.add_prototype(BiasedActivation("com.microsoft.QuickGelu", quick_gelu, 1, 1));
 }
 
 }  // namespace fractile

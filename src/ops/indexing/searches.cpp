@@ -1,90 +1,14 @@
-// Operators that pick elements by their values.
+// NonZero, Compress and Unique: the lengths of their results depend on what they find.
 #include <algorithm>
-#include <bit>
-#include <cmath>
 #include <numeric>
 
 #include "ops/indexing/addressing.hpp"
+#include "ops/indexing/sort_keys.hpp"
 #include "ops/registry.hpp"
-#include "ops/rules.hpp"
 #include "ops/tensor/movement.hpp"
 
 namespace fractile {
 namespace {
-
-using Key = std::uint64_t;
-constexpr Key kSignBit = Key{1} << 63;
-
-Key key_of(std::uint64_t value) { return value; }
-Key key_of(int64_t value) { return static_cast<Key>(value) ^ kSignBit; }
-Key key_of(double value) {
-  if (std::isnan(value)) return ~Key{0};
-  return value < 0 ? ~std::bit_cast<Key>(value) : std::bit_cast<Key>(value) | kSignBit;
-}
-
-// Integers that sort as the elements of input 0 do, so that one sort serves every dtype. NaN is the largest.
-std::span<const Key> sort_keys(Evaluation& tensors) {
-  const auto keys = tensors.scratch<Key>(tensors.input(0).size());
-  with_wide_type(tensors.input(0).dtype, [&]<class T>(T) {
-    const auto x = tensors.read<T>(0);
-    for (size_t i = 0; i < x.size(); ++i) keys[i] = key_of(x[i]);
-  });
-  return keys;
-}
-
-// Inputs: data, k. Of equal elements, the earlier comes first.
-struct TopK : Named<TopK> {
-  static constexpr std::string_view kName = "TopK";
-  int64_t axis = -1;
-  bool largest = true;
-
-  Traits traits() const override { return {.min_inputs = 2, .max_inputs = 2, .max_outputs = 2, .shape_inputs = 0b10}; }
-  void attributes(AttributeVisitor& visit) override {
-    visit("axis", axis);
-    visit("largest", largest);
-    visit.ignore("sorted");  // Without it any order will do.
-  }
-
-  void infer(Inference& facts) const override {
-    facts.set_dtype(1, DType::kInt64);
-    require_element_count(facts, 1, 1);
-    const std::optional<Dims> known = known_integers(facts, 1);
-    const Dim k = known ? known->front() : Dim::unknown();
-    Dims shape = facts.shape(0);
-    Dim& extent = shape[resolve_axis(axis, shape.size())];
-    if (k.is_constant() && (k.value() < 0 || (extent.is_constant() && k.value() > extent.value()))) {
-      throw invalid_model("k must lie in [0, {}], but is {}", extent, k);
-    }
-    extent = k;
-    facts.set(0, facts.dtype(0), shape);
-    facts.set(1, DType::kInt64, shape);
-  }
-
-  void reference(Evaluation& tensors) const override {
-    const TensorView& x = tensors.input(0);
-    const TensorView& y = tensors.output(0);
-    if (y.size() == 0) return;
-    const size_t along = resolve_axis(axis, x.rank());
-    const auto [outer, extent, inner] = AxisSplit(x.shape, along);
-    const int64_t k = y.shape[along];
-    const size_t element_bytes = size_of(x.dtype);
-    const auto keys = sort_keys(tensors);
-    const auto indices = tensors.write<int64_t>(1);
-    const auto ranking = tensors.scratch<std::pair<Key, int64_t>>(extent);
-    for (int64_t line = 0; line < outer * inner; ++line) {
-      const int64_t from = line / inner * extent * inner + line % inner;
-      const int64_t to = line / inner * k * inner + line % inner;
-      for (int64_t i = 0; i < extent; ++i) ranking[i] = {largest ? ~keys[from + i * inner] : keys[from + i * inner], i};
-      std::partial_sort(ranking.begin(), ranking.begin() + k, ranking.end());
-      for (int64_t i = 0; i < k; ++i) {
-        const int64_t index = ranking[i].second;
-        copy_bytes(y.bytes() + (to + i * inner) * element_bytes, x.bytes() + (from + index * inner) * element_bytes,
-                   element_bytes);
-        if (!indices.empty()) indices[to + i * inner] = index;
-      }
-    }
-  }
-};
 
 // The base of the operators whose outputs' lengths depend on the contents of their inputs.
 struct Search : Op {
@@ -220,8 +144,8 @@ struct Unique : Named<Unique, SliceSearch> {
   static std::vector<int64_t> find_distinct(Evaluation& tensors, const AxisSplit& split, std::span<int64_t> earliest) {
     const auto keys = sort_keys(tensors);
     const auto compare = [&](int64_t a, int64_t b) {
-      for (const Key* row = keys.data(); row != keys.data() + keys.size(); row += split.extent * split.inner) {
-        const Key* left = row + a * split.inner;
+      for (const SortKey* row = keys.data(); row != keys.data() + keys.size(); row += split.extent * split.inner) {
+        const SortKey* left = row + a * split.inner;
         const auto [x, y] = std::mismatch(left, left + split.inner, row + b * split.inner);
         if (x != left + split.inner) return *x <=> *y;
       }
@@ -241,6 +165,6 @@ struct Unique : Named<Unique, SliceSearch> {
 
 }  // namespace
 
-void register_search_ops(OpRegistry& registry) { registry.add<TopK, NonZero, Compress, Unique>(); }
+void register_searches_ops(OpRegistry& registry) { registry.add<NonZero, Compress, Unique>(); }
 
 }  // namespace fractile
