@@ -104,11 +104,13 @@ void fold(Node& node) {
   }
   const std::optional<size_t> input_bytes = total_bytes(node.inputs());
   const std::optional<size_t> output_bytes = total_bytes(node.outputs());
-  // Eight times: a 4-bit weight may be widened to float32.
-  if (!input_bytes || !output_bytes || *output_bytes > 8 * *input_bytes + kFoldGrowthBytes) return;
+  // A 4-bit weight may be widened to float32, and a dequantiser's codes may have a single bit.
+  const bool dequantizes = node.op_if<Dequantizer>() != nullptr;
+  if (!input_bytes || !output_bytes || *output_bytes > (dequantizes ? 32 : 8) * *input_bytes + kFoldGrowthBytes) return;
   // A small float result of a large weight is a weight too. Integers may be needed for shapes.
-  // A quantised matrix or filter keeps its codes, for a kernel to read.
-  const bool has_codes = node.op_if<Dequantizer>() != nullptr && node.output()->rank() >= 2 && *output_bytes > 1024;
+  // A quantised matrix or filter keeps its codes, for a kernel to read, and so does its transpose.
+  const bool views_codes = traits.kind == Traits::Kind::kView && node.input(0)->producer_if<Dequantizer>() != nullptr;
+  const bool has_codes = (dequantizes || views_codes) && node.output()->rank() >= 2 && *output_bytes > 1024;
   if (*output_bytes > kEagerFoldBytes || has_codes ||
       (*input_bytes > 4 * kEagerFoldBytes && is_float(node.output()->dtype()) && *output_bytes > 256)) {
     for (Value* output : node.outputs()) output->fact.is_deferred = !output->fact.constant;

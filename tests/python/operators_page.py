@@ -69,7 +69,7 @@ float32, and for a few sizes takes the neighbouring pixel. |
 | Einsum | Multiplies its operands from left to right. |
 | DFT, STFT | Take any length in O(n log n), in float64. |
 | DequantizePacked | Refuses the formats with lattice codebooks: `iq1_*`, `iq2_*` and `iq3_*`. |
-| MatMulNBits | Takes codes of 2, 4 and 8 bits. With 2 bits, `g_idx` or float zero points, weights become floats. |
+| MatMulNBits | Takes codes of 2, 4 and 8 bits. With `g_idx`, weights become floats. |
 | DynamicQuantizeLSTM, QAttention | Compute in floats. ONNX Runtime also rounds an LSTM's states to 8 bits. |
 | GatherBlockQuantized | Takes tables of integers. An index out of range is an error. |
 """

@@ -77,7 +77,7 @@ TEST(QuantizedProvider, WeightsOfFewBits) {
           "transposed_b = 1");
     check(40, 33, "fractile.DequantizeNBits(u8[33,5,2]{...}, f32[165]{...}) {N = 33, K = 40, bits = 2, block_size = 8}",
           "transposed_b = 1");
-    check(50, 20, "DequantizeLinear(i4[50,20]{...}, f32[3,20]{...}) {axis = 0, block_size = 24}", "alpha = 2");
+    check(50, 20, "DequantizeLinear(i4[50,20]{...}, f32[3,20]{...}) {axis = 0, block_size = 24}", "alpha = 2.5");
     check(50, 20, "DequantizeLinear(i8[20,50]{...}, f32[20,4]{...}, i8[20,4]{...}) {block_size = 16}",
           "transposed_b = 1");
   }

@@ -247,8 +247,8 @@ void encode_block(DType dtype, float* values, int64_t depth, const float* factor
     store(hn::Mul(load(values + c * kLanes), splat(1 / factors[c])), values + c * kLanes);
   }
   rotate_vectors(values, depth * kLanes, kLanes, rotation_size(depth) / 2 * kLanes);
-  const Floats peak = floored(peak_of(values, depth * kLanes));
-  const Floats reciprocal = hn::Div(splat(kLargestCode), peak);
+  const Floats peak = as_floats(peak_of(values, depth * kLanes));
+  const Floats reciprocal = hn::Div(splat(kLargestCode), floored(as_words(peak)));
   for (int64_t c = 0; c < depth; ++c) {
     store_at(low_bytes(hn::NearestInt(hn::Mul(load(values + c * kLanes), reciprocal))), elements + c * kGroup);
   }
