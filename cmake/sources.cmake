@@ -45,7 +45,7 @@ set(kernels_sources
     cpu/machine.cpp
     gemm/gemm.cpp
     gemm/low_precision/driver.cpp
-    gemm/low_precision/float_blocks.cpp
+    gemm/low_precision/blocks.cpp
     gemm/low_precision/float_layer.cpp
     gemm/low_precision/integer_layer.cpp
     gemm/low_precision/micro_kernel.cpp

@@ -8,7 +8,8 @@ namespace fractile {
 
 std::string to_string(const Encoding& e) {
   using enum Encoding::Scheme;
-  if (e.scheme == kBlocks) return text("{}-bit blocks of {}", bit_width(e.codes), e.block);
+  if (e.scheme == kBlocks)
+    return text("{}-bit blocks of {}, {} scales", bit_width(e.codes), e.block, short_name(e.scales));
   if (e.scheme != kLinear) return e.scheme == kRotated ? "rotated" : "";
   if (e.axis != Encoding::kWholeTensor) return text("scaled along axis {}", e.axis);
   return e.is_carried ? "scaled" : text("less {}, times {}", e.zero_point, e.scale);

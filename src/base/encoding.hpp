@@ -24,12 +24,16 @@ struct Encoding {
   int axis = kWholeTensor;
   int block = 0;
   Offsets offsets = Offsets::kMiddle;
+  DType scales = DType::kFloat32;  // Those of kBlocks may also be float16 or bfloat16.
+  bool meets_int8 = false;         // Whether a product with kBlocks rounds its other operand to int8, block by block.
   // A tensor that a run computes has one scale and zero point. If only the run knows them, they are carried: a Coding
   // then follows the codes in memory.
   bool is_carried = false;
   float scale = 1;
   int zero_point = 0;
 
+  // Whether the blocks suit the kernels that do so.
+  bool can_meet_int8() const { return block >= 16 && block <= 256 && (block & (block - 1)) == 0; }
   explicit operator bool() const { return scheme != Scheme::kNone; }
   friend bool operator==(const Encoding& a, const Encoding& b) = default;
 };
@@ -57,7 +61,7 @@ struct EncodedWeight {
   static constexpr int64_t kGroup = 16;
 
   Tensor elements;
-  Tensor scales;  // float32, as are the factors.
+  Tensor scales;
   Tensor offsets;
   Tensor factors;
 };

@@ -1,5 +1,6 @@
 // ONNX Runtime's product with weights of a few bits.
 #include <bit>
+#include <cstring>
 
 #include "ops/composer.hpp"
 #include "ops/quant/quantize.hpp"
@@ -14,6 +15,22 @@ int code_at(const std::uint8_t* bytes, int64_t index, int64_t bits) {
   return (bytes[index * bits >> 3] >> (index * bits & 7)) & ((1 << bits) - 1);
 }
 
+// Scales of weights that were trained in 16 bits often fit those too, and decoding then reads a tenth fewer bytes.
+DType narrowest_exact_type(const Value& scales) {
+  if (!scales.fact.constant || scales.dtype() != DType::kFloat32) return scales.dtype();
+  const TensorView all = view_of(scales.fact.constant);
+  bool fits_bfloat16 = true;
+  bool fits_float16 = true;
+  for (size_t at = 0, end = all.size_bytes(); at < end && (fits_bfloat16 || fits_float16); at += sizeof(float)) {
+    std::uint32_t bits = 0;
+    std::memcpy(&bits, all.bytes() + at, sizeof bits);
+    const int exponent = static_cast<int>(bits >> 23 & 0xFF) - 127;
+    fits_bfloat16 &= (bits & 0xFFFF) == 0;
+    fits_float16 &= bits << 1 == 0 || ((bits & 0x1FFF) == 0 && exponent >= -14 && exponent <= 15);
+  }
+  return fits_bfloat16 ? DType::kBFloat16 : fits_float16 ? DType::kFloat16 : DType::kFloat32;
+}
+
 struct MatMulNBits : Composite<MatMulNBits, 3, 6> {
   static constexpr std::string_view kName = "com.microsoft.MatMulNBits";
   enum Input : size_t { kA, kB, kScales, kZeroPoints, kGroups, kBias };
@@ -23,13 +40,18 @@ struct MatMulNBits : Composite<MatMulNBits, 3, 6> {
   void attributes(AttributeVisitor& visit) override {
     weights.attributes(visit);
     visit("weight_prepacked", weight_prepacked);
-    visit.ignore("accuracy_level");  // It allows less precision, and asks for none.
   }
 
   Values decompose(Builder& builder, const Values& inputs, size_t /*output_count*/) const override {
     if (weight_prepacked != 0) throw unsupported("weights that were packed for a GPU are not supported");
     const Composer make(builder, inputs);
-    Value* b = builder.add(weights, {inputs[kB], inputs[kScales], make.input(kZeroPoints), make.input(kGroups)});
+    Value* scales = inputs[kScales];
+    Value* zero_points = make.input(kZeroPoints);
+    DequantizeNBits dequantize = weights;
+    dequantize.output_dtype = scales->dtype();
+    if (zero_points == nullptr || zero_points->dtype() == DType::kUInt8)
+      scales = make.cast(scales, narrowest_exact_type(*scales));
+    Value* b = builder.add(dequantize, {inputs[kB], scales, zero_points, make.input(kGroups)});
     return {make.plus(make("MatMul", {inputs[kA], make.swap_last_axes(b)}), make.input(kBias, 1))};
   }
 };
@@ -41,6 +63,8 @@ void DequantizeNBits::attributes(AttributeVisitor& visit) {
   visit.required("K", k);
   visit("bits", bits);
   visit.required("block_size", block_size);
+  visit("accuracy_level", accuracy_level);
+  visit("output_dtype", output_dtype);
 }
 
 void DequantizeNBits::infer(Inference& facts) const {
@@ -51,8 +75,9 @@ void DequantizeNBits::infer(Inference& facts) const {
   checked_bytes({std::min(n, k)}, 1);
   checked_bytes({std::max(n, k)}, 1);
   const bool is_packed = facts.has(kZeroPoints) && facts.dtype(kZeroPoints) == DType::kUInt8;
-  const DType dtype = facts.dtype(kScales);
-  if (!is_float(dtype)) throw invalid_model("the scales must be floats, but are {}", facts.fact(kScales));
+  const DType dtype = output_dtype != DType::kUndefined ? output_dtype : facts.dtype(kScales);
+  if (!is_float(facts.dtype(kScales)) || !is_float(dtype))
+    throw invalid_model("the scales must be floats, but are {}", facts.fact(kScales));
   // By name, since a MatMulNBits numbers its inputs otherwise.
   const auto require = [&](size_t input, std::string_view what, DType type, const Dim& count) {
     if (facts.has(input) && (facts.dtype(input) != type || differ(product(facts.shape(input)), count))) {
@@ -61,8 +86,8 @@ void DequantizeNBits::infer(Inference& facts) const {
   };
   facts.set(0, dtype, {n, k});
   require(kCodes, "the weights", DType::kUInt8, Dim(n) * blocks() * (block_size / 8) * bits);
-  require(kScales, "the scales", dtype, Dim(n) * blocks());
-  require(kZeroPoints, "the zero points", is_packed ? DType::kUInt8 : dtype,
+  require(kScales, "the scales", facts.dtype(kScales), Dim(n) * blocks());
+  require(kZeroPoints, "the zero points", is_packed ? DType::kUInt8 : facts.dtype(kScales),
           Dim(n) * (is_packed ? ceil_div(blocks() * bits, 8) : blocks()));
   const bool is_padded = facts.has(kGroups) && differ(product(facts.shape(kGroups)), k);
   require(kGroups, "the group indices", DType::kInt32, is_padded ? blocks() * block_size : k);
@@ -101,10 +126,16 @@ void DequantizeNBits::reference(Evaluation& tensors) const {
 Encoding DequantizeNBits::encoding(const Node& node) const {
   if (!node.output()->fact.is_constant() || node.input(kGroups) != nullptr || block_size > 1 << 30) return {};
   const Value* zero_points = node.input(kZeroPoints);
-  return {Encoding::Scheme::kBlocks, bits == 8 ? DType::kUInt8 : DType::kUInt4, 1, static_cast<int>(block_size),
-          zero_points == nullptr                  ? Encoding::Offsets::kMiddle
-          : zero_points->dtype() == DType::kUInt8 ? Encoding::Offsets::kZeroPoints
-                                                  : Encoding::Offsets::kFloats};
+  const DType scales = node.input(kScales)->dtype();
+  if (scales != DType::kFloat32 && bit_width(scales) != 16) return {};
+  Encoding encoding{Encoding::Scheme::kBlocks, bits == 8 ? DType::kUInt8 : DType::kUInt4, 1,
+                    static_cast<int>(block_size)};
+  if (zero_points != nullptr)
+    encoding.offsets =
+        zero_points->dtype() == DType::kUInt8 ? Encoding::Offsets::kZeroPoints : Encoding::Offsets::kFloats;
+  encoding.scales = scales;
+  encoding.meets_int8 = accuracy_level == 4 && encoding.can_meet_int8();
+  return encoding;
 }
 
 EncodedWeight DequantizeNBits::parts(const Encoding& encoding, std::span<const Tensor> inputs) const {

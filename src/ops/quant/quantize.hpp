@@ -114,8 +114,8 @@ struct QLinearConv : Named<QLinearConv> {
 // The [n, k] weights of a com.microsoft.MatMulNBits, which is expressed through this, Transpose, MatMul and Add.
 // Each row is cut into blocks, and the last is padded. Codes are unsigned, and fill each byte from its low bits.
 //   Codes       uint8 [n, blocks, block_size * bits / 8]
-//   Scales      [n, blocks], of the result's dtype
-//   ZeroPoints  like Scales, or uint8 codes with each row padded to a whole byte; 2^(bits - 1) if absent
+//   Scales      [n, blocks]
+//   ZeroPoints  floats like Scales, or uint8 codes with each row padded to a whole byte; 2^(bits - 1) if absent
 //   Groups      optional int32 [k], or padded to whole blocks: the block whose scale each column takes
 struct DequantizeNBits : Named<DequantizeNBits, Dequantizer> {
   static constexpr std::string_view kName = "fractile.DequantizeNBits";
@@ -124,6 +124,8 @@ struct DequantizeNBits : Named<DequantizeNBits, Dequantizer> {
   int64_t k = 0;
   int64_t bits = 4;
   int64_t block_size = 0;
+  int64_t accuracy_level = 0;              // 4 lets the product round its activations to int8.
+  DType output_dtype = DType::kUndefined;  // By default the scales'.
 
   int64_t blocks() const { return ceil_div(k, block_size); }
 

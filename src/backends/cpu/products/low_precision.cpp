@@ -238,7 +238,11 @@ std::vector<Form> forms_of(const Node& node, const Layer& layer) {
     return {{"integer", x, w}, {"integer", x, w, y}};
   }
   std::vector<Form> forms;
-  if (w.scheme == Scheme::kBlocks && w.axis == summed) forms.push_back({"nbits", {}, w});
+  if (w.scheme == Scheme::kBlocks && w.axis == summed) {
+    const bool rounds = node.precision == Precision::kInt8 && w.can_meet_int8();
+    forms.push_back({"nbits", {}, w, {}, rounds ? Precision::kInt8 : Precision::kFloat32});
+    if (rounds) return forms;
+  }
   // With fewer channels, int8 would mostly multiply padding.
   if (node.precision == Precision::kInt8 && layer.weights[summed] >= kernels::kScaleGrain) {
     forms.push_back({"int8", {}, {Scheme::kRotated, DType::kInt8, summed}, {}, Precision::kInt8});
@@ -265,14 +269,17 @@ Signature signature_of(const Node& node, const Layer& layer, const Form& form) {
     signature.in_place = 1U << layer.roles.residual;
   }
   signature.precision = form.precision;
-  signature.note = kernels::micro_kernel(form.weights).emulation;
+  Encoding arithmetic = form.weights;
+  arithmetic.meets_int8 |= arithmetic.scheme == Scheme::kBlocks && form.precision == Precision::kInt8;
+  signature.note =
+      arithmetic.meets_int8 ? "activations are rounded to int8" : kernels::micro_kernel(arithmetic).emulation;
   const auto use = [&](auto kernel) {
     signature.cost_ns = typical_cost_ns(
         node, signature, [&](const BindArguments& arguments) { return kernel->plan(arguments).estimate_ns(); });
     signature.kernel = std::move(kernel);
   };
   form.reads_codes() ? use(std::make_shared<CodeInputKernel>(layer, node, signature))
-                     : use(std::make_shared<FloatInputKernel>(layer, form.weights));
+                     : use(std::make_shared<FloatInputKernel>(layer, arithmetic));
   return signature;
 }
 

@@ -74,13 +74,13 @@ PanelForm::PanelForm(const Encoding& weights, const ConvProblem& problem)
                                              : tiles->group)) {
   if (is(kRotated) || is(kBlocks)) {
     block = is(kRotated) ? kScaleBlock : weights.block;
-    header_bytes = is(kRotated) ? 2 * kWordBytes : block_header_bytes(weights.offsets);
+    header_bytes = is(kRotated) ? 2 * kWordBytes : block_header_bytes(weights.scales, weights.offsets);
   }
   const int64_t steps = depth / tiles->group;
   const int64_t blocks = block != 0 ? ceil_div(depth, block) : 0;
   words_bytes = steps * tiles->step_bytes;
   // Whole stores of 16 bytes then never straddle two cache lines.
-  record_bytes = words_bytes + round_up((is(kLinear) ? 1 : blocks) * kWordBytes, 16);
+  record_bytes = words_bytes + round_up((is(kLinear) ? 1 : blocks) * term_bytes(), 16);
   column_bytes = checked_mul(taps, steps * tiles->weight_bytes + blocks * header_bytes);
 }
 
@@ -120,7 +120,7 @@ void LowPrecisionDriver::list_segments() {
       for (int64_t first = 0; first < form_.depth; first += block) {
         segments_.push_back({tap + first / group * form_.tiles->step_bytes,
                              std::min(block, form_.depth - first) / group,
-                             tap + form_.words_bytes + first / block * kWordBytes});
+                             tap + form_.words_bytes + first / block * form_.term_bytes()});
       }
     } else if (!segments_.empty() && segments_.back().offset_bytes + segments_.back().steps * kWordBytes == tap) {
       segments_.back().steps += form_.depth / group;
@@ -147,7 +147,8 @@ void LowPrecisionDriver::share_work(Threads threads) {
   longest_run_ = round_up(ceil_div(kRunElements, form_.depth), kRunGrain);
   const double records = static_cast<double>(records_bytes_) / static_cast<double>(form_.record_bytes);
   const double vectors_in = records * static_cast<double>(ceil_div(form_.depth, float_lanes()));
-  const double operations_in = (form_.is(kRotated) ? 14 : 3) + (problem_.input_layout == ImageLayout::kPlain ? 16 : 0);
+  const double operations_in = (form_.is(kRotated) || form_.encoding.meets_int8 ? 14 : 3) +
+                               (problem_.input_layout == ImageLayout::kPlain ? 16 : 0);
   const double fill_ns =
       overlapped_ns(vectors_in * operations_in * Machine::kFmaNs,
                     machine().traffic_ns(records * static_cast<double>(form_.channels * sizeof(float))));
@@ -213,6 +214,7 @@ void LowPrecisionDriver::multiply(std::byte* workspace, const std::byte* panels,
     alignas(kAlignment) float sums[MicroTile::kMostRows * MicroTile::kMostColumns];
     MicroTile tile{.segments = segments_,
                    .panel = panels + form_.panel_offset_bytes(panel),
+                   .scales = form_.encoding.scales,
                    .offsets = form_.encoding.offsets,
                    .ahead = panels + form_.panel_offset_bytes(next),
                    .ahead_step_bytes = std::min<int64_t>(64, ceil_div(site.width * form_.column_bytes, fetches)),

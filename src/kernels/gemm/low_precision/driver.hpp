@@ -25,6 +25,7 @@ struct PanelForm {
   PanelForm(const Encoding& weights, const ConvProblem& problem);
 
   bool is(Encoding::Scheme scheme) const { return encoding.scheme == scheme; }
+  int64_t term_bytes() const { return encoding.meets_int8 ? 8 : 4; }
   int64_t panels() const { return ceil_div(columns, tiles->panel_columns); }
   int64_t panel_width(int64_t panel) const;
   const Tiles::Functions& tile_functions(const Tiles::Widths& widths, int64_t panel) const {
@@ -42,7 +43,7 @@ struct PanelForm {
   int64_t taps;
   int64_t block = 0;  // The channels that share a header, or 0 if there are none.
   int64_t depth;      // The channels, padded with zeros.
-  // A record holds the channels, and then a float for each block or, for kLinear, one int32.
+  // A record holds the channels, and then the terms of each block or, for kLinear, one int32.
   int64_t words_bytes;
   int64_t record_bytes;
   int64_t header_bytes = 0;  // Per column and block.

@@ -14,7 +14,7 @@ namespace fractile::kernels {
 struct WordSegment {
   int64_t offset_bytes = 0;
   int64_t steps = 0;
-  int64_t term_offset_bytes = 0;  // Of the float that goes with them: their scale, or for kBlocks their sum.
+  int64_t term_offset_bytes = 0;  // Of what goes with them: their scale if they are int8, and for kBlocks their sum.
 };
 
 // Some rows of A times one panel of B. A panel holds, segment by segment, a header and then a row of `weight_bytes` per
@@ -28,6 +28,7 @@ struct MicroTile {
   std::array<const std::byte*, kMostRows> rows{};
   std::span<const WordSegment> segments;
   const std::byte* panel = nullptr;
+  DType scales = DType::kFloat32;
   Encoding::Offsets offsets = Encoding::Offsets::kMiddle;
   // Fetched into L2 on the way, advancing this far with each step.
   const std::byte* ahead = nullptr;
@@ -35,8 +36,10 @@ struct MicroTile {
   float* sums = nullptr;  // [rows][the panel's width]. They are the bits of integers for kLinear.
 };
 
-constexpr int block_header_bytes(Encoding::Offsets offsets) {
-  return offsets == Encoding::Offsets::kMiddle ? 4 : offsets == Encoding::Offsets::kZeroPoints ? 5 : 8;
+constexpr int block_header_bytes(DType scales, Encoding::Offsets offsets) {
+  return (scales == DType::kFloat32 ? 4 : 2) + (offsets == Encoding::Offsets::kMiddle       ? 0
+                                                : offsets == Encoding::Offsets::kZeroPoints ? 1
+                                                                                            : 4);
 }
 
 // Masking a code out of its word saves shifting it down. It is then too large by this factor, so the float that it
@@ -63,7 +66,7 @@ struct Tiles {
   void (*expand)(const MicroTile& tile, int64_t width, float* to);
 };
 
-enum class Operands { kBFloat16, kInt8, kFloatsBy4Bits, kFloatsBy8Bits };
+enum class Operands { kBFloat16, kInt8, kFloatsBy4Bits, kFloatsBy8Bits, kInt8By4Bits, kInt8By8Bits };
 
 struct MicroKernel {
   std::string_view name;

@@ -93,7 +93,8 @@ std::byte* row_of(const Tensor& array, int64_t output, int64_t tap, int64_t row)
 void pack_blocks(const PanelForm& form, const EncodedWeight& weight, std::byte* panels) {
   const int64_t blocks = form.depth / form.block;
   const int64_t steps = form.block / form.tiles->group;
-  const int64_t offset_bytes = form.header_bytes - 4;
+  const int64_t scale_bytes = size_of(form.encoding.scales);
+  const int64_t offset_bytes = form.header_bytes - scale_bytes;
   const std::byte* codes = view_of(weight.elements).bytes();
   const std::byte* scales = view_of(weight.scales).bytes();
   const auto* offsets = static_cast<const std::byte*>(weight.offsets.data());
@@ -101,9 +102,9 @@ void pack_blocks(const PanelForm& form, const EncodedWeight& weight, std::byte* 
     const int64_t column = output % form.tiles->panel_columns;
     const int64_t width = form.panel_width(output / form.tiles->panel_columns);
     std::byte* row = panels + form.panel_offset_bytes(output / form.tiles->panel_columns);
-    for (int64_t block = 0; block < blocks; ++block, scales += 4, offsets += offset_bytes) {
-      std::memcpy(row + column * 4, scales, 4);
-      std::copy_n(offsets, offset_bytes, row + width * 4 + column * offset_bytes);
+    for (int64_t block = 0; block < blocks; ++block, scales += scale_bytes, offsets += offset_bytes) {
+      scale_bytes == 4 ? std::memcpy(row + column * 4, scales, 4) : std::memcpy(row + column * 2, scales, 2);
+      std::copy_n(offsets, offset_bytes, row + width * scale_bytes + column * offset_bytes);
       row += width * form.header_bytes;
       for (int64_t step = 0; step < steps; ++step, row += width * 4, codes += 4)
         std::memcpy(row + column * 4, codes, 4);

@@ -103,6 +103,19 @@ Words peak_of(const float* values, int64_t size) {
 // Keeps the reciprocal of a block of zeros finite.
 HWY_INLINE Floats floored(Words peak) { return as_floats(hn::Max(peak, as_words(splat(1e-30F)))); }
 
+// Lane i of the result combines the lanes of vector i.
+template <class Combine>
+HWY_INLINE Words fold_each(Words (&vectors)[kLanes], const Combine& combine) {
+  FRACTILE_UNROLL for (int count = kLanes / 2; count > 0; count /= 2) {
+    FRACTILE_UNROLL for (int i = 0; i < count; ++i) {
+      const Words high = vectors[2 * i + 1];
+      const Words low = vectors[2 * i];
+      vectors[i] = combine(hn::ConcatEven(kWords, high, low), hn::ConcatOdd(kWords, high, low));
+    }
+  }
+  return vectors[0];
+}
+
 // One block of channels of up to kLanes rows.
 struct BlockOfRows {
   int64_t depth;
@@ -150,14 +163,7 @@ struct BlockOfRows {
   // Lane r is the peak of row r.
   HWY_INLINE Floats gather_peaks() {
     for (int64_t r = rows; r < kLanes; ++r) peaks[r] = hn::Zero(kWords);
-    FRACTILE_UNROLL for (int count = kLanes / 2; count > 0; count /= 2) {
-      FRACTILE_UNROLL for (int i = 0; i < count; ++i) {
-        const Words high = peaks[2 * i + 1];
-        const Words low = peaks[2 * i];
-        peaks[i] = hn::Max(hn::ConcatEven(kWords, high, low), hn::ConcatOdd(kWords, high, low));
-      }
-    }
-    return floored(peaks[0]);
+    return floored(fold_each(peaks, [](Words x, Words y) HWY_ATTR { return hn::Max(x, y); }));
   }
 
   HWY_INLINE void encode(const PanelForm& form, int64_t first_channel, std::byte* record) {
@@ -225,11 +231,56 @@ void float_rows(const PanelForm& form, const float* a, int64_t stride, int64_t c
   }
 }
 
+// Rounds each block to int8 as ONNX Runtime does. For 4-bit weights, each eight codes are reordered to meet the low
+// halves of four bytes and then the high halves. A vector's worth of blocks shares the work across lanes.
+void int8_block_row(const PanelForm& form, const float* a, std::byte* record) {
+  const int64_t size = form.block;
+  const int64_t channels = form.channels;
+  const int bits = 32 / form.tiles->group;
+  const auto at = [&](int64_t c) HWY_ATTR { return load_channels(a + c, channels - c); };
+  std::byte* terms = record + form.words_bytes;
+  for (int64_t first = 0; first < form.depth; first += kLanes * size) {
+    const int64_t blocks = std::min<int64_t>(kLanes, (form.depth - first) / size);
+    Words words[kLanes];
+    for (int64_t i = 0; i < kLanes; ++i) {
+      words[i] = hn::Zero(kWords);
+      for (int64_t c = 0; i < blocks && c < size; c += kLanes)
+        words[i] = hn::Max(words[i], magnitude(at(first + i * size + c)));
+    }
+    const Floats peaks = floored(fold_each(words, [](Words x, Words y) HWY_ATTR { return hn::Max(x, y); }));
+    HWY_ALIGN float reciprocals[kLanes];
+    store(hn::Div(splat(kLargestCode), peaks), reciprocals);
+    for (int64_t i = 0; i < blocks; ++i) {
+      words[i] = hn::Zero(kWords);
+      for (int64_t c = first + i * size; c < first + (i + 1) * size; c += kLanes) {
+        const Words codes = hn::Sub(as_words(hn::Add(hn::Mul(at(c), splat(reciprocals[i])), splat(kRoundingOffset))),
+                                    as_words(splat(kRoundingOffset)));
+        words[i] = hn::Add(words[i], codes);
+        store_at(low_bytes(codes), record + c);
+      }
+    }
+    HWY_ALIGN float pairs[2][kLanes];
+    store(hn::Div(peaks, splat(kLargestCode)), pairs[0]);
+    store(as_floats(
+              hn::ShiftLeftSame(fold_each(words, [](Words x, Words y) HWY_ATTR { return hn::Add(x, y); }), bits - 1)),
+          pairs[1]);
+    for (int64_t i = 0; i < 2 * blocks; ++i, terms += 4) std::memcpy(terms, &pairs[i % 2][i / 2], 4);
+  }
+  const hn::Full128<std::uint8_t> bytes;
+  alignas(16) static constexpr std::uint8_t kOrder[16] = {0, 2, 4, 6, 1, 3, 5, 7, 8, 10, 12, 14, 9, 11, 13, 15};
+  for (int64_t c = 0, depth = form.depth; bits == 4 && c < depth; c += 16) {
+    store_at(hn::TableLookupBytes(load_as(bytes, record + c), hn::Load(bytes, kOrder)), record + c);
+  }
+}
+
 void make_records(const PanelForm& form, const float* first, const BlockStrides& strides, int64_t count,
                   const float* factors, std::byte* records) {
   if (form.is(Encoding::Scheme::kBFloat16)) return bfloat16_rows(form, first, strides, count, records);
   if (form.is(Encoding::Scheme::kRotated)) return int8_rows(form, first, strides, count, factors, records);
-  (form.tiles->group == 8 ? float_rows<4> : float_rows<8>)(form, first, strides.row, count, records);
+  for (int64_t r = 0; form.encoding.meets_int8 && r < count; ++r)
+    int8_block_row(form, first + r * strides.row, records + r * form.record_bytes);
+  if (!form.encoding.meets_int8)
+    (form.tiles->group == 8 ? float_rows<4> : float_rows<8>)(form, first, strides.row, count, records);
 }
 
 constexpr hn::Rebind<std::uint16_t, FloatTag> kHalves;

@@ -1,13 +1,39 @@
-// Micro-kernels that multiply float32 rows by weights that stay codes of 4 or 8 bits, in blocks.
+// Micro-kernels for any CPU that multiply float32 or int8 rows by weights in blocks of 4 or 8 bits.
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "kernels/gemm/low_precision/float_blocks.cpp"
+#define HWY_TARGET_INCLUDE "kernels/gemm/low_precision/blocks.cpp"
 #include <hwy/foreach_target.h>
 
-#include "kernels/gemm/low_precision/tiles-inl.hpp"
+#include "kernels/gemm/low_precision/blocks-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace fractile::kernels::HWY_NAMESPACE {
 namespace {
+
+// Sums of pairs in 16 bits.
+struct PairDot {
+  static constexpr bool kNarrowSums = true;
+
+  static HWY_INLINE void add(Floats& sum, Floats codes, Floats a) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
+    Floats pairs;
+    asm("vpmaddubsw %3, %2, %1\n\tvpaddw %1, %0, %0" : "+v"(sum.raw), "=&v"(pairs.raw) : "v"(codes.raw), "v"(a.raw));
+#elif HWY_ARCH_X86
+    sum = as_floats(Words{_mm_add_epi16(as_words(sum).raw, _mm_maddubs_epi16(as_words(codes).raw, as_words(a).raw))});
+#else
+    const int8x16_t x = vreinterpretq_s8_f32(codes.raw);
+    const int8x16_t y = vreinterpretq_s8_f32(a.raw);
+    const int16x8_t pairs = vpaddq_s16(vmull_s8(vget_low_s8(x), vget_low_s8(y)), vmull_high_s8(x, y));
+    sum.raw = vreinterpretq_f32_s16(vaddq_s16(vreinterpretq_s16_f32(sum.raw), pairs));
+#endif
+  }
+  static HWY_INLINE Words widen(Floats sum) {
+    const hn::Repartition<std::int16_t, FloatTag> pairs;
+    Words rest = hn::Zero(kWords);
+    const Words some =
+        hn::ReorderWidenMulAccumulate(kWords, hn::BitCast(pairs, sum), hn::Set(pairs, 1), hn::Zero(kWords), rest);
+    return hn::RearrangeToOddPlusEven(some, rest);
+  }
+};
 
 struct FloatDot {
   static constexpr int kWeightBytes = 4;
@@ -23,24 +49,6 @@ HWY_INLINE Floats masked_field(Words word, int field) {
   return hn::ConvertTo(kFloats, hn::And(word, splat_integer(((1 << kBits) - 1) << (field * kBits))));
 }
 
-// One vector of a block's header. A code stands for (code - centre) * scale + offset.
-template <int kBits>
-struct BlockTerms {
-  HWY_INLINE BlockTerms(const std::byte* header, Encoding::Offsets kind, int64_t width, int64_t column)
-      : scale(load_as(kFloats, header + column * 4)) {
-    const std::byte* offsets = header + width * 4;
-    if (kind == Encoding::Offsets::kMiddle) centre = splat(1 << (kBits - 1));
-    if (kind == Encoding::Offsets::kFloats) offset = load_as(kFloats, offsets + column * 4);
-    if (kind != Encoding::Offsets::kZeroPoints) return;
-    centre =
-        hn::ConvertTo(kFloats, hn::PromoteTo(kWords, load_as(hn::Rebind<std::uint8_t, FloatTag>(), offsets + column)));
-  }
-
-  Floats scale;
-  Floats centre = zeros();
-  Floats offset = zeros();
-};
-
 template <int kBits, int kRows, int kVectors>
 void multiply_blocks(MicroTile& tile) {
   constexpr int kFields = 32 / kBits;
@@ -49,9 +57,9 @@ void multiply_blocks(MicroTile& tile) {
   const std::byte* b = tile.panel;
   float* totals = tile.sums;
   FRACTILE_UNROLL for (int i = 0; i < kRows * kVectors; ++i) store(zeros(), totals + i * kLanes);
+  BlockHeader header{tile.scales, tile.offsets, kWidth};
   for (const WordSegment& segment : tile.segments) {
-    const std::byte* header = std::exchange(b, b + kWidth * block_header_bytes(tile.offsets));
-    FRACTILE_UNROLL for (int line = 0; line < kWidth * 4; line += 64) __builtin_prefetch(header + line + kL1LeadBytes);
+    b = header.take(b);
     Floats sums[kChains * kRows][kVectors];
     FRACTILE_UNROLL for (int i = 0; i < kChains * kRows * kVectors; ++i) sums[i / kVectors][i % kVectors] = zeros();
     for (int64_t step = 0, offset = segment.offset_bytes; step < segment.steps; ++step, b += kWidth * 4) {
@@ -68,13 +76,14 @@ void multiply_blocks(MicroTile& tile) {
       }
     }
     FRACTILE_UNROLL for (int v = 0; v < kVectors; ++v) {
-      const BlockTerms<kBits> terms(header, tile.offsets, kWidth, v * kLanes);
+      const Floats scale = header.scale(v * kLanes), centre = header.centre(v * kLanes, kBits),
+                   offset = header.offset(v * kLanes);
       FRACTILE_UNROLL for (int r = 0; r < kRows; ++r) {
         const Floats sum_of_a = splat_word(tile.rows[r] + segment.term_offset_bytes);
         const Floats sum = kChains == 1 ? sums[r][v] : hn::Add(sums[r][v], sums[(kChains - 1) * kRows + r][v]);
         float* total = totals + r * kWidth + v * kLanes;
-        const Floats before = hn::MulAdd(terms.offset, sum_of_a, load(total));
-        store(hn::MulAdd(hn::NegMulAdd(terms.centre, sum_of_a, sum), terms.scale, before), total);
+        const Floats before = hn::MulAdd(offset, sum_of_a, load(total));
+        store(hn::MulAdd(hn::NegMulAdd(centre, sum_of_a, sum), scale, before), total);
       }
     }
   }
@@ -85,17 +94,19 @@ template <int kBits>
 void expand(const MicroTile& tile, int64_t width, float* to) {
   constexpr int kFields = 32 / kBits;
   const std::byte* b = tile.panel;
+  BlockHeader header{tile.scales, tile.offsets, width};
   for (const WordSegment& segment : tile.segments) {
-    const std::byte* header = std::exchange(b, b + width * block_header_bytes(tile.offsets));
+    b = header.take(b);
     for (int64_t step = 0; step < segment.steps; ++step, b += width * 4, to += kFields * width) {
       for (int64_t column = 0; column < width; column += kLanes) {
-        const BlockTerms<kBits> terms(header, tile.offsets, width, column);
+        const Floats scale = header.scale(column), centre = header.centre(column, kBits),
+                     offset = header.offset(column);
         const Words word = load_as(kWords, b + column * 4);
         __builtin_prefetch(b + column * 4 + kL1LeadBytes);
         FRACTILE_UNROLL for (int f = 0; f < kFields; ++f) {
           const Floats factor = splat(factor_of_field(kBits, f));
-          const Floats centred = hn::NegMulAdd(terms.centre, factor, masked_field<kBits>(word, f));
-          store(hn::MulAdd(centred, terms.scale, hn::Mul(terms.offset, factor)), to + f * width + column);
+          const Floats centred = hn::NegMulAdd(centre, factor, masked_field<kBits>(word, f));
+          store(hn::MulAdd(centred, scale, hn::Mul(offset, factor)), to + f * width + column);
         }
       }
     }
@@ -114,8 +125,10 @@ constexpr Tiles kBlockTiles{
 
 }  // namespace
 
-const Tiles& target_floats_by_4_bits() { return kBlockTiles<4>; }
-const Tiles& target_floats_by_8_bits() { return kBlockTiles<8>; }
+const Tiles& target_block_tiles(int bits, bool by_int8) {
+  if (by_int8) return bits == 4 ? kIntegerBlockTiles<PairDot, 4> : kIntegerBlockTiles<PairDot, 8>;
+  return bits == 4 ? kBlockTiles<4> : kBlockTiles<8>;
+}
 
 }  // namespace fractile::kernels::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -123,11 +136,10 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace fractile::kernels {
 
-HWY_EXPORT(target_floats_by_4_bits);
-HWY_EXPORT(target_floats_by_8_bits);
+HWY_EXPORT(target_block_tiles);
 
-const Tiles& floats_by_4_bits_tiles() { return HWY_DYNAMIC_DISPATCH(target_floats_by_4_bits)(); }
-const Tiles& floats_by_8_bits_tiles() { return HWY_DYNAMIC_DISPATCH(target_floats_by_8_bits)(); }
+const Tiles& float_block_tiles(int bits) { return HWY_DYNAMIC_DISPATCH(target_block_tiles)(bits, false); }
+const Tiles& paired_block_tiles(int bits) { return HWY_DYNAMIC_DISPATCH(target_block_tiles)(bits, true); }
 
 }  // namespace fractile::kernels
 #endif

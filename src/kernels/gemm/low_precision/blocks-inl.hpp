@@ -1,0 +1,161 @@
+// What the micro-kernels for weights in blocks share, and the tiles of those whose activations are int8.
+// A micro-kernel's file includes this once per target, after <hwy/foreach_target.h>.
+#include "kernels/gemm/low_precision/tiles-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace fractile::kernels::HWY_NAMESPACE {
+namespace {
+
+// Reads one vector of a block's header. A code stands for (code - centre) * scale + offset.
+struct BlockHeader {
+  HWY_INLINE Floats scale(int64_t column) const {
+    if (scales == DType::kFloat32) return load_as(kFloats, bytes + column * 4);
+    const auto halves = load_as(hn::Rebind<std::uint16_t, FloatTag>(), bytes + column * 2);
+    if (scales == DType::kBFloat16) return as_floats(hn::ShiftLeft<16>(hn::PromoteTo(kWords, halves)));
+    return hn::PromoteTo(kFloats, hn::BitCast(hn::Rebind<hwy::float16_t, FloatTag>(), halves));
+  }
+  HWY_INLINE Floats centre(int64_t column, int bits) const {
+    if (offsets != Encoding::Offsets::kZeroPoints)
+      return splat(offsets == Encoding::Offsets::kMiddle ? 1 << (bits - 1) : 0);
+    return hn::ConvertTo(kFloats,
+                         hn::PromoteTo(kWords, load_as(hn::Rebind<std::uint8_t, FloatTag>(), after_scales() + column)));
+  }
+  HWY_INLINE Floats offset(int64_t column) const {
+    return offsets == Encoding::Offsets::kFloats ? load_as(kFloats, after_scales() + column * 4) : zeros();
+  }
+  HWY_INLINE const std::byte* after_scales() const { return bytes + width * (scales == DType::kFloat32 ? 4 : 2); }
+
+  // Takes the header at `b`, and gives where the codes start.
+  HWY_INLINE const std::byte* take(const std::byte* b) {
+    bytes = b;
+    b += width * block_header_bytes(scales, offsets);
+    for (const std::byte* line = bytes; line < b; line += 64) __builtin_prefetch(line + kL1LeadBytes);
+    return b;
+  }
+
+  DType scales;
+  Encoding::Offsets offsets;
+  int64_t width;
+  const std::byte* bytes = nullptr;
+};
+
+// `Dot` adds the products of four unsigned codes and four signed activations to each lane of a sum. If it has
+// kNarrowSums, it takes only codes of 4 bits and 32 products, and 8-bit codes are multiplied half by half.
+template <class Dot, int kBits, int kRows, int kVectors>
+struct IntegerBlocks {
+  static constexpr int kWidth = kVectors * kLanes;
+  static constexpr int kGroup = 32 / kBits;
+
+  template <class Visit>
+  HWY_INLINE void for_each(const Visit& visit) {
+    FRACTILE_UNROLL for (int r = 0; r < kRows; ++r) {
+      FRACTILE_UNROLL for (int v = 0; v < kVectors; ++v) visit(sums[r][v], r, v);
+    }
+  }
+
+  // `kShift` picks the low or the high half of each byte, or if it is negative the whole.
+  template <int kShift>
+  HWY_INLINE void add_step(const std::byte* b, int64_t offset) {
+    Floats codes[kVectors];
+    FRACTILE_UNROLL for (int v = 0; v < kVectors; ++v) {
+      Words word = load_as(kWords, b + v * kLanes * 4);
+      if constexpr (kShift > 0) word = hn::ShiftRight<4>(word);
+      codes[v] = as_floats(kShift < 0 ? word : hn::And(word, splat_integer(0x0F0F0F0F)));
+    }
+    FRACTILE_UNROLL for (int r = 0; r < kRows; ++r) {
+      const Floats a = splat_word(rows[r] + offset);
+      FRACTILE_UNROLL for (int v = 0; v < kVectors; ++v) Dot::add(sums[r][v], codes[v], a);
+    }
+  }
+
+  template <int kShift>
+  HWY_INLINE void add_steps(const std::byte* b, int64_t offset, int64_t steps) {
+    for_each([](Floats& sum, int, int) HWY_ATTR { sum = zeros(); });
+    const int64_t end = offset + steps * kGroup;
+    do {
+      asm("" : "+r"(offset));  // Keeps one index for all rows.
+      if constexpr (kShift <= 0) {
+        FRACTILE_UNROLL for (int line = 0; line < kWidth * 4; line += 64) __builtin_prefetch(b + line + kL1LeadBytes);
+        if constexpr (kRows > 2) __builtin_prefetch(ahead += ahead_step_bytes, 0, 2);
+      }
+      add_step<kShift>(b, offset);
+      if constexpr (kBits == 4) add_step<4>(b, offset + 4);
+      b += kWidth * 4;
+      offset += kGroup;
+    } while (offset != end);
+  }
+
+  // A row's terms are the scale of its codes, and their sum times the middle code of the weights.
+  template <bool kLessMiddle>
+  HWY_INLINE void add_scaled(const Floats (&scales)[kVectors], int64_t terms, float* totals) {
+    FRACTILE_UNROLL for (int r = 0; r < kRows; ++r) {
+      const Floats row_scale = splat_word(rows[r] + terms);
+      const Words middle = as_words(splat_word(rows[r] + terms + 4));
+      FRACTILE_UNROLL for (int v = 0; v < kVectors; ++v) {
+        const Words sum = kLessMiddle ? hn::Sub(Dot::widen(sums[r][v]), middle) : Dot::widen(sums[r][v]);
+        float* total = totals + r * kWidth + v * kLanes;
+        store(hn::MulAdd(hn::Mul(hn::ConvertTo(kFloats, sum), scales[v]), row_scale, load(total)), total);
+      }
+    }
+  }
+
+  // Takes the sums from the middle code to the block's own offsets.
+  static HWY_NOINLINE void add_offsets(const MicroTile& tile, BlockHeader header, int64_t terms) {
+    constexpr float kMiddle = 1 << (kBits - 1);
+    for (int column = 0; column < kWidth; column += kLanes) {
+      const Floats shift = hn::MulAdd(hn::Sub(splat(kMiddle), header.centre(column, kBits)), header.scale(column),
+                                      header.offset(column));
+      for (int r = 0; r < kRows; ++r) {
+        const Floats sum =
+            hn::Mul(hn::ConvertTo(kFloats, as_words(splat_word(tile.rows[r] + terms + 4))), splat(1 / kMiddle));
+        float* total = tile.sums + r * kWidth + column;
+        store(hn::MulAdd(hn::Mul(sum, splat_word(tile.rows[r] + terms)), shift, load(total)), total);
+      }
+    }
+  }
+
+  static void multiply(MicroTile& tile) {
+    IntegerBlocks self{.ahead = tile.ahead, .ahead_step_bytes = tile.ahead_step_bytes};
+    FRACTILE_UNROLL for (int r = 0; r < kRows; ++r) self.rows[r] = tile.rows[r];
+    float* totals = tile.sums;
+    FRACTILE_UNROLL for (int i = 0; i < kRows * kVectors; ++i) store(zeros(), totals + i * kLanes);
+    BlockHeader header{tile.scales, tile.offsets, kWidth};
+    const std::byte* b = tile.panel;
+    for (const auto [first, steps, terms] : tile.segments) {
+      b = header.take(b);
+      const int64_t at_once = Dot::kNarrowSums ? std::min<int64_t>(steps, 32 / kGroup) : steps;
+      for (int64_t step = 0; step < steps; step += at_once, b += at_once * kWidth * 4) {
+        self.template add_steps<kBits == 8 && !Dot::kNarrowSums ? -1 : 0>(b, first + step * kGroup, at_once);
+        Floats scales[kVectors];
+        FRACTILE_UNROLL for (int v = 0; v < kVectors; ++v) scales[v] = header.scale(v * kLanes);
+        !Dot::kNarrowSums || step == 0 ? self.template add_scaled<true>(scales, terms, totals)
+                                       : self.template add_scaled<false>(scales, terms, totals);
+        if constexpr (kBits == 8 && Dot::kNarrowSums) {
+          self.template add_steps<4>(b, first + step * kGroup, at_once);
+          FRACTILE_UNROLL for (int v = 0; v < kVectors; ++v) scales[v] = hn::Mul(header.scale(v * kLanes), splat(16));
+          self.template add_scaled<false>(scales, terms, totals);
+        }
+      }
+      if (header.offsets != Encoding::Offsets::kMiddle) add_offsets(tile, header, terms);
+    }
+    tile.ahead = self.ahead;
+  }
+
+  Floats sums[kRows][kVectors];
+  const std::byte* rows[kRows];
+  const std::byte* ahead;
+  int64_t ahead_step_bytes;
+};
+
+template <class Dot, int kBits>
+constexpr Tiles kIntegerBlockTiles{.group = 32 / kBits,
+                                   .step_bytes = 32 / kBits,
+                                   .weight_bytes = 4,
+                                   .panel_columns = kPanelVectors* kLanes,
+                                   .scaled = widths_of([]<int kRows, int kVectors>() {
+                                     return IntegerBlocks<Dot, kBits, kRows, kVectors>::multiply;
+                                   })};
+
+}  // namespace
+}  // namespace fractile::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
