@@ -153,6 +153,7 @@ set(device_sources
     memory_pool.cpp
     provider.cpp
     stream.cpp
+    target.cpp
 )
 
 set(frontends_sources
@@ -192,8 +193,11 @@ set(passes_sources
     precision/code_pools.cpp
     precision/grouped_integer_conv.cpp
     precision/encodings.cpp
+    precision/half_emulation.cpp
+    precision/recipe.cpp
     precision/widen_halves.cpp
     rewrite.cpp
+    stages.cpp
     views.cpp
 )
 
@@ -236,19 +240,16 @@ set(backends_sources
 set(compile_sources
     compile.cpp
     constant_ids.cpp
-    half.cpp
     model_source.cpp
     open_model.cpp
     pipeline.cpp
     plan.cpp
     plan_file/plan_file.cpp
     programs.cpp
-    recipe.cpp
     schedule.cpp
     select/conversion.cpp
     select/pbqp.cpp
     select/select.cpp
-    stages.cpp
     weights.cpp
 )
 
@@ -296,6 +297,7 @@ set(tools_sources
 set(api_sources
     c_api.cpp
     compare.cpp
+    configure.cpp
     convert.cpp
     device_kernel.cpp
     fit_inputs.cpp

@@ -40,9 +40,9 @@ class Comparer {
     configuration.rewrite.pass_limit = 0;
     const NamedData untouched = build(configuration)->run(inputs_, control);
     std::vector<PassRow> rows;
-    for (std::string_view pass : rewrite_passes()) {
+    for (const Pass& pass : configuration.target.passes) {
       ++configuration.rewrite.pass_limit;
-      rows.push_back({std::string(pass), output_error(build(configuration)->run(inputs_, control), untouched)});
+      rows.push_back({std::string(pass.name), output_error(build(configuration)->run(inputs_, control), untouched)});
     }
     return rows;
   }

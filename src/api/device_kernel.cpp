@@ -2,9 +2,7 @@
 #include <algorithm>
 #include <mutex>
 
-#include "backends/ascend_sim/ascend_sim.hpp"
-#include "backends/cpu/cpu.hpp"
-#include "backends/reference/reference.hpp"
+#include "api/targets.hpp"
 #include "compile/select/conversion.hpp"
 #include "device/device_tensor.hpp"
 #include "ir/text.hpp"
@@ -16,12 +14,6 @@ namespace {
 Operand operand_of(const DeviceTensor& tensor) {
   Device* const device = tensor.device()->is_host() ? nullptr : tensor.device().get();
   return {{tensor.dtype(), layout_of(tensor), device}, tensor.shape(), dense_strides(tensor.shape())};
-}
-
-std::vector<std::shared_ptr<const Provider>> providers_on(const Device* device) {
-  if (device == nullptr) return {simd_provider(), generic_provider()};
-  if (device == ascend_sim_device().get()) return ascend_sim_target({}).providers;
-  throw unsupported("device {} launches no single operators", device->name());
 }
 
 Signature conversion_between(std::span<const Operand> inputs, std::span<const Operand> outputs) {
@@ -49,9 +41,9 @@ std::string spelling(const Signature& signature) {
 }
 
 Signature cheapest_fit(const Node& node, std::span<const Operand> inputs, std::span<const Operand> outputs) {
-  Offers offers;
-  for (const auto& provider : providers_on(outputs[0].device)) provider->offer(node, offers);
-  if (node.op().traits().kind == Traits::Kind::kView) offers.add(reference_signature(node, outputs[0].device));
+  Device* const device = outputs[0].device;
+  Offers offers = target_for({.target = device != nullptr ? device->name() : ""}).offers_for(node);
+  if (node.op().traits().kind == Traits::Kind::kView) offers.add(reference_signature(node, device));
   std::ranges::stable_sort(offers.signatures, {}, &Signature::cost_ns);
   std::vector<std::string> others;
   for (Signature& signature : offers.signatures) {

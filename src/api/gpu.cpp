@@ -4,13 +4,13 @@
 
 #include "api/errors.hpp"
 #include "api/session_state.hpp"
-#include "backends/cuda/cuda.hpp"
+#include "api/targets.hpp"
 
 namespace fractile {
 namespace {
 
-// By slot: the device, for the inputs and outputs that nothing but a transfer touches. A transfer takes a GPU address
-// in the place of the host's.
+// By slot: the device, for the inputs and outputs that nothing but a transfer touches. A transfer takes a device's
+// address in the place of the host's.
 std::vector<Device*> devices_of_ends(const Plan& plan, Device& device) {
   std::vector<Device*> devices(plan.slots.size());
   for (SlotId slot : plan.inputs) devices[slot] = &device;
@@ -40,40 +40,42 @@ Tensor uploaded(Device& device, const Tensor& tensor) {
 }
 
 // Its block returns to the pool only when the default stream is done with it.
-Tensor lent(DiscreteDevice& device, const Tensor& tensor) {
-  const auto release = [&device, tensor](void* /*address*/) {
+Tensor lent(CommandQueue& commands, const Tensor& tensor) {
+  const auto release = [&commands, tensor](void* /*address*/) {
     try {
-      device.synchronize_default_stream();
+      commands.synchronize_default_stream();
     } catch (const Error&) {
-      // The GPU has failed, or the process is ending. Either way nothing reads the block any more.
+      // The device has failed, or the process is ending. Either way nothing reads the block any more.
     }
   };
   return Tensor::borrow(tensor.dtype(), tensor.shape(), tensor.data(), std::shared_ptr<void>(tensor.data(), release));
 }
 
 std::vector<Tensor> run(Session::State& state, std::span<const Tensor> given) {
-  DiscreteDevice* const device = as_discrete(state.configuration.target.device.get());
-  if (device == nullptr) throw invalid_argument("a run on the GPU needs target cuda, not {}", state.options.target);
+  if (state.options.target != kResidentTarget)
+    throw invalid_argument("run_on_gpu needs target {}, not {}", kResidentTarget, state.options.target);
+  ComputeDevice& device = *state.configuration.target.device;
+  CommandQueue& commands = *device.command_queue();
   std::vector<Data> inputs(given.begin(), given.end());
   std::vector<Data> outputs(state.interface.outputs.size());
   state.interface.check(inputs, outputs);
   const Plan& plan = state.engine->program().plan;
   const bool fits_plan = inputs.size() == plan.inputs.size() && state.interface.names_agree(inputs) &&
                          !state.interface.is_degenerate(inputs);
-  const std::vector<Device*> devices = devices_of_ends(plan, *device);
-  device->synchronize_default_stream();
+  const std::vector<Device*> devices = devices_of_ends(plan, device);
+  commands.synchronize_default_stream();
   for (size_t i = 0; i < inputs.size(); ++i) {
     const bool may_stay = fits_plan && devices[plan.inputs[i]] != nullptr;
-    if (given[i] && !may_stay && device->holds(given[i].data())) inputs[i] = downloaded(*device, given[i]);
+    if (given[i] && !may_stay && commands.holds(given[i].data())) inputs[i] = downloaded(device, given[i]);
   }
   const auto is_cancelled = [&, earlier = state.cancellations.load()] { return state.cancellations != earlier; };
   fits_plan ? state.engine->run(inputs, outputs, {nullptr, is_cancelled, devices}) : state.run(inputs, outputs, {});
   std::vector<Tensor> results;
   for (size_t i = 0; i < outputs.size(); ++i) {
     if (!outputs[i].is_tensor())
-      throw unsupported("output \"{}\" is no tensor, so it cannot stay on the GPU", plan.output_names[i]);
+      throw unsupported("output \"{}\" is no tensor, so it cannot stay on the device", plan.output_names[i]);
     const Tensor& result = outputs[i].tensor();
-    results.push_back(lent(*device, device->holds(result.data()) ? result : uploaded(*device, result)));
+    results.push_back(lent(commands, commands.holds(result.data()) ? result : uploaded(device, result)));
   }
   return results;
 }
@@ -86,9 +88,9 @@ std::vector<Tensor> run_on_gpu(const Session& session, std::span<const Tensor> i
 
 Tensor download_from_gpu(const Tensor& tensor) {
   return reporting("", [&] {
-    DiscreteDevice& device = *as_discrete(cuda_target().device.get());
-    device.synchronize_default_stream();
-    return downloaded(device, tensor);
+    const Target target = target_for({.target = std::string(kResidentTarget)});
+    target.device->command_queue()->synchronize_default_stream();
+    return downloaded(*target.device, tensor);
   });
 }
 

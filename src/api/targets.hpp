@@ -6,6 +6,11 @@
 
 namespace fractile {
 
+// The target that the options name. Throws if they hold an option of another target.
+Target target_for(const SessionOptions& options, const Recipe& recipe = {});
+// The target whose inputs and outputs may stay in its device's memory.
+extern const std::string_view kResidentTarget;
+
 // Checks the options, and loads the recipe and the plugins that they name.
 Configuration configure(const SessionOptions& options);
 

@@ -11,14 +11,11 @@
 namespace fractile {
 namespace {
 
-bool is_ascend(const Session::State& state) { return state.options.target == "ascend-sim"; }
-
 std::vector<Precision> precisions_to_try(const Session::State& state) {
   const Recipe& recipe = state.configuration.recipe;
   if (!recipe.nodes.empty()) throw invalid_argument("tuning starts from a precision, not from a recipe");
-  if (is_ascend(state)) return {Precision::kFloat16};
   if (recipe.fallback != Precision::kFloat32) return {recipe.fallback};
-  return {Precision::kBFloat16, Precision::kInt8};
+  return state.configuration.target.tuned_precisions;
 }
 
 std::string keep_dtype_list(const Recipe& recipe) {
@@ -46,7 +43,7 @@ class ResultFiles {
  public:
   ResultFiles(const Session::State& state, const TuneOptions& options)
       : readers_(state.readers), recipe_(options.recipe_path), export_(options.export_path) {
-    if (is_ascend(state) && !recipe_.empty())
+    if (state.configuration.target.takes_keep_dtype && !recipe_.empty())
       keep_list_ = std::filesystem::path(recipe_).replace_extension(".keep_dtype.txt");
     std::set<std::filesystem::path> taken;
     for (const std::string& path : {export_, recipe_, keep_list_}) {

@@ -4,8 +4,7 @@
 
 #include "base/platform/file.hpp"
 #include "base/spelling.hpp"
-#include "compile/half.hpp"
-#include "device/discrete_device.hpp"
+#include "passes/precision/half_emulation.hpp"
 
 namespace fractile {
 
@@ -28,30 +27,6 @@ void require_recipe_followed(const Program& program, const Recipe& recipe) {
 }
 
 namespace {
-
-// Rewrites leave float16 nodes alone, for fidelity. A GPU wants speed, so there they pass for int8, which it lacks.
-// Those next to another precision do not, lest a node that was kept in float32 be fused into one of them.
-constexpr Precision kFusableHalf = Precision::kInt8;
-
-void let_halves_fuse(Graph& graph) {
-  const auto is_other = [](const Node* node) {
-    return node != nullptr && node->precision != Precision::kFloat16 && node->precision != kFusableHalf;
-  };
-  for (Node& node : graph.nodes()) {
-    for (const std::unique_ptr<Graph>& subgraph : node.subgraphs) let_halves_fuse(*subgraph);
-    bool fuses = node.precision == Precision::kFloat16;
-    for (const Value* input : node.inputs()) fuses &= input == nullptr || !is_other(input->producer());
-    for (const Value* output : node.outputs()) fuses &= std::ranges::none_of(output->uses(), is_other, &Use::node);
-    if (fuses) node.precision = kFusableHalf;
-  }
-}
-
-void restore_halves(Graph& graph) {
-  for (Node& node : graph.nodes()) {
-    for (const std::unique_ptr<Graph>& subgraph : node.subgraphs) restore_halves(*subgraph);
-    if (node.precision == kFusableHalf) node.precision = Precision::kFloat16;
-  }
-}
 
 // A shape without a name is that of the only input.
 std::map<std::string, Shape> shapes_by_input(const onnx::GraphProto& graph, std::map<std::string, Shape> shapes) {
@@ -96,11 +71,8 @@ std::unique_ptr<Graph> import_graph(const OpenModel& model, const Configuration&
 
 std::unique_ptr<Graph> rewritten_graph(const OpenModel& model, const Configuration& configuration) {
   std::unique_ptr<Graph> graph = import_graph(model, configuration);
-  if (!configuration.target.device) round_half_inputs(*graph);
-  const bool is_on_gpu = as_discrete(configuration.target.device.get()) != nullptr;
-  if (is_on_gpu) let_halves_fuse(*graph);
-  rewrite(*graph, configuration.rewrite);
-  if (is_on_gpu) restore_halves(*graph);
+  if (configuration.target.emulates_half) round_half_inputs(*graph);
+  rewrite(*graph, configuration.target, configuration.rewrite);
   // Parsing has touched the file between all its weights.
   release_file_pages(model.source.model.bytes.data(), model.source.model.bytes.size());
   return graph;

@@ -2,8 +2,8 @@
 
 #include "compile/compile.hpp"
 #include "compile/open_model.hpp"
-#include "compile/recipe.hpp"
 #include "frontends/onnx/import.hpp"
+#include "passes/precision/recipe.hpp"
 #include "passes/rewrite.hpp"
 
 namespace fractile {

@@ -2,57 +2,63 @@
 
 #include <cstring>
 
-#include "device/memory_pool.hpp"
 #include "device/stream.hpp"
+#include "kernels/copy/strided_copy.hpp"
+#include "kernels/copy/trans_data.hpp"
 
 namespace fractile {
 namespace {
 
-class CpuDevice final : public Device {
+constexpr double kLaunchNs = 200;
+constexpr double kConvertedByteNs = 0.08;  // Read or written, between L2 and L3 speed.
+
+class CpuDevice final : public ComputeDevice {
  public:
-  CpuDevice(std::string name, bool is_host, const PoolRules& rules)
-      : name_(std::move(name)), is_host_(is_host), pool_(std::make_shared<MemoryPool>(name_, rules)) {}
-
-  const std::string& name() const override { return name_; }
-  bool is_host() const override { return is_host_; }
-
-  std::shared_ptr<std::byte> allocate(std::size_t bytes) override { return pool_->allocate(bytes); }
-  void trim() override { pool_->trim(); }
-  void set_memory_limit(std::size_t bytes) override { pool_->set_limit(bytes); }
-  MemoryStatistics memory_statistics() const override { return pool_->statistics(); }
+  using ComputeDevice::ComputeDevice;
 
   void copy_to_device(const void* host, void* device, std::size_t bytes) override { copy(host, device, bytes); }
   void copy_to_host(const void* device, void* host, std::size_t bytes) override { copy(device, host, bytes); }
-
   std::unique_ptr<Stream> create_stream() override { return create_thread_stream(); }
   std::unique_ptr<Event> create_event() override { return create_thread_event(); }
+  double pass_ns(double bytes) const override { return kLaunchNs + kConvertedByteNs * bytes; }
+  Layout transfer_layout(const Layout& on_host) const override { return on_host; }
+
+  Task bind_conversion(const Operand& from, const Operand& to, Threads threads, Overflow overflow) override {
+    const kernels::TransData engine(from.shape, from.layout, from.dtype, to.layout, to.dtype, threads, overflow);
+    return {[engine, size = from.shape.product(), carries = from.encoding.is_carried](const Launch& launch) {
+      engine.run(launch.inputs[0], launch.outputs[0]);
+      if (carries) std::memcpy(launch.output<char>() + size, launch.input<char>(0) + size, sizeof(Coding));
+    }};
+  }
+
+  Task bind_copy(const Operand& from, Threads threads) override {
+    const Shape shape = from.layout.physical_shape(from.shape);
+    const Shape dense = dense_strides(shape);
+    const Shape& strides = from.layout.is_plain() ? from.strides : dense;
+    const kernels::StridedCopy engine(shape, size_of(from.dtype), strides, dense, threads);
+    return {[engine](const Launch& launch) { engine.run(launch.inputs[0], launch.outputs[0]); }};
+  }
 
  private:
   static void copy(const void* source, void* destination, std::size_t bytes) {
     if (bytes != 0) std::memmove(destination, source, bytes);
   }
-
-  std::string name_;
-  bool is_host_;
-  std::shared_ptr<MemoryPool> pool_;
 };
 
 }  // namespace
 
-std::shared_ptr<Device> create_simulated_device(std::string name, const PoolRules& rules) {
-  return std::make_shared<CpuDevice>(std::move(name), false, rules);
+std::shared_ptr<ComputeDevice> create_cpu_device(std::string name, const PoolRules& rules) {
+  return std::make_shared<CpuDevice>(std::move(name), rules);
 }
 
-// The devices are never destroyed, as another thread may still ask for one while the process exits.
+// A device is never destroyed, as another thread may still ask for it while the process exits.
 std::shared_ptr<Device> host_device() {
-  static const auto* const device = new auto(std::make_shared<CpuDevice>("host", true, PoolRules()));
+  static const auto* const device = new auto(create_cpu_device("host", {}));
   return *device;
 }
 
-std::shared_ptr<Device> ascend_sim_device() {
-  static const auto* const device = new auto(create_simulated_device(
-      "ascend-sim", {.alignment = 512, .guard_bytes = 32, .chunk_bytes = std::size_t{16} << 20}));
-  return *device;
+ComputeDevice& device_of(const Storage& storage) {
+  return static_cast<ComputeDevice&>(storage.device != nullptr ? *storage.device : *host_device());
 }
 
 }  // namespace fractile

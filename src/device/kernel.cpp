@@ -1,6 +1,7 @@
 #include "device/kernel.hpp"
 
 #include "base/error.hpp"
+#include "base/platform/memory.hpp"
 
 namespace fractile {
 namespace {
@@ -37,6 +38,12 @@ bool any_strides(const Shape& /*shape*/, const Shape& /*strides*/) { return true
 
 bool contiguous_rows(const Shape& shape, const Shape& strides) {
   return shape.empty() || shape.back() <= 1 || strides.back() == 1;
+}
+
+size_t Workspace::reserve(size_t bytes) {
+  const size_t offset = bytes_;
+  bytes_ = checked_add(static_cast<int64_t>(bytes_), round_up(static_cast<int64_t>(bytes), kAlignment));
+  return offset;
 }
 
 size_t Kernel::packed_bytes(size_t /*input*/) const { fail_assertion("a kernel that packs", __FILE_NAME__, __LINE__); }

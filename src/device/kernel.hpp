@@ -26,7 +26,7 @@ struct Storage {
 };
 
 Storage encoded_storage(const Encoding& encoding, const Layout& layout = {});
-std::string to_string(const Storage& storage);  // "f16 NC1HWC0 @ascend-sim"
+std::string to_string(const Storage& storage);  // "f16 NC1HWC0 @" and the device's name
 
 // Whether a kernel can read a plain tensor through these strides (in elements, never negative).
 using StrideRule = bool (*)(const Shape& shape, const Shape& strides);
@@ -87,6 +87,19 @@ struct Task {
   std::vector<size_t> input_offsets;
 };
 
+// Hands out the parts of a task's workspace.
+class Workspace {
+ public:
+  // Gives the offset of a new part, which is aligned as the workspace is.
+  size_t reserve(size_t bytes);
+  size_t reserve(DType dtype, const Shape& shape) { return reserve(checked_bytes(shape, size_of(dtype))); }
+  size_t bytes() const { return bytes_; }
+  static void* at(void* workspace, size_t offset) { return static_cast<std::byte*>(workspace) + offset; }
+
+ private:
+  size_t bytes_ = 0;
+};
+
 class Kernel {
  public:
   virtual ~Kernel() = default;
@@ -121,6 +134,8 @@ struct Signature {
   Kind kind = Kind::kKernel;
   std::string note;                           // For `explain`, such as "narrowed to float16".
   Precision precision = Precision::kFloat32;  // What the kernel computes in.
+  bool is_reference = false;                  // Its arithmetic is that of Op::reference().
+  std::string_view provider;                  // Target::offers_for() fills this in.
 };
 
 }  // namespace fractile

@@ -76,6 +76,13 @@ double typical_elements(const Fact& fact) {
   return elements;
 }
 
+double typical_bytes(const Fact& fact, const Storage& storage) {
+  auto bytes = static_cast<double>(size_of(storage.dtype));
+  if (!fact.shape) return bytes * typical_elements(fact);
+  for (int64_t extent : storage.layout.physical_shape(typical_shape(fact))) bytes *= static_cast<double>(extent);
+  return bytes;
+}
+
 double typical_flops(const Node& node) {
   const auto is_open = [](const Value* value) { return value != nullptr && !value->fact.shape; };
   if (std::ranges::any_of(node.inputs(), is_open) || std::ranges::any_of(node.outputs(), is_open)) return 0;
@@ -94,15 +101,14 @@ Signature view_signature(const Node& node, Device* device) {
   for (size_t i = 1; i < signature.inputs.size(); ++i)
     signature.inputs[i].is_read &= node.op().traits().is_shape_input(i);
   // Whether its reader takes the strides shows only at concrete shapes. A Transpose usually ends up copied.
-  if (node.op().name() == "Transpose") {
-    signature.cost_ns =
-        kCopiedByteNs * typical_elements(node.output()->fact) * static_cast<double>(size_of(node.output()->dtype()));
-  }
+  if (node.op().name() == "Transpose")
+    signature.cost_ns = kCopiedByteNs * typical_bytes(node.output()->fact, signature.outputs[0]);
   return signature;
 }
 
 Signature reference_signature(const Node& node, Device* device) {
   Signature signature = plain_signature(node, "reference", device);
+  signature.is_reference = true;
   signature.cost_ns = kReferenceCallNs + kReferenceFlopNs * typical_flops(node);
   for (const Values* values : {&node.inputs(), &node.outputs()}) {
     for (const Value* value : *values) {

@@ -26,21 +26,13 @@ class Provider {
   virtual void offer(const Node& node, Offers& offers) const = 0;
 };
 
-// A set of providers that compete for a graph's nodes.
-struct Target {
-  std::string name;
-  std::vector<std::shared_ptr<const Provider>> providers;
-  std::shared_ptr<Device> device;           // The accelerator, or null.
-  int streams = 1;                          // On the accelerator.
-  Overflow overflow = Overflow::kInfinity;  // Of inserted casts.
-};
-
 // Dense plain ports in the model's dtypes, for a provider to edit. Shape inputs stay on the host.
 Signature plain_signature(const Node& node, std::string name, Device* device = nullptr);
 
 // The shape at which costs are taken: one axis of a guessed length if the rank is open.
 Shape typical_shape(const Fact& fact);
 double typical_elements(const Fact& fact);
+double typical_bytes(const Fact& fact, const Storage& storage);
 double typical_flops(const Node& node);
 
 // Signatures that every device can offer for the operators that need no tuning.

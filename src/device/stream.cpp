@@ -1,10 +1,8 @@
 #include "device/stream.hpp"
 
 #include <array>
-#include <chrono>
 #include <condition_variable>
 #include <exception>
-#include <random>
 #include <system_error>
 #include <thread>
 #include <utility>
@@ -21,16 +19,6 @@ using std::uint64_t;
 // Guards all that is in this file. It is never held while a stream's function runs.
 using Mutex = ForkSafeMutex<Stream>;
 using Lock = std::unique_lock<std::mutex>;
-
-struct Delays {
-  std::minstd_rand random;
-  int longest_us = 0;
-
-  std::chrono::microseconds next() {
-    return std::chrono::microseconds(longest_us != 0 && random() % 4 == 0 ? 1 + random() % longest_us : 0);
-  }
-};
-Delays delays;
 
 class Queue;
 
@@ -117,9 +105,8 @@ class Queue {
   }
 
   void call(Lock& lock, const Task& task) {
-    const std::chrono::microseconds delay = delays.next();
     lock.unlock();
-    std::this_thread::sleep_for(delay);
+    if (const auto hook = before_stream_function.load()) hook();
     std::exception_ptr failure;
     try {
       task.function(task.argument);
@@ -216,15 +203,5 @@ class ThreadStream final : public Stream {
 
 std::unique_ptr<Stream> create_thread_stream() { return std::make_unique<ThreadStream>(); }
 std::unique_ptr<Event> create_thread_event() { return std::make_unique<ThreadEvent>(); }
-
-RandomStreamDelays::RandomStreamDelays(std::uint32_t seed, int longest_us) {
-  const Lock lock(Mutex::get());
-  delays = {std::minstd_rand(seed), longest_us};
-}
-
-RandomStreamDelays::~RandomStreamDelays() {
-  const Lock lock(Mutex::get());
-  delays.longest_us = 0;
-}
 
 }  // namespace fractile

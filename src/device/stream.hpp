@@ -1,6 +1,6 @@
 #pragma once
 
-#include <cstdint>
+#include <atomic>
 #include <memory>
 
 #include "fractile/device.hpp"
@@ -12,13 +12,7 @@ namespace fractile {
 std::unique_ptr<Stream> create_thread_stream();
 std::unique_ptr<Event> create_thread_event();
 
-// For tests: while it lives, every such stream sleeps a random time before some of its functions.
-class RandomStreamDelays {
- public:
-  explicit RandomStreamDelays(std::uint32_t seed, int longest_us = 100);
-  RandomStreamDelays(const RandomStreamDelays&) = delete;
-  RandomStreamDelays& operator=(const RandomStreamDelays&) = delete;
-  ~RandomStreamDelays();
-};
+// If it is set, every such stream calls it before each function. Tests use it to delay streams.
+inline std::atomic<void (*)()> before_stream_function = nullptr;
 
 }  // namespace fractile

@@ -14,7 +14,7 @@ namespace fractile {
 class Graph;
 class Node;
 
-// The arithmetic that a node is allowed. docs/architecture.md defines each.
+// The type that a node may compute in. docs/precision.md defines each.
 enum class Precision { kFloat32, kFloat16, kBFloat16, kInt8 };
 
 struct Use {
@@ -54,6 +54,7 @@ struct Provenance {
   std::string name;
   std::vector<std::string> origins;  // Their names.
   Precision precision = Precision::kFloat32;
+  bool rounds_results = false;  // The target wants each result rounded to that precision, which a fusion would skip.
 };
 
 class Node : public Provenance {
@@ -63,7 +64,7 @@ class Node : public Provenance {
   bool is_pinned = false;          // A plugin has a kernel for this very operator.
 
   // Whether a rewrite may replace it, or merge it with its neighbours.
-  bool is_fusable() const { return !is_pinned && precision != Precision::kFloat16; }
+  bool is_fusable() const { return !is_pinned && !rounds_results; }
 
   const Op& op() const { return *op_; }
   bool has_form(Traits::Form form) const { return op_->traits().form == form; }

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ir/graph.hpp"
+#include "device/target.hpp"
 
 // The passes, one a file. Each edits one graph, not its sub-graphs, in time near to linear in its size.
 namespace fractile {
@@ -31,14 +31,14 @@ void dequantize_integer_products(Graph& graph);
 void mark_roundings(Graph& graph);
 // A convolution takes in the scale and the shift before it.
 void fuse_conv_prologues(Graph& graph);
-// A grouped convolution of 8-bit codes becomes ones that have fast kernels, with the same results.
-void lower_grouped_integer_convs(Graph& graph);
-// A MaxPool of 8-bit codes runs on floats, which hold them exactly.
-void widen_code_pools(Graph& graph);
+// A grouped convolution of 8-bit codes that has no fast kernel becomes ones that do, with the same results.
+void lower_grouped_integer_convs(Graph& graph, const Target& target);
+// A MaxPool of 8-bit codes that has no fast kernel runs on floats, which hold them exactly.
+void widen_code_pools(Graph& graph, const Target& target);
 // The products that give one attention's queries, keys and values become one.
 void join_projections(Graph& graph);
 // A BatchNormalization that no layer took in becomes a scale and a shift, which can join a chain.
 void lower_batch_norm(Graph& graph);
-void fuse_elementwise(Graph& graph);
+void fuse_elementwise(Graph& graph, const Target& target);
 
 }  // namespace fractile

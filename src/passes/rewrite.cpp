@@ -8,36 +8,6 @@
 namespace fractile {
 namespace {
 
-struct Pass {
-  std::string_view name;
-  void (*run)(Graph&);
-};
-
-// The first one also runs without fusion.
-constexpr Pass kPasses[] = {
-    {"shape_arithmetic", fold_shape_arithmetic},
-    {"widen_halves", widen_halves},
-    {"simplify", simplify},
-    {"common_subexpressions", merge_common_subexpressions},
-    {"conv_padding", fuse_conv_padding},
-    {"conv_forms", reshape_convs},
-    {"normalizations", fuse_normalizations},
-    {"activations", recognize_activations},
-    {"global_pools", recognize_global_pools},
-    {"attention", fuse_attention},
-    {"quantized_products", dequantize_integer_products},
-    {"epilogues", fuse_epilogues},
-    {"conv_prologues", fuse_conv_prologues},
-    {"grouped_integer_convs", lower_grouped_integer_convs},
-    {"code_pools", widen_code_pools},
-    {"simplify_fused", simplify},
-    {"projections", join_projections},
-    {"common_fused_subexpressions", merge_common_subexpressions},
-    {"batch_norm", lower_batch_norm},
-    {"elementwise", fuse_elementwise},
-    {"roundings", mark_roundings},
-};
-
 // The pieces of one composite operator all name it.
 void remove_repeated_origins(Node& node) {
   if (node.origins.size() < 2) return;
@@ -47,19 +17,35 @@ void remove_repeated_origins(Node& node) {
 
 }  // namespace
 
-std::vector<std::string_view> rewrite_passes() {
-  std::vector<std::string_view> names;
-  for (const Pass& pass : kPasses) names.push_back(pass.name);
-  return names;
+std::vector<Pass> common_passes() {
+  return {
+      {"shape_arithmetic", on_any_target<fold_shape_arithmetic>},
+      {"widen_halves", on_any_target<widen_halves>},
+      {"simplify", on_any_target<simplify>},
+      {"common_subexpressions", on_any_target<merge_common_subexpressions>},
+      {"conv_padding", on_any_target<fuse_conv_padding>},
+      {"conv_forms", on_any_target<reshape_convs>},
+      {"normalizations", on_any_target<fuse_normalizations>},
+      {"activations", on_any_target<recognize_activations>},
+      {"global_pools", on_any_target<recognize_global_pools>},
+      {"attention", on_any_target<fuse_attention>},
+      {"epilogues", on_any_target<fuse_epilogues>},
+      {"conv_prologues", on_any_target<fuse_conv_prologues>},
+      {"simplify_fused", on_any_target<simplify>},
+      {"projections", on_any_target<join_projections>},
+      {"common_fused_subexpressions", on_any_target<merge_common_subexpressions>},
+      {"batch_norm", on_any_target<lower_batch_norm>},
+      {"elementwise", fuse_elementwise},
+  };
 }
 
-void rewrite(Graph& graph, const RewriteOptions& options) {
+void rewrite(Graph& graph, const Target& target, const RewriteOptions& options) {
   graph.erase_dead_nodes();
-  const size_t count = std::min(options.pass_limit, options.fuse ? std::size(kPasses) : 1);
-  for (size_t i = 0; i < count; ++i) kPasses[i].run(graph);
+  const size_t count = std::min(options.pass_limit, options.fuse ? target.passes.size() : 1);
+  for (size_t i = 0; i < count; ++i) target.passes[i].run(graph, target);
   for (Node& node : graph.nodes()) {
     remove_repeated_origins(node);
-    for (const std::unique_ptr<Graph>& subgraph : node.subgraphs) rewrite(*subgraph, options);
+    for (const std::unique_ptr<Graph>& subgraph : node.subgraphs) rewrite(*subgraph, target, options);
   }
 }
 

@@ -1,9 +1,8 @@
 #include <algorithm>
 #include <atomic>
 
-#include "device/discrete_device.hpp"
+#include "device/device.hpp"
 #include "ir/constants.hpp"
-#include "kernels/copy/strided_copy.hpp"
 #include "runtime/buffers.hpp"
 
 namespace fractile {
@@ -188,7 +187,7 @@ class Binder {
 
   BoundSlot dense_copy_of(const BoundSlot& source) {
     BoundSlot copy = allocate(dense_operand(source.operand, source.operand.shape));
-    add_task(bind_copy(source.operand, threads_), {&source, 1}, {&copy, 1});
+    add_task(device_of(source.operand).bind_copy(source.operand, threads_), {&source, 1}, {&copy, 1});
     return copy;
   }
 
@@ -249,16 +248,6 @@ class Binder {
 };
 
 }  // namespace
-
-Task bind_copy(const Operand& from, Threads threads) {
-  if (DiscreteDevice* device = as_discrete(from.device))
-    return device->bind_conversion(from, dense_operand(from, from.shape));
-  const Shape shape = from.layout.physical_shape(from.shape);
-  const Shape dense = dense_strides(shape);
-  const kernels::StridedCopy copy(shape, size_of(from.dtype), from.layout.is_plain() ? from.strides : dense, dense,
-                                  threads);
-  return {[copy](const Launch& launch) { copy.run(launch.inputs[0], launch.outputs[0]); }};
-}
 
 Binding bind_segment(const Plan& plan, const Segment& segment, std::span<const Data> values, Threads threads) {
   return Binder(plan, segment, threads).run(values);

@@ -53,7 +53,4 @@ struct Binding {
 // `values` holds the segment's inputs, by slot.
 Binding bind_segment(const Plan& plan, const Segment& segment, std::span<const Data> values, Threads threads);
 
-// Copies a tensor, through its strides if its layout is plain, into a dense one.
-Task bind_copy(const Operand& from, Threads threads);
-
 }  // namespace fractile

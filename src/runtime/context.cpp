@@ -13,7 +13,7 @@ constexpr size_t kMostTasksAhead = 128;
 }  // namespace
 
 Context::Context(const Program& program) : values_(program.plan_count), device_(program.target.device.get()) {
-  if (DiscreteDevice* discrete = as_discrete(device_)) device_replay_ = std::make_unique<DeviceReplay>(*discrete);
+  if (device_ != nullptr && device_->command_queue() != nullptr) device_replay_.emplace(*device_);
 }
 
 std::span<Data> Context::values_of(const Plan& plan) {

@@ -62,7 +62,7 @@ class Context {
   void synchronize(std::exception_ptr failure = nullptr);
 
   std::vector<std::vector<Data>> values_;  // By plan.
-  Device* device_;
+  ComputeDevice* device_;
   std::string key_;
   std::uint64_t seed_ = 0;
   Recycler recycler_;
@@ -73,7 +73,7 @@ class Context {
   std::vector<Call> calls_;                     // By task.
   std::vector<std::unique_ptr<Event>> events_;  // By task.
   std::vector<Lane> lanes_{1};
-  std::unique_ptr<DeviceReplay> device_replay_;  // For a discrete device, which has one stream.
+  std::optional<DeviceReplay> device_replay_;  // For a device with a command queue, which has one stream.
   // Set by any stream, atomically. Later tasks would read what was never written, so they are skipped.
   bool has_failed_ = false;
 };

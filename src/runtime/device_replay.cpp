@@ -66,8 +66,8 @@ void DeviceReplay::upload(const Run& run, const Batch& batch) {
   for (const Transfer& transfer : batch.transfers) {
     if (!transfer.is_upload) break;
     const void* source = run.addresses[transfer.first_location];
-    if (!device_.holds(source)) source = std::memcpy(pinned_.get() + transfer.offset, source, transfer.bytes);
-    device_.queue_copy(source, staging_.get() + transfer.offset, transfer.bytes, run.stream);
+    if (!commands_.holds(source)) source = std::memcpy(pinned_.get() + transfer.offset, source, transfer.bytes);
+    commands_.queue_copy(source, staging_.get() + transfer.offset, transfer.bytes, run.stream);
   }
 }
 
@@ -80,8 +80,8 @@ void DeviceReplay::queue(const Run& run, const Batch& batch) {
     }
     void* const staged = staging_.get() + transfer->offset;
     void* const* ends = &run.addresses[transfer->first_location];
-    device_.queue_copy(transfer->is_upload ? staged : ends[0], transfer->is_upload ? ends[1] : staged, transfer->bytes,
-                       run.stream);
+    commands_.queue_copy(transfer->is_upload ? staged : ends[0], transfer->is_upload ? ends[1] : staged,
+                         transfer->bytes, run.stream);
     ++transfer;
   }
 }
@@ -91,14 +91,14 @@ void DeviceReplay::download(const Run& run, const Batch& batch) {
   if (downloads.empty()) return;
   for (const Transfer& transfer : downloads) {
     void* const destination = run.addresses[transfer.first_location + 1];
-    device_.queue_copy(staging_.get() + transfer.offset,
-                       device_.holds(destination) ? destination : pinned_.get() + transfer.offset, transfer.bytes,
-                       run.stream);
+    commands_.queue_copy(staging_.get() + transfer.offset,
+                         commands_.holds(destination) ? destination : pinned_.get() + transfer.offset, transfer.bytes,
+                         run.stream);
   }
   run.stream.synchronize();
   for (const Transfer& transfer : downloads) {
     void* const destination = run.addresses[transfer.first_location + 1];
-    if (!device_.holds(destination)) std::memcpy(destination, pinned_.get() + transfer.offset, transfer.bytes);
+    if (!commands_.holds(destination)) std::memcpy(destination, pinned_.get() + transfer.offset, transfer.bytes);
   }
 }
 
@@ -107,7 +107,7 @@ void DeviceReplay::run(const Run& run) {
   if (schedule.staged_bytes > staged_bytes_) {
     const size_t bytes = std::max(schedule.staged_bytes, staged_bytes_ + staged_bytes_ / 4);
     staged_bytes_ = 0;
-    pinned_ = device_.allocate_pinned(bytes);
+    pinned_ = commands_.allocate_pinned(bytes);
     staging_ = device_.allocate(bytes);
     staged_bytes_ = bytes;
   }
@@ -117,7 +117,7 @@ void DeviceReplay::run(const Run& run) {
   size_t task = 0;
   for (Batch& batch : schedule.batches) {
     while (task < batch.first_task) run.perform(task++);
-    if (records) batch.recording = device_.record(run.stream, [&] { queue(run, batch); });
+    if (records) batch.recording = commands_.record(run.stream, [&] { queue(run, batch); });
     upload(run, batch);
     batch.recording ? batch.recording->launch(run.stream) : queue(run, batch);
     download(run, batch);

@@ -1,6 +1,5 @@
 #pragma once
 
-#include "device/discrete_device.hpp"
 #include "runtime/binding.hpp"
 
 namespace fractile {
@@ -10,9 +9,9 @@ inline bool is_transfer_step(const KernelInfo& step) {
          step.signature.inputs[0].device != step.signature.outputs[0].device;
 }
 
-// Runs bindings on a discrete device, for one context. The device's tasks between two of the host's form a batch,
-// which is recorded on its second run and is one launch from then on. Transfers pass through a staging block on the
-// device, so a recording does not depend on where the caller's tensors lie.
+// Runs bindings through a device's command queue, for one context. The device's tasks between two of the host's form a
+// batch, which is recorded on its second run and is one launch from then on. Transfers pass through a staging block on
+// the device, so a recording does not depend on where the caller's tensors lie.
 class DeviceReplay {
  public:
   struct Run {
@@ -25,7 +24,7 @@ class DeviceReplay {
     FunctionRef<void(size_t task)> perform;
   };
 
-  explicit DeviceReplay(DiscreteDevice& device) : device_(device) {}
+  explicit DeviceReplay(ComputeDevice& device) : device_(device), commands_(*device.command_queue()) {}
 
   // The stream may still be busy afterwards, and must be idle before the next call.
   void run(const Run& run);
@@ -59,7 +58,8 @@ class DeviceReplay {
   void queue(const Run& run, const Batch& batch);
   void download(const Run& run, const Batch& batch);
 
-  DiscreteDevice& device_;
+  Device& device_;
+  CommandQueue& commands_;
   std::vector<std::vector<Schedule>> schedules_;  // By segment, the latest first.
   std::vector<std::byte*> device_bases_;
   std::shared_ptr<std::byte> pinned_;

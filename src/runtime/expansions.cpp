@@ -66,7 +66,7 @@ std::shared_ptr<Expansions::Expansion> Expansions::expand(const Plan& plan, cons
     graph.add_output(slot.name, results[i]);
     expansion->outputs.push_back(i);
   }
-  rewrite(graph, {});
+  rewrite(graph, target_, {});
   expansion->engine = std::make_unique<Engine>(compile(graph, target_, threads_), threads_);
   return expansion;
 }

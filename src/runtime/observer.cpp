@@ -40,7 +40,7 @@ Tensor Frame::read_stored(SlotId slot) const {
     operand.device = nullptr;
   }
   void* const destination = stored.data();
-  bind_copy(operand, Threads()).run({&address, &destination});
+  device_of(operand).bind_copy(operand, Threads()).run({&address, &destination});
   return stored;
 }
 

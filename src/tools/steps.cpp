@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "compile/half.hpp"
+#include "passes/precision/half_emulation.hpp"
 
 namespace fractile {
 

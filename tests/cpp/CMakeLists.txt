@@ -75,6 +75,10 @@ fractile_tests(api
     streams_test.cpp
 )
 
+# These take their devices and their targets from the back ends.
+target_link_libraries(test_device PRIVATE fractile_backends)
+target_link_libraries(test_passes PRIVATE fractile_backends)
+
 # The Python tests run it. It replaces malloc, as sanitizers do.
 if(NOT CMAKE_CXX_FLAGS MATCHES sanitize)
   add_executable(count_allocations ../programs/count_allocations.cpp)

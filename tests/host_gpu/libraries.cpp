@@ -9,6 +9,7 @@ float finish(const Epilogue& epilogue, double sum, const Elements& y, const Libr
              int64_t channel, int64_t offset) {
   if (epilogue.has_bias) sum += Elements{y.dtype, tensors[2]}.real(channel);
   if (epilogue.has_residual) sum += Elements{y.dtype, tensors[3]}.real(offset);
+  if (epilogue.activation == kernels::Activation::Kind::kRelu) return std::fmax(sum, 0.0);  // It loses a NaN.
   return activate({epilogue.activation}, static_cast<float>(sum));
 }
 

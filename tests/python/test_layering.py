@@ -1,5 +1,8 @@
 import re
+from collections import Counter
 from pathlib import Path
+
+import pytest
 
 ROOT = Path(__file__).parents[2]
 LAYERS = "base kernels ir ops device frontends passes backends compile runtime tools api".split()  # noqa: SIM905
@@ -26,3 +29,27 @@ def test_the_front_ends_use_only_the_public_headers():
     for folder in ("include", "cli", "python", "examples"):
         for path, included in included_folders(ROOT / folder):
             assert included == "fractile", f"{path} includes from {included}"
+
+
+# The words of each accelerator's back end, by its folder. Ascend's tensor formats and metrics are not the simulator.
+BACK_END_WORDS = {
+    "cuda": r"cuda|cudnn|cublas|nvidia|gpu",
+    "ascend_sim": r"ascend[-_ ]?sim|ascend::|simulat|\bnpu\b",
+}
+PUBLIC_NAMES = r"fractile/gpu\.hpp|run_on_gpu|download_from_gpu"
+
+
+@pytest.mark.parametrize("back_end", BACK_END_WORDS)
+def test_only_the_list_of_targets_names_a_back_end(back_end):
+    folder = ROOT / "src" / "backends" / back_end
+    naming = {
+        path
+        for path in (ROOT / "src").rglob("*.*")
+        if re.search(BACK_END_WORDS[back_end], re.sub(PUBLIC_NAMES, "", path.read_text()), re.IGNORECASE)
+    }
+    assert {path for path in naming if folder not in path.parents} == {ROOT / "src" / "api" / "targets.cpp"}
+
+
+def test_no_folder_holds_more_than_25_files():
+    counts = Counter(path.parent for path in (ROOT / "src").rglob("*") if path.is_file())
+    assert {folder: count for folder, count in counts.items() if count > 25} == {}

@@ -8,6 +8,7 @@
 #include "ops/math/matmul.hpp"
 #include "ops/nn/conv.hpp"
 #include "ops/nn/normalization.hpp"
+#include "passes/rewrite.hpp"
 
 namespace fractile {
 namespace ascend {
@@ -18,6 +19,8 @@ constexpr double kLaunchNs = 200;
 constexpr double kVectorByteNs = 0.02;
 constexpr double kCubeFlopNs = 0.001;
 
+constexpr const char* kName = "ascend-sim";
+constexpr int kDefaultStreams = 4;
 constexpr int kMostStreams = 64;
 constexpr DType kHalf = DType::kFloat16;
 constexpr DType kSingle = DType::kFloat32;
@@ -71,9 +74,9 @@ std::vector<Layout> vector_layouts(const Node& node) {
 
 class AscendProvider final : public Provider {
  public:
-  explicit AscendProvider(AscendOptions options) : options_(std::move(options)) {}
+  explicit AscendProvider(Options options) : options_(std::move(options)) {}
 
-  std::string_view name() const override { return "ascend-sim"; }
+  std::string_view name() const override { return kName; }
   void prepare(Graph& graph) const override { assign_precision(graph, options_); }
 
   void offer(const Node& node, Offers& offers) const override {
@@ -129,10 +132,7 @@ class AscendProvider final : public Provider {
       for_each_float_port(node, signature, [&](Port& port, const Value& value) {
         // An operand of fewer axes is broadcast, and stays plain.
         if (!layout.is_plain() && value.fact.shape && value.rank() == node.output()->rank()) port.layout = layout;
-        auto bytes = static_cast<double>(size_of(port.dtype));
-        for (int64_t extent : port.layout.physical_shape(typical_shape(value.fact)))
-          bytes *= static_cast<double>(extent);
-        signature.cost_ns += kVectorByteNs * bytes;
+        signature.cost_ns += kVectorByteNs * typical_bytes(value.fact, port);
       });
       offers.add(std::move(signature));
     }
@@ -150,20 +150,42 @@ class AscendProvider final : public Provider {
     return signature;
   }
 
-  AscendOptions options_;
+  Options options_;
   Device* device_ = ascend_sim_device().get();
 };
 
 }  // namespace
 }  // namespace ascend
 
-Target ascend_sim_target(AscendOptions options) {
-  if (options.streams < 1 || options.streams > ascend::kMostStreams) {
-    throw invalid_argument("streams is {}: expected 1 to {}", options.streams, ascend::kMostStreams);
-  }
-  Target target{"ascend-sim", {}, ascend_sim_device(), options.streams, options.overflow};
-  target.providers.push_back(std::make_shared<ascend::AscendProvider>(std::move(options)));
-  return target;
+// Like the host's device, it is never destroyed.
+std::shared_ptr<Device> ascend_sim_device() {
+  static const auto* const device = new auto(
+      create_cpu_device(ascend::kName, {.alignment = 512, .guard_bytes = 32, .chunk_bytes = size_t{16} << 20}));
+  return *device;
+}
+
+Target ascend_sim_target(const SessionOptions& options, const Recipe& recipe) {
+  using namespace ascend;
+  Options parsed{.keep_dtype = options.keep_dtype, .recipe = recipe};
+  if (!options.precision_mode.empty()) parsed.mode = parse_precision_mode(options.precision_mode);
+  if (!options.overflow_mode.empty()) parsed.overflow = parse_overflow_mode(options.overflow_mode);
+  if (options.streams < 0 || options.streams > kMostStreams)
+    throw invalid_argument("streams is {}: expected 1 to {}", options.streams, kMostStreams);
+  return {.name = kName,
+          .providers = {std::make_shared<AscendProvider>(parsed)},
+          .passes = common_passes(),
+          .device = std::static_pointer_cast<ComputeDevice>(ascend_sim_device()),
+          .streams = options.streams != 0 ? options.streams : kDefaultStreams,
+          .overflow = parsed.overflow,
+          .takes_keep_dtype = true,
+          .tuned_precisions = {Precision::kFloat16}};
+}
+
+std::string_view given_ascend_option(const SessionOptions& options) {
+  if (!options.precision_mode.empty()) return "the precision mode";
+  if (!options.overflow_mode.empty()) return "the overflow mode";
+  if (!options.keep_dtype.empty()) return "keep_dtype";
+  return options.streams != 0 ? "streams" : "";
 }
 
 }  // namespace fractile

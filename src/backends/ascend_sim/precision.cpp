@@ -7,7 +7,7 @@
 #include "backends/ascend_sim/units.hpp"
 #include "base/spelling.hpp"
 
-namespace fractile {
+namespace fractile::ascend {
 namespace {
 
 struct ModeName {
@@ -46,7 +46,6 @@ Overflow parse_overflow_mode(std::string_view name) {
   throw invalid_argument("unknown overflow mode \"{}\": expected inf or saturate", name);
 }
 
-namespace ascend {
 namespace {
 
 // The sums of a quantised product pass float16's range until they are scaled, and a product of scales falls below it.
@@ -71,7 +70,7 @@ void add_dequantisation(const Value& sums, std::set<const Node*>& nodes) {
 
 class Assigner {
  public:
-  explicit Assigner(const AscendOptions& options) : options_(options) {
+  explicit Assigner(const Options& options) : options_(options) {
     for (const std::string& entry : options.keep_dtype) unmatched_[key_of(entry)] = entry;
     listed_ = unmatched_;
   }
@@ -86,8 +85,8 @@ class Assigner {
       if (node.precision == Precision::kBFloat16 || node.precision == Precision::kInt8) {
         throw unsupported("{}: target ascend-sim computes in float16 and float32 only", describe(node));
       }
-      node.precision =
-          runs_in_half(node, is_kept(node) || dequantising.contains(&node)) ? Precision::kFloat16 : Precision::kFloat32;
+      node.rounds_results = runs_in_half(node, is_kept(node) || dequantising.contains(&node));
+      node.precision = node.rounds_results ? Precision::kFloat16 : Precision::kFloat32;
       for (const auto& subgraph : node.subgraphs) assign(*subgraph);
     }
   }
@@ -109,7 +108,10 @@ class Assigner {
       return listed_.contains(key_of(entry));
     };
     bool kept = match(text("OpType::{}", node.op().name()));
-    for (const std::string& name : node.origins) kept |= match(name) || options_.float32_nodes.contains(as_text(name));
+    for (const std::string& name : node.origins) {
+      const auto asked = options_.recipe.nodes.find(as_text(name));
+      kept |= match(name) || (asked != options_.recipe.nodes.end() && asked->second == Precision::kFloat32);
+    }
     return kept;
   }
 
@@ -138,7 +140,7 @@ class Assigner {
     return has_any;
   }
 
-  const AscendOptions& options_;
+  const Options& options_;
   // The entries of keep_dtype, by key.
   std::map<std::string, std::string> listed_;
   std::map<std::string, std::string> unmatched_;
@@ -146,11 +148,10 @@ class Assigner {
 
 }  // namespace
 
-void assign_precision(Graph& graph, const AscendOptions& options) {
+void assign_precision(Graph& graph, const Options& options) {
   Assigner assigner(options);
   assigner.assign(graph);
   assigner.require_all_matched();
 }
 
-}  // namespace ascend
-}  // namespace fractile
+}  // namespace fractile::ascend

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "base/platform/memory.hpp"
 #include "kernels/copy/trans_data.hpp"
 
 namespace fractile::ascend {
@@ -13,16 +12,16 @@ class StagedTask {
  public:
   StagedTask(const Kernel& arithmetic, const BindArguments& arguments, Overflow overflow)
       : input_count_(arguments.inputs.size()), output_count_(arguments.outputs.size()) {
-    reserve((input_count_ + output_count_) * sizeof(void*));
+    workspace_.reserve((input_count_ + output_count_) * sizeof(void*));
     std::vector<Operand> plain(arguments.inputs.begin(), arguments.inputs.end());
     plain.insert(plain.end(), arguments.outputs.begin(), arguments.outputs.end());
     for (size_t i = 0; i < plain.size(); ++i) stage(i, plain[i], arguments.threads, overflow);
     const std::span operands(plain);
     arithmetic_ = arithmetic.bind({operands.first(input_count_), operands.subspan(input_count_), arguments.threads});
-    arithmetic_offset_bytes_ = reserve(arithmetic_.workspace_bytes);
+    arithmetic_offset_bytes_ = workspace_.reserve(arithmetic_.workspace_bytes);
   }
 
-  size_t workspace_bytes() const { return workspace_bytes_; }
+  size_t workspace_bytes() const { return workspace_.bytes(); }
 
   void operator()(const Launch& launch) const {
     auto* const workspace = static_cast<std::byte*>(launch.workspace);
@@ -50,17 +49,11 @@ class StagedTask {
     kernels::TransData conversion;
   };
 
-  size_t reserve(size_t bytes) {
-    const size_t offset = workspace_bytes_;
-    workspace_bytes_ = checked_add(static_cast<int64_t>(offset), round_up(static_cast<int64_t>(bytes), kAlignment));
-    return offset;
-  }
-
   void stage(size_t index, Operand& operand, Threads threads, Overflow overflow) {
     constexpr DType kWide = DType::kFloat32;
     if (!operand || !is_float(operand.dtype) || (operand.dtype == kWide && operand.layout.is_plain())) return;
     const Shape shape = operand.shape;
-    const size_t offset = reserve(checked_bytes(shape, sizeof(float)));
+    const size_t offset = workspace_.reserve(kWide, shape);
     if (index < input_count_) {
       operands_.push_back({index, offset, {shape, operand.layout, operand.dtype, Layout(), kWide, threads}});
     } else {
@@ -71,7 +64,7 @@ class StagedTask {
 
   size_t input_count_;
   size_t output_count_;
-  size_t workspace_bytes_ = 0;
+  Workspace workspace_;
   size_t arithmetic_offset_bytes_ = 0;
   std::vector<Copy> operands_;
   std::vector<Copy> results_;

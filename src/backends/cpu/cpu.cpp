@@ -2,6 +2,9 @@
 
 #include "backends/cpu/denormals.hpp"
 #include "backends/cpu/families.hpp"
+#include "backends/reference/reference.hpp"
+#include "passes/passes.hpp"
+#include "passes/rewrite.hpp"
 
 namespace fractile {
 namespace {
@@ -32,6 +35,17 @@ class PlainProducts final : public Provider {
 };
 
 }  // namespace
+
+Target cpu_target() {
+  Target target = generic_target();
+  target.name = "cpu";
+  target.providers.insert(target.providers.begin(), simd_provider());
+  target.add_pass_after("attention", {"quantized_products", on_any_target<dequantize_integer_products>});
+  target.add_pass_after("conv_prologues", {"grouped_integer_convs", lower_grouped_integer_convs});
+  target.add_pass_after("grouped_integer_convs", {"code_pools", widen_code_pools});
+  target.passes.push_back({"roundings", on_any_target<mark_roundings>});
+  return target;
+}
 
 std::shared_ptr<const Provider> simd_provider() { return std::make_shared<SimdProvider>(); }
 

@@ -1,8 +1,10 @@
 #pragma once
 
-#include "device/provider.hpp"
+#include "device/target.hpp"
 
 namespace fractile {
+
+Target cpu_target();
 
 // The tuned CPU kernels of src/kernels, for the active instruction set.
 std::shared_ptr<const Provider> simd_provider();

@@ -40,9 +40,9 @@ class StagedAttention {
     const Array scores = dense_array(DType::kFloat32, shape);
     const Array weights = dense_array(call.y.dtype, shape);
     const Array mixed = dense_array(call.y.dtype, call.y.shape);
-    scores_ = workspace_.reserve(scores);
-    weights_ = weights.dtype == scores.dtype ? scores_ : workspace_.reserve(weights);
-    mixed_ = workspace_.reserve(mixed);
+    scores_ = workspace_.reserve(scores.dtype, shape);
+    weights_ = weights.dtype == scores.dtype ? scores_ : workspace_.reserve(weights.dtype, shape);
+    mixed_ = workspace_.reserve(mixed.dtype, mixed.shape);
     score_.emplace(gpu, ProductProblem{group(call.query), group(transposed(call.key, 2, 3)), scores.dtype, op.scale});
     const auto lines_like_scores = [&](size_t input) {
       return arguments.has(input) ? lines_of(broadcast(array_of(arguments.inputs[input]), shape), kKeyAxis) : Lines();
@@ -115,8 +115,8 @@ Task bind_attention(Gpu& gpu, const FusedAttention& op, const BindArguments& arg
   if (call.key.shape[1] == 0 || call.query.shape[1] % call.key.shape[1] != 0)
     throw invalid_model("{} heads of queries cannot share {} of keys", call.query.shape[1], call.key.shape[1]);
   const StagedAttention staged(gpu, op, call, arguments);
-  const bool is_masked = arguments.has(kMask) || arguments.has(kFill);
-  const bool suits = !is_masked && suits_dnn(call.query) && suits_dnn(call.key) && suits_dnn(call.value);
+  const bool is_plain = !arguments.has(kMask) && !arguments.has(kFill) && !op.zero_nan_weights;
+  const bool suits = is_plain && suits_dnn(call.query) && suits_dnn(call.key) && suits_dnn(call.value);
   const std::shared_ptr<const LibraryCall> library = suits ? gpu.plan(call) : nullptr;
   if (!library) return {staged, staged.workspace_bytes()};
   return {[library, staged](const Launch& launch) {

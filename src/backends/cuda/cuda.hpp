@@ -1,11 +1,10 @@
 #pragma once
 
-#include "device/provider.hpp"
+#include "device/target.hpp"
 
 namespace fractile {
 
-// The first GPU and its provider, which the host's providers must follow. Throws, saying why, if this build or this
-// machine cannot run it.
+// The first GPU, with the CPU's kernels as its fallback. Throws, saying why, if this build or machine cannot run it.
 Target cuda_target();
 
 }  // namespace fractile

@@ -8,13 +8,14 @@
 namespace fractile::cuda {
 
 Gpu::Gpu(std::shared_ptr<std::byte> (*allocate_chunk)(size_t bytes))
-    : pool_(std::make_shared<MemoryPool>(
-          name_, PoolRules{.alignment = 256, .chunk_bytes = size_t{16} << 20, .allocate_chunk = allocate_chunk})) {}
+    : ComputeDevice("cuda", {.alignment = 256, .chunk_bytes = size_t{16} << 20, .allocate_chunk = allocate_chunk}) {}
 
-Task Gpu::bind_conversion(const Operand& from, const Operand& to) {
-  return {[this, job = copy_job(array_of(from), array_of(to))](const Launch& launch) {
-    queue(placed(job, launch.inputs[0], launch.outputs[0]), *launch.stream);
-  }};
+Task Gpu::bind_conversion(const Operand& from, const Operand& to, Threads /*threads*/, Overflow /*overflow*/) {
+  return task_of(*this, copy_job(array_of(from), array_of(to)));
+}
+
+Task Gpu::bind_copy(const Operand& from, Threads threads) {
+  return bind_conversion(from, {from, from.shape, dense_strides(from.shape)}, threads, Overflow::kInfinity);
 }
 
 // Nominal figures for a data-centre GPU: a kernel within a graph, and 1 TB/s.

@@ -1,9 +1,7 @@
 #pragma once
 
 #include "backends/cuda/jobs/job.hpp"
-#include "device/discrete_device.hpp"
-#include "device/memory_pool.hpp"
-#include "device/provider.hpp"
+#include "device/target.hpp"
 
 // All that the provider asks of CUDA and its libraries. nvidia/ implements it, and the tests do so on the host.
 namespace fractile::cuda {
@@ -16,6 +14,7 @@ struct Array {
 };
 
 // What a library may do to its sums: activation(sum + bias + residual).
+// A Relu is never left to a library, which may turn NaN into zero.
 struct Epilogue {
   bool has_bias = false;
   bool has_residual = false;
@@ -39,7 +38,7 @@ struct BlasProduct {
   BlasMatrices d;
   int64_t batch;
   float alpha;
-  Epilogue epilogue;  // kRelu and kGeluTanh are its activations.
+  Epilogue epilogue;  // kGeluTanh is its only activation.
 };
 
 // Over two or three spatial axes. The channels of x and w tell the groups. Tensors: x, w, bias, residual, y.
@@ -51,10 +50,11 @@ struct DnnConvolution {
   Shape dilations;
   Shape pads_begin;
   Shape pads_end;
-  Epilogue epilogue;  // kRelu is its activation.
+  Epilogue epilogue;  // It has no activation.
 };
 
-// Without a mask, in 16-bit floats. Each is [batch, heads, positions, size]. Tensors: query, key, value, none, y.
+// Without a mask or a guard against NaN, in 16-bit floats. Each is [batch, heads, positions, size]. Tensors: query,
+// key, value, none, y.
 struct DnnAttention {
   Array query;
   Array key;
@@ -73,15 +73,14 @@ class LibraryCall {
   virtual bool queue(const Tensors& tensors, void* workspace, Stream& stream) const = 0;
 };
 
-class Gpu : public DiscreteDevice {
+// It holds tensors plain or channels-last.
+class Gpu : public ComputeDevice, public CommandQueue {
  public:
-  const std::string& name() const final { return name_; }
-  std::shared_ptr<std::byte> allocate(size_t bytes) final { return pool_->allocate(bytes); }
-  void trim() final { pool_->trim(); }
-  void set_memory_limit(size_t bytes) final { pool_->set_limit(bytes); }
-  MemoryStatistics memory_statistics() const final { return pool_->statistics(); }
-  Task bind_conversion(const Operand& from, const Operand& to) final;
+  Task bind_conversion(const Operand& from, const Operand& to, Threads threads, Overflow overflow) final;
+  Task bind_copy(const Operand& from, Threads threads) final;
   double pass_ns(double bytes) const final;
+  Layout transfer_layout(const Layout& /*on_host*/) const final { return {}; }
+  CommandQueue* command_queue() final { return this; }
 
   virtual void queue(const Job& job, Stream& stream) = 0;
   // For the stream's kernels to write. Stream::synchronize() hands it to report().
@@ -93,10 +92,6 @@ class Gpu : public DiscreteDevice {
 
  protected:
   explicit Gpu(std::shared_ptr<std::byte> (*allocate_chunk)(size_t bytes));
-
- private:
-  std::string name_ = "cuda";
-  std::shared_ptr<MemoryPool> pool_;
 };
 
 // Throws if a kernel has written it, and clears it.

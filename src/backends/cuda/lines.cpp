@@ -10,13 +10,6 @@ namespace {
 
 constexpr unsigned kSpatialAxes = ~0b11U;
 
-template <class AnyJob>
-Task task_of(Gpu& gpu, const AnyJob& job) {
-  return {[&gpu, job](const Launch& launch) {
-    gpu.queue(placed(job, launch.inputs[0], launch.outputs[0]), *launch.stream);
-  }};
-}
-
 struct Normalization {
   int64_t first_axis;
   float epsilon;

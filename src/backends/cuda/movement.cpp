@@ -10,10 +10,8 @@ namespace {
 // The host offers views too, so that they go where their neighbours are.
 void offer_view(const Offering& offering) {
   Signature signature = offering.narrowed(view_signature(offering.node, &offering.gpu));
-  if (signature.cost_ns > 0) {
-    const auto element_bytes = static_cast<double>(size_of(signature.outputs[0].dtype));
-    signature.cost_ns = offering.gpu.pass_ns(2 * element_bytes * typical_elements(offering.node.output()->fact));
-  }
+  if (signature.cost_ns > 0)
+    signature.cost_ns = offering.gpu.pass_ns(2 * typical_bytes(offering.node.output()->fact, signature.outputs[0]));
   offering.offers.add(std::move(signature));
 }
 
@@ -31,7 +29,7 @@ void offer_cast(const Offering& offering) {
       signature.inputs[0].accepts = any_strides;
     }
     offering.add(std::move(signature), [&gpu = offering.gpu](const BindArguments& arguments) {
-      return gpu.bind_conversion(arguments.inputs[0], arguments.outputs[0]);
+      return task_of(gpu, copy_job(array_of(arguments.inputs[0]), array_of(arguments.outputs[0])));
     });
   }
 }

@@ -9,10 +9,10 @@ namespace {
 constexpr double kSingleFlopNs = 1 / 20e3;
 constexpr double kHalfFlopNs = 1 / 200e3;
 
-double typical_bytes(const Values& values, const std::vector<Port>& ports) {
+double bytes_through(const Values& values, const std::vector<Port>& ports) {
   double bytes = 0;
   for (size_t i = 0; i < values.size(); ++i) {
-    if (ports[i].is_read) bytes += typical_elements(values[i]->fact) * static_cast<double>(size_of(ports[i].dtype));
+    if (ports[i].is_read) bytes += typical_bytes(values[i]->fact, ports[i]);
   }
   return bytes;
 }
@@ -65,7 +65,7 @@ bool Offering::requires_floats(std::string_view kernel) const {
 void Offering::add(Signature signature, Bind bind) const {
   const Port& result = signature.outputs[0];
   const double bytes =
-      typical_bytes(node.inputs(), signature.inputs) + typical_bytes(node.outputs(), signature.outputs);
+      bytes_through(node.inputs(), signature.inputs) + bytes_through(node.outputs(), signature.outputs);
   signature.cost_ns += gpu.pass_ns(bytes);
   signature.cost_ns += typical_flops(node) * (result.dtype == DType::kFloat32 ? kSingleFlopNs : kHalfFlopNs);
   // Where layouts tie, the plain one leaves more views open.

@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <numeric>
 
-#include "base/platform/memory.hpp"
-
 namespace fractile::cuda {
 
 Array array_of(const Operand& operand) {
@@ -81,12 +79,6 @@ CopyJob copy_job(const Array& from, const Array& to) {
 
 EpilogueJob epilogue_job(const Array& y, size_t bias_axis, const kernels::Activation& activation) {
   return {y.shape.product(), view_like(along_axis(y.dtype, y.shape, bias_axis), y), {y.dtype}, activation, {y.dtype}};
-}
-
-size_t Workspace::reserve(size_t bytes) {
-  const size_t offset = bytes_;
-  bytes_ = checked_add(static_cast<int64_t>(bytes_), round_up(static_cast<int64_t>(bytes), kAlignment));
-  return offset;
 }
 
 }  // namespace fractile::cuda

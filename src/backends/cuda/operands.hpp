@@ -39,17 +39,12 @@ AnyJob with_epilogue_of(AnyJob job, const LibraryCall::Tensors& tensors) {
   return job;
 }
 
-// Hands out the parts of a task's workspace.
-class Workspace {
- public:
-  // The offset of a new part.
-  size_t reserve(size_t bytes);
-  size_t reserve(const Array& dense) { return reserve(checked_bytes(dense.shape, size_of(dense.dtype))); }
-  size_t bytes() const { return bytes_; }
-  static void* at(void* workspace, size_t offset) { return static_cast<std::byte*>(workspace) + offset; }
-
- private:
-  size_t bytes_ = 0;
-};
+// A task that is one job, from input 0 to output 0.
+template <class AnyJob>
+Task task_of(Gpu& gpu, const AnyJob& job) {
+  return {[&gpu, job](const Launch& launch) {
+    gpu.queue(placed(job, launch.inputs[0], launch.outputs[0]), *launch.stream);
+  }};
+}
 
 }  // namespace fractile::cuda

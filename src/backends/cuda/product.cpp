@@ -33,12 +33,6 @@ Lines factors_of(const Array& operand, const Shape& y, size_t k_axis) {
   return {{operand.dtype}, walk_of(y, strides), walk_of({operand.shape[k_axis]}, {operand.strides[k_axis]})};
 }
 
-// cuBLASLt's GELU approximates tanh, which only a 16-bit result hides.
-bool is_blas_activation(ActivationKind kind, DType dtype) {
-  return kind == ActivationKind::kNone || kind == ActivationKind::kRelu ||
-         (kind == ActivationKind::kGeluTanh && dtype != DType::kFloat32);
-}
-
 Array matrices_of(DType dtype, const Shape& batch, int64_t rows, int64_t columns, const kernels::GemmOperand& operand) {
   Array array{dtype, batch, operand.batch_strides};
   for (int64_t extent : {rows, columns}) array.shape.push_back(extent);
@@ -74,22 +68,24 @@ Product::Product(Gpu& gpu, const ProductProblem& problem) : gpu_(gpu) {
   direct_ = {epilogue_job(y, last, problem.activation), k, problem.alpha, factors_of(problem.a, shape, last),
              factors_of(problem.b, shape, last - 1)};
   if (k == 0 || shape.product() == 0) return;
-  needs_activation_ = !is_blas_activation(problem.activation.kind, y.dtype);
+  // cuBLASLt's GELU approximates tanh, which only a 16-bit result hides.
+  const ActivationKind kind = problem.activation.kind;
+  needs_activation_ = kind == ActivationKind::kGeluTanh ? y.dtype == DType::kFloat32 : kind != ActivationKind::kNone;
   // BLAS stores by columns, so it is given y' = b' a'.
-  library_ = gpu.plan(BlasProduct{
-      transpose_for_blas(problem.b, packings_[kB]),
-      transpose_for_blas(problem.a, packings_[kA]),
-      blas_transpose(y).value(),
-      shape.product(0, last - 1),
-      problem.alpha,
-      {problem.has_bias, problem.has_residual, needs_activation_ ? ActivationKind::kNone : problem.activation.kind}});
+  library_ =
+      gpu.plan(BlasProduct{transpose_for_blas(problem.b, packings_[kB]),
+                           transpose_for_blas(problem.a, packings_[kA]),
+                           blas_transpose(y).value(),
+                           shape.product(0, last - 1),
+                           problem.alpha,
+                           {problem.has_bias, problem.has_residual, needs_activation_ ? ActivationKind::kNone : kind}});
   if (library_) library_offset_ = workspace_.reserve(library_->workspace_bytes());
 }
 
 BlasMatrices Product::transpose_for_blas(const Array& operand, std::optional<Packing>& packing) {
   if (const std::optional<BlasMatrices> in_place = blas_transpose(operand)) return *in_place;
   const Array dense = dense_array(operand.dtype, operand.shape);
-  packing = Packing{copy_job(operand, dense), workspace_.reserve(dense)};
+  packing = Packing{copy_job(operand, dense), workspace_.reserve(dense.dtype, dense.shape)};
   return blas_transpose(dense).value();
 }
 

@@ -33,9 +33,7 @@ Task bind_pool(Gpu& gpu, const Pool& op, const BindArguments& arguments) {
                     op.count_include_pad,
                     {x.dtype},
                     {y.dtype}};
-  return {[&gpu, job](const Launch& launch) {
-    gpu.queue(placed(job, launch.inputs[0], launch.outputs[0]), *launch.stream);
-  }};
+  return task_of(gpu, job);
 }
 
 // cuDNN has no convolution over one axis, so such an image gets a height of 1.
@@ -76,7 +74,7 @@ class Convolution {
                {w.dtype}};
     if (x.shape.product() == 0) return;
     DnnConvolution call = dnn_convolution(geometry, arguments);
-    if (epilogue_.activation == ActivationKind::kNone || epilogue_.activation == ActivationKind::kRelu) {
+    if (epilogue_.activation == ActivationKind::kNone) {
       call.epilogue = epilogue_;
       library_ = gpu.plan(call);
     }
@@ -128,8 +126,7 @@ void offer_convolution(const Offering& offering, const FusedConv& op) {
     const DType dtype = signature.outputs[0].dtype;
     if (layout.is_plain() != (dtype == DType::kFloat32)) {
       for (const Value* value : {offering.node.input(kX), offering.node.output()})
-        signature.cost_ns +=
-            offering.gpu.pass_ns(2 * typical_elements(value->fact) * static_cast<double>(size_of(dtype)));
+        signature.cost_ns += offering.gpu.pass_ns(2 * typical_bytes(value->fact, {dtype}));
     }
     offering.add(std::move(signature), [&gpu = offering.gpu, op](const BindArguments& arguments) {
       const Convolution convolution(gpu, op, arguments);

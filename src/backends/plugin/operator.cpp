@@ -9,10 +9,8 @@ Traits Operator::traits() const {
   return {definition_.min_inputs, definition_.max_inputs, definition_.max_outputs, 0, Traits::Kind::kPlain, true};
 }
 
-template <class T>
-void Operator::visit_one(AttributeVisitor& visit, const FractilePluginAttributeRule& rule,
-                         T (*value_of)(const Attribute&)) {
-  std::optional<T> field;
+void Operator::visit_one(AttributeVisitor& visit, const FractilePluginAttributeRule& rule, auto value_of) {
+  std::optional<std::invoke_result_t<decltype(value_of), const Attribute&>> field;
   if (const Attribute* held = find_attribute(attributes_, rule.name)) field = value_of(*held);
   rule.is_required != 0 ? visit.required(rule.name, field) : visit(rule.name, field);
   if (visit.is_reading() && field) attributes_.emplace_back(rule.name, *std::move(field));
@@ -20,21 +18,11 @@ void Operator::visit_one(AttributeVisitor& visit, const FractilePluginAttributeR
 
 void Operator::attributes(AttributeVisitor& visit) {
   for (const FractilePluginAttributeRule& rule : std::span(definition_.attributes, definition_.attribute_count)) {
-    if (rule.kind == FRACTILE_PLUGIN_INT)
-      visit_one(
-          visit, rule, +[](const Attribute& a) { return a.ints[0]; });
-    if (rule.kind == FRACTILE_PLUGIN_INTS)
-      visit_one(
-          visit, rule, +[](const Attribute& a) { return a.ints; });
-    if (rule.kind == FRACTILE_PLUGIN_FLOAT)
-      visit_one(
-          visit, rule, +[](const Attribute& a) { return a.floats[0]; });
-    if (rule.kind == FRACTILE_PLUGIN_FLOATS)
-      visit_one(
-          visit, rule, +[](const Attribute& a) { return a.floats; });
-    if (rule.kind == FRACTILE_PLUGIN_STRING)
-      visit_one(
-          visit, rule, +[](const Attribute& a) { return a.strings[0]; });
+    if (rule.kind == FRACTILE_PLUGIN_INT) visit_one(visit, rule, [](const Attribute& a) { return a.ints[0]; });
+    if (rule.kind == FRACTILE_PLUGIN_INTS) visit_one(visit, rule, [](const Attribute& a) { return a.ints; });
+    if (rule.kind == FRACTILE_PLUGIN_FLOAT) visit_one(visit, rule, [](const Attribute& a) { return a.floats[0]; });
+    if (rule.kind == FRACTILE_PLUGIN_FLOATS) visit_one(visit, rule, [](const Attribute& a) { return a.floats; });
+    if (rule.kind == FRACTILE_PLUGIN_STRING) visit_one(visit, rule, [](const Attribute& a) { return a.strings[0]; });
   }
 }
 

@@ -17,8 +17,7 @@ class Operator final : public Op {
   void infer(Inference& facts) const override;
 
  private:
-  template <class T>
-  void visit_one(AttributeVisitor& visit, const FractilePluginAttributeRule& rule, T (*value_of)(const Attribute&));
+  void visit_one(AttributeVisitor& visit, const FractilePluginAttributeRule& rule, auto value_of);
   DType output_dtype(const Inference& facts, size_t output) const;
 
   std::shared_ptr<const Library> library_;

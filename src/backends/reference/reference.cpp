@@ -1,5 +1,7 @@
 #include "backends/reference/reference.hpp"
 
+#include "passes/rewrite.hpp"
+
 namespace fractile {
 namespace {
 
@@ -17,5 +19,9 @@ class GenericProvider final : public Provider {
 }  // namespace
 
 std::shared_ptr<const Provider> generic_provider() { return std::make_shared<GenericProvider>(); }
+
+Target generic_target() {
+  return {.name = "generic", .providers = {generic_provider()}, .passes = common_passes(), .emulates_half = true};
+}
 
 }  // namespace fractile

@@ -1,26 +1,15 @@
 #include "compile/select/conversion.hpp"
 
-#include <cstring>
-
-#include "device/discrete_device.hpp"
-#include "kernels/copy/trans_data.hpp"
+#include "device/device.hpp"
 #include "kernels/vector/quantize.hpp"
 
 namespace fractile {
 namespace {
 
-constexpr double kLaunchNs = 200;
-constexpr double kConvertedByteNs = 0.08;  // Read or written, between L2 and L3 speed.
+constexpr double kRecodedElementNs = 0.08;
 // A transfer over PCIe, and the wait for it.
 constexpr double kTransferNs = 10'000;
 constexpr double kTransferredByteNs = 0.1;
-
-double typical_bytes(const Fact& fact, const Storage& storage) {
-  auto bytes = static_cast<double>(size_of(storage.dtype));
-  if (!fact.shape) return bytes * typical_elements(fact);
-  for (int64_t extent : storage.layout.physical_shape(typical_shape(fact))) bytes *= static_cast<double>(extent);
-  return bytes;
-}
 
 Task bind_transfer(const BindArguments& arguments) {
   const Operand& from = arguments.inputs[0];
@@ -31,24 +20,12 @@ Task bind_transfer(const BindArguments& arguments) {
   }};
 }
 
-Task bind_trans_data(const BindArguments& arguments, Overflow overflow) {
-  const Operand& from = arguments.inputs[0];
-  const Operand& to = arguments.outputs[0];
-  if (DiscreteDevice* device = as_discrete(from.device)) return device->bind_conversion(from, to);
-  const kernels::TransData engine(from.shape, from.layout, from.dtype, to.layout, to.dtype, arguments.threads,
-                                  overflow);
-  return {[engine, size = from.shape.product(), carries = from.encoding.is_carried](const Launch& launch) {
-    engine.run(launch.inputs[0], launch.outputs[0]);
-    if (carries) std::memcpy(launch.output<char>() + size, launch.input<char>(0) + size, sizeof(Coding));
-  }};
-}
-
 Task bind_recoding(const BindArguments& arguments) {
   const bool quantizes = !arguments.inputs[0].encoding;
   const int64_t size = arguments.inputs[0].shape.product();
   return {[=, routines = &kernels::quantize_routines(),
            encoding = (quantizes ? arguments.outputs : arguments.inputs)[0].encoding,
-           threads = arguments.threads.for_work(kConvertedByteNs * static_cast<double>(size))](const Launch& launch) {
+           threads = arguments.threads.for_work(kRecodedElementNs * static_cast<double>(size))](const Launch& launch) {
     const auto coding = [&](int64_t) { return coding_of(encoding, launch.inputs[0], size); };
     recode(*routines, quantizes, launch.inputs[0], launch.outputs[0], size, size, coding, threads);
   }};
@@ -77,10 +54,10 @@ Storage step_before(const Storage& from, const Storage& to) {
   }
   if (from.device == to.device) return from;
   const bool is_upload = to.device != nullptr;
-  Device* const device = is_upload ? to.device : from.device;
+  ComputeDevice& device = device_of(is_upload ? to : from);
   Storage on_host = is_upload ? from : to;
-  if (as_discrete(device) != nullptr) on_host.layout = Layout();
-  const Storage on_device{on_host.dtype, on_host.layout, device};
+  on_host.layout = device.transfer_layout(on_host.layout);
+  const Storage on_device{on_host.dtype, on_host.layout, &device};
   if (is_upload) return to == on_device ? on_host : on_device;
   return to == on_host ? on_device : on_host;
 }
@@ -91,9 +68,7 @@ double conversion_cost_ns(const Fact& fact, const Storage& from, const Storage& 
     return conversion_cost_ns(fact, from, middle) + conversion_cost_ns(fact, middle, to);
   }
   if (from.device != to.device) return kTransferNs + kTransferredByteNs * typical_bytes(fact, from);
-  const double bytes = typical_bytes(fact, from) + typical_bytes(fact, to);
-  const DiscreteDevice* const discrete = as_discrete(from.device);
-  return discrete != nullptr ? discrete->pass_ns(bytes) : kLaunchNs + kConvertedByteNs * bytes;
+  return device_of(from).pass_ns(typical_bytes(fact, from) + typical_bytes(fact, to));
 }
 
 Signature conversion_signature(const Fact& fact, const Storage& from, const Storage& to, Overflow overflow) {
@@ -108,8 +83,9 @@ Signature conversion_signature(const Fact& fact, const Storage& from, const Stor
     signature.kind = Signature::Kind::kAlias;
   } else {
     signature.name = from.layout == to.layout ? "Cast" : "TransData";
-    signature.kernel =
-        make_kernel([overflow](const BindArguments& arguments) { return bind_trans_data(arguments, overflow); });
+    signature.kernel = make_kernel([overflow, &device = device_of(from)](const BindArguments& arguments) {
+      return device.bind_conversion(arguments.inputs[0], arguments.outputs[0], arguments.threads, overflow);
+    });
   }
   return signature;
 }

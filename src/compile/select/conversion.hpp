@@ -5,8 +5,7 @@
 namespace fractile {
 
 // The storage that comes just before `to` on the way from `from`: `from` itself if one step will do. Data crosses
-// between host and accelerator as the host holds it, and is converted on the accelerator. For a discrete one the
-// host first makes it plain.
+// between the host and an accelerator in the host's dtype and the accelerator's transfer_layout().
 Storage step_before(const Storage& from, const Storage& to);
 
 // A Copy, Cast or TransData that is one such step.

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <unordered_map>
 
-#include "compile/half.hpp"
 #include "compile/select/conversion.hpp"
 #include "compile/select/pbqp.hpp"
 #include "ir/dequantizer.hpp"
+#include "passes/precision/half_emulation.hpp"
 #include "passes/rewrite.hpp"
 
 namespace fractile {
@@ -17,32 +17,12 @@ constexpr size_t kMostSharedStorages = 4;
 // A second copy of a smaller constant is not worth a slower kernel.
 constexpr int64_t kLeastSharedBytes = 1024;
 
-struct Candidates : Offers {
-  std::vector<std::string_view> providers;  // Of each signature.
-};
-
-Candidates query(const Node& node, const Target& target) {
-  Candidates candidates;
-  for (const auto& provider : target.providers) {
-    provider->offer(node, candidates);
-    candidates.providers.resize(candidates.signatures.size(), provider->name());
-    if (candidates.is_closed) break;
-  }
-  return candidates;
+// Keeps them all if it would otherwise keep none.
+void keep_if(Offers& offers, FunctionRef<bool(const Signature&)> is_kept) {
+  if (std::ranges::any_of(offers.signatures, is_kept)) std::erase_if(offers.signatures, std::not_fn(is_kept));
 }
 
-// Unless that would leave none.
-void keep_if(Candidates& candidates, FunctionRef<bool(const Signature&)> is_kept) {
-  Candidates kept{{{}, candidates.refusals}};
-  for (size_t i = 0; i < candidates.signatures.size(); ++i) {
-    if (!is_kept(candidates.signatures[i])) continue;
-    kept.add(candidates.signatures[i]);
-    kept.providers.push_back(candidates.providers[i]);
-  }
-  if (!kept.signatures.empty()) candidates = std::move(kept);
-}
-
-void keep_those_with_held_weights(Candidates& candidates, const Node& node, const IsHeld& is_held) {
+void keep_those_with_held_weights(Offers& candidates, const Node& node, const IsHeld& is_held) {
   const auto missing_bytes = [&](const Signature& signature) {
     int64_t bytes = 0;
     for (size_t i = 0; i < node.inputs().size(); ++i) {
@@ -57,20 +37,21 @@ void keep_those_with_held_weights(Candidates& candidates, const Node& node, cons
   keep_if(candidates, [&](const Signature& signature) { return missing_bytes(signature) == least; });
 }
 
-Candidates candidates_for(const StagedNode& staged, const Target& target, const IsHeld& is_held) {
+Offers candidates_for(const StagedNode& staged, const Target& target, const IsHeld& is_held) {
   const Node& node = *staged.node;
   const Traits::Kind kind = node.op().traits().kind;
   if (staged.at_bind || kind == Traits::Kind::kDynamic) {
     Signature signature = plain_signature(node, staged.at_bind ? "at bind" : "dynamic");
     for (Port& port : signature.inputs) port.is_read &= kind != Traits::Kind::kShapeOnly;
-    return {{{std::move(signature)}, {}}, {"runtime"}};
+    signature.provider = "runtime";
+    return {{std::move(signature)}};
   }
-  Candidates candidates = query(node, target);
+  Offers candidates = target.offers_for(node);
   if (candidates.signatures.empty()) {
     throw unsupported("{}: target {} has no kernel for it: {}", describe(node), target.name,
                       join(candidates.refusals, "; "));
   }
-  if (node.precision == Precision::kFloat16 && !target.device) {
+  if (node.rounds_results && target.emulates_half) {
     for (Signature& signature : candidates.signatures) round_half_outputs(signature);
   }
   // A precision that was asked for is used wherever a kernel offers it, even where float32 would be faster.
@@ -123,8 +104,8 @@ class Selector {
     std::vector<Choice> choices(candidates_.size());
     for (size_t v = 0; v < choices.size(); ++v) choices[v].rivals = rivals_of(v);
     for (size_t v = 0; v < choices.size(); ++v) {
-      choices[v].provider = candidates_[v].providers[options_[v]];
       choices[v].signature = std::move(candidates_[v].signatures[options_[v]]);
+      choices[v].provider = choices[v].signature.provider;
       choices[v].refusals = std::move(candidates_[v].refusals);
     }
     return choices;
@@ -216,7 +197,7 @@ class Selector {
   }
 
   std::vector<Rival> rivals_of(size_t variable) {
-    const Candidates& candidates = candidates_[variable];
+    const Offers& candidates = candidates_[variable];
     if (candidates.signatures.size() == 1) return {};
     const size_t chosen = options_[variable];
     const double chosen_conversions = conversions_around(variable);
@@ -226,7 +207,7 @@ class Selector {
       options_[variable] = option;
       const Signature& signature = candidates.signatures[option];
       const std::string input = signature.inputs.empty() ? "" : text("{} -> ", signature.inputs[0]);
-      rivals.push_back({text("{}:{} ({}{})", candidates.providers[option], signature.name, input, signature.outputs[0]),
+      rivals.push_back({text("{}:{} ({}{})", signature.provider, signature.name, input, signature.outputs[0]),
                         signature.cost_ns, conversions_around(variable) - chosen_conversions});
     }
     options_[variable] = chosen;
@@ -237,7 +218,7 @@ class Selector {
   }
 
   Pbqp problem_;
-  std::vector<Candidates> candidates_;  // By variable. The nodes are the first variables.
+  std::vector<Offers> candidates_;  // By variable. The nodes are the first variables.
   std::unordered_map<const Node*, size_t> variable_of_;
   size_t caller_ = 0;  // The variable that writes the graph's inputs and reads its outputs.
   std::deque<Flow> flows_;
@@ -253,7 +234,7 @@ void take_apart_unaccepted(Graph& graph, const Target& target) {
     changed = false;
     for (auto next = graph.nodes().begin(); next != graph.nodes().end();) {
       Node& node = *next++;
-      if (node.op().traits().kind != Traits::Kind::kFused || !query(node, target).signatures.empty()) continue;
+      if (node.op().traits().kind != Traits::Kind::kFused || !target.offers_for(node).signatures.empty()) continue;
       take_apart(graph, node);
       changed = true;
     }

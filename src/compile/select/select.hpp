@@ -1,7 +1,7 @@
 #pragma once
 
-#include "compile/stages.hpp"
-#include "device/provider.hpp"
+#include "device/target.hpp"
+#include "passes/stages.hpp"
 
 namespace fractile {
 

@@ -27,7 +27,7 @@ struct MatMulNBits : Composite<MatMulNBits, 3, 6> {
   }
 
   Values decompose(Builder& builder, const Values& inputs, size_t /*output_count*/) const override {
-    if (weight_prepacked != 0) throw unsupported("weights that were packed for a GPU are not supported");
+    if (weight_prepacked != 0) throw unsupported("weights that were packed for an accelerator are not supported");
     const Composer make(builder, inputs);
     Value* b = builder.add(weights, {inputs[kB], inputs[kScales], make.input(kZeroPoints), make.input(kGroups)});
     return {make.plus(make("MatMul", {inputs[kA], make.swap_last_axes(b)}), make.input(kBias, 1))};

@@ -17,7 +17,7 @@ constexpr int64_t kMostInspectedElements = 4096;
 // A tensor with the same set of elements, if one is known: the value itself, or what it repeats.
 Tensor elements_of(const Value* value) {
   const Node* node = value->producer();
-  if (node == nullptr || node->precision == Precision::kFloat16) return value->fact.constant;
+  if (node == nullptr || node->rounds_results) return value->fact.constant;
   if (node->op_if<Expand>() != nullptr) return node->input(0)->fact.constant;
   if (node->op().name() != "ConstantOfShape") return {};
   return find_attribute(attributes_of(node->op()), "value")->tensor;

@@ -80,14 +80,14 @@ Value* group_by_group(const Composer& make, const Conv& conv, Values operands) {
 
 }  // namespace
 
-void lower_grouped_integer_convs(Graph& graph) {
+void lower_grouped_integer_convs(Graph& graph, const Target& target) {
   for_each_node(graph, [&](Node& node) {
     const auto* quantized = node.op_if<QLinearConv>();
     const auto* exact = node.op_if<ConvInteger>();
     if (quantized == nullptr && exact == nullptr) return;
     const Conv& conv = quantized != nullptr ? quantized->conv : exact->conv;
     const Values operands = operands_of(node);
-    if (conv.group == 1 || !operands[kW]->fact.is_constant()) return;
+    if (conv.group == 1 || !operands[kW]->fact.is_constant() || target.has_fast_kernel(node)) return;
     const int64_t terms = concrete(operands[kW]->shape()).product(1);
     if (terms > kMostExactTerms && conv.group > kMostSplitGroups) return;
     Replacement replacement(graph, node);

@@ -4,8 +4,8 @@
 #include <set>
 
 #include "base/io/json.hpp"
-#include "compile/recipe.hpp"
 #include "kernels/cpu/isa.hpp"
+#include "passes/precision/recipe.hpp"
 #include "runtime/binding.hpp"
 #include "tools/explain/page.hpp"
 #include "tools/steps.hpp"

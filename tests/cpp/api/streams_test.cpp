@@ -8,6 +8,7 @@
 #include "base/expect_error.hpp"
 #include "compile/compile.hpp"
 #include "device/stream.hpp"
+#include "device/stream_delays.hpp"
 #include "ir/text.hpp"
 #include "ops/builder.hpp"
 #include "runtime/engine.hpp"

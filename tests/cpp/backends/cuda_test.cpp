@@ -201,6 +201,18 @@ TEST_P(Cuda, Attention) {
   }
 }
 
+// These operands are aligned, so the libraries could take them.
+TEST_P(Cuda, LibraryCallsTreatNaNAsTheModelDoes) {
+  std::vector<double> numbers(32, 0.5);
+  numbers[1] = NAN;
+  for (const char* node :
+       {R"(fractile.FusedMatMul(f32[4,8], f32[8,8], f32[8]) {activation = "relu"})",
+        R"(fractile.FusedConv(f32[1,8,2,2], f32[8,8,1,1], f32[8]) {activation = "relu"})",
+        "fractile.FusedAttention(f32[1,1,4,8], f32[1,1,4,8], f32[1,1,4,8]) {zero_nan_weights = 1}"}) {
+    check_each_precision(node, {.values = {{0, numbers}}});
+  }
+}
+
 TEST_P(Cuda, NormalizesRowsFarFromZero) {
   for (const std::vector<double>& row : {std::vector{1234.567}, {-3e37}, {1e6, 1e6 + 0.0625, 1e6 + 0.25}}) {
     check("LayerNormalization(f32[2,99], f32[99])", {.values = {{0, row}}});

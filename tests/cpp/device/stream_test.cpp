@@ -1,4 +1,5 @@
 #include "device/stream.hpp"
+#include "device/stream_delays.hpp"
 
 #include <sys/wait.h>
 #include <unistd.h>

@@ -86,7 +86,7 @@ std::unique_ptr<Graph> parse(std::string_view source) {
     const Precision precision = node.name.ends_with("_fp16")   ? Precision::kFloat16
                                 : node.name.ends_with("_int8") ? Precision::kInt8
                                                                : Precision::kFloat32;
-    return Builder(graph, {node.name, {node.name}, precision})
+    return Builder(graph, {node.name, {node.name}, precision, precision == Precision::kFloat16})
         .add_multi(ops.create(node.op, node.attributes), node.inputs, node.output_count);
   };
   // Lists are positive, so that they can be variances.
@@ -98,7 +98,7 @@ std::unique_ptr<Graph> parse(std::string_view source) {
 
 std::unique_ptr<Graph> rewritten(std::string_view source, const RewriteOptions& options) {
   std::unique_ptr<Graph> graph = parse(source);
-  rewrite(*graph, options);
+  rewrite(*graph, cpu_target(), options);
   return graph;
 }
 

@@ -6,6 +6,7 @@
 #include <memory>
 #include <string>
 
+#include "backends/cpu/cpu.hpp"
 #include "passes/rewrite.hpp"
 
 // Graphs are given in their text form. Omitted constants are random, the same in each parse, and a node whose name

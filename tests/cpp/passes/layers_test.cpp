@@ -151,7 +151,7 @@ TEST(ConvPadding, LeavesAConvolutionThatDoesNotFitInASkippedBranch) {
   Value* padded = builder.add("Pad", {graph.add_input("x", {DType::kFloat32, Dims{4}}), builder.ints({1, 1})});
   Value* weights = builder.constant(zeros(DType::kFloat32, {1, 1, 3, 3}));
   graph.add_output("y", builder.add("Conv", {padded, weights}, {{"kernel_shape", std::vector<int64_t>{3, 3}}}));
-  rewrite(graph, {});
+  rewrite(graph, cpu_target(), {});
   EXPECT_EQ(operators_of(graph), "Pad Conv");
 }
 

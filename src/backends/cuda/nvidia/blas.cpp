@@ -14,7 +14,6 @@ cudaDataType blas_dtype(DType dtype) {
 
 cublasLtEpilogue_t blas_epilogue(const Epilogue& epilogue) {
   using enum kernels::Activation::Kind;
-  if (epilogue.activation == kRelu) return epilogue.has_bias ? CUBLASLT_EPILOGUE_RELU_BIAS : CUBLASLT_EPILOGUE_RELU;
   if (epilogue.activation == kGeluTanh) return epilogue.has_bias ? CUBLASLT_EPILOGUE_GELU_BIAS : CUBLASLT_EPILOGUE_GELU;
   return epilogue.has_bias ? CUBLASLT_EPILOGUE_BIAS : CUBLASLT_EPILOGUE_DEFAULT;
 }

@@ -126,9 +126,8 @@ std::shared_ptr<const LibraryCall> DnnPlanner::plan(const std::string& key, Func
 }
 
 std::shared_ptr<const LibraryCall> DnnPlanner::plan(const DnnConvolution& call) {
-  const auto [has_bias, has_residual, activation] = call.epilogue;
-  return plan(text("{} {}{}{}{} {} {} {}", key_of({&call.x, &call.w, &call.y}), call.strides, call.dilations,
-                   call.pads_begin, call.pads_end, has_bias, has_residual, static_cast<int>(activation)),
+  return plan(text("{} {}{}{}{} {} {}", key_of({&call.x, &call.w, &call.y}), call.strides, call.dilations,
+                   call.pads_begin, call.pads_end, call.epilogue.has_bias, call.epilogue.has_residual),
               [&] { return dnn_graph(call); });
 }
 

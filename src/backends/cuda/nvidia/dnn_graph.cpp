@@ -101,8 +101,8 @@ int64_t Descriptor::get(cudnnBackendAttributeName_t name, cudnnBackendAttributeT
 DnnGraph dnn_graph(const DnnConvolution& call) {
   DnnGraph graph{.is_single = call.x.dtype == DType::kFloat32};
   const auto [has_bias, has_residual, activation] = call.epilogue;
-  const bool has_relu = activation == kernels::Activation::Kind::kRelu;
-  int steps_left = int{has_bias} + int{has_residual} + int{has_relu};
+  FRACTILE_ASSERT(activation == kernels::Activation::Kind::kNone);
+  int steps_left = int{has_bias} + int{has_residual};
   const auto next_result = [&] {
     if (steps_left == 0) return add_tensor(graph, call.y, kResult);
     return unfinished_tensor({DType::kFloat32, call.y.shape, call.y.strides}, kFirstVirtual + --steps_left)
@@ -127,7 +127,6 @@ DnnGraph dnn_graph(const DnnConvolution& call) {
   };
   if (has_residual) add(call.y, kResidual);
   if (has_bias) add(bias_array(call.y), kThird);
-  if (has_relu) graph.operations.push_back(pointwise(CUDNN_POINTWISE_RELU_FWD, result, next_result()).finalize());
   return graph;
 }
 

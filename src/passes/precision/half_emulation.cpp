@@ -1,12 +1,12 @@
-#include "compile/half.hpp"
+#include "passes/precision/half_emulation.hpp"
 
 #include <algorithm>
 #include <cmath>
 #include <unordered_map>
 
-#include "compile/stages.hpp"
 #include "kernels/copy/cast.hpp"
 #include "ops/builder.hpp"
+#include "passes/stages.hpp"
 
 namespace fractile {
 namespace {
@@ -101,6 +101,7 @@ void round_half_inputs(Graph& graph) {
   std::unordered_map<const Value*, Value*> rounded;
   for (Node& node : graph.nodes()) {
     if (!runs_at_bind.contains(&node) || runs_at_bind[&node] || is_fill(&node)) node.precision = Precision::kFloat32;
+    node.rounds_results = node.precision == Precision::kFloat16;
     for (size_t i = 0; is_half(node) && i < node.inputs().size(); ++i) {
       Value* const input = node.input(i);
       if (!needs_rounding(input) || node.op().traits().is_shape_input(i)) continue;

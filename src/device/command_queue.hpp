@@ -1,6 +1,7 @@
 #pragma once
 
-#include "device/kernel.hpp"
+#include "base/function_ref.hpp"
+#include "fractile/device.hpp"
 
 namespace fractile {
 
@@ -11,16 +12,11 @@ class Recording {
   virtual void launch(Stream& stream) const = 0;
 };
 
-// A device whose memory the CPU cannot address. Its tasks run on the caller's thread, where they only queue work on
-// Launch::stream. It holds tensors plain or channels-last.
-class DiscreteDevice : public Device {
+// The way to a device whose memory the CPU cannot address. The tasks of such a device run on the caller's thread,
+// where they only queue commands on Launch::stream.
+class CommandQueue {
  public:
-  bool is_host() const final { return false; }
-
-  // Within the device, from any strides, layout and dtype to dense ones.
-  virtual Task bind_conversion(const Operand& from, const Operand& to) = 0;
-  // Of one kernel that reads and writes this much in all.
-  virtual double pass_ns(double bytes) const = 0;
+  virtual ~CommandQueue() = default;
 
   // Host memory that queue_copy() can reach.
   virtual std::shared_ptr<std::byte> allocate_pinned(size_t bytes) = 0;
@@ -32,7 +28,5 @@ class DiscreteDevice : public Device {
   // Takes what `queue` puts on the stream, none of which runs. Null if it cannot be recorded.
   virtual std::unique_ptr<Recording> record(Stream& stream, FunctionRef<void()> queue) = 0;
 };
-
-inline DiscreteDevice* as_discrete(Device* device) { return dynamic_cast<DiscreteDevice*>(device); }
 
 }  // namespace fractile

@@ -1,4 +1,4 @@
-#include "compile/recipe.hpp"
+#include "passes/precision/recipe.hpp"
 
 #include <algorithm>
 

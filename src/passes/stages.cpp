@@ -1,4 +1,4 @@
-#include "compile/stages.hpp"
+#include "passes/stages.hpp"
 
 #include <algorithm>
 
