@@ -1,16 +1,14 @@
 #pragma once
 
+#include <functional>
+
 #include "base/function_ref.hpp"
 #include "fractile/device.hpp"
 
 namespace fractile {
 
 // Work that was queued once, and can be queued again with one call. The addresses that it uses are fixed.
-class Recording {
- public:
-  virtual ~Recording() = default;
-  virtual void launch(Stream& stream) const = 0;
-};
+using Recording = std::function<void(Stream&)>;
 
 // The way to a device whose memory the CPU cannot address. The tasks of such a device run on the caller's thread,
 // where they only queue commands on Launch::stream.
@@ -26,7 +24,7 @@ class CommandQueue {
   // Waits for what other libraries have queued on the device's default stream.
   virtual void synchronize_default_stream() = 0;
   // Takes what `queue` puts on the stream, none of which runs. Null if it cannot be recorded.
-  virtual std::unique_ptr<Recording> record(Stream& stream, FunctionRef<void()> queue) = 0;
+  virtual Recording record(Stream& stream, FunctionRef<void()> queue) = 0;
 };
 
 }  // namespace fractile

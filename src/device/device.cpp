@@ -5,12 +5,23 @@
 #include "device/stream.hpp"
 #include "kernels/copy/strided_copy.hpp"
 #include "kernels/copy/trans_data.hpp"
+#include "kernels/vector/quantize.hpp"
 
 namespace fractile {
 namespace {
 
 constexpr double kLaunchNs = 200;
 constexpr double kConvertedByteNs = 0.08;  // Read or written, between L2 and L3 speed.
+
+Task bind_recoding(const Operand& from, const Operand& to, Threads threads) {
+  const bool quantizes = !from.encoding;
+  const int64_t size = from.shape.product();
+  return {[=, routines = &kernels::quantize_routines(), encoding = (quantizes ? to : from).encoding,
+           workers = threads.for_work(kConvertedByteNs * static_cast<double>(size))](const Launch& launch) {
+    const auto coding = [&](int64_t) { return coding_of(encoding, launch.inputs[0], size); };
+    recode(*routines, quantizes, launch.inputs[0], launch.outputs[0], size, size, coding, workers);
+  }};
+}
 
 class CpuDevice final : public ComputeDevice {
  public:
@@ -24,6 +35,7 @@ class CpuDevice final : public ComputeDevice {
   Layout transfer_layout(const Layout& on_host) const override { return on_host; }
 
   Task bind_conversion(const Operand& from, const Operand& to, Threads threads, Overflow overflow) override {
+    if (from.encoding != to.encoding) return bind_recoding(from, to, threads);
     const kernels::TransData engine(from.shape, from.layout, from.dtype, to.layout, to.dtype, threads, overflow);
     return {[engine, size = from.shape.product(), carries = from.encoding.is_carried](const Launch& launch) {
       engine.run(launch.inputs[0], launch.outputs[0]);

@@ -19,7 +19,7 @@ class ComputeDevice : public Device {
   void set_memory_limit(size_t bytes) final { pool_->set_limit(bytes); }
   MemoryStatistics memory_statistics() const final { return pool_->statistics(); }
 
-  // Changes the layout or the dtype of a dense tensor within the device.
+  // Changes the layout, the dtype or the encoding of a dense tensor within the device.
   virtual Task bind_conversion(const Operand& from, const Operand& to, Threads threads, Overflow overflow) = 0;
   // Makes a dense copy of a view within the device.
   virtual Task bind_copy(const Operand& from, Threads threads) = 0;

@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <cstring>
 
-#include "base/platform/memory.hpp"
-
 namespace fractile {
 namespace {
 
@@ -29,8 +27,7 @@ DeviceReplay::Schedule DeviceReplay::make_schedule(const Plan& plan, const Bindi
     if (!is_transfer) continue;
     const Operand& moved = binding.slots.at(step.outputs[0]).operand;
     const size_t bytes = moved.size_bytes(moved.shape);
-    batches.back().transfers.push_back({index, task.first_location, is_upload, schedule.staged_bytes, bytes});
-    schedule.staged_bytes += round_up(static_cast<int64_t>(bytes), kAlignment);
+    batches.back().transfers.push_back({index, task.first_location, is_upload, schedule.staged.reserve(bytes), bytes});
   }
   return schedule;
 }
@@ -104,8 +101,8 @@ void DeviceReplay::download(const Run& run, const Batch& batch) {
 
 void DeviceReplay::run(const Run& run) {
   Schedule& schedule = schedule_for(run);
-  if (schedule.staged_bytes > staged_bytes_) {
-    const size_t bytes = std::max(schedule.staged_bytes, staged_bytes_ + staged_bytes_ / 4);
+  if (schedule.staged.bytes() > staged_bytes_) {
+    const size_t bytes = std::max(schedule.staged.bytes(), staged_bytes_ + staged_bytes_ / 4);
     staged_bytes_ = 0;
     pinned_ = commands_.allocate_pinned(bytes);
     staging_ = device_.allocate(bytes);
@@ -119,7 +116,7 @@ void DeviceReplay::run(const Run& run) {
     while (task < batch.first_task) run.perform(task++);
     if (records) batch.recording = commands_.record(run.stream, [&] { queue(run, batch); });
     upload(run, batch);
-    batch.recording ? batch.recording->launch(run.stream) : queue(run, batch);
+    batch.recording ? batch.recording(run.stream) : queue(run, batch);
     download(run, batch);
     task = batch.end_task;
   }

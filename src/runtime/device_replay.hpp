@@ -41,12 +41,12 @@ class DeviceReplay {
     size_t first_task;
     size_t end_task;
     std::vector<Transfer> transfers;  // Uploads come first.
-    std::unique_ptr<Recording> recording;
+    Recording recording;
   };
   struct Schedule {
     std::uint64_t binding_id;
     std::vector<Batch> batches;
-    size_t staged_bytes = 0;
+    Workspace staged;
     std::vector<std::byte*> device_bases;
     std::uint64_t runs = 0;  // With those bases.
   };

@@ -113,17 +113,6 @@ class HostStream final : public Stream {
   Fault fault;
 };
 
-class HostRecording final : public Recording {
- public:
-  explicit HostRecording(Work work) : work_(std::move(work)) {}
-  void launch(Stream& stream) const override {
-    std::ranges::copy(work_, std::back_inserter(HostStream::of(stream).work));
-  }
-
- private:
-  Work work_;
-};
-
 template <class Call>
 class HostCall final : public LibraryCall {
  public:
@@ -173,11 +162,13 @@ class HostGpu final : public Gpu {
 
   void synchronize_default_stream() override {}
 
-  std::unique_ptr<Recording> record(Stream& stream, FunctionRef<void()> queue) override {
+  Recording record(Stream& stream, FunctionRef<void()> queue) override {
     Work& work = HostStream::of(stream).work;
     Work earlier = std::exchange(work, {});
     queue();
-    return std::make_unique<HostRecording>(std::exchange(work, std::move(earlier)));
+    return [recorded = std::exchange(work, std::move(earlier))](Stream& later) {
+      std::ranges::copy(recorded, std::back_inserter(HostStream::of(later).work));
+    };
   }
 
   void queue(const Job& job, Stream& stream) override {

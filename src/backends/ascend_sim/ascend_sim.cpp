@@ -166,9 +166,7 @@ std::shared_ptr<Device> ascend_sim_device() {
 
 Target ascend_sim_target(const SessionOptions& options, const Recipe& recipe) {
   using namespace ascend;
-  Options parsed{.keep_dtype = options.keep_dtype, .recipe = recipe};
-  if (!options.precision_mode.empty()) parsed.mode = parse_precision_mode(options.precision_mode);
-  if (!options.overflow_mode.empty()) parsed.overflow = parse_overflow_mode(options.overflow_mode);
+  const Options parsed = parse_options(options, recipe);
   if (options.streams < 0 || options.streams > kMostStreams)
     throw invalid_argument("streams is {}: expected 1 to {}", options.streams, kMostStreams);
   return {.name = kName,

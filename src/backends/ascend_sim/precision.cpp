@@ -24,8 +24,7 @@ constexpr ModeName kModeNames[] = {
     {PrecisionMode::kForceFp32, "force_fp32", "cube_fp16in_fp32out"},
 };
 
-}  // namespace
-
+// Takes the spellings of ATC's --precision_mode and --precision_mode_v2.
 PrecisionMode parse_precision_mode(std::string_view name) {
   const auto spelling = [](std::string_view mode) {
     std::string word = plain_word(mode);
@@ -45,8 +44,6 @@ Overflow parse_overflow_mode(std::string_view name) {
   if (same_word(name, "saturate")) return Overflow::kSaturate;
   throw invalid_argument("unknown overflow mode \"{}\": expected inf or saturate", name);
 }
-
-namespace {
 
 // The sums of a quantised product pass float16's range until they are scaled, and a product of scales falls below it.
 // This adds the nodes that carry either.
@@ -147,6 +144,13 @@ class Assigner {
 };
 
 }  // namespace
+
+Options parse_options(const SessionOptions& given, const Recipe& recipe) {
+  Options options{.keep_dtype = given.keep_dtype, .recipe = recipe};
+  if (!given.precision_mode.empty()) options.mode = parse_precision_mode(given.precision_mode);
+  if (!given.overflow_mode.empty()) options.overflow = parse_overflow_mode(given.overflow_mode);
+  return options;
+}
 
 void assign_precision(Graph& graph, const Options& options) {
   Assigner assigner(options);

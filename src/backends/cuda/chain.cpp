@@ -1,8 +1,8 @@
 // Element-wise operators, alone or fused.
 #include <algorithm>
 
+#include "backends/cpu/vector/element_program.hpp"
 #include "backends/cuda/offering.hpp"
-#include "ops/fused/fused.hpp"
 
 namespace fractile::cuda {
 namespace {
@@ -95,14 +95,7 @@ class Translator {
 
 std::optional<Chain> translate(const Node& node, DType result) try {
   Translator translator(node, result);
-  if (const auto* fused = node.op_if<FusedElementwise>()) {
-    for (const FusedElementwise::Step& step : fused->steps) translator.add(*step.op, step.operands);
-  } else {
-    std::vector<int64_t> operands;
-    for (const Value* input : node.inputs())
-      operands.push_back(input != nullptr ? std::ssize(operands) : FusedElementwise::kAbsent);
-    translator.add(node.op(), operands);
-  }
+  for (const FusedElementwise::Step& step : cpu::steps_of(node)) translator.add(*step.op, step.operands);
   return translator.chain();
 } catch (const Inexpressible&) {
   return std::nullopt;

@@ -1,12 +1,10 @@
 #include "compile/select/conversion.hpp"
 
 #include "device/device.hpp"
-#include "kernels/vector/quantize.hpp"
 
 namespace fractile {
 namespace {
 
-constexpr double kRecodedElementNs = 0.08;
 // A transfer over PCIe, and the wait for it.
 constexpr double kTransferNs = 10'000;
 constexpr double kTransferredByteNs = 0.1;
@@ -17,17 +15,6 @@ Task bind_transfer(const BindArguments& arguments) {
   return {[source = from.device, destination, bytes = from.size_bytes(from.shape)](const Launch& launch) {
     if (destination != nullptr) return destination->copy_to_device(launch.inputs[0], launch.outputs[0], bytes);
     source->copy_to_host(launch.inputs[0], launch.outputs[0], bytes);
-  }};
-}
-
-Task bind_recoding(const BindArguments& arguments) {
-  const bool quantizes = !arguments.inputs[0].encoding;
-  const int64_t size = arguments.inputs[0].shape.product();
-  return {[=, routines = &kernels::quantize_routines(),
-           encoding = (quantizes ? arguments.outputs : arguments.inputs)[0].encoding,
-           threads = arguments.threads.for_work(kRecodedElementNs * static_cast<double>(size))](const Launch& launch) {
-    const auto coding = [&](int64_t) { return coding_of(encoding, launch.inputs[0], size); };
-    recode(*routines, quantizes, launch.inputs[0], launch.outputs[0], size, size, coding, threads);
   }};
 }
 
@@ -75,14 +62,12 @@ Signature conversion_signature(const Fact& fact, const Storage& from, const Stor
   Signature signature{"Copy", {{from}}, {{to}}, conversion_cost_ns(fact, from, to)};
   if (from.device != to.device) {
     signature.kernel = make_kernel(bind_transfer);
-  } else if (from.encoding != to.encoding) {
-    signature.name = to.encoding ? "quantize" : "dequantize";
-    signature.kernel = make_kernel(bind_recoding);
   } else if (moves_nothing(fact, from, to)) {
     signature.name = "Relabel";
     signature.kind = Signature::Kind::kAlias;
   } else {
     signature.name = from.layout == to.layout ? "Cast" : "TransData";
+    if (from.encoding != to.encoding) signature.name = to.encoding ? "quantize" : "dequantize";
     signature.kernel = make_kernel([overflow, &device = device_of(from)](const BindArguments& arguments) {
       return device.bind_conversion(arguments.inputs[0], arguments.outputs[0], arguments.threads, overflow);
     });

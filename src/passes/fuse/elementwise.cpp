@@ -13,7 +13,7 @@ constexpr size_t kMostSteps = 14;
 
 // A step that the target has no kernel for would have the whole chain taken apart.
 bool is_step(const Node& node, const Target& target) {
-  if (!node.op_if<Unary>() && !node.op_if<Binary>() && !node.op_if<Where>() && !as_activation(node)) return false;
+  if (!node.has_form(Traits::Form::kElementwise) || node.op_if<FusedElementwise>() != nullptr) return false;
   const auto is_float32_or_bool = [](const Value* input) {
     return input == nullptr || input->dtype() == DType::kFloat32 || input->dtype() == DType::kBool;
   };

@@ -2,7 +2,6 @@
 
 #include <cmath>
 
-#include "ops/fused/fused.hpp"
 #include "ops/math/elementwise.hpp"
 
 namespace fractile::cpu {
@@ -142,17 +141,17 @@ class Translator {
 
 }  // namespace
 
+std::vector<FusedElementwise::Step> steps_of(const Node& node) {
+  if (const auto* fused = node.op_if<FusedElementwise>()) return fused->steps;
+  std::vector<int64_t> operands;
+  for (const Value* input : node.inputs()) operands.push_back(input ? std::ssize(operands) : FusedElementwise::kAbsent);
+  return {{node.shared_op(), operands}};
+}
+
 std::optional<ElementProgram> translate_elementwise(const Node& node) try {
   if (!has_program_dtype(*node.output())) return std::nullopt;
   Translator translator(node);
-  if (const auto* fused = node.op_if<FusedElementwise>()) {
-    for (const FusedElementwise::Step& step : fused->steps) translator.add(*step.op, step.operands);
-  } else {
-    std::vector<int64_t> operands;
-    for (const Value* input : node.inputs())
-      operands.push_back(input ? std::ssize(operands) : FusedElementwise::kAbsent);
-    translator.add(node.op(), operands);
-  }
+  for (const FusedElementwise::Step& step : steps_of(node)) translator.add(*step.op, step.operands);
   return translator.finish();
 } catch (const Inexpressible&) {
   return std::nullopt;

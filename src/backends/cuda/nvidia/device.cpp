@@ -22,19 +22,6 @@ void copy_now(const void* from, void* to, size_t bytes) {
   check(cudaStreamSynchronize(cudaStreamPerThread), "copy");
 }
 
-class GraphRecording final : public Recording {
- public:
-  explicit GraphRecording(cudaGraphExec_t graph) : graph_(graph) {}
-
-  void launch(Stream& stream) const override {
-    const OnGpu on_gpu;
-    check(cudaGraphLaunch(graph_.get(), GpuStream::of(stream).handle()), "launch a graph");
-  }
-
- private:
-  Owned<cudaGraphExec_t, cudaGraphExecDestroy> graph_;
-};
-
 // Null if something spoilt the capture. An error of the work itself comes again when it is queued for real.
 Owned<cudaGraph_t, cudaGraphDestroy> capture(cudaStream_t stream, FunctionRef<void()> queue) {
   // In this mode, other threads may go on allocating and waiting.
@@ -82,14 +69,18 @@ class NvidiaGpu final : public Gpu {
     check(cudaStreamSynchronize(cudaStreamLegacy), "wait for the default stream");
   }
 
-  std::unique_ptr<Recording> record(Stream& stream, FunctionRef<void()> queue) override {
+  Recording record(Stream& stream, FunctionRef<void()> queue) override {
     const OnGpu on_gpu;
     const auto graph = capture(GpuStream::of(stream).handle(), queue);
     cudaGraphExec_t ready = nullptr;
-    if (graph && cudaGraphInstantiateWithFlags(&ready, graph.get(), 0) == cudaSuccess)
-      return std::make_unique<GraphRecording>(ready);
-    cudaGetLastError();
-    return nullptr;
+    if (!graph || cudaGraphInstantiateWithFlags(&ready, graph.get(), 0) != cudaSuccess) {
+      cudaGetLastError();
+      return nullptr;
+    }
+    return [owned = std::shared_ptr<CUgraphExec_st>(ready, cudaGraphExecDestroy)](Stream& later) {
+      const OnGpu on_gpu;
+      check(cudaGraphLaunch(owned.get(), GpuStream::of(later).handle()), "launch a graph");
+    };
   }
 
   void queue(const Job& job, Stream& stream) override {
