@@ -85,7 +85,7 @@ class PlanBuilder {
 
   SlotId add_conversion(const Value& value, const Storage& to) {
     const Storage from = step_before(plan_.slots[slots_of_[value.id()][0]].storage, to);
-    KernelInfo step{{"runtime", conversion_signature(value.fact, from, to, program_.target.overflow)},
+    KernelInfo step{{conversion_signature(value.fact, from, to, program_.target.overflow)},
                     KernelInfo::Role::kConversion};
     step.inputs = {slot_for(value, {from})};
     step.outputs = {add_slot(value, to)};

@@ -17,7 +17,8 @@ std::string describe(const Plan& plan, const KernelInfo& step) {
 std::string decisions_of(const Plan& plan) {
   std::string lines;
   for (const KernelInfo& step : plan.steps) {
-    lines += text("{} {}:{} stream {}", describe(plan, step), step.provider, step.signature.name, step.stream);
+    lines +=
+        text("{} {}:{} stream {}", describe(plan, step), step.signature.provider, step.signature.name, step.stream);
     for (const std::vector<SlotId>* slots : {&step.inputs, &step.outputs}) {
       lines += " |";
       for (SlotId slot : *slots)

@@ -135,7 +135,7 @@ struct Signature {
   std::string note;                           // For `explain`, such as "narrowed to float16".
   Precision precision = Precision::kFloat32;  // What the kernel computes in.
   bool is_reference = false;                  // Its arithmetic is that of Op::reference().
-  std::string_view provider;                  // Target::offers_for() fills this in.
+  std::string_view provider = "runtime";      // The name of the provider that offered it, if one did.
 };
 
 }  // namespace fractile

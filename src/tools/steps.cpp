@@ -30,6 +30,6 @@ bool is_model_output(const Plan& plan, SlotId slot) {
   return plan.id == 0 && std::ranges::any_of(plan.outputs, is_named_alike);
 }
 
-std::string kernel_of(const KernelInfo& step) { return text("{}:{}", step.provider, step.signature.name); }
+std::string kernel_of(const KernelInfo& step) { return text("{}:{}", step.signature.provider, step.signature.name); }
 
 }  // namespace fractile

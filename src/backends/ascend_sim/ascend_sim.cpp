@@ -4,7 +4,6 @@
 #include "backends/ascend_sim/precision.hpp"
 #include "backends/ascend_sim/staging.hpp"
 #include "backends/ascend_sim/units.hpp"
-#include "kernels/copy/cast.hpp"
 #include "ops/math/matmul.hpp"
 #include "ops/nn/conv.hpp"
 #include "ops/nn/normalization.hpp"
@@ -142,10 +141,8 @@ class AscendProvider final : public Provider {
     Signature signature = plain_signature(node, "vector.cast", device_);
     signature.cost_ns = kLaunchNs;
     signature.kernel = make_kernel([overflow = options_.overflow](const BindArguments& arguments) {
-      const kernels::ElementCast cast(arguments.inputs[0].dtype, arguments.outputs[0].dtype, overflow);
-      return Task{[cast, count = arguments.inputs[0].shape.product()](const Launch& launch) {
-        cast.run(launch.input<std::byte>(0), launch.output<std::byte>(), count);
-      }};
+      const Operand& from = arguments.inputs[0];
+      return device_of(from).bind_conversion(from, arguments.outputs[0], arguments.threads, overflow);
     });
     return signature;
   }

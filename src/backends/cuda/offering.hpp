@@ -8,10 +8,7 @@ namespace fractile::cuda {
 using Bind = std::function<Task(const BindArguments&)>;
 
 // One node's offers, while the families are asked.
-class Offering {
- public:
-  Offering(Gpu& gpu, const Node& node, Offers& offers) : gpu(gpu), node(node), offers(offers) {}
-
+struct Offering {
   Gpu& gpu;
   const Node& node;
   Offers& offers;

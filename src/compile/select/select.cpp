@@ -43,7 +43,6 @@ Offers candidates_for(const StagedNode& staged, const Target& target, const IsHe
   if (staged.at_bind || kind == Traits::Kind::kDynamic) {
     Signature signature = plain_signature(node, staged.at_bind ? "at bind" : "dynamic");
     for (Port& port : signature.inputs) port.is_read &= kind != Traits::Kind::kShapeOnly;
-    signature.provider = "runtime";
     return {{std::move(signature)}};
   }
   Offers candidates = target.offers_for(node);
@@ -105,7 +104,6 @@ class Selector {
     for (size_t v = 0; v < choices.size(); ++v) choices[v].rivals = rivals_of(v);
     for (size_t v = 0; v < choices.size(); ++v) {
       choices[v].signature = std::move(candidates_[v].signatures[options_[v]]);
-      choices[v].provider = choices[v].signature.provider;
       choices[v].refusals = std::move(candidates_[v].refusals);
     }
     return choices;

@@ -13,7 +13,6 @@ struct Rival {
 };
 
 struct Choice {
-  std::string provider;
   Signature signature;
   std::vector<Rival> rivals;
   std::vector<std::string> refusals;

@@ -50,7 +50,7 @@ Json profile_table(const Profiler& profiler, std::string& lines) {
     const Signature& signature = row.step->signature;
     rows.push_back({{"name", row.name},
                     {"op", op_of(*row.step)},
-                    {"provider", row.step->provider},
+                    {"provider", row.step->signature.provider},
                     {"kernel", signature.name},
                     {"time_us", seconds * 1e6},
                     {"predicted_us", signature.cost_ns / 1e3},

@@ -104,7 +104,7 @@ class Explainer {
     const Signature& signature = step.signature;
     Json json{{"name", name_of(plan, step)},
               {"op", op_of(step)},
-              {"provider", step.provider},
+              {"provider", signature.provider},
               {"kernel", signature.name},
               {"precision", to_string(signature.precision)},
               {"predicted_us", signature.cost_ns / 1e3},

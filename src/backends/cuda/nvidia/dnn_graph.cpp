@@ -35,15 +35,17 @@ Array bias_array(const Array& y) {
   return bias;
 }
 
-Descriptor pointwise(cudnnPointwiseMode_t mode, const Descriptor& x, const Descriptor& y) {
+Descriptor addition(const Descriptor& x, const Descriptor& addend, const Descriptor& y) {
   const Descriptor function = Descriptor(CUDNN_BACKEND_POINTWISE_DESCRIPTOR)
-                                  .set(CUDNN_ATTR_POINTWISE_MODE, CUDNN_TYPE_POINTWISE_MODE, mode)
+                                  .set(CUDNN_ATTR_POINTWISE_MODE, CUDNN_TYPE_POINTWISE_MODE, CUDNN_POINTWISE_ADD)
                                   .set(CUDNN_ATTR_POINTWISE_MATH_PREC, CUDNN_TYPE_DATA_TYPE, CUDNN_DATA_FLOAT)
                                   .finalize();
   return Descriptor(CUDNN_BACKEND_OPERATION_POINTWISE_DESCRIPTOR)
       .set(CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR, function)
       .set(CUDNN_ATTR_OPERATION_POINTWISE_XDESC, x)
-      .set(CUDNN_ATTR_OPERATION_POINTWISE_YDESC, y);
+      .set(CUDNN_ATTR_OPERATION_POINTWISE_BDESC, addend)
+      .set(CUDNN_ATTR_OPERATION_POINTWISE_YDESC, y)
+      .finalize();
 }
 
 Descriptor window_of(const DnnConvolution& call) {
@@ -120,9 +122,7 @@ DnnGraph dnn_graph(const DnnConvolution& call) {
                                  .finalize());
   const auto add = [&](const Array& addend, int64_t id) {
     const Descriptor sum = next_result();
-    graph.operations.push_back(pointwise(CUDNN_POINTWISE_ADD, result, sum)
-                                   .set(CUDNN_ATTR_OPERATION_POINTWISE_BDESC, add_tensor(graph, addend, id))
-                                   .finalize());
+    graph.operations.push_back(addition(result, add_tensor(graph, addend, id), sum));
     result = sum;
   };
   if (has_residual) add(call.y, kResidual);
