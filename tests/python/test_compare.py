@@ -60,10 +60,11 @@ def test_finds_a_node_inside_a_loop():
 
 
 def test_names_the_rewrite_that_changes_a_result():
-    """Folding the scale into the weights overflows them, though each product with x is finite."""
-    x = np.full((1, 1, 2, 2), 1e-30, np.float32)
+    """The convolution alone overflows, and no longer does once the scale is folded into its weights."""
+    x = np.full((1, 1, 2, 2), 1e25, np.float32)
     nodes = [node("Conv", "x w", "c"), node("Mul", "c scale", "y")]
-    serialised = model(nodes, {"x": x}, "y", {"w": np.full((1, 1, 1, 1), 1e25, np.float32), "scale": np.float32(1e25)})
+    constants = {"w": np.full((1, 1, 1, 1), 1e25, np.float32), "scale": np.float32(1e-25)}
+    serialised = model(nodes, {"x": x}, "y", constants)
     assert fractile.compare(serialised, {"x": x}, passes=True).culprit_pass == "epilogues"
     assert fractile.compare(residual_network(), IMAGE, passes=True).culprit_pass is None
 

@@ -51,7 +51,7 @@ struct Unary : Op {
     kIsNaN,
     kIsInf,  // -Inf counts unless alpha is 0, and +Inf unless beta is 0.
     kNot,
-    kBitwiseNot,  // A new kind goes last: the GPU takes only the kinds up to the last one that it knows.
+    kBitwiseNot,  // A new kind goes last: a back end may take only the kinds up to the last one that it knows.
   };
   Kind kind;
   float alpha;
