@@ -45,7 +45,7 @@ class Bench {
   void gemm(int64_t m, int64_t n, int64_t k, Activation activation = {}) {
     const Gemm gemm({.m = m, .n = n, .k = k, .packed_b = true, .a = {k}, .c = {n}, .activation = activation}, threads_);
     report(text("gemm {}x{}x{} a{}", m, n, k, static_cast<int>(activation.kind)), 2.0 * m * n * k,
-           packed_matrix_bytes(k, n), gemm.estimate_ns(), [&](const float* weights) {
+           product_kernels().packed_floats(k, n) * sizeof(float), gemm.estimate_ns(), [&](const float* weights) {
              gemm.run({input_.data(), weights, weights, nullptr, output_.data()}, workspace_.data());
            });
   }

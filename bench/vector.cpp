@@ -86,9 +86,9 @@ class Bench {
     const ReduceProblem mean = global_pool(Reduction::kMean, large);
     report("global pool " + shape, Reduce::estimate_ns(mean), 0, large.size(),
            [&, kernel = Reduce(mean, threads_)] { kernel.run(input_, output_); });
-    const GroupNormProblem norm{large, channels};
-    report("instance norm " + shape, GroupNorm::estimate_ns(norm), 0, 2 * large.size(),
-           [&, kernel = GroupNorm(norm, threads_)] {
+    const ChannelNormProblem norm{large};
+    report("instance norm " + shape, ChannelNorm::estimate_ns(norm), 0, 2 * large.size(),
+           [&, kernel = ChannelNorm(norm, threads_)] {
              kernel.run({input_, input_, input_, output_}, workspace_);
            });
     std::vector<ResizeTap> taps(side);

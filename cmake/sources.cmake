@@ -17,6 +17,7 @@ set(base_sources
     platform/file_writer.cpp
     platform/memory.cpp
     platform/readers.cpp
+    platform/system.cpp
     platform/temporaries.cpp
     platform/threads.cpp
     shape.cpp
@@ -27,7 +28,6 @@ set(base_sources
 set(kernels_sources
     attention/attention.cpp
     attention/bfloat16.cpp
-    attention/routines.cpp
     conv/conv.cpp
     conv/depthwise.cpp
     conv/direct.cpp

@@ -8,11 +8,23 @@ namespace {
 
 class FunctionKernel final : public Kernel {
  public:
-  explicit FunctionKernel(std::function<Task(const BindArguments&)> bind) : bind_(std::move(bind)) {}
+  FunctionKernel(std::function<Task(const BindArguments&)> bind, std::shared_ptr<const Kernel> packer)
+      : bind_(std::move(bind)), packer_(std::move(packer)) {}
+
   Task bind(const BindArguments& arguments) const override { return bind_(arguments); }
+  size_t packed_bytes(size_t input) const override { return packer().packed_bytes(input); }
+  void pack(size_t input, const EncodedWeight& weights, void* packed) const override {
+    packer().pack(input, weights, packed);
+  }
 
  private:
+  const Kernel& packer() const {
+    FRACTILE_ASSERT(packer_ != nullptr);
+    return *packer_;
+  }
+
   std::function<Task(const BindArguments&)> bind_;
+  std::shared_ptr<const Kernel> packer_;
 };
 
 }  // namespace
@@ -46,14 +58,27 @@ size_t Workspace::reserve(size_t bytes) {
   return offset;
 }
 
-size_t Kernel::packed_bytes(size_t /*input*/) const { fail_assertion("a kernel that packs", __FILE_NAME__, __LINE__); }
-
-void Kernel::pack(size_t /*input*/, const EncodedWeight& /*weights*/, void* /*packed*/) const {
-  fail_assertion("a kernel that packs", __FILE_NAME__, __LINE__);
+std::vector<TensorView> views_of(std::span<const Operand> operands) {
+  std::vector<TensorView> views;
+  for (const Operand& operand : operands)
+    views.push_back({operand.dtype, operand.shape, const_cast<void*>(operand.constant)});
+  return views;
 }
 
-std::shared_ptr<const Kernel> make_kernel(std::function<Task(const BindArguments&)> bind) {
-  return std::make_shared<FunctionKernel>(std::move(bind));
+std::vector<Overlap> overwriting(const BindArguments& arguments, const std::vector<size_t>& inputs) {
+  const Operand& output = arguments.outputs[0];
+  std::vector<Overlap> overlaps;
+  for (size_t i : inputs) {
+    if (!arguments.has(i)) continue;
+    const Operand& input = arguments.inputs[i];
+    if (static_cast<const Storage&>(input) == output && input.shape == output.shape) overlaps.push_back({i});
+  }
+  return overlaps;
+}
+
+std::shared_ptr<const Kernel> make_kernel(std::function<Task(const BindArguments&)> bind,
+                                          std::shared_ptr<const Kernel> packer) {
+  return std::make_shared<FunctionKernel>(std::move(bind), std::move(packer));
 }
 
 }  // namespace fractile

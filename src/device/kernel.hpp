@@ -51,6 +51,9 @@ struct Operand : Storage {
   explicit operator bool() const { return dtype != DType::kUndefined; }
 };
 
+// The shapes of operands, and the contents of those that are known, in the form that an operator takes.
+std::vector<TensorView> views_of(std::span<const Operand> operands);
+
 struct BindArguments {
   std::span<const Operand> inputs;
   std::span<const Operand> outputs;
@@ -78,13 +81,24 @@ struct Launch {
   }
 };
 
+// States that an input may lie inside an output, in the same memory. The planner then saves a buffer where that is
+// safe, so the task must work whether or not it does.
+struct Overlap {
+  size_t input;
+  size_t output = 0;
+  size_t offset_bytes = 0;
+  // False if the output holds the input unchanged, as a concatenation does. Later tasks may then still read the input.
+  bool is_overwritten = true;
+};
+
+// The overlaps of a task that can write output 0 over any of these inputs that has the output's shape and storage.
+std::vector<Overlap> overwriting(const BindArguments& arguments, const std::vector<size_t>& inputs);
+
 // A kernel fixed to concrete shapes. It is immutable: concurrent runs share it. It allocates nothing.
 struct Task {
   std::function<void(const Launch&)> run;
   size_t workspace_bytes = 0;
-  // For a concatenation: the byte offset in output 0 at which each input lies whole. The planner may have the input
-  // produced right there, and `run` must then skip it.
-  std::vector<size_t> input_offsets;
+  std::vector<Overlap> overlaps;
 };
 
 // Hands out the parts of a task's workspace.
@@ -109,12 +123,13 @@ class Kernel {
 
   // For an input whose port names a packing. `weights` is in the port's encoding and may be unaligned; `packed` is
   // aligned and zeroed.
-  virtual size_t packed_bytes(size_t input) const;
-  virtual void pack(size_t input, const EncodedWeight& weights, void* packed) const;
+  virtual size_t packed_bytes(size_t input) const = 0;
+  virtual void pack(size_t input, const EncodedWeight& weights, void* packed) const = 0;
 };
 
-// A kernel that has no weights to pack.
-std::shared_ptr<const Kernel> make_kernel(std::function<Task(const BindArguments&)> bind);
+// A kernel that binds with a function. It packs weights as `packer` does, and has none to pack without one.
+std::shared_ptr<const Kernel> make_kernel(std::function<Task(const BindArguments&)> bind,
+                                          std::shared_ptr<const Kernel> packer = nullptr);
 
 // One way to compute a node.
 struct Signature {
@@ -129,8 +144,6 @@ struct Signature {
   std::vector<Port> outputs;
   double cost_ns = 0;  // On one thread, at typical shapes.
   std::shared_ptr<const Kernel> kernel;
-  // Bit i is set if output 0 may overwrite input i when both have the same shape and storage.
-  unsigned in_place = 0;
   Kind kind = Kind::kKernel;
   std::string note;                           // For `explain`, such as "narrowed to float16".
   Precision precision = Precision::kFloat32;  // What the kernel computes in.

@@ -87,11 +87,7 @@ double typical_flops(const Node& node) {
   const auto is_open = [](const Value* value) { return value != nullptr && !value->fact.shape; };
   if (std::ranges::any_of(node.inputs(), is_open) || std::ranges::any_of(node.outputs(), is_open)) return 0;
   std::vector<TensorView> outputs = typical_views(node.outputs());
-  try {
-    return node.op().flops(Evaluation(typical_views(node.inputs()), outputs));
-  } catch (const Error&) {
-    return 0;  // Typical extents are guesses, and need not fit each other.
-  }
+  return node.op().flops(Evaluation(typical_views(node.inputs()), outputs));
 }
 
 Signature view_signature(const Node& node, Device* device) {

@@ -9,6 +9,7 @@
 
 #include "base/error.hpp"
 #include "base/platform/fork_safe_mutex.hpp"
+#include "base/platform/system.hpp"
 #include "base/platform/threads.hpp"
 
 namespace fractile {
@@ -88,7 +89,7 @@ class Queue {
   }
 
   void serve() {
-    pthread_setname_np(pthread_self(), "fractile-stream");
+    name_this_thread("fractile-stream");
     const FlushDenormals honoured(false);
     Lock lock(Mutex::get());
     while (true) {

@@ -144,45 +144,32 @@ class Binder {
     for (const auto& slots : {inputs, outputs}) {
       for (const BoundSlot& slot : slots) binding_.locations.push_back(slot.location);
     }
+    std::vector<Nesting>& nestings = nestings_.emplace_back();
+    for (const Overlap& overlap : task.overlaps) {
+      const Operand& input = inputs[overlap.input].operand;
+      if (input.device == outputs[overlap.output].operand.device && is_dense(input.shape, input.strides) &&
+          !is_empty(input))
+        nestings.push_back({overlap, bytes_of(input)});
+    }
     const Buffer workspace{task.workspace_bytes, arena_on(outputs[0].operand.device), binding_.tasks.size()};
     binding_.locations.push_back(task.workspace_bytes > 0 ? add_buffer(workspace) : Location());
     binding_.tasks.push_back(
         {std::move(task.run), step_, first_location, inputs.size(), outputs.size(), step().stream});
   }
 
-  void add_kernel() {
+  std::vector<Operand> input_operands() const {
     std::vector<Operand> operands;
     operands.reserve(inputs_.size());
     for (const BoundSlot& input : inputs_) operands.push_back(input.operand);
-    Task task = step().signature.kernel->bind({operands, outputs_, threads_});
+    return operands;
+  }
+
+  void add_kernel() {
+    Task task = step().signature.kernel->bind({input_operands(), outputs_, threads_});
     std::vector<BoundSlot> outputs;
     for (size_t i = 0; i < outputs_.size(); ++i)
       binding_.slots[step().outputs[i]] = outputs.emplace_back(allocate(outputs_[i]));
-    propose_nestings(task);
     add_task(std::move(task), inputs_, outputs);
-  }
-
-  void propose_nestings(const Task& task) {
-    const Operand& output = outputs_[0];
-    const auto is_packed = [&](size_t i) {
-      const Operand& input = inputs_[i].operand;
-      return input && input.device == output.device && is_dense(input.shape, input.strides) && !is_empty(input);
-    };
-    for (size_t i = 0; i < task.input_offsets.size(); ++i) {
-      if (is_packed(i))
-        nestings_.push_back({binding_.tasks.size(), i, bytes_of(inputs_[i].operand), task.input_offsets[i]});
-    }
-    unsigned overwritable = 0;
-    const size_t candidates = std::min<size_t>(inputs_.size(), 32);
-    for (size_t i = 0; i < candidates; ++i) {
-      const Operand& input = inputs_[i].operand;
-      const bool is_alike = static_cast<const Storage&>(input) == output && input.shape == output.shape;
-      if ((step().signature.in_place >> i & 1U) != 0 && is_alike && is_packed(i)) overwritable |= 1U << i;
-    }
-    for (size_t i = 0; i < candidates; ++i) {
-      if ((overwritable >> i & 1U) != 0)
-        nestings_.push_back({binding_.tasks.size(), i, bytes_of(output), 0, overwritable});
-    }
   }
 
   BoundSlot dense_copy_of(const BoundSlot& source) {
@@ -192,11 +179,8 @@ class Binder {
   }
 
   void add_views() {
-    std::vector<TensorView> inputs;
-    std::vector<TensorView> outputs;
-    for (const auto& [input, location] : inputs_)
-      inputs.push_back({input.dtype, input.shape, const_cast<void*>(input.constant)});
-    for (const Operand& output : outputs_) outputs.push_back({output.dtype, output.shape});
+    const std::vector<TensorView> inputs = views_of(input_operands());
+    std::vector<TensorView> outputs = views_of(outputs_);
     const Evaluation shapes(inputs, outputs);
     BoundSlot& source = inputs_[0];
     for (size_t i = 0; i < outputs_.size(); ++i) {
@@ -241,7 +225,7 @@ class Binder {
   Binding binding_;
   std::unordered_map<SlotId, Fact> facts_;
   std::vector<Buffer> buffers_;
-  std::vector<Nesting> nestings_;
+  std::vector<std::vector<Nesting>> nestings_;  // By task.
   size_t step_ = 0;
   std::vector<BoundSlot> inputs_;  // Of that step.
   std::vector<Operand> outputs_;

@@ -25,18 +25,22 @@ class Placer {
     }
   }
 
-  void try_to_nest(const Nesting& nesting) {
-    const BoundTask& task = binding_.tasks[nesting.task];
+  // `allowed` holds all the nestings of the task.
+  void try_to_nest(size_t t, const Nesting& nesting, std::span<const Nesting> allowed) {
+    const BoundTask& task = binding_.tasks[t];
     const std::span inputs = std::span(binding_.locations).subspan(task.first_location, task.input_count);
-    const size_t outer = binding_.locations[task.first_location + task.input_count].base;
+    const size_t outer = binding_.locations[task.first_location + task.input_count + nesting.output].base;
     const size_t inner = outermost(inputs[nesting.input]).base;
     const bool is_whole = buffers_[inner].is_in_arena() && buffers_[inner].bytes == nesting.input_bytes;
     if (!is_whole || inner == outer || nesting.offset_bytes % kAlignment != 0) return;
-    if (nesting.overwritable != 0) {
-      if (blocks_[inner].last_task > nesting.task || blocks_[outer].first_task != nesting.task) return;
+    if (nesting.is_overwritten) {
+      if (blocks_[inner].last_task > t || blocks_[outer].first_task != t) return;
+      // The task may read the same buffer through another input, which must then allow the same.
       for (size_t i = 0; i < inputs.size(); ++i) {
-        const bool may_be_overwritten = i < 32 && (nesting.overwritable >> i & 1U) != 0;
-        if (!may_be_overwritten && outermost(inputs[i]).base == inner) return;
+        const auto allows = [&](const Nesting& other) {
+          return other.input == i && other.output == nesting.output && other.offset_bytes == nesting.offset_bytes;
+        };
+        if (outermost(inputs[i]).base == inner && std::ranges::none_of(allowed, allows)) return;
       }
     }
     inside_[inner] = {outer, nesting.offset_bytes};
@@ -99,9 +103,11 @@ size_t Binding::live_bytes(size_t step) const {
   return after != tasks.begin() ? after[-1].live_bytes : 0;
 }
 
-void place_buffers(Binding& binding, std::span<const Buffer> buffers, std::span<const Nesting> nestings) {
+void place_buffers(Binding& binding, std::span<const Buffer> buffers, std::span<const std::vector<Nesting>> nestings) {
   Placer placer(binding, buffers);
-  for (const Nesting& nesting : nestings) placer.try_to_nest(nesting);
+  for (size_t task = 0; task < nestings.size(); ++task) {
+    for (const Nesting& nesting : nestings[task]) placer.try_to_nest(task, nesting, nestings[task]);
+  }
   placer.finish();
 }
 

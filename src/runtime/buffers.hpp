@@ -15,20 +15,16 @@ struct Buffer {
   bool is_in_arena() const { return base == Location::kHostArena || base == Location::kDeviceArena; }
 };
 
-// A chance to save a buffer: what a task reads might lie inside its output 0.
-struct Nesting {
-  size_t task;
-  size_t input;
+// An overlap that a task allows, and the size of its input.
+struct Nesting : Overlap {
   size_t input_bytes;
-  size_t offset_bytes;
-  // The inputs that the task may overwrite, if it would overwrite this one.
-  unsigned overwritable = 0;
 };
 
 // Makes each task wait for the writers of its inputs. Returns, for each task, the last one that may run beside it.
 std::vector<size_t> order_streams(Binding& binding, std::span<const Buffer> buffers);
 
 // Nests buffers where that is safe, places the rest in the arenas, and makes the binding's locations final.
-void place_buffers(Binding& binding, std::span<const Buffer> buffers, std::span<const Nesting> nestings);
+// `nestings` holds those of each task.
+void place_buffers(Binding& binding, std::span<const Buffer> buffers, std::span<const std::vector<Nesting>> nestings);
 
 }  // namespace fractile

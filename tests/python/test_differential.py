@@ -1,5 +1,7 @@
 """Random graphs agree on cpu, generic and ONNX Runtime. `python -m differential` runs any number of them."""
 
+import contextlib
+
 import fractile
 import models
 import numpy as np
@@ -45,6 +47,49 @@ def test_guessed_extents_may_multiply_past_every_limit(op):
     constants = {"column_shape": np.array([0, 0, -1, 1])}
     model = models.model(nodes, {"x": (np.float32, [1, 128, "height", "width"])}, "y", constants)
     models.check(model, {"x": models.normal(1, 128, 2, 3)})
+
+
+@pytest.mark.parametrize("op", ["ArgMax", "Softmax"])
+def test_an_input_of_open_rank_is_priced_whatever_the_axis(op):
+    model = models.model([models.node(op, "x", "y", axis=2)], {"x": (np.float32, None)}, "y")
+    models.check(model, {"x": models.normal(2, 3, 4)})
+    (step,) = fractile.Session(model).explain("json")["nodes"]
+    assert step["predicted_us"] > 0
+
+
+@pytest.mark.parametrize("op", ["MatMul", "LSTM"])
+def test_guessed_extents_past_every_limit_have_a_cost(op):
+    feeds = {"x": models.normal(2, 2, 1)}
+    if op == "MatMul":
+        feeds["w"] = models.normal(2, 1, 2)
+        constants, node = {}, models.node(op, "x w", "y")
+    else:
+        constants = {"w": models.normal(1, 256, 1), "r": models.normal(1, 256, 64)}
+        node = models.node(op, "x w r", "y", hidden_size=64)
+    inputs = {
+        name: (np.float32, [1 if n == 1 else f"{name}{i}" for i, n in enumerate(x.shape)]) for name, x in feeds.items()
+    }
+    model = models.model([node], inputs, "y", constants)
+    session = fractile.Session(
+        model, shapes={name: [1 if n == 1 else 1 << 16 for n in x.shape] for name, x in feeds.items()}
+    )
+    (step,) = session.explain("json")["nodes"]
+    assert step["provider"] == "simd"
+    assert step["predicted_us"] > 1e5  # No core writes billions of results in a tenth of a second.
+    models.assert_close(session.run(feeds), models.run_onnxruntime(model, feeds))
+
+
+def test_most_inputs_that_may_be_refused_are_compared():
+    """The tests above pass over shrunk and empty inputs that the generic target refuses."""
+    shrunk = [(model, inputs) for model, _, inputs in map(random_model, range(40))]
+    empty = [(model, inputs) for kind, model, _, inputs in map(awkward_model, AWKWARD_SEEDS) if kind == "empty"]
+    for cases in (shrunk, empty):
+        accepted = 0
+        for model, inputs in cases:
+            with contextlib.suppress(fractile.Error):
+                fractile.Session(model.SerializeToString(), target="generic", fuse=False).run(inputs)
+                accepted += 1
+        assert accepted > len(cases) / 2
 
 
 def test_a_seed_gives_one_model():

@@ -9,26 +9,14 @@
 namespace fractile::cpu {
 namespace {
 
-class FlushingKernel final : public Kernel {
- public:
-  explicit FlushingKernel(std::shared_ptr<const Kernel> kernel) : kernel_(std::move(kernel)) {}
-
-  Task bind(const BindArguments& arguments) const override {
-    Task task = kernel_->bind(arguments);
-    task.run = [run = std::move(task.run)](const Launch& launch) {
-      const FlushDenormals flush;
-      run(launch);
-    };
-    return task;
-  }
-  size_t packed_bytes(size_t input) const override { return kernel_->packed_bytes(input); }
-  void pack(size_t input, const EncodedWeight& weights, void* packed) const override {
-    kernel_->pack(input, weights, packed);
-  }
-
- private:
-  std::shared_ptr<const Kernel> kernel_;
-};
+Task bind_flushing(const std::shared_ptr<const Kernel>& kernel, const BindArguments& arguments) {
+  Task task = kernel->bind(arguments);
+  task.run = [run = std::move(task.run)](const Launch& launch) {
+    const FlushDenormals flush;
+    run(launch);
+  };
+  return task;
+}
 
 bool is_denormal(float value) { return std::fpclassify(value) == FP_SUBNORMAL; }
 
@@ -54,7 +42,8 @@ bool may_flush(const Node& node) {
 
 void let_products_flush_denormals(const Node& node, std::span<Signature> signatures) {
   if (!may_flush(node)) return;
-  for (Signature& signature : signatures) signature.kernel = std::make_shared<FlushingKernel>(signature.kernel);
+  for (Signature& signature : signatures)
+    signature.kernel = make_kernel(std::bind_front(bind_flushing, signature.kernel), signature.kernel);
 }
 
 }  // namespace fractile::cpu

@@ -4,33 +4,8 @@
 
 #include "base/platform/memory.hpp"
 #include "kernels/cpu/isa.hpp"
-#include "kernels/cpu/machine.hpp"
 
 namespace fractile::cpu {
-namespace {
-
-// Typical extents are guesses, which may be negative or too large to multiply.
-Shape plausible_shape(const Fact& fact) {
-  Shape shape = typical_shape(fact);
-  int64_t room = int64_t{1} << 36;
-  for (int64_t& extent : shape) {
-    extent = std::clamp<int64_t>(extent, 1, room);
-    room /= extent;
-  }
-  return shape;
-}
-
-std::vector<Operand> typical_operands(const Values& values, const std::vector<Port>& ports) {
-  std::vector<Operand> operands(values.size());
-  for (size_t i = 0; i < values.size(); ++i) {
-    if (values[i] == nullptr) continue;
-    const Shape shape = plausible_shape(values[i]->fact);
-    operands[i] = {ports[i], shape, dense_strides(shape), values[i]->fact.constant.data()};
-  }
-  return operands;
-}
-
-}  // namespace
 
 bool is_all_float32(const Node& node) {
   for (size_t i = 0; i < node.inputs().size(); ++i) {
@@ -70,16 +45,25 @@ Signature image_signature(const Node& node, std::string name, const Layout& layo
   return signature;
 }
 
+std::vector<Operand> typical_operands(const Values& values, const std::vector<Port>& ports) {
+  std::vector<Operand> operands(values.size());
+  for (size_t i = 0; i < values.size(); ++i) {
+    if (values[i] == nullptr) continue;
+    Shape shape = typical_shape(values[i]->fact);
+    for (int64_t room = int64_t{1} << 30; int64_t & extent : shape) {
+      extent = std::clamp<int64_t>(extent, 1, room);
+      room /= extent;
+    }
+    operands[i] = {ports[i], shape, dense_strides(shape), values[i]->fact.constant.data()};
+  }
+  return operands;
+}
+
 double typical_cost_ns(const Node& node, const Signature& signature, Estimate estimate) {
   const std::vector<Operand> inputs = typical_operands(node.inputs(), signature.inputs);
   const std::vector<Operand> outputs = typical_operands(node.outputs(), signature.outputs);
-  // Where layouts tie, the plain one leaves more views open.
-  const double handicap_ns = signature.outputs[0].layout.is_plain() ? 0 : 1;
-  try {
-    return kernels::Machine::kCallNs + handicap_ns + estimate({inputs, outputs, Threads(1)});
-  } catch (const Error&) {
-    return 0;  // Typical extents need not fit each other, nor any memory.
-  }
+  const double handicap_ns = signature.outputs[0].layout.is_plain() ? 0 : cost::kTieBreakNs;
+  return kernels::Machine::kCallNs + handicap_ns + estimate({inputs, outputs, Threads(1)});
 }
 
 void add_offer(Offers& offers, const Node& node, Signature signature, Estimate estimate, Bind bind) {

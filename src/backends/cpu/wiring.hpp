@@ -1,10 +1,14 @@
 #pragma once
 
 #include "device/provider.hpp"
+#include "kernels/cpu/machine.hpp"
 #include "kernels/image/image.hpp"
 
-// What the families of kernels without packed weights share.
+// What the families of kernels share.
 namespace fractile::cpu {
+
+namespace cost = kernels::cost;
+using kernels::copy_ns;
 
 // Whether the outputs are float32, and so are the inputs that are present and are not shape inputs.
 bool is_all_float32(const Node& node);
@@ -24,9 +28,25 @@ Signature image_signature(const Node& node, std::string name, const Layout& layo
 using Estimate = FunctionRef<double(const BindArguments&)>;
 using Bind = std::function<Task(const BindArguments&)>;
 
-// One call of a kernel, with `estimate` taken on the signature's operands at typical shapes.
+// The operands at which a cost is estimated. None is empty, and each has at most 2^30 elements, so that the sizes of
+// two can be multiplied. One of open rank has a single axis. Their extents are guesses and need not fit each other.
+std::vector<Operand> typical_operands(const Values& values, const std::vector<Port>& ports);
+// The cost of one call of a kernel. `estimate` gets the typical operands, and must not throw.
 double typical_cost_ns(const Node& node, const Signature& signature, Estimate estimate);
 void add_offer(Offers& offers, const Node& node, Signature signature, Estimate estimate, Bind bind);
+
+// The task of a kernel that reads floats from input 0 and writes floats to output 0, with or without a workspace.
+template <class FloatKernel>
+Task task_of(FloatKernel kernel, std::vector<Overlap> overlaps = {}) {
+  constexpr bool kHasWorkspace = requires(const FloatKernel& any) { any.workspace_bytes(); };
+  Task task{.overlaps = std::move(overlaps)};
+  if constexpr (kHasWorkspace) task.workspace_bytes = kernel.workspace_bytes();
+  task.run = [kernel = std::move(kernel)](const Launch& launch) {
+    if constexpr (kHasWorkspace) kernel.run(launch.input<float>(0), launch.output<float>(), launch.workspace);
+    if constexpr (!kHasWorkspace) kernel.run(launch.input<float>(0), launch.output<float>());
+  };
+  return task;
+}
 
 // Runs `first` into the workspace, and then `second` on that result. Each has one input and one output.
 Task chained(Task first, int64_t middle_floats, Task second);

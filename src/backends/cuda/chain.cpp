@@ -108,11 +108,12 @@ Task bind_chain(Gpu& gpu, Chain chain, const BindArguments& arguments) {
   for (size_t i = 0; i < chain.inputs.size(); ++i)
     chain.job.inputs[i] = view_like(broadcast(array_of(arguments.inputs[chain.inputs[i]]), y.shape), y);
   return {[&gpu, chain](const Launch& launch) {
-    ChainJob job = chain.job;
-    for (size_t i = 0; i < chain.inputs.size(); ++i) job.inputs[i].data = launch.inputs[chain.inputs[i]];
-    job.y.data = launch.outputs[0];
-    gpu.queue(job, *launch.stream);
-  }};
+            ChainJob job = chain.job;
+            for (size_t i = 0; i < chain.inputs.size(); ++i) job.inputs[i].data = launch.inputs[chain.inputs[i]];
+            job.y.data = launch.outputs[0];
+            gpu.queue(job, *launch.stream);
+          },
+          0, overwriting(arguments, chain.inputs)};
 }
 
 void offer_in_layout(const Offering& offering, const Chain& chain, const Layout& layout) {
@@ -125,7 +126,6 @@ void offer_in_layout(const Offering& offering, const Chain& chain, const Layout&
     port.is_read = true;
     port.accepts = any_strides;
     if (!layout.is_plain() && input.fact.shape && input.rank() == offering.node.output()->rank()) port.layout = layout;
-    if (i < 32) signature.in_place |= 1U << i;
   }
   offering.add(std::move(signature), std::bind_front(bind_chain, std::ref(offering.gpu), chain));
 }

@@ -63,8 +63,11 @@ void offer(const Offering& offering, const char* name, bool takes_images, const 
     if (!layout.is_plain() && !takes_images) continue;
     Signature signature = offering.signature(name, layout);
     signature.inputs[0].accepts = any_strides;
-    signature.in_place = 1;
-    offering.add(std::move(signature), bind);
+    offering.add(std::move(signature), [bind](const BindArguments& arguments) {
+      Task task = bind(arguments);
+      task.overlaps = overwriting(arguments, {0});
+      return task;
+    });
   }
 }
 

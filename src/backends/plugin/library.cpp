@@ -1,11 +1,10 @@
 #include "backends/plugin/library.hpp"
 
-#include <dlfcn.h>
-
 #include <algorithm>
 
 #include "base/layout.hpp"
 #include "base/platform/file.hpp"
+#include "base/platform/system.hpp"
 #include "base/spelling.hpp"
 
 namespace fractile::plugin {
@@ -64,17 +63,13 @@ void check_entries(const T* entries, size_t count, std::string_view kind) {
 std::shared_ptr<void> open_library(const std::string& path) {
   const MappedFile regular_file(path);  // The loader would wait for ever on a pipe.
   refuse_lfs_pointer(regular_file.bytes());
-  // Without a slash the loader would search the system's folders, and might find another library.
-  const std::string exact = path.find('/') == std::string::npos ? "./" + path : path;
-  void* handle = dlopen(exact.c_str(), RTLD_NOW | RTLD_LOCAL);
-  if (handle == nullptr) throw Error(ErrorKind::kIo, text("{}: cannot load it as a plugin: {}", path, dlerror()));
-  return {handle, dlclose};
+  return load_library(path);
 }
 
 }  // namespace
 
 Library::Library(const std::string& path) : handle_(open_library(path)) {
-  const auto entry = reinterpret_cast<decltype(&fractile_plugin)>(dlsym(handle_.get(), "fractile_plugin"));
+  const auto entry = reinterpret_cast<decltype(&fractile_plugin)>(find_symbol(handle_, "fractile_plugin"));
   require(entry != nullptr, "it does not export fractile_plugin()");
   plugin_ = entry();
   require(plugin_ != nullptr, "its fractile_plugin() returned null");

@@ -14,6 +14,7 @@
 #include <thread>
 
 #include "base/platform/cgroup.hpp"
+#include "base/platform/system.hpp"
 #include "base/shape.hpp"
 
 namespace fractile {
@@ -113,7 +114,7 @@ class Pool {
   }
 
   void serve(int worker) {
-    pthread_setname_np(pthread_self(), "fractile");
+    name_this_thread("fractile");
     for (uint32_t seen = 0;;) {
       seen = workers_[worker].await_signal(seen);
       if ((attendance_.fetch_add(1, std::memory_order_acquire) & kOpen) != 0 && worker < threads_) {

@@ -4,17 +4,32 @@
 #include <cmath>
 
 #include "base/error.hpp"
-#include "base/platform/memory.hpp"
-#include "kernels/attention/routines.hpp"
-#include "kernels/cpu/isa.hpp"
+#include "kernels/cpu/machine.hpp"
 
+#define HWY_TARGET_INCLUDE "kernels/attention/attention.cpp"
+#include "kernels/cpu/each_target-inl.hpp"
+
+#include "kernels/attention/rows-inl.hpp"
+#include "kernels/attention/tiles-inl.hpp"
+
+FRACTILE_BEGIN_TARGET
+
+// A few queries run at the speed at which the keys and values can be read, and many at that of a matrix product.
+Attention::Method attention_method(const AttentionProblem& p, bool few_queries) {
+  if (few_queries) return {attend_row, 1, 1, row_scratch_floats(p)};
+  return {attend_tiles, kLanes, kMaxTiles * kTileQueries, tiles_scratch_floats(p)};
+}
+
+FRACTILE_END_TARGET
+
+#if HWY_ONCE
 namespace fractile::kernels {
 namespace {
 
 constexpr int64_t kTasksPerThread = 6;
 
-// A tile's cost is that of whole vectors of queries; a lone row costs about three lanes.
-bool has_few_queries(const AttentionProblem& p) { return 3 * p.queries <= float_lanes(); }
+// A tile costs as much as whole vectors of queries, so a few queries are better computed one by one.
+bool has_few_queries(const AttentionProblem& p) { return cost::kLoneQueryLanes * p.queries <= float_lanes(); }
 
 int64_t offset(const HeadStrides& strides, int64_t batch, int64_t head) {
   return batch * strides.batch + head * strides.head;
@@ -114,38 +129,36 @@ Attention::Attention(const AttentionProblem& given, Threads threads)
   const AttentionProblem& problem = problem_;
   FRACTILE_ASSERT((problem.key.row == 1 || problem.key.column == 1) && problem.value.column == 1 &&
                   problem.output.column == 1);
-  const AttentionMethod method = attention_method(problem, has_few_queries(problem));
-  routine_ = method.routine;
-  grain_ = method.grain;
+  method_ = FRACTILE_DISPATCH(attention_method)(problem, has_few_queries(problem));
   // Larger tiles read the keys and values less often, and smaller ones balance the threads.
   const int64_t wanted_tasks = threads_.count() == 1 ? 1 : kTasksPerThread * threads_.count();
   const int64_t wanted_tiles = ceil_div(wanted_tasks, std::max<int64_t>(problem.batch * problem.heads, 1));
-  tiles_ = std::max(ceil_div(problem.queries, method.max_queries),
-                    std::min(wanted_tiles, ceil_div(problem.queries, 2 * grain_)));
-  scratch_floats_ = round_up(method.scratch_floats, kAlignment / sizeof(float));
+  tiles_ = std::max(ceil_div(problem.queries, method_.max_queries),
+                    std::min(wanted_tiles, ceil_div(problem.queries, 2 * method_.grain)));
+  method_.scratch_floats = round_up(method_.scratch_floats, kLineFloats);
 }
 
 double Attention::estimate_ns(const AttentionProblem& problem) {
   const AttentionProblem p = with_shared_heads_merged(problem);
-  constexpr double kNsPerVectorProduct = 0.018;  // Per lane.
-  constexpr double kSoftmaxProducts = 20;        // What a score's exponential costs, in products.
-  const int64_t lanes = has_few_queries(p) ? 3 * p.queries : round_up(p.queries, float_lanes());
+  const int64_t lanes = has_few_queries(p) ? cost::kLoneQueryLanes * p.queries : round_up(p.queries, float_lanes());
   const auto keys = static_cast<double>(p.keys);
-  const double products = static_cast<double>(p.head_size + p.value_size) + kSoftmaxProducts;
-  const double slowdown = float_lanes() < 8 ? 4 : 1;
-  return static_cast<double>(p.batch * p.heads * lanes) * (keys + 16) * products * kNsPerVectorProduct * slowdown;
+  const double products = static_cast<double>(p.head_size + p.value_size) + cost::kScoreOperations;
+  const double slowdown = float_lanes() < cost::kShortVectorLanes ? cost::kShortVectorSlowdown : 1;
+  return static_cast<double>(p.batch * p.heads * lanes) * (keys + cost::kQuerySetupKeys) * products *
+         cost::kAttentionProductNs * slowdown;
 }
 
 void Attention::run(const AttentionOperands& operands, void* workspace) const {
   const AttentionProblem& p = problem_;
-  const int64_t grains = ceil_div(p.queries, grain_);
+  const int64_t grains = ceil_div(p.queries, method_.grain);
   threads_.run(p.batch * p.heads * tiles_, [&](int64_t task, int worker) {
     const int64_t tile = task % tiles_;
-    const int64_t first = grains * tile / tiles_ * grain_;
-    const int64_t end = std::min(p.queries, grains * (tile + 1) / tiles_ * grain_);
-    routine_(p, head_of(p, operands, task / tiles_), first, end - first,
-             static_cast<float*>(workspace) + worker * scratch_floats_);
+    const int64_t first = grains * tile / tiles_ * method_.grain;
+    const int64_t end = std::min(p.queries, grains * (tile + 1) / tiles_ * method_.grain);
+    method_.routine(p, head_of(p, operands, task / tiles_), first, end - first,
+                    static_cast<float*>(workspace) + worker * method_.scratch_floats);
   });
 }
 
 }  // namespace fractile::kernels
+#endif

@@ -61,24 +61,28 @@ int64_t value_copy_floats(const AttentionProblem& problem);
 // Never stores the score matrix, nor more than a tile of the keys and values.
 class Attention {
  public:
-  // Computes queries [first, first + count) of the head that `head` points at.
-  using Routine = void (*)(const AttentionProblem&, const AttentionOperands& head, int64_t first, int64_t count,
-                           float* scratch);
+  // One way to compute attention.
+  struct Method {
+    // Computes queries [first, first + count) of the head that `head` points at.
+    void (*routine)(const AttentionProblem&, const AttentionOperands& head, int64_t first, int64_t count,
+                    float* scratch);
+    int64_t grain;        // It computes this many queries at once, whether or not they exist.
+    int64_t max_queries;  // In one call.
+    int64_t scratch_floats;
+  };
 
   Attention(const AttentionProblem& problem, Threads threads);
   static double estimate_ns(const AttentionProblem& problem);  // On one thread.
 
-  size_t workspace_bytes() const { return threads_.count() * scratch_floats_ * sizeof(float); }
+  size_t workspace_bytes() const { return threads_.count() * method_.scratch_floats * sizeof(float); }
   // The workspace is aligned to kAlignment.
   void run(const AttentionOperands& operands, void* workspace) const;
 
  private:
   AttentionProblem problem_;
   Threads threads_;
-  Routine routine_;
-  int64_t grain_;  // Tiles start at multiples of this many queries.
+  Method method_;
   int64_t tiles_;  // Per head.
-  int64_t scratch_floats_;
 };
 
 }  // namespace fractile::kernels

@@ -6,14 +6,10 @@
 #include "kernels/cpu/machine.hpp"
 #include "kernels/gemm/low_precision/panels.hpp"
 
-#undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/attention/bfloat16.cpp"
-#include <hwy/foreach_target.h>
+#include "kernels/cpu/each_target-inl.hpp"
 
-#include "kernels/cpu/loops-inl.hpp"
-
-HWY_BEFORE_NAMESPACE();
-namespace fractile::kernels::HWY_NAMESPACE {
+FRACTILE_BEGIN_TARGET
 namespace {
 
 // Gathers a row's scores, scaled and masked, and gives their peak. A NaN need not survive in it: it will in its weight.
@@ -70,8 +66,7 @@ HWY_FLATTEN void store_row(const float* sums, int64_t size, float factor, float*
 
 BFloat16Attention::Routines bfloat16_attention_routines() { return {softmax, store_row}; }
 
-}  // namespace fractile::kernels::HWY_NAMESPACE
-HWY_AFTER_NAMESPACE();
+FRACTILE_END_TARGET
 
 #if HWY_ONCE
 namespace fractile::kernels {
@@ -91,8 +86,6 @@ void multiply(const PanelForm& form, size_t kind, const std::byte* records, cons
 }
 
 }  // namespace
-
-HWY_EXPORT(bfloat16_attention_routines);
 
 struct BFloat16Attention::Scratch {
   Scratch(const BFloat16Attention& attention, std::byte* memory) {
@@ -125,21 +118,19 @@ bool BFloat16Attention::applies(const AttentionProblem& p) {
 }
 
 BFloat16Attention::BFloat16Attention(const AttentionProblem& p, Threads threads)
-    : routines_(HWY_DYNAMIC_DISPATCH(bfloat16_attention_routines)()),
+    : routines_(FRACTILE_DISPATCH(bfloat16_attention_routines)()),
       problem_(p),
       keys_(kRounded, as_pointwise(p.queries, p.keys, p.head_size)),
       values_(kRounded, as_pointwise(p.queries, p.value_size, p.keys)),
       scratch_bytes_(Scratch(*this, nullptr).bytes) {
-  constexpr double kSoftmaxOperations = 20;
-  constexpr double kPackingOperations = 12;
   constexpr int64_t kTasksPerThread = 4;
   const auto words =
       static_cast<double>(keys_.padded_columns() * keys_.words_bytes + values_.padded_columns() * values_.words_bytes) /
-      4;
+      sizeof(std::int32_t);
   const auto keys = static_cast<double>(p.keys);
-  const double query_ns = (words * keys_.kernel->step_cost + keys * kSoftmaxOperations) * Machine::kFmaNs;
+  const double query_ns = (words * keys_.kernel->step_cost + keys * cost::kScoreOperations) * Machine::kFmaNs;
   const double packing_ns =
-      keys * static_cast<double>(p.head_size + p.value_size) * kPackingOperations * Machine::kFmaNs;
+      keys * static_cast<double>(p.head_size + p.value_size) * cost::kKeyPackingOperations * Machine::kFmaNs;
   const int64_t heads = std::max<int64_t>(1, p.batch * p.heads);
   estimate_ns_ =
       static_cast<double>(heads) * (static_cast<double>(p.queries) * query_ns + packing_ns) / products_->lanes;

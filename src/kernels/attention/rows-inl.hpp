@@ -1,12 +1,7 @@
 // Attention for one query at a time.
-// attention_routines.cpp includes this once per target.
-#include <bit>
+#include "kernels/attention/attention.hpp"
 
-#include "kernels/attention/routines.hpp"
-#include "kernels/cpu/loops-inl.hpp"
-
-HWY_BEFORE_NAMESPACE();
-namespace fractile::kernels::HWY_NAMESPACE {
+FRACTILE_BEGIN_TARGET
 namespace {
 
 // Rows are read a column of vectors at a time, which the hardware's prefetcher does not follow.
@@ -27,17 +22,7 @@ HWY_INLINE void dot_rows(const float* vector, int64_t size, const float* rows, i
     }
   });
   if constexpr (kRows == kLanes) {
-    // Each round adds neighbouring lanes and halves the vectors, until one holds a sum per row.
-    constexpr int kRounds = std::countr_zero(unsigned{kRows});
-    FRACTILE_UNROLL
-    for (int round = 1; round <= kRounds; ++round) {
-      FRACTILE_UNROLL
-      for (int r = 0; r < kRows >> round; ++r) {
-        sums[r] = hn::Add(hn::ConcatEven(kFloats, sums[2 * r + 1], sums[2 * r]),
-                          hn::ConcatOdd(kFloats, sums[2 * r + 1], sums[2 * r]));
-      }
-    }
-    store(sums[0], result);
+    store(sum_each(sums), result);
   } else {
     static_assert(kRows == 1);
     *result = Sum::of_lanes(sums[0]);
@@ -139,5 +124,4 @@ void attend_row(const AttentionProblem& p, const AttentionOperands& head, int64_
 }
 
 }  // namespace
-}  // namespace fractile::kernels::HWY_NAMESPACE
-HWY_AFTER_NAMESPACE();
+FRACTILE_END_TARGET

@@ -1,13 +1,11 @@
 // Attention for tiles of queries, with a running softmax.
-// attention_routines.cpp includes this once per target.
 #include <optional>
 
-#include "kernels/attention/routines.hpp"
-#include "kernels/cpu/loops-inl.hpp"
+#include "kernels/attention/attention.hpp"
+#include "kernels/cpu/machine.hpp"
 #include "kernels/gemm/output-inl.hpp"
 
-HWY_BEFORE_NAMESPACE();
-namespace fractile::kernels::HWY_NAMESPACE {
+FRACTILE_BEGIN_TARGET
 namespace {
 
 constexpr int kMaxVectors = 3;
@@ -61,7 +59,6 @@ bool is_moderate(const Matrix& m) { return all_within(m, -kModerate, kModerate);
 
 // Asks for contiguous rows to be brought to the second-level cache.
 HWY_INLINE void prefetch(const Matrix& m, int64_t first_row, int64_t rows) {
-  constexpr int64_t kLineFloats = 16;
   for (int64_t row = first_row; row < std::min(first_row + rows, m.rows); ++row) {
     for (int64_t i = 0; i < m.columns; i += kLineFloats) __builtin_prefetch(m.data + row * m.row_stride + i, 0, 2);
   }
@@ -350,5 +347,4 @@ void attend_tiles(const AttentionProblem& problem, const AttentionOperands& oper
 }
 
 }  // namespace
-}  // namespace fractile::kernels::HWY_NAMESPACE
-HWY_AFTER_NAMESPACE();
+FRACTILE_END_TARGET

@@ -12,10 +12,10 @@ namespace fractile::kernels {
 namespace {
 
 // In the order of ConvAlgorithm.
-constexpr std::array kMethods = {&kDirectConv,    &kDepthwiseConv,    &kWinograd2Conv,
-                                 &kWinograd4Conv, &kWinogradLineConv, &kDotsConv};
+constexpr std::array kMethods = {direct_conv,    depthwise_conv,     winograd2_conv,
+                                 winograd4_conv, winograd_line_conv, dots_conv};
 
-const ConvMethod& method(ConvAlgorithm algorithm) { return *kMethods[static_cast<size_t>(algorithm)]; }
+ConvMethod method(ConvAlgorithm algorithm) { return kMethods[static_cast<size_t>(algorithm)](); }
 
 // Keeps the arithmetic on padded windows far from overflow.
 bool is_moderate(const ConvAxis& axis) {
@@ -34,7 +34,7 @@ std::vector<ConvAlgorithm> conv_algorithms(const ConvProblem& problem) {
     return algorithms;
   }
   for (size_t i = 0; i < kMethods.size(); ++i) {
-    if (kMethods[i]->applies(problem)) algorithms.push_back(static_cast<ConvAlgorithm>(i));
+    if (kMethods[i]().applies(problem)) algorithms.push_back(static_cast<ConvAlgorithm>(i));
   }
   return algorithms;
 }

@@ -3,17 +3,13 @@
 #include <algorithm>
 
 #include "kernels/conv/method.hpp"
-#include "kernels/cpu/isa.hpp"
 #include "kernels/cpu/machine.hpp"
 
-#undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/conv/depthwise.cpp"
-#include <hwy/foreach_target.h>
-
+#include "kernels/cpu/each_target-inl.hpp"
 #include "kernels/gemm/output-inl.hpp"
 
-HWY_BEFORE_NAMESPACE();
-namespace fractile::kernels::HWY_NAMESPACE {
+FRACTILE_BEGIN_TARGET
 namespace {
 
 // Enough independent sums to cover the latency of two multiply-add units.
@@ -105,8 +101,9 @@ class DepthwiseConv final : public Conv {
     const ConvProblem& p = problem_;
     const auto vectors = static_cast<double>(p.batch * ceil_div(p.out_channels, kLanes) * output_.height *
                                              round_up(output_.width, kRun));
-    const double operations = static_cast<double>(p.taps() * members_) * (compute_run_ != nullptr ? 1.15 : 4) + 8 +
-                              activation_operations(p.activation);
+    const double tap_operations = compute_run_ != nullptr ? cost::kSlidingTapOperations : cost::kGeneralTapOperations;
+    const double operations = static_cast<double>(p.taps() * members_) * tap_operations +
+                              cost::kDepthwiseStoreOperations + activation_operations(p.activation);
     const auto bytes = static_cast<double>(p.batch * (input_.image_floats + output_.image_floats) * sizeof(float));
     return overlapped_ns(vectors * operations * Machine::kFmaNs, machine().traffic_ns(bytes));
   }
@@ -238,21 +235,6 @@ class DepthwiseConv final : public Conv {
   double estimate_ns_ = 0;
 };
 
-}  // namespace
-
-std::unique_ptr<const Conv> make_depthwise(const ConvProblem& p, Threads threads) {
-  return std::make_unique<DepthwiseConv>(p, threads);
-}
-
-}  // namespace fractile::kernels::HWY_NAMESPACE
-HWY_AFTER_NAMESPACE();
-
-#if HWY_ONCE
-namespace fractile::kernels {
-namespace {
-
-HWY_EXPORT(make_depthwise);
-
 bool applies(const ConvProblem& p) {
   const int64_t members = p.group_inputs();
   return p.in_channels == p.out_channels && members > 0 && (members == 1 || p.groups > 1) &&
@@ -273,14 +255,15 @@ void pack(const ConvProblem& p, const float* filter, float* packed, Threads) {
   }
 }
 
-std::unique_ptr<const Conv> make(const ConvProblem& p, Threads threads) {
-  active_isa();
-  return HWY_DYNAMIC_DISPATCH(make_depthwise)(p, threads);
-}
+ConvMethod method() { return {"depthwise", applies, packed_floats, pack, make_as<DepthwiseConv>}; }
 
 }  // namespace
+FRACTILE_END_TARGET
 
-const ConvMethod kDepthwiseConv{"depthwise", applies, packed_floats, pack, make};
+#if HWY_ONCE
+namespace fractile::kernels {
+
+ConvMethod depthwise_conv() { return FRACTILE_DISPATCH(method)(); }
 
 }  // namespace fractile::kernels
 #endif

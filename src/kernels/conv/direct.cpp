@@ -206,18 +206,21 @@ class DirectConv final : public Conv {
     const int64_t lanes = kernels_->lanes;
     const int64_t phases = y_.out_step * x_.out_step;
     const int64_t input_vectors = p.taps() * ceil_div(p.group_inputs(), lanes);
-    if (multiplier_ == Multiplier::kDots) return p.group_outputs() * (input_vectors * 3 / 2 + phases * 20);
+    const auto for_inputs = [&](double each) {
+      return static_cast<int64_t>(static_cast<double>(input_vectors) * each);
+    };
+    if (multiplier_ == Multiplier::kDots)
+      return p.group_outputs() * (for_inputs(cost::kDotVectorOperations) + phases * cost::kDotSumOperations);
     int64_t storing = activation_operations(p.activation);
     const bool has_tail = p.group_outputs() % lanes != 0;
     if (p.output_layout == ImageLayout::kPlain || (p.groups > 1 && has_tail)) {
       const int64_t passes = ceil_div(p.taps() * p.group_inputs() + 1, phases * kernels_->block_depth);
-      storing += 7 * std::min(lanes, p.group_outputs()) * passes;
+      storing += cost::kScatteredLaneOperations * std::min(lanes, p.group_outputs()) * passes;
     } else if (p.output_layout == ImageLayout::kChannelsLast && has_tail) {
-      storing += 8;
+      storing += cost::kPartialStoreOperations;
     }
-    // Each block of channels restarts the inner loop.
     const bool reads_blocks = p.input_layout == ImageLayout::kBlocked && !copies_;
-    return phases * storing + (reads_blocks ? input_vectors / 2 : 0);
+    return phases * storing + (reads_blocks ? for_inputs(cost::kBlockRestartOperations) : 0);
   }
 
   void choose_split(Threads threads) {
@@ -228,7 +231,7 @@ class DirectConv final : public Conv {
     whole_rows_ = y_.positions > 1 && x_.positions <= most_rows;
 
     const int64_t lanes = kernels_->lanes;
-    const double copy_cycles = p.input_layout == ImageLayout::kPlain ? 8 : 3;  // Per vector.
+    const double copy_cycles = p.input_layout == ImageLayout::kPlain ? cost::kPlainWindowCycles : cost::kWindowCycles;
     const double copied_vectors = copies_ ? static_cast<double>(pixel_floats) / static_cast<double>(lanes) : 0;
     split_ = split_products({.count = products(),
                              .m = (whole_rows_ ? y_.positions : 1) * x_.positions,
@@ -416,7 +419,7 @@ constexpr ConvMethod direct_method(std::string_view name) {
 
 }  // namespace
 
-const ConvMethod kDirectConv = direct_method<Multiplier::kPanels>("direct");
-const ConvMethod kDotsConv = direct_method<Multiplier::kDots>("dots");
+ConvMethod direct_conv() { return direct_method<Multiplier::kPanels>("direct"); }
+ConvMethod dots_conv() { return direct_method<Multiplier::kDots>("dots"); }
 
 }  // namespace fractile::kernels

@@ -17,12 +17,18 @@ struct ConvMethod {
   std::unique_ptr<const Conv> (*make)(const ConvProblem& problem, Threads threads);
 };
 
-extern const ConvMethod kDirectConv;
-extern const ConvMethod kDepthwiseConv;
-extern const ConvMethod kWinograd2Conv;
-extern const ConvMethod kWinograd4Conv;
-extern const ConvMethod kWinogradLineConv;
-extern const ConvMethod kDotsConv;
+template <class Algorithm>
+std::unique_ptr<const Conv> make_as(const ConvProblem& problem, Threads threads) {
+  return std::make_unique<Algorithm>(problem, threads);
+}
+
+// Each gives its method for the active instruction set.
+ConvMethod direct_conv();
+ConvMethod depthwise_conv();
+ConvMethod winograd2_conv();
+ConvMethod winograd4_conv();
+ConvMethod winograd_line_conv();
+ConvMethod dots_conv();
 
 // The addressing of a batch of images, each a matrix of pixels by channels.
 struct ImageForm {

@@ -9,7 +9,7 @@ namespace fractile::kernels {
 namespace {
 
 // An odd number of cache lines between points spreads them over the sets of a cache.
-int64_t odd_lines(int64_t floats) { return (ceil_div(floats, 16) | 1) * 16; }
+int64_t odd_lines(int64_t floats) { return (ceil_div(floats, kLineFloats) | 1) * kLineFloats; }
 
 // Calls visit(run) for each longest run of flags that are set.
 void for_each_run(std::span<const bool> flags, FunctionRef<void(Range)> visit) {
@@ -51,8 +51,8 @@ TiledConv::TiledConv(const ConvProblem& problem, const Tiling& tiling, Threads t
        .most_rows = std::max(kFewestTiles, rows_in_cache(tiling.points * (depth + n))),
        .row_floats = static_cast<double>(tiling.pixels * problem.in_channels),
        .row_setup_ns =
-           static_cast<double>(ceil_div(depth, lanes) * tiling.input_operations) * Machine::kFmaNs + waiting_ns,
-       .finishing_operations = tiling.output_operations + activations},
+           static_cast<double>(ceil_div(depth, lanes) * tiling.operations.input) * Machine::kFmaNs + waiting_ns,
+       .finishing_operations = tiling.operations.output + activations},
       threads);
   if (split_.tasks() == 0) return;
   const int64_t tiles = ceil_div(tiling.tiles, split_.row_blocks);

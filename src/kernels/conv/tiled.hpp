@@ -1,6 +1,7 @@
 #pragma once
 
 #include "kernels/conv/winograd_guard.hpp"
+#include "kernels/cpu/machine.hpp"
 
 namespace fractile::kernels {
 
@@ -18,9 +19,7 @@ class TiledConv : public Conv {
     int64_t points;
     int64_t pixels;  // The outputs of one tile.
     int64_t depth;   // The values of one tile at one point.
-    // Per tile and vector, with the loads and stores.
-    int input_operations;
-    int output_operations;
+    cost::TransformOperations operations;
   };
 
   double estimate_ns() const final { return split_.estimate_ns; }

@@ -2,16 +2,11 @@
 
 #include <algorithm>
 
-#include "kernels/cpu/isa.hpp"
-
-#undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/conv/window.cpp"
-#include <hwy/foreach_target.h>
-
+#include "kernels/cpu/each_target-inl.hpp"
 #include "kernels/gemm/output-inl.hpp"
 
-HWY_BEFORE_NAMESPACE();
-namespace fractile::kernels::HWY_NAMESPACE {
+FRACTILE_BEGIN_TARGET
 namespace {
 
 // These two copy the pixels that fill whole vectors, and return how many that is.
@@ -80,18 +75,12 @@ void copy_window(const float* image, const ImageForm& form, const Window& window
   }
 }
 
-}  // namespace fractile::kernels::HWY_NAMESPACE
-HWY_AFTER_NAMESPACE();
+FRACTILE_END_TARGET
 
 #if HWY_ONCE
 namespace fractile::kernels {
 
-HWY_EXPORT(copy_window);
-
-CopyWindow window_copier() {
-  active_isa();
-  return &HWY_DYNAMIC_DISPATCH(copy_window);
-}
+CopyWindow window_copier() { return FRACTILE_DISPATCH(copy_window); }
 
 }  // namespace fractile::kernels
 #endif

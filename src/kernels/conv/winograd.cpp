@@ -2,16 +2,12 @@
 #include <algorithm>
 
 #include "kernels/conv/tiled.hpp"
-#include "kernels/cpu/isa.hpp"
 
-#undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/conv/winograd.cpp"
-#include <hwy/foreach_target.h>
-
+#include "kernels/cpu/each_target-inl.hpp"
 #include "kernels/gemm/output-inl.hpp"
 
-HWY_BEFORE_NAMESPACE();
-namespace fractile::kernels::HWY_NAMESPACE {
+FRACTILE_BEGIN_TARGET
 namespace {
 
 using hn::Add;
@@ -26,9 +22,6 @@ struct Transforms;
 // At the points 0, 1, -1 and infinity.
 template <>
 struct Transforms<2> {
-  static constexpr int kInputOperations = 130;  // Per tile and vector of channels, with the loads and stores.
-  static constexpr int kOutputOperations = 160;
-
   static HWY_INLINE void filter(Floats (&g)[4]) {
     const Floats ends = Add(g[0], g[2]);
     g[3] = g[2];
@@ -51,8 +44,6 @@ struct Transforms<2> {
 // At the points 0, a, -a, b, -b and infinity. These a and b have several times less rounding error than 1 and 2.
 template <>
 struct Transforms<4> {
-  static constexpr int kInputOperations = 400;
-  static constexpr int kOutputOperations = 500;
   static constexpr float kA = 0.625F;
   static constexpr float kB = 1.5F;
   static constexpr float kA2 = kA * kA;
@@ -155,8 +146,7 @@ class WinogradConv final : public TiledConv {
             kSize * kSize,
             kTile * kTile,
             p.in_channels,
-            Transforms<kTile>::kInputOperations,
-            Transforms<kTile>::kOutputOperations};
+            kTile == 2 ? cost::kWinograd2 : cost::kWinograd4};
   }
 
   Place place(int64_t tile) const {
@@ -223,53 +213,28 @@ class WinogradConv final : public TiledConv {
   }
 };
 
-}  // namespace
-
-void pack_winograd(int tile, const ConvProblem& p, const float* filter, float* packed, Threads threads) {
-  (tile == 2 ? pack<2> : pack<4>)(p, filter, packed, threads);
-}
-
-std::unique_ptr<const Conv> make_winograd(int tile, const ConvProblem& p, Threads threads) {
-  if (tile == 2) return std::make_unique<WinogradConv<2>>(p, threads);
-  return std::make_unique<WinogradConv<4>>(p, threads);
-}
-
-}  // namespace fractile::kernels::HWY_NAMESPACE
-HWY_AFTER_NAMESPACE();
-
-#if HWY_ONCE
-namespace fractile::kernels {
-namespace {
-
-HWY_EXPORT(pack_winograd);
-HWY_EXPORT(make_winograd);
-
 bool applies(const ConvProblem& p) {
   const auto fits = [](const ConvAxis& axis) { return axis.kernel == 3 && axis.stride == 1 && axis.dilation == 1; };
   return fits(p.height) && fits(p.width) && can_be_tiled(p);
 }
 
 template <int kTile>
-constexpr ConvMethod winograd_method(std::string_view name) {
-  return {name, applies,
-          [](const ConvProblem& p) {
-            return (kTile + 2) * (kTile + 2) * product_kernels().packed_floats(p.in_channels, p.out_channels) +
-                   packed_guard_floats(p);
-          },
-          [](const ConvProblem& p, const float* filter, float* packed, Threads threads) {
-            active_isa();
-            HWY_DYNAMIC_DISPATCH(pack_winograd)(kTile, p, filter, packed, threads);
-          },
-          [](const ConvProblem& p, Threads threads) {
-            active_isa();
-            return HWY_DYNAMIC_DISPATCH(make_winograd)(kTile, p, threads);
-          }};
+int64_t packed_floats(const ConvProblem& p) {
+  return (kTile + 2) * (kTile + 2) * product_kernels().packed_floats(p.in_channels, p.out_channels) +
+         packed_guard_floats(p);
 }
 
-}  // namespace
+ConvMethod method2() { return {"winograd2", applies, packed_floats<2>, pack<2>, make_as<WinogradConv<2>>}; }
+ConvMethod method4() { return {"winograd4", applies, packed_floats<4>, pack<4>, make_as<WinogradConv<4>>}; }
 
-const ConvMethod kWinograd2Conv = winograd_method<2>("winograd2");
-const ConvMethod kWinograd4Conv = winograd_method<4>("winograd4");
+}  // namespace
+FRACTILE_END_TARGET
+
+#if HWY_ONCE
+namespace fractile::kernels {
+
+ConvMethod winograd2_conv() { return FRACTILE_DISPATCH(method2)(); }
+ConvMethod winograd4_conv() { return FRACTILE_DISPATCH(method4)(); }
 
 }  // namespace fractile::kernels
 #endif

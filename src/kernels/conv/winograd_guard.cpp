@@ -5,17 +5,11 @@
 #include <cmath>
 #include <cstring>
 
-#include "kernels/cpu/isa.hpp"
-
-#undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/conv/winograd_guard.cpp"
-#include <hwy/foreach_target.h>
-
-#include "kernels/cpu/loops-inl.hpp"
+#include "kernels/cpu/each_target-inl.hpp"
 #include "kernels/gemm/output-inl.hpp"
 
-HWY_BEFORE_NAMESPACE();
-namespace fractile::kernels::HWY_NAMESPACE {
+FRACTILE_BEGIN_TARGET
 namespace {
 
 // A pixel this many times smaller than its tile's largest still has an error of about 1e-4 of its own size at worst.
@@ -32,13 +26,7 @@ HWY_INLINE Floats sizes_of(const float* const (&pixels)[kLanes], int64_t block_s
     const Floats weight = load(weights + c);
     FRACTILE_UNROLL for (int i = 0; i < kLanes; ++i) add_product(sums[i], hn::Abs(load(pixels[i] + offset)), weight);
   }
-  FRACTILE_UNROLL for (int count = kLanes / 2; count > 0; count /= 2) {
-    FRACTILE_UNROLL for (int i = 0; i < count; ++i) {
-      sums[i] = hn::Add(hn::ConcatEven(kFloats, sums[2 * i + 1], sums[2 * i]),
-                        hn::ConcatOdd(kFloats, sums[2 * i + 1], sums[2 * i]));
-    }
-  }
-  return sums[0];
+  return sum_each(sums);
 }
 
 }  // namespace
@@ -83,17 +71,11 @@ float largest_magnitude(const float* first, int64_t rows, int64_t row_stride, in
   return Maximum::of_lanes(largest);
 }
 
-}  // namespace fractile::kernels::HWY_NAMESPACE
-HWY_AFTER_NAMESPACE();
+FRACTILE_END_TARGET
 
 #if HWY_ONCE
 namespace fractile::kernels {
 namespace {
-
-HWY_EXPORT(has_like_sizes);
-HWY_EXPORT(copy_pixel);
-HWY_EXPORT(store_pixel);
-HWY_EXPORT(largest_magnitude);
 
 constexpr int64_t kRowsAtOnce = 24;
 
@@ -135,14 +117,14 @@ int64_t window_floats(const ConvProblem& p) {
 }  // namespace
 
 int64_t packed_guard_floats(const ConvProblem& p) {
-  return kDirectConv.packed_floats(p) + round_up(p.in_channels, float_lanes());
+  return direct_conv().packed_floats(p) + round_up(p.in_channels, float_lanes());
 }
 
 void pack_guard(const ConvProblem& p, const float* filter, float* packed, Threads threads) {
-  kDirectConv.pack(p, filter, packed, threads);
+  direct_conv().pack(p, filter, packed, threads);
   const ProductKernels& kernels = product_kernels();
   const int64_t k = p.taps() * p.in_channels;
-  const std::span weights(packed + kDirectConv.packed_floats(p), round_up(p.in_channels, kernels.lanes));
+  const std::span weights(packed + direct_conv().packed_floats(p), round_up(p.in_channels, kernels.lanes));
   std::ranges::fill(weights, 0.0F);
   bool is_direct = false;
   for (int64_t column = 0; column < p.out_channels; ++column) is_direct |= is_coarse(filter + column * k, k);
@@ -150,8 +132,8 @@ void pack_guard(const ConvProblem& p, const float* filter, float* packed, Thread
   for (int64_t column = 0; column < p.out_channels; column += kernels.panel_columns) {
     const int64_t width = std::min<int64_t>(kernels.panel_columns, round_up(p.out_channels - column, kernels.lanes));
     for (int64_t c = 0; c < p.in_channels; ++c) {
-      const float size = HWY_DYNAMIC_DISPATCH(largest_magnitude)(packed + column * k + c * width, p.taps(),
-                                                                 p.in_channels * width, width);
+      const float size =
+          FRACTILE_DISPATCH(largest_magnitude)(packed + column * k + c * width, p.taps(), p.in_channels * width, width);
       is_direct |= !std::isfinite(size);
       weights[c] = std::max(weights[c], size);
       largest = std::max(largest, size);
@@ -168,7 +150,7 @@ TileGuard::TileGuard(const ConvProblem& problem)
     : problem_(problem),
       input_(input_form(problem)),
       output_(output_form(problem)),
-      filter_floats_(kDirectConv.packed_floats(problem)),
+      filter_floats_(direct_conv().packed_floats(problem)),
       has_windows_of_padding_(can_miss_image(problem.height) || can_miss_image(problem.width)) {}
 
 bool TileGuard::admits(const TileInputs& tiles, const float* input, const float* packed) const {
@@ -181,8 +163,7 @@ bool TileGuard::admits(const TileInputs& tiles, const float* input, const float*
   const int64_t pixel = input_.strides.row;
   const PixelGrid grid{input + tiles.image * input_.image_floats + (rows.begin * input_.width + columns.begin) * pixel,
                        rows.size(), input_.width * pixel, ceil_div(columns.size(), tiles.step), tiles.step * pixel};
-  return HWY_DYNAMIC_DISPATCH(has_like_sizes)(grid, input_.strides.block, packed + filter_floats_,
-                                              problem_.in_channels);
+  return FRACTILE_DISPATCH(has_like_sizes)(grid, input_.strides.block, packed + filter_floats_, problem_.in_channels);
 }
 
 int64_t TileGuard::scratch_floats() const {
@@ -192,14 +173,14 @@ int64_t TileGuard::scratch_floats() const {
 void TileGuard::gather_window(const float* input, int64_t image, int64_t y, int64_t x, float* row) const {
   const ConvAxis& height = problem_.height;
   const ConvAxis& width = problem_.width;
+  const auto copy = FRACTILE_DISPATCH(copy_pixel);
   for (int64_t tap = 0; tap < problem_.taps(); ++tap) {
     const int64_t from_y = y * height.stride - height.pad_begin + tap / width.kernel * height.dilation;
     const int64_t from_x = x - width.pad_begin + tap % width.kernel * width.dilation;
     const bool is_inside = from_y >= 0 && from_y < height.input && from_x >= 0 && from_x < width.input;
     const int64_t offset = image * input_.image_floats + (from_y * width.input + from_x) * input_.strides.row;
-    HWY_DYNAMIC_DISPATCH(copy_pixel)
-    (is_inside ? input + offset : nullptr, input_.strides.block, problem_.in_channels,
-     row + tap * problem_.in_channels);
+    copy(is_inside ? input + offset : nullptr, input_.strides.block, problem_.in_channels,
+         row + tap * problem_.in_channels);
   }
 }
 
@@ -221,7 +202,7 @@ void TileGuard::convolve(FunctionRef<bool(TileOutputs&)> next, Range columns, co
                                 .output = {.c = sums, .c_strides = {n}}});
     for (int64_t row = 0; row < rows; ++row) {
       const Output output = output_at(problem_, arguments, output_.strides, offsets[row]);
-      HWY_DYNAMIC_DISPATCH(store_pixel)(output, columns, sums + row * n);
+      FRACTILE_DISPATCH(store_pixel)(output, columns, sums + row * n);
     }
     rows = 0;
   };

@@ -3,16 +3,12 @@
 #include <algorithm>
 
 #include "kernels/conv/tiled.hpp"
-#include "kernels/cpu/isa.hpp"
 
-#undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/conv/winograd_line.cpp"
-#include <hwy/foreach_target.h>
-
+#include "kernels/cpu/each_target-inl.hpp"
 #include "kernels/gemm/output-inl.hpp"
 
-HWY_BEFORE_NAMESPACE();
-namespace fractile::kernels::HWY_NAMESPACE {
+FRACTILE_BEGIN_TARGET
 namespace {
 
 // The points are 0, these and their negatives in turn, and infinity.
@@ -135,8 +131,7 @@ class LineConv final : public TiledConv {
             kPoints,
             cut.outputs(),
             cut.depth(),
-            50,
-            90};
+            cost::kWinogradLine};
   }
 
   int64_t pixels_before(int64_t tile) const override {
@@ -200,11 +195,11 @@ class LineConv final : public TiledConv {
   int64_t across_;
 };
 
-}  // namespace
-
 int64_t packed_line_floats(const ConvProblem& p) { return kPoints * Cut(p).depth() * round_up(p.out_channels, kLanes); }
 
-void pack_line(const ConvProblem& p, const float* filter, float* packed, Threads threads) {
+int64_t packed_floats(const ConvProblem& p) { return packed_line_floats(p) + packed_guard_floats(p); }
+
+void pack(const ConvProblem& p, const float* filter, float* packed, Threads threads) {
   const Cut cut(p);
   const int64_t matrix_floats = packed_line_floats(p) / kPoints;
   const int64_t taps = p.width.kernel;
@@ -225,44 +220,20 @@ void pack_line(const ConvProblem& p, const float* filter, float* packed, Threads
   pack_guard(p, filter, packed + kPoints * matrix_floats, threads);
 }
 
-std::unique_ptr<const Conv> make_line(const ConvProblem& p, Threads threads) {
-  return std::make_unique<LineConv>(p, threads);
-}
-
-}  // namespace fractile::kernels::HWY_NAMESPACE
-HWY_AFTER_NAMESPACE();
-
-#if HWY_ONCE
-namespace fractile::kernels {
-namespace {
-
-HWY_EXPORT(packed_line_floats);
-HWY_EXPORT(pack_line);
-HWY_EXPORT(make_line);
-
 bool applies(const ConvProblem& p) {
   return can_be_tiled(p) && p.height.kernel == 1 && p.width.stride == 1 && p.width.kernel >= 3 &&
          p.width.kernel <= FilterPiece::kMostRows;
 }
 
-int64_t packed_floats(const ConvProblem& p) {
-  active_isa();
-  return HWY_DYNAMIC_DISPATCH(packed_line_floats)(p) + packed_guard_floats(p);
-}
-
-void pack(const ConvProblem& p, const float* filter, float* packed, Threads threads) {
-  active_isa();
-  HWY_DYNAMIC_DISPATCH(pack_line)(p, filter, packed, threads);
-}
-
-std::unique_ptr<const Conv> make(const ConvProblem& p, Threads threads) {
-  active_isa();
-  return HWY_DYNAMIC_DISPATCH(make_line)(p, threads);
-}
+ConvMethod method() { return {"winograd_line", applies, packed_floats, pack, make_as<LineConv>}; }
 
 }  // namespace
+FRACTILE_END_TARGET
 
-const ConvMethod kWinogradLineConv{"winograd_line", applies, packed_floats, pack, make};
+#if HWY_ONCE
+namespace fractile::kernels {
+
+ConvMethod winograd_line_conv() { return FRACTILE_DISPATCH(method)(); }
 
 }  // namespace fractile::kernels
 #endif

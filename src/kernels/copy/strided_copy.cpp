@@ -5,14 +5,10 @@
 #include <cstdlib>
 
 #include "base/error.hpp"
+#include "kernels/cpu/machine.hpp"
 
 namespace fractile::kernels {
 namespace {
-
-// Measured with bench/trans_data.cpp on tensors that fit the second-level cache.
-constexpr double kNsPerTile = 20;
-constexpr double kNsPerByteReadOrWritten = 0.04;
-constexpr double kNsPerScalarRun = 0.6;
 
 int64_t power_of_two_near_root(int64_t value) {
   return int64_t{1} << ((std::bit_width(static_cast<std::uint64_t>(value)) - 1) / 2);
@@ -33,9 +29,9 @@ StridedCopy::StridedCopy(const Shape& shape, const TileCopy& leaf, const Shape& 
   const Loop& outer = loops_[outer_];
   const bool fills = inner.source_stride == 0;
   const bool transposes = outer.source_stride == 1 && std::min(inner.count, outer.count) * leaf.source_bytes() >= 16;
-  const double run_ns = fills || transposes ? 0 : kNsPerScalarRun / loops_[0].step;
-  const double memory_ns = (leaf.source_bytes() + leaf.destination_bytes()) * kNsPerByteReadOrWritten;
-  estimate_ns_ = tiles_ * kNsPerTile + elements * (memory_ns + run_ns + leaf.cast_ns_per_element());
+  const double run_ns = fills || transposes ? 0 : cost::kCopyScalarRunNs / loops_[0].step;
+  const double memory_ns = (leaf.source_bytes() + leaf.destination_bytes()) * cost::kCopyByteNs;
+  estimate_ns_ = tiles_ * cost::kCopyTileNs + elements * (memory_ns + run_ns + leaf.cast_ns_per_element());
   threads_ = threads.for_work(estimate_ns_);
 }
 

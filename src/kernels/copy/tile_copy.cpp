@@ -3,18 +3,13 @@
 #include <algorithm>
 #include <cstring>
 
-#include "kernels/cpu/isa.hpp"
-
-#undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/copy/tile_copy.cpp"
-#include <hwy/foreach_target.h>  // Must precede highway.h.
-#include <hwy/highway.h>
+#include "kernels/cpu/each_target-inl.hpp"
+#include "kernels/cpu/words-inl.hpp"
 
-HWY_BEFORE_NAMESPACE();
-namespace fractile::kernels::HWY_NAMESPACE {
+FRACTILE_BEGIN_TARGET
 namespace {
 
-namespace hn = hwy::HWY_NAMESPACE;
 using std::uint8_t;
 
 constexpr int kToSecondLevel = 2;  // For __builtin_prefetch.
@@ -69,12 +64,6 @@ constexpr int64_t kBlockBytes = 16;  // Interleaving works within blocks of this
 template <class T>
 using Wide = hn::CappedTag<T, 2 * kBlockBytes / sizeof(T)>;
 
-template <class D>
-HWY_INLINE void store_bytes(hn::Vec<D> vector, D, uint8_t* to) {
-  const hn::Repartition<uint8_t, D> bytes;
-  hn::StoreU(hn::BitCast(bytes, vector), bytes, to);
-}
-
 // A vector whose blocks lie `stride` bytes apart in memory.
 template <class D>
 HWY_INLINE hn::Vec<D> load_blocks(D d, const uint8_t* from, int64_t stride) {
@@ -107,7 +96,7 @@ HWY_INLINE void transpose_patch(D d, const uint8_t* from, int64_t from_stride, u
     for (int i = 0; i < kSide; ++i) rows[i] = shuffled[i];
   }
 #pragma GCC unroll 16
-  for (int i = 0; i < kSide; ++i) store_bytes(rows[i], d, to + i * to_stride);
+  for (int i = 0; i < kSide; ++i) store_at(rows[i], to + i * to_stride);
 }
 
 // Where a tile is one piece of memory, as a block of small planes is, the next tile usually follows it. The hardware
@@ -159,8 +148,8 @@ HWY_NOINLINE void fill_rows(Grid grid) {
     std::memcpy(&value, grid.source + row * grid.outer.source_stride, sizeof(T));
     const auto values = hn::Set(d, value);
     uint8_t* to = grid.destination + row * grid.outer.destination_stride;
-    for (int64_t offset = 0; offset < last; offset += kVectorBytes) store_bytes(values, d, to + offset);
-    store_bytes(values, d, to + last);
+    for (int64_t offset = 0; offset < last; offset += kVectorBytes) store_at(values, to + offset);
+    store_at(values, to + last);
   }
 }
 
@@ -205,8 +194,7 @@ void move_tile(const Tile& tile, int64_t element_bytes, const std::byte* source,
 }
 
 }  // namespace
-}  // namespace fractile::kernels::HWY_NAMESPACE
-HWY_AFTER_NAMESPACE();
+FRACTILE_END_TARGET
 
 #if HWY_ONCE
 namespace fractile::kernels {
@@ -216,20 +204,15 @@ constexpr int64_t kTileBytes = 16384;
 // A shorter run does not repay a call to the cast.
 constexpr int64_t kLongRun = 64;
 
-HWY_EXPORT(move_tile);
-
-auto dispatched_move() {
-  active_isa();
-  return &HWY_DYNAMIC_DISPATCH(move_tile);
-}
-
 }  // namespace
 
 TileCopy::TileCopy(size_t element_bytes)
-    : move_(dispatched_move()), source_bytes_(static_cast<int64_t>(element_bytes)), destination_bytes_(source_bytes_) {}
+    : move_(FRACTILE_DISPATCH(move_tile)),
+      source_bytes_(static_cast<int64_t>(element_bytes)),
+      destination_bytes_(source_bytes_) {}
 
 TileCopy::TileCopy(DType from, DType to, Overflow overflow)
-    : move_(dispatched_move()),
+    : move_(FRACTILE_DISPATCH(move_tile)),
       cast_(from, to, overflow),
       source_bytes_(static_cast<int64_t>(size_of(from))),
       destination_bytes_(static_cast<int64_t>(size_of(to))) {}

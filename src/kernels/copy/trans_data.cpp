@@ -4,6 +4,7 @@
 
 #include "base/error.hpp"
 #include "base/placement.hpp"
+#include "kernels/cpu/machine.hpp"
 
 namespace fractile::kernels {
 namespace {
@@ -81,8 +82,8 @@ class TransData::Walk {
   }
 
   double estimate_ns() const {
-    constexpr double kNsPerRun = 300;
-    return lines_.product() * (ceil_div(length_, kFractalRows) * kNsPerRun + length_ * leaf_.cast_ns_per_element());
+    return lines_.product() *
+           (ceil_div(length_, kFractalRows) * cost::kCopyIrregularRunNs + length_ * leaf_.cast_ns_per_element());
   }
 
   void run(const std::byte* source, std::byte* destination) const {

@@ -1,20 +1,9 @@
 // The rarer functions of float vectors. Those from Highway hold over a range, and are extended to every float here.
-// Compiled once per target: include it after <hwy/foreach_target.h>.
-#if defined(FRACTILE_KERNELS_FUNCTIONS_INL) == defined(HWY_TARGET_TOGGLE)
-#ifdef FRACTILE_KERNELS_FUNCTIONS_INL
-#undef FRACTILE_KERNELS_FUNCTIONS_INL
-#else
-#define FRACTILE_KERNELS_FUNCTIONS_INL
-#endif
-
 #include <hwy/contrib/math/math-inl.h>
 
 #include <cmath>
 
-#include "kernels/cpu/loops-inl.hpp"
-
-HWY_BEFORE_NAMESPACE();
-namespace fractile::kernels::HWY_NAMESPACE {
+FRACTILE_BEGIN_TARGET
 
 inline constexpr hn::RebindToSigned<FloatTag> kInts;
 
@@ -66,7 +55,4 @@ HWY_INLINE Floats power(Floats x, Floats y) {
   return hn::IfThenElse(is_moderate, result, load(bases));
 }
 
-}  // namespace fractile::kernels::HWY_NAMESPACE
-HWY_AFTER_NAMESPACE();
-
-#endif
+FRACTILE_END_TARGET

@@ -6,8 +6,8 @@
 
 namespace fractile::kernels {
 
-// The instruction sets that kernels are compiled for. A kernel resolves its Highway dispatch when it is
-// constructed, after a call to active_isa(), and keeps that choice.
+// The instruction sets that kernels are compiled for. A kernel picks the code for the active one when it is
+// constructed, and keeps that choice.
 enum class Isa { kBaseline, kNeon, kAvx2, kAvx512 };
 
 std::string to_string(Isa isa);

@@ -1,20 +1,9 @@
 // Loops over runs of floats of any length. Their bodies are lambdas with HWY_ATTR, which a caller marked HWY_FLATTEN
 // inlines, so that whole vectors pay nothing for the last, partial one.
-// Compiled once per target: include it after <hwy/foreach_target.h>.
-#if defined(FRACTILE_KERNELS_LOOPS_INL) == defined(HWY_TARGET_TOGGLE)
-#ifdef FRACTILE_KERNELS_LOOPS_INL
-#undef FRACTILE_KERNELS_LOOPS_INL
-#else
-#define FRACTILE_KERNELS_LOOPS_INL
-#endif
-
 #include <algorithm>
 #include <limits>
 
-#include "kernels/cpu/math-inl.hpp"
-
-HWY_BEFORE_NAMESPACE();
-namespace fractile::kernels::HWY_NAMESPACE {
+FRACTILE_BEGIN_TARGET
 
 inline constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
@@ -102,6 +91,17 @@ HWY_INLINE Floats fold_columns(const float* top, Part part, std::int64_t rows, s
   return fold_terms<Fold>(rows, [&](std::int64_t row) HWY_ATTR { return part.read(top + row * stride); });
 }
 
+// Lane i of the result is the sum of the lanes of vector i. The vectors are overwritten.
+HWY_INLINE Floats sum_each(Floats (&sums)[kLanes]) {
+  FRACTILE_UNROLL for (int count = kLanes / 2; count > 0; count /= 2) {
+    FRACTILE_UNROLL for (int i = 0; i < count; ++i) {
+      sums[i] = hn::Add(hn::ConcatEven(kFloats, sums[2 * i + 1], sums[2 * i]),
+                        hn::ConcatOdd(kFloats, sums[2 * i + 1], sums[2 * i]));
+    }
+  }
+  return sums[0];
+}
+
 HWY_INLINE void fill(float* to, std::int64_t size, float value) {
   for_vectors(size, [&](std::int64_t i, Part part) HWY_ATTR { part.write(splat(value), to + i); });
 }
@@ -118,7 +118,4 @@ HWY_INLINE float exponentiate_row(const float* from, float* to, std::int64_t siz
   });
 }
 
-}  // namespace fractile::kernels::HWY_NAMESPACE
-HWY_AFTER_NAMESPACE();
-
-#endif
+FRACTILE_END_TARGET

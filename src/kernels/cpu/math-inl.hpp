@@ -1,18 +1,8 @@
 // Elementary functions and activations of float vectors. Each is within 1e-6 (relative for exp, erf and tanh), and
 // keeps NaN. The polynomials are minimax fits over the range in which they are used.
-// Compiled once per target: include it after <hwy/foreach_target.h>.
-#if defined(FRACTILE_KERNELS_MATH_INL) == defined(HWY_TARGET_TOGGLE)
-#ifdef FRACTILE_KERNELS_MATH_INL
-#undef FRACTILE_KERNELS_MATH_INL
-#else
-#define FRACTILE_KERNELS_MATH_INL
-#endif
-
 #include "kernels/activation.hpp"
-#include "kernels/cpu/simd-inl.hpp"
 
-HWY_BEFORE_NAMESPACE();
-namespace fractile::kernels::HWY_NAMESPACE {
+FRACTILE_BEGIN_TARGET
 
 inline constexpr float kLog2E = 1.44269504F;
 
@@ -205,7 +195,4 @@ HWY_INLINE void with_activation(const Activation& activation, const Body& body) 
   // clang-format on
 }
 
-}  // namespace fractile::kernels::HWY_NAMESPACE
-HWY_AFTER_NAMESPACE();
-
-#endif
+FRACTILE_END_TARGET

@@ -1,21 +1,10 @@
 // The float vector of the current Highway target, and loads and stores of part of one.
-// Compiled once per target: include it after <hwy/foreach_target.h>.
-#if defined(FRACTILE_KERNELS_SIMD_INL) == defined(HWY_TARGET_TOGGLE)
-#ifdef FRACTILE_KERNELS_SIMD_INL
-#undef FRACTILE_KERNELS_SIMD_INL
-#else
-#define FRACTILE_KERNELS_SIMD_INL
-#endif
-
-#include <hwy/highway.h>
-
 #include <cstdint>
 
 // Goes before a loop with a constant trip count, so that arrays of vectors stay in registers.
 #define FRACTILE_UNROLL _Pragma("GCC unroll 32")
 
-HWY_BEFORE_NAMESPACE();
-namespace fractile::kernels::HWY_NAMESPACE {
+FRACTILE_BEGIN_TARGET
 
 namespace hn = hwy::HWY_NAMESPACE;
 
@@ -77,7 +66,4 @@ HWY_INLINE void store_first(Floats values, float* to, std::int64_t count) {
 #endif
 }
 
-}  // namespace fractile::kernels::HWY_NAMESPACE
-HWY_AFTER_NAMESPACE();
-
-#endif
+FRACTILE_END_TARGET

@@ -1,19 +1,8 @@
 // Vectors of 32-bit words, and loads and stores of narrower elements at any address.
-// Compiled once per target: include it after <hwy/foreach_target.h>.
-#if defined(FRACTILE_KERNELS_NARROW_INL) == defined(HWY_TARGET_TOGGLE)
-#ifdef FRACTILE_KERNELS_NARROW_INL
-#undef FRACTILE_KERNELS_NARROW_INL
-#else
-#define FRACTILE_KERNELS_NARROW_INL
-#endif
-
 #include <cstddef>
 #include <cstring>
 
-#include "kernels/cpu/simd-inl.hpp"
-
-HWY_BEFORE_NAMESPACE();
-namespace fractile::kernels::HWY_NAMESPACE {
+FRACTILE_BEGIN_TARGET
 
 using WordTag = hn::RebindToSigned<FloatTag>;
 using Words = hn::Vec<WordTag>;
@@ -63,7 +52,4 @@ HWY_INLINE Floats round_to_bfloat16(Floats x) {
   return hn::And(rounded, as_floats(splat_integer(-0x10000)));
 }
 
-}  // namespace fractile::kernels::HWY_NAMESPACE
-HWY_AFTER_NAMESPACE();
-
-#endif
+FRACTILE_END_TARGET

@@ -2,14 +2,11 @@
 
 #include <algorithm>
 
-#include "base/platform/memory.hpp"
 #include "kernels/conv/window.hpp"
 #include "kernels/cpu/machine.hpp"
 
 namespace fractile::kernels {
 namespace {
-
-constexpr int64_t kLineFloats = kAlignment / sizeof(float);
 
 template <class T>
 void advance(T*& pointer, const GemmOperand& operand, size_t axis, int64_t index) {
@@ -18,31 +15,21 @@ void advance(T*& pointer, const GemmOperand& operand, size_t axis, int64_t index
 
 }  // namespace
 
-size_t packed_matrix_bytes(int64_t k, int64_t n) { return product_kernels().packed_floats(k, n) * sizeof(float); }
-
-void pack_matrix(const StridedMatrix& source, int64_t k, int64_t n, float* packed, Threads threads) {
-  const ProductKernels& kernels = product_kernels();
-  threads.for_work(static_cast<double>(packed_matrix_bytes(k, n)) * Machine::kMemoryNsPerByte)
-      .run_ranges(n, kernels.panel_columns, [&](int64_t begin, int64_t end, int) {
-        kernels.pack({source.data + begin * source.column_stride, source.row_stride, source.column_stride}, k,
-                     end - begin, packed + begin * k);
-      });
-}
-
 Gemm::Gemm(const GemmProblem& problem, Threads threads) : problem_(problem), kernels_(&product_kernels()) {
   const int64_t k = problem.k;
   const bool copies_a = problem.a.column_stride != 1;
   const int64_t depth = k == 0 ? 0 : ceil_div(k, ceil_div(k, kernels_->block_depth));
-  split_ = split_products({.count = problem.batch.product(),
-                           .m = problem.m,
-                           .n = problem.n,
-                           .k = k,
-                           .most_rows = rows_in_cache(depth / 2),  // Rows that spill into L3 are read slowly enough.
-                           .distinct_b = problem.packed_b ? 1 : 0,
-                           .row_floats = static_cast<double>(k),
-                           .row_setup_ns = copies_a ? 0.5 * Machine::kCycleNs * static_cast<double>(k) : 0,
-                           .finishing_operations = activation_operations(problem.activation)},
-                          threads);
+  split_ = split_products(
+      {.count = problem.batch.product(),
+       .m = problem.m,
+       .n = problem.n,
+       .k = k,
+       .most_rows = rows_in_cache(depth / 2),  // Rows that spill into L3 are read slowly enough.
+       .distinct_b = problem.packed_b ? 1 : 0,
+       .row_floats = static_cast<double>(k),
+       .row_setup_ns = copies_a ? cost::kGatheredElementCycles * Machine::kCycleNs * static_cast<double>(k) : 0,
+       .finishing_operations = activation_operations(problem.activation)},
+      threads);
   if (split_.tasks() == 0) return;
   if (copies_a) a_floats_ = round_up(ceil_div(problem.m, split_.row_blocks) * k, kLineFloats);
   if (!problem.packed_b) {

@@ -7,10 +7,6 @@
 
 namespace fractile::kernels {
 
-// A constant k by n matrix in the form that Gemm reads fastest. It depends on the instruction set alone.
-size_t packed_matrix_bytes(int64_t k, int64_t n);
-void pack_matrix(const StridedMatrix& source, int64_t k, int64_t n, float* packed, Threads threads);
-
 // One operand of a batch of products. Strides count floats; a batch stride of 0 broadcasts.
 struct GemmOperand {
   int64_t row_stride = 0;
@@ -24,7 +20,7 @@ struct GemmProblem {
   int64_t n = 0;
   int64_t k = 0;
   Shape batch;
-  bool packed_b = false;  // B is from pack_matrix(): only its batch strides count, in packed floats.
+  bool packed_b = false;  // B is from ProductKernels::pack(): only its batch strides count, in packed floats.
   GemmOperand a;
   GemmOperand b;
   GemmOperand c;

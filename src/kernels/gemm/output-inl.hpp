@@ -1,20 +1,11 @@
-// Storing sums as an Output asks. Compiled once per target: include it after <hwy/foreach_target.h>.
-#if defined(FRACTILE_KERNELS_OUTPUT_INL) == defined(HWY_TARGET_TOGGLE)
-#ifdef FRACTILE_KERNELS_OUTPUT_INL
-#undef FRACTILE_KERNELS_OUTPUT_INL
-#else
-#define FRACTILE_KERNELS_OUTPUT_INL
-#endif
-
+// Storing sums as an Output asks.
 #include <algorithm>
 #include <limits>
 
 #include "base/shape.hpp"
-#include "kernels/cpu/math-inl.hpp"
 #include "kernels/gemm/product.hpp"
 
-HWY_BEFORE_NAMESPACE();
-namespace fractile::kernels::HWY_NAMESPACE {
+FRACTILE_BEGIN_TARGET
 
 HWY_INLINE int64_t block_stride(const BlockStrides& strides) {
   return strides.block != 0 ? strides.block : kLanes * strides.lane;
@@ -105,7 +96,4 @@ class RowWriter {
   bool simple_;
 };
 
-}  // namespace fractile::kernels::HWY_NAMESPACE
-HWY_AFTER_NAMESPACE();
-
-#endif
+FRACTILE_END_TARGET

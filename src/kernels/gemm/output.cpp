@@ -1,13 +1,10 @@
 #include <algorithm>
 
-#undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/gemm/output.cpp"
-#include <hwy/foreach_target.h>
-
+#include "kernels/cpu/each_target-inl.hpp"
 #include "kernels/gemm/output-inl.hpp"
 
-HWY_BEFORE_NAMESPACE();
-namespace fractile::kernels::HWY_NAMESPACE {
+FRACTILE_BEGIN_TARGET
 namespace {
 
 // For outputs whose columns do not form vectors: plain NCHW images, and groups that start within a block.
@@ -73,5 +70,4 @@ void store_sums(const Output& output, const Patch& patch, float* sums) {
   with_activation(output.activation, [&](auto activate) HWY_ATTR { store_vectors(output, patch, sums, activate); });
 }
 
-}  // namespace fractile::kernels::HWY_NAMESPACE
-HWY_AFTER_NAMESPACE();
+FRACTILE_END_TARGET

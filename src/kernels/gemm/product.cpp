@@ -5,17 +5,13 @@
 #include <cstring>
 #include <utility>
 
-#include "kernels/cpu/isa.hpp"
 #include "kernels/cpu/machine.hpp"
 
-#undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/gemm/product.cpp"
-#include <hwy/foreach_target.h>
-
+#include "kernels/cpu/each_target-inl.hpp"
 #include "kernels/gemm/output-inl.hpp"
 
-HWY_BEFORE_NAMESPACE();
-namespace fractile::kernels::HWY_NAMESPACE {
+FRACTILE_BEGIN_TARGET
 namespace {
 
 // A tile of sums, one row of its panel and one element of A fill the registers. With 16 of them, 4 rows by 3 vectors
@@ -245,11 +241,10 @@ Output output_of_block(Output output, bool first, bool last) {
 }
 
 void multiply_block(const Product& product, std::span<const Segment> segments, int64_t first_k, int64_t depth) {
-  const int64_t b_depth = product.b_depth != 0 ? product.b_depth : product.k;
   const auto width = [&](int64_t column) {
     return std::min<int64_t>(kPanelColumns, round_up(product.n - column, kLanes));
   };
-  const auto panel = [&](int64_t column, int64_t k) { return product.b + column * b_depth + k * width(column); };
+  const auto panel = [&](int64_t column, int64_t k) { return product.b + column * product.k + k * width(column); };
   const bool last = first_k + depth == product.k;
 
   Pass pass{product, segments, output_of_block(product.output, first_k == 0, last)};
@@ -365,23 +360,16 @@ double spin(int64_t rounds) {
 }  // namespace
 
 const ProductKernels& target_product_kernels() {
-  static const ProductKernels kernels{kLanes,   kPanelColumns, tile_rows(kPanelVectors), block_depth(), pack,
-                                      multiply, spin};
+  static const ProductKernels kernels{kLanes, kPanelColumns, block_depth(), pack, multiply, spin};
   return kernels;
 }
 
-}  // namespace fractile::kernels::HWY_NAMESPACE
-HWY_AFTER_NAMESPACE();
+FRACTILE_END_TARGET
 
 #if HWY_ONCE
 namespace fractile::kernels {
 
-HWY_EXPORT(target_product_kernels);
-
-const ProductKernels& product_kernels() {
-  active_isa();
-  return HWY_DYNAMIC_DISPATCH(target_product_kernels)();
-}
+const ProductKernels& product_kernels() { return FRACTILE_DISPATCH(target_product_kernels)(); }
 
 }  // namespace fractile::kernels
 #endif

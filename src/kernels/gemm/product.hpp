@@ -45,10 +45,9 @@ struct Product {
   const std::int64_t* a_rows = nullptr;  // or, with this table, at a + a_rows[r].
   std::span<const Segment> segments;     // The pieces of each row, k deep in all. None means one piece.
 
-  // From ProductKernels::pack(), and aligned to a vector. To use part of a packed B, skip whole panels (`b_depth`
-  // floats per column), and end at the end of a panel or of B; `k` may be less than `b_depth`.
+  // From ProductKernels::pack(), and aligned to a vector. To use part of a packed B, skip whole panels (`k` floats
+  // per column), and end at the end of a panel or of B.
   const float* b = nullptr;
-  std::int64_t b_depth = 0;         // The k that B was packed with. 0 means `k`.
   bool cold_b = false;              // B is not in cache: fetch it ahead of its use,
   const float* next_b = nullptr;    // and then the start of this one, the B of the next product.
   std::span<const float> upcoming;  // If B is in cache: something else to fetch meanwhile.
@@ -73,7 +72,6 @@ struct ProductKernels {
 
   int lanes;
   int panel_columns;
-  int tile_rows;             // Rows of A that a full panel is multiplied with at once.
   std::int64_t block_depth;  // The most k that is summed in registers, but for a deeper single segment.
 
   void (*pack)(const StridedMatrix& b, std::int64_t k, std::int64_t n, float* packed);

@@ -1,31 +1,16 @@
 // Products with too few columns to fill a vector: each result is a dot product, with vectors along k.
 #include <algorithm>
 
-#include "kernels/cpu/isa.hpp"
 #include "kernels/gemm/product.hpp"
 
-#undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/gemm/product_dots.cpp"
-#include <hwy/foreach_target.h>
-
+#include "kernels/cpu/each_target-inl.hpp"
 #include "kernels/gemm/output-inl.hpp"
 
-HWY_BEFORE_NAMESPACE();
-namespace fractile::kernels::HWY_NAMESPACE {
+FRACTILE_BEGIN_TARGET
 namespace {
 
 constexpr int kRows = std::min(kLanes, 8);
-
-// Lane i of the result is the sum of the lanes of vector i.
-HWY_INLINE Floats sum_each(Floats (&sums)[kLanes]) {
-  FRACTILE_UNROLL for (int count = kLanes / 2; count > 0; count /= 2) {
-    FRACTILE_UNROLL for (int i = 0; i < count; ++i) {
-      sums[i] = hn::Add(hn::ConcatEven(kFloats, sums[2 * i + 1], sums[2 * i]),
-                        hn::ConcatOdd(kFloats, sums[2 * i + 1], sums[2 * i]));
-    }
-  }
-  return sums[0];
-}
 
 // Rows past the last repeat it.
 HWY_INLINE void dot_rows(const Product& product, std::span<const Segment> segments, int64_t first_row, const float* b,
@@ -86,18 +71,12 @@ void multiply_dots(const Product& product) {
   }
 }
 
-}  // namespace fractile::kernels::HWY_NAMESPACE
-HWY_AFTER_NAMESPACE();
+FRACTILE_END_TARGET
 
 #if HWY_ONCE
 namespace fractile::kernels {
 
-HWY_EXPORT(multiply_dots);
-
-Multiply dot_multiplier() {
-  active_isa();
-  return &HWY_DYNAMIC_DISPATCH(multiply_dots);
-}
+Multiply dot_multiplier() { return FRACTILE_DISPATCH(multiply_dots); }
 
 }  // namespace fractile::kernels
 #endif

@@ -9,7 +9,6 @@ namespace fractile::kernels {
 namespace {
 
 constexpr double kFloatBytes = sizeof(float);
-constexpr double kTaskNs = 60;
 
 // The time of the busiest thread.
 double estimate_ns(const Workload& work, const Split& split) {
@@ -21,19 +20,19 @@ double estimate_ns(const Workload& work, const Split& split) {
   const double b_bytes = kFloatBytes * static_cast<double>(columns * work.k);
   const double a_bytes = kFloatBytes * work.row_floats * static_cast<double>(rows);
   const double c_bytes = kFloatBytes * static_cast<double>(rows * columns);
-  double compute_ns = tasks * (kTaskNs + product_ns(rows, columns, work.k, work.finishing_operations) +
+  double compute_ns = tasks * (cost::kProductTaskNs + product_ns(rows, columns, work.k, work.finishing_operations) +
                                work.row_setup_ns * static_cast<double>(rows));
   double memory_ns = machine().traffic_ns(tasks * (a_bytes + c_bytes));
   if (work.distinct_b != 0) {
     const auto distinct = static_cast<double>(ceil_div(work.distinct_b * split.column_blocks, split.threads.count()));
-    const bool stays = 2 * b_bytes < static_cast<double>(machine().l2_bytes);
+    const bool stays = b_bytes < cost::kResidentL2Share * static_cast<double>(machine().l2_bytes);
     memory_ns +=
         b_bytes * (distinct * Machine::kMemoryNsPerByte + (stays ? 0 : tasks - distinct) * Machine::kL3NsPerByte);
   } else {
-    compute_ns += tasks * machine().traffic_ns(2 * b_bytes);
+    compute_ns += tasks * copy_ns(b_bytes);
   }
   // Rows that another core wrote come through L3, and little hides that wait.
-  if (split.column_blocks > 1) compute_ns += tasks * a_bytes * Machine::kL3NsPerByte / 2;
+  if (split.column_blocks > 1) compute_ns += tasks * a_bytes * Machine::kL3NsPerByte * cost::kUnhiddenL3Share;
   return Machine::kCallNs + (split.threads.count() > 1 ? Machine::kForkNs : 0) + overlapped_ns(compute_ns, memory_ns);
 }
 
@@ -78,19 +77,17 @@ int activation_operations(const Activation& activation) {
   using enum Activation::Kind;
   const Activation::Kind kind = activation.kind;
   if (kind == kNone) return 0;
-  if (kind == kRelu || kind == kClip) return 2;
-  return kind == kLeakyRelu || kind == kHardSigmoid || kind == kHardSwish ? 8 : 16;
+  if (kind == kRelu || kind == kClip) return cost::kClampOperations;
+  const bool is_piecewise = kind == kLeakyRelu || kind == kHardSigmoid || kind == kHardSwish;
+  return is_piecewise ? cost::kPiecewiseOperations : cost::kExponentialOperations;
 }
 
 double product_ns(int64_t m, int64_t n, int64_t k, int64_t finishing_operations) {
-  constexpr double kEfficiency = 0.92;
-  constexpr int kStoreOperations = 6;
   const ProductKernels& kernels = product_kernels();
   const int64_t vectors = ceil_div(n, kernels.lanes);
   const int64_t passes = std::max<int64_t>(1, ceil_div(k, kernels.block_depth));
-  // A panel of one vector needs a load for each multiply-add.
-  const double slowdown = vectors == 1 ? 1.3 : 1 / kEfficiency;
-  const auto per_vector = static_cast<double>(k + passes * kStoreOperations + finishing_operations);
+  const double slowdown = vectors == 1 ? cost::kOneVectorSlowdown : 1 / cost::kProductEfficiency;
+  const auto per_vector = static_cast<double>(k + passes * cost::kStoreOperations + finishing_operations);
   return static_cast<double>(m * vectors) * per_vector * slowdown * Machine::kFmaNs;
 }
 

@@ -1,15 +1,11 @@
 #include "kernels/image/blend.hpp"
 
-#include "kernels/cpu/isa.hpp"
+#include "kernels/cpu/machine.hpp"
 
-#undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/image/blend.cpp"
-#include <hwy/foreach_target.h>
+#include "kernels/cpu/each_target-inl.hpp"
 
-#include "kernels/cpu/loops-inl.hpp"
-
-HWY_BEFORE_NAMESPACE();
-namespace fractile::kernels::HWY_NAMESPACE {
+FRACTILE_BEGIN_TARGET
 namespace {
 
 HWY_FLATTEN void blend_pixel(const Blend& blend, const float* image, std::span<const AxisTap> rows,
@@ -45,29 +41,18 @@ HWY_FLATTEN void blend_pixel(const Blend& blend, const float* image, std::span<c
 }
 
 }  // namespace
-}  // namespace fractile::kernels::HWY_NAMESPACE
-HWY_AFTER_NAMESPACE();
+FRACTILE_END_TARGET
 
 #if HWY_ONCE
 namespace fractile::kernels {
-namespace {
-
-HWY_EXPORT(blend_pixel);
-
-}  // namespace
 
 double Blend::estimate_ns(double axis_taps) const {
-  constexpr double kPlacingNs = 40;
-  constexpr double kTapNs = 1.5;  // Few of them are in the first-level cache.
   const int64_t steps = input.blocks() * ceil_div(input.block, float_lanes());
   return static_cast<double>(output.batch) * static_cast<double>(output.pixels()) *
-         (kPlacingNs + kTapNs * axis_taps * axis_taps * static_cast<double>(steps));
+         (cost::kSamplePlacingNs + cost::kSampleTapNs * axis_taps * axis_taps * static_cast<double>(steps));
 }
 
-BlendPixel pixel_blender() {
-  active_isa();
-  return &HWY_DYNAMIC_DISPATCH(blend_pixel);
-}
+BlendPixel pixel_blender() { return FRACTILE_DISPATCH(blend_pixel); }
 
 }  // namespace fractile::kernels
 #endif

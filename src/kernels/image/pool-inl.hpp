@@ -1,10 +1,7 @@
 // The arithmetic of Pool.
-// vector_routines.cpp includes this once per target.
-#include "kernels/cpu/loops-inl.hpp"
 #include "kernels/image/pool.hpp"
 
-HWY_BEFORE_NAMESPACE();
-namespace fractile::kernels::HWY_NAMESPACE {
+FRACTILE_BEGIN_TARGET
 namespace {
 
 // One output row of one plane.
@@ -130,5 +127,4 @@ void pool(const Pool::Plan& plan, const float* input, float* output, int64_t beg
 }
 
 }  // namespace
-}  // namespace fractile::kernels::HWY_NAMESPACE
-HWY_AFTER_NAMESPACE();
+FRACTILE_END_TARGET

@@ -7,8 +7,6 @@ namespace fractile::kernels {
 
 namespace {
 
-constexpr int64_t kLineFloats = 16;
-
 // The taps of the window at `start` that fall in [low, high).
 Pool::Window taps_within(const PoolAxis& axis, int64_t start, int64_t low, int64_t high) {
   const int64_t first = ceil_div(std::max<int64_t>(low - start, 0), axis.dilation);
@@ -38,21 +36,22 @@ int64_t planar_line_floats(const PoolProblem& p) {
   return floats > 4 * p.input.width + kLineFloats ? 0 : round_up(floats + 2 * kLineFloats, kLineFloats);
 }
 
-constexpr double kTapNs = 0.6;
-
 double vectors(int64_t floats) { return static_cast<double>(ceil_div(floats, float_lanes())); }
 
 // The method for the problem, and the time that it takes for one row of the output.
 std::pair<Pool::Plan::Method, double> best_method(const PoolProblem& p) {
+  using namespace cost;
   using enum Pool::Plan::Method;
   const auto height = static_cast<double>(std::min(p.vertical.kernel, p.input.height));
   const auto width = static_cast<double>(std::min(p.horizontal.kernel, p.input.width));
-  const double fold_ns = vectors(p.input.row_stride()) * (1 + kTapNs * height);
-  if (planar_line_floats(p) > 0) return {kPlanar, 35 + fold_ns + vectors(p.output.width) * (1 + 2 * kTapNs * width)};
+  const double fold_ns = vectors(p.input.row_stride()) * (kPoolRowVectorNs + kPoolTapNs * height);
+  if (planar_line_floats(p) > 0)
+    return {kPlanar,
+            kPoolPlanarRowNs + fold_ns + vectors(p.output.width) * (kPoolRowVectorNs + kPoolPlanarTapNs * width)};
   const double outputs = static_cast<double>(p.output.width) * vectors(p.output.block);
-  const double windows_ns = outputs * (2 + kTapNs * height * width);
-  const double separable_ns = fold_ns + outputs * (2 + kTapNs * width);
-  const bool separates = separable_ns < 0.8 * windows_ns && p.input.pixel_stride == p.input.block;
+  const double windows_ns = outputs * (kPoolOutputNs + kPoolTapNs * height * width);
+  const double separable_ns = fold_ns + outputs * (kPoolOutputNs + kPoolTapNs * width);
+  const bool separates = separable_ns < kPoolSeparableMargin * windows_ns && p.input.pixel_stride == p.input.block;
   return separates ? std::pair(kSeparable, separable_ns) : std::pair(kWindows, windows_ns);
 }
 

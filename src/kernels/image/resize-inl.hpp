@@ -1,12 +1,9 @@
 // The arithmetic of Resize.
-// vector_routines.cpp includes this once per target.
 #include <utility>
 
-#include "kernels/cpu/loops-inl.hpp"
 #include "kernels/image/resize.hpp"
 
-HWY_BEFORE_NAMESPACE();
-namespace fractile::kernels::HWY_NAMESPACE {
+FRACTILE_BEGIN_TARGET
 namespace {
 
 HWY_INLINE Floats blend(Floats first, Floats second, float weight) {
@@ -85,5 +82,4 @@ void resize(const ResizeProblem& p, const float* input, float* output, int64_t b
 }
 
 }  // namespace
-}  // namespace fractile::kernels::HWY_NAMESPACE
-HWY_AFTER_NAMESPACE();
+FRACTILE_END_TARGET

@@ -10,7 +10,6 @@ namespace fractile::kernels {
 
 Resize::Resize(ResizeProblem problem, Threads threads)
     : problem_(std::move(problem)), threads_(threads.for_work(estimate_ns(problem_))) {
-  constexpr int64_t kLineFloats = 16;
   const Image& output = problem_.output;
   FRACTILE_ASSERT(std::ssize(problem_.rows) == output.height && std::ssize(problem_.columns) == output.width);
   if (problem_.linear) scratch_floats_ = round_up(2 * output.width * output.block, kLineFloats);
@@ -21,8 +20,9 @@ double Resize::estimate_ns(const ResizeProblem& p) {
   const Image& output = p.output;
   const int64_t stretched_rows = std::min(p.input.height, output.height * (p.linear ? 2 : 1));
   const int64_t steps = output.planes() * stretched_rows * output.width * ceil_div(output.block, float_lanes());
-  return streaming_ns(static_cast<double>(p.input.size() + output.size()),
-                      (p.linear ? 1.3 : 0.7) * static_cast<double>(steps));
+  return streaming_ns(
+      static_cast<double>(p.input.size() + output.size()),
+      (p.linear ? cost::kResizeLinearVectorNs : cost::kResizeNearestVectorNs) * static_cast<double>(steps));
 }
 
 void Resize::run(const float* input, float* output, void* workspace) const {

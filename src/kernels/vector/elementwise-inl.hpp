@@ -1,12 +1,9 @@
 // The arithmetic of Elementwise.
-// vector_routines.cpp includes this once per target.
 #include <cmath>
 
-#include "kernels/cpu/functions-inl.hpp"
 #include "kernels/vector/elementwise.hpp"
 
-HWY_BEFORE_NAMESPACE();
-namespace fractile::kernels::HWY_NAMESPACE {
+FRACTILE_BEGIN_TARGET
 namespace {
 
 // The dense operands and result of one step.
@@ -141,5 +138,4 @@ void evaluate_step(const ElementwiseProgram::Step& step, const float* const* val
 }
 
 }  // namespace
-}  // namespace fractile::kernels::HWY_NAMESPACE
-HWY_AFTER_NAMESPACE();
+FRACTILE_END_TARGET

@@ -15,7 +15,6 @@ namespace {
 // The tiles of all values together stay in the first-level cache.
 constexpr int64_t kScratchFloats = 5120;
 constexpr int64_t kMaxTileFloats = 1024;
-constexpr int64_t kLineFloats = kAlignment / sizeof(float);
 
 size_t arity(ElementOp op) {
   if (op < ElementOp::kActivation) return 0;

@@ -1,12 +1,9 @@
-// The arithmetic of LayerNorm and GroupNorm.
-// vector_routines.cpp includes this once per target.
+// The arithmetic of LayerNorm and ChannelNorm.
 #include <cmath>
 
-#include "kernels/cpu/loops-inl.hpp"
 #include "kernels/vector/normalize.hpp"
 
-HWY_BEFORE_NAMESPACE();
-namespace fractile::kernels::HWY_NAMESPACE {
+FRACTILE_BEGIN_TARGET
 namespace {
 
 // Variances are taken in a second pass, about the mean: the mean square less the squared mean would cancel.
@@ -61,7 +58,7 @@ HWY_FLATTEN void layer_norm(const LayerNormProblem& problem, const NormOperands&
 
 // These two take a strip: one plane of `image.block` channels.
 HWY_FLATTEN void measure_strip(const Image& image, const float* input, float* /*output*/,
-                               const GroupNorm::Moments& moments) {
+                               const ChannelNorm::Moments& moments) {
   const int64_t pixels = image.pixels();
   if (image.is_planar()) {
     *moments.mean = row_mean(input, pixels);
@@ -80,7 +77,7 @@ HWY_FLATTEN void measure_strip(const Image& image, const float* input, float* /*
 }
 
 HWY_FLATTEN void normalize_strip(const Image& image, const float* input, float* output,
-                                 const GroupNorm::Moments& moments) {
+                                 const ChannelNorm::Moments& moments) {
   const auto normalize = [&](int64_t i, Part part, Floats mean, Floats factor, Floats bias) HWY_ATTR {
     part.write(hn::MulAdd(hn::Sub(part.read(input + i), mean), factor, bias), output + i);
   };
@@ -102,5 +99,4 @@ HWY_FLATTEN void normalize_strip(const Image& image, const float* input, float* 
 }
 
 }  // namespace
-}  // namespace fractile::kernels::HWY_NAMESPACE
-HWY_AFTER_NAMESPACE();
+FRACTILE_END_TARGET

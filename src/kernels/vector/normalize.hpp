@@ -48,15 +48,13 @@ class LayerNorm {
   Routine routine_;
 };
 
-// Each group of channels of each image, with a scale and a bias per channel. Instance normalisation has as many
-// groups as channels.
-struct GroupNormProblem {
-  Image image;         // Of the input and of the output.
-  int64_t groups = 1;  // Divides the channels.
+// Each channel of each image, with a scale and a bias per channel: instance and batch normalisation.
+struct ChannelNormProblem {
+  Image image;  // Of the input and of the output.
   float epsilon = 1e-5F;
 };
 
-class GroupNorm {
+class ChannelNorm {
  public:
   // One value per channel of each plane.
   struct Moments {
@@ -66,8 +64,8 @@ class GroupNorm {
   };
   using Routine = void (*)(const Image&, const float* input, float* output, const Moments& moments);
 
-  GroupNorm(const GroupNormProblem& problem, Threads threads);
-  static double estimate_ns(const GroupNormProblem& problem);  // On one thread.
+  ChannelNorm(const ChannelNormProblem& problem, Threads threads);
+  static double estimate_ns(const ChannelNormProblem& problem);  // On one thread.
 
   size_t workspace_bytes() const { return 3 * problem_.image.planes() * problem_.image.block * sizeof(float); }
   void run(const NormOperands& operands, void* workspace) const;
@@ -77,9 +75,9 @@ class GroupNorm {
  private:
   Moments moments_in(void* workspace) const;
   void run_strips(Routine routine, const NormOperands& operands, const Moments& moments) const;
-  void merge_groups(int64_t image, const NormOperands& operands, const Moments& moments, bool are_measured) const;
+  void set_factors(int64_t image, const NormOperands& operands, const Moments& moments, bool are_measured) const;
 
-  GroupNormProblem problem_;
+  ChannelNormProblem problem_;
   Threads threads_;
   Routine measure_;
   Routine apply_;

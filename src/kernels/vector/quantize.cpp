@@ -5,18 +5,14 @@
 #include <array>
 #include <cmath>
 
-#include "kernels/cpu/isa.hpp"
 #include "kernels/gemm/low_precision/integer_routines.hpp"
 
-#undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/vector/quantize.cpp"
-#include <hwy/foreach_target.h>
-
+#include "kernels/cpu/each_target-inl.hpp"
 #include "kernels/cpu/words-inl.hpp"
 #include "kernels/gemm/output-inl.hpp"
 
-HWY_BEFORE_NAMESPACE();
-namespace fractile::kernels::HWY_NAMESPACE {
+FRACTILE_BEGIN_TARGET
 namespace {
 
 constexpr hn::Rebind<std::uint8_t, FloatTag> kBytes;
@@ -214,26 +210,16 @@ const IntegerRoutines& target_integer_routines() {
   return kRoutines;
 }
 
-}  // namespace fractile::kernels::HWY_NAMESPACE
-HWY_AFTER_NAMESPACE();
+FRACTILE_END_TARGET
 
 #if HWY_ONCE
 namespace fractile::kernels {
 
 constexpr int64_t kGrain = 1024;
 
-HWY_EXPORT(target_quantize_routines);
-HWY_EXPORT(target_integer_routines);
+const QuantizeRoutines& quantize_routines() { return FRACTILE_DISPATCH(target_quantize_routines)(); }
 
-const QuantizeRoutines& quantize_routines() {
-  active_isa();
-  return HWY_DYNAMIC_DISPATCH(target_quantize_routines)();
-}
-
-const IntegerRoutines& integer_routines() {
-  active_isa();
-  return HWY_DYNAMIC_DISPATCH(target_integer_routines)();
-}
+const IntegerRoutines& integer_routines() { return FRACTILE_DISPATCH(target_integer_routines)(); }
 
 void recode(const QuantizeRoutines& routines, bool quantizes, const void* from, void* to, int64_t size, int64_t run,
             FunctionRef<Coding(int64_t)> coding_of_run, Threads threads) {

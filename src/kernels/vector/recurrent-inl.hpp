@@ -1,10 +1,7 @@
 // The gates of recurrent cells.
-// vector_routines.cpp includes this once per target.
-#include "kernels/cpu/loops-inl.hpp"
 #include "kernels/vector/recurrent.hpp"
 
-HWY_BEFORE_NAMESPACE();
-namespace fractile::kernels::HWY_NAMESPACE {
+FRACTILE_BEGIN_TARGET
 namespace {
 
 HWY_INLINE void update_units(const CellStep& step, int64_t i, Part part) {
@@ -30,5 +27,4 @@ HWY_FLATTEN void update_cell(const CellStep& step) {
 }
 
 }  // namespace
-}  // namespace fractile::kernels::HWY_NAMESPACE
-HWY_AFTER_NAMESPACE();
+FRACTILE_END_TARGET

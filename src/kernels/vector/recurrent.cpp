@@ -52,7 +52,7 @@ void pack_recurrent(const RecurrentProblem& p, RecurrentWeights which, const flo
   const int64_t leading = is_input ? p.gate_floats() : leading_columns(p);
   for (int64_t way = 0; way < p.directions; ++way) {
     for (int64_t n : {leading, p.gate_floats() - leading}) {
-      pack_matrix({weights, 1, k}, k, n, packed, Threads());
+      product_kernels().pack({weights, 1, k}, k, n, packed);
       weights += k * n;
       packed += product_kernels().packed_floats(k, n);
     }
@@ -154,22 +154,21 @@ Recurrent::Recurrent(const RecurrentProblem& p, Threads threads)
       candidate_product_(product_into_gates(p, p.batch, p.gate_floats() - leading_columns(p), p.hidden_size,
                                             step_threads(p, threads))),
       routine_(vector_routines().update_cell) {
-  checked_bytes({p.directions, p.steps + 3, p.batch, p.gate_floats()}, sizeof(float));
   if (step_threads(p, threads).count() == 1) threads_ = threads.for_work(estimate_ns());
 }
 
 double Recurrent::estimate_ns() const {
-  constexpr double kGateVectorNs = 5;
   const RecurrentProblem& p = problem_;
   // After the first step the weights come from the cache.
   const double step_ns = product_ns(p.batch, p.gate_floats(), p.hidden_size) +
-                         kGateVectorNs * static_cast<double>(p.batch * ceil_div(p.gate_floats(), float_lanes()));
+                         cost::kGateVectorNs * static_cast<double>(p.batch * ceil_div(p.gate_floats(), float_lanes()));
   return static_cast<double>(p.directions) *
          (input_product_.estimate_ns() + gate_product_.estimate_ns() + static_cast<double>(p.steps) * step_ns);
 }
 
 int64_t Recurrent::direction_floats() const {
   const RecurrentProblem& p = problem_;
+  checked_bytes({p.directions, p.steps + 3, p.batch, p.gate_floats()}, sizeof(float));
   return round_up(p.batch * ((p.steps + 1) * p.gate_floats() + 2 * p.hidden_size), kAlignment / sizeof(float));
 }
 

@@ -1,12 +1,9 @@
 // The arithmetic of Reduce and FindExtreme.
-// vector_routines.cpp includes this once per target.
 #include <cmath>
 
-#include "kernels/cpu/functions-inl.hpp"
 #include "kernels/vector/reduce.hpp"
 
-HWY_BEFORE_NAMESPACE();
-namespace fractile::kernels::HWY_NAMESPACE {
+FRACTILE_BEGIN_TARGET
 namespace {
 
 // Rows folded at a time: few enough that the next vector of columns finds them in the cache.
@@ -122,5 +119,4 @@ void find_extreme(const ReduceProblem& p, const float* input, int64_t* output, i
 }
 
 }  // namespace
-}  // namespace fractile::kernels::HWY_NAMESPACE
-HWY_AFTER_NAMESPACE();
+FRACTILE_END_TARGET

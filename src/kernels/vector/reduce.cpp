@@ -8,7 +8,7 @@ namespace fractile::kernels {
 namespace {
 
 // Threads share columns by whole cache lines.
-int64_t grain_of(const ReduceProblem& p) { return p.inner == 1 ? 1 : 16; }
+int64_t grain_of(const ReduceProblem& p) { return p.inner == 1 ? 1 : kLineFloats; }
 
 }  // namespace
 
@@ -18,7 +18,9 @@ Reduce::Reduce(const ReduceProblem& problem, Threads threads)
 double Reduce::estimate_ns(const ReduceProblem& p) {
   const int64_t folds = p.outer * ceil_div(p.inner, float_lanes());
   const int64_t vectors = p.inner == 1 ? p.outer * ceil_div(p.axis, float_lanes()) : folds * p.axis;
-  return streaming_ns(static_cast<double>(p.outer * p.axis * p.inner), static_cast<double>(8 * folds + vectors) / 2);
+  return streaming_ns(
+      static_cast<double>(p.outer * p.axis * p.inner),
+      cost::kReduceFoldNs * static_cast<double>(folds) + cost::kReduceVectorNs * static_cast<double>(vectors));
 }
 
 void Reduce::run(const float* input, float* output) const {

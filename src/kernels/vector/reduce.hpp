@@ -1,6 +1,7 @@
 #pragma once
 
 #include "base/platform/threads.hpp"
+#include "kernels/cpu/machine.hpp"
 #include "kernels/image/image.hpp"
 #include "kernels/reduction.hpp"
 
@@ -41,7 +42,9 @@ class FindExtreme {
   using Routine = void (*)(const ReduceProblem&, const float* input, int64_t* output, int64_t begin, int64_t end);
 
   FindExtreme(const ReduceProblem& problem, Threads threads);
-  static double estimate_ns(const ReduceProblem& problem) { return 2 * Reduce::estimate_ns(problem); }
+  static double estimate_ns(const ReduceProblem& problem) {
+    return cost::kFindExtremeSlowdown * Reduce::estimate_ns(problem);
+  }
 
   void run(const float* input, int64_t* output) const;
 

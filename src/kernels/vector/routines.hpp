@@ -1,5 +1,6 @@
 #pragma once
 
+#include "kernels/cpu/machine.hpp"
 #include "kernels/image/pool.hpp"
 #include "kernels/image/resize.hpp"
 #include "kernels/vector/elementwise.hpp"
@@ -17,8 +18,8 @@ struct VectorRoutines {
   Elementwise::CopyRoutine widen_rows;
   Elementwise::CopyRoutine make_records;
   LayerNorm::Routine layer_norm;
-  GroupNorm::Routine measure_strip;
-  GroupNorm::Routine normalize_strip;
+  ChannelNorm::Routine measure_strip;
+  ChannelNorm::Routine normalize_strip;
   Pool::Routine pool;
   Recurrent::Routine update_cell;
   Reduce::Routine reduce;
@@ -28,8 +29,5 @@ struct VectorRoutines {
 };
 
 VectorRoutines vector_routines();  // For the active one.
-
-// One thread's time for a pass that reads or writes this many floats in order, and computes meanwhile.
-double streaming_ns(double floats, double compute_ns);
 
 }  // namespace fractile::kernels

@@ -1,13 +1,10 @@
 // The arithmetic of Softmax.
-// vector_routines.cpp includes this once per target.
 #include <cmath>
 #include <utility>
 
-#include "kernels/cpu/functions-inl.hpp"
 #include "kernels/vector/softmax.hpp"
 
-HWY_BEFORE_NAMESPACE();
-namespace fractile::kernels::HWY_NAMESPACE {
+FRACTILE_BEGIN_TARGET
 namespace {
 
 HWY_FLATTEN void softmax_row(const float* input, float* output, int64_t size) {
@@ -103,5 +100,4 @@ void softmax(const SoftmaxProblem& p, const float* input, float* output, int64_t
 }
 
 }  // namespace
-}  // namespace fractile::kernels::HWY_NAMESPACE
-HWY_AFTER_NAMESPACE();
+FRACTILE_END_TARGET

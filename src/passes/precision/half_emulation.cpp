@@ -51,32 +51,19 @@ struct RoundToHalf : Named<RoundToHalf> {
   }
 };
 
-class RoundingKernel final : public Kernel {
- public:
-  explicit RoundingKernel(std::shared_ptr<const Kernel> exact) : exact_(std::move(exact)) {}
-
-  size_t packed_bytes(size_t input) const override { return exact_->packed_bytes(input); }
-  void pack(size_t input, const EncodedWeight& weights, void* packed) const override {
-    exact_->pack(input, weights, packed);
+Task bind_rounding(const std::shared_ptr<const Kernel>& exact, const BindArguments& arguments) {
+  std::vector<int64_t> counts;
+  for (const Operand& output : arguments.outputs) {
+    counts.push_back(output.dtype == DType::kFloat32 ? output.layout.physical_shape(output.shape).product() : 0);
   }
-
-  Task bind(const BindArguments& arguments) const override {
-    std::vector<int64_t> counts;
-    for (const Operand& output : arguments.outputs) {
-      counts.push_back(output.dtype == DType::kFloat32 ? output.layout.physical_shape(output.shape).product() : 0);
-    }
-    Task task = exact_->bind(arguments);
-    task.run = [run = std::move(task.run), counts, rounding = HalfRounding(Overflow::kInfinity)](const Launch& launch) {
-      run(launch);
-      for (size_t i = 0; i < counts.size(); ++i)
-        rounding.run(launch.output<std::byte>(i), launch.output<std::byte>(i), counts[i]);
-    };
-    return task;
-  }
-
- private:
-  std::shared_ptr<const Kernel> exact_;
-};
+  Task task = exact->bind(arguments);
+  task.run = [run = std::move(task.run), counts, rounding = HalfRounding(Overflow::kInfinity)](const Launch& launch) {
+    run(launch);
+    for (size_t i = 0; i < counts.size(); ++i)
+      rounding.run(launch.output<std::byte>(i), launch.output<std::byte>(i), counts[i]);
+  };
+  return task;
+}
 
 bool is_half(const Node& node) {
   return node.precision == Precision::kFloat16 && node.op().traits().kind != Traits::Kind::kDynamic;
@@ -119,7 +106,7 @@ void round_half_outputs(Signature& signature) {
   if (std::ranges::none_of(signature.outputs, is_host_float)) return;
   signature.precision = Precision::kFloat16;
   if (signature.kind != Signature::Kind::kKernel) return;
-  signature.kernel = std::make_shared<RoundingKernel>(signature.kernel);
+  signature.kernel = make_kernel(std::bind_front(bind_rounding, signature.kernel), signature.kernel);
   signature.note = "float16 is emulated: results are rounded to it";
 }
 

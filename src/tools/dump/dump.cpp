@@ -1,17 +1,14 @@
 #include "tools/dump/dump.hpp"
 
-#include <fcntl.h>
 #include <fnmatch.h>
-#include <sys/file.h>
-#include <unistd.h>
 
 #include <algorithm>
-#include <cerrno>
 #include <filesystem>
 
 #include "base/io/file_name.hpp"
 #include "base/io/json.hpp"
 #include "base/io/npy.hpp"
+#include "base/platform/system.hpp"
 #include "base/spelling.hpp"
 #include "tools/dump/dump_listing.hpp"
 #include "tools/scores.hpp"
@@ -40,23 +37,6 @@ bool matches(const std::string& pattern, const KernelInfo& step, const std::stri
 bool is_dumped(const Plan& plan, const KernelInfo& step, const DumpOptions& options) {
   return options.device_layout || makes_model_tensor(plan, step);
 }
-
-// Makes the dumps of other threads and processes wait, where the file system can.
-class FolderLock {
- public:
-  explicit FolderLock(const std::string& folder) : descriptor_(open(folder.c_str(), O_RDONLY | O_CLOEXEC)) {
-    while (flock(descriptor_, LOCK_EX) != 0 && errno == EINTR) continue;
-  }
-  FolderLock(const FolderLock&) = delete;
-  FolderLock& operator=(const FolderLock&) = delete;
-  ~FolderLock() {
-    flock(descriptor_, LOCK_UN);  // A child process may hold the descriptor too.
-    close(descriptor_);
-  }
-
- private:
-  int descriptor_;
-};
 
 }  // namespace
 
@@ -155,7 +135,7 @@ void DumpWriter::require_names_in(const Plan& top) {
 }
 
 void DumpWriter::publish(Recorder& recorder) {
-  const FolderLock lock(folder_);
+  const auto lock = lock_folder(folder_);
   const DumpListing listing(folder_, options_.statistics_only);
   const int64_t next = listing.last_run().value_or(-1) + 1;
   const int64_t first_run = first_run_.value_or(next);
@@ -186,7 +166,7 @@ void DumpWriter::record(const Readers& readers, FunctionRef<void(Observer*)> run
   }
   make_folder(folder_);
   if (!first_run_) {
-    const FolderLock lock(folder_);
+    const auto lock = lock_folder(folder_);
     const DumpListing checked_before_the_run(folder_, options_.statistics_only);
   }
   Recorder recorder(*this, readers);

@@ -1,11 +1,11 @@
 #include "tools/explain/bench.hpp"
 
 #include <algorithm>
-#include <fstream>
 #include <random>
 
 #include "base/io/json.hpp"
 #include "base/platform/file_writer.hpp"
+#include "base/platform/system.hpp"
 #include "kernels/cpu/isa.hpp"
 #include "tools/explain/profile.hpp"
 #include "tools/steps.hpp"
@@ -26,16 +26,6 @@ std::vector<double> sorted_latencies(FunctionRef<void()> run, const BenchOptions
   }
   std::sort(latencies.begin(), latencies.end());
   return latencies;
-}
-
-// getrusage() would count the parent's memory before exec().
-size_t peak_resident_bytes() {
-  std::ifstream status("/proc/self/status");
-  size_t kibibytes = 0;
-  for (std::string word; status >> word;) {
-    if (word == "VmHWM:") status >> kibibytes;
-  }
-  return kibibytes << 10;
 }
 
 Json profile_table(const Profiler& profiler, std::string& lines) {

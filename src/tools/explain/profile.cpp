@@ -9,12 +9,9 @@ namespace fractile {
 namespace {
 
 std::vector<TensorView> shapes_of(const std::vector<SlotId>& slots, const Frame& frame) {
-  std::vector<TensorView> views;
-  for (SlotId slot : slots) {
-    const Operand operand = frame.operand(slot);
-    views.push_back({operand.dtype, operand.shape, const_cast<void*>(operand.constant)});
-  }
-  return views;
+  std::vector<Operand> operands;
+  for (SlotId slot : slots) operands.push_back(frame.operand(slot));
+  return views_of(operands);
 }
 
 }  // namespace

@@ -41,8 +41,7 @@ struct Form {
   size_t swapped_axis = 0;  // Counted from the last, which is 1: it changes places with the axis before it.
   bool has_gaps_between_rows = false;
   int64_t step = 1;
-  std::optional<size_t> overwritten_input;
-  bool has_inputs_in_output = false;
+  std::vector<Overlap> overlaps;  // The inputs that lie inside an output.
 
   Shape strides(const Shape& shape) const {
     Shape order = Shape::filled(shape.size(), 0);  // From the fastest axis to the slowest.
@@ -93,9 +92,8 @@ class Trial {
                                [](const Operand& x) { return x.layout.is_plain() && !is_dense(x.shape, x.strides); });
   }
 
-  bool can_overwrite(size_t input) const {
-    return input < 32 && (signature_.in_place >> input & 1U) != 0 && is_fed(input) &&
-           inputs_[input].shape == outputs_[0].shape && static_cast<const Storage&>(inputs_[input]) == outputs_[0];
+  bool is_fed(size_t input) const {
+    return signature_.inputs[input].is_read && !problem_.node().input(input)->fact.is_constant();
   }
 
   void check_alias() const {
@@ -120,8 +118,8 @@ class Trial {
     }
   }
 
-  // Returns whether the task lets inputs be produced inside its output.
-  bool check(int threads) {
+  // Returns the overlaps that the task allows.
+  std::vector<Overlap> check(int threads) {
     SCOPED_TRACE(text("{}, {} thread(s)", form_.name, threads));
     const Task task = signature_.kernel->bind({inputs_, outputs_, Threads(threads)});
     std::vector<std::vector<char>> first_results;
@@ -137,16 +135,12 @@ class Trial {
       }
       EXPECT_TRUE(is_first || allocations == 0 || outputs_[0].device != nullptr) << "a second run allocates";
     }
-    return !task.input_offsets.empty();
+    return task.overlaps;
   }
 
  private:
   static Operand dense_operand(const Storage& storage, const Tensor& tensor) {
     return {storage, tensor.shape(), storage.layout.is_plain() ? dense_strides(tensor.shape()) : Shape()};
-  }
-
-  bool is_fed(size_t input) const {
-    return signature_.inputs[input].is_read && !problem_.node().input(input)->fact.is_constant();
   }
 
   Operand describe_input(size_t index) const {
@@ -223,13 +217,12 @@ class Trial {
       const GuardedBuffer& buffer = signature_.inputs[i].packing.empty() ? store_input(i) : pack_input(i);
       input_addresses_[i] = buffer.address();
       unchanged_.emplace_back(&buffer, buffer.contents());
-      // Every other input of a concatenation stays outside, since the planner cannot always place them all.
-      const bool is_inside = form_.has_inputs_in_output ? i % 2 == 0 : form_.overwritten_input == i;
-      if (!is_inside) continue;
-      const size_t offset = form_.has_inputs_in_output ? task.input_offsets.at(i) : 0;
-      FRACTILE_ASSERT(offset + buffer.size() <= results_[0]->size());
-      std::memcpy(results_[0]->host() + offset, buffer.host(), buffer.size());
-      input_addresses_[i] = results_[0]->address() + offset;
+      const auto overlap = std::ranges::find(form_.overlaps, i, &Overlap::input);
+      if (overlap == form_.overlaps.end()) continue;
+      const GuardedBuffer& result = *results_[overlap->output];
+      FRACTILE_ASSERT(overlap->offset_bytes + buffer.size() <= result.size());
+      std::memcpy(result.host() + overlap->offset_bytes, buffer.host(), buffer.size());
+      input_addresses_[i] = result.address() + overlap->offset_bytes;
     }
   }
 
@@ -294,10 +287,14 @@ void check_signature(const Problem& problem, const Signature& signature) {
         Form{.name = "rows transposed", .swapped_axis = 2}}) {
     if (Trial(problem, signature, form).has_strided_input()) forms.push_back(form);
   }
-  for (size_t i = 0; i < signature.inputs.size(); ++i) {
-    if (dense.can_overwrite(i)) forms.push_back({.name = text("over input {}", i), .overwritten_input = i});
+  Form holding{.name = "inputs inside the output"};
+  for (const Overlap& overlap : dense.check(1)) {
+    if (overlap.is_overwritten && dense.is_fed(overlap.input))
+      forms.push_back({.name = text("over input {}", overlap.input), .overlaps = {overlap}});
+    // Every other input of a concatenation stays outside, since the planner cannot always place them all.
+    if (!overlap.is_overwritten && overlap.input % 2 == 0) holding.overlaps.push_back(overlap);
   }
-  if (dense.check(1)) forms.push_back({.name = "inputs inside the output", .has_inputs_in_output = true});
+  if (!holding.overlaps.empty()) forms.push_back(holding);
   dense.check(2);
   for (const Form& form : forms) {
     for (int threads : {1, 2}) Trial(problem, signature, form).check(threads);

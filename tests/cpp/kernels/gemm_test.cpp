@@ -46,12 +46,12 @@ void check_gemm(int64_t batch, int64_t m, int64_t n, int64_t k, Random& random) 
   const bool in_place = arguments.residual != nullptr && random.chance(2);
   if (in_place) arguments.residual = std::copy_n(residual.data(), c.size(), c.data()) - c.size();
 
-  const int64_t packed_floats = packed_matrix_bytes(k, n) / sizeof(float);
+  const int64_t packed_floats = product_kernels().packed_floats(k, n);
   const Buffer packed(batch * packed_floats);
   if (problem.packed_b) {
     for (int64_t index = 0; index < batch; ++index) {
-      pack_matrix({b.data() + b_form.at(index, 0, 0), problem.b.row_stride, problem.b.column_stride}, k, n,
-                  packed.data() + index * packed_floats, threads);
+      product_kernels().pack({b.data() + b_form.at(index, 0, 0), problem.b.row_stride, problem.b.column_stride}, k, n,
+                             packed.data() + index * packed_floats);
     }
     problem.b.batch_strides = {packed_floats};
     arguments.b = packed.data();

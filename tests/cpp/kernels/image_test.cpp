@@ -137,10 +137,10 @@ TEST(Resize, MatchesALoop) {
   });
 }
 
-TEST(GroupNorm, MatchesThePlainFormulaFarFromZero) {
+TEST(ChannelNorm, MatchesThePlainFormulaFarFromZero) {
   run_trials(60, [](Random& random, Threads threads) {
     const Image image = random.chance(8) ? Image::dense(2, 70, 9, 9, 70) : random_image(random);
-    const GroupNormProblem p{image, random.pick({1, 2 - image.channels % 2, image.channels}), 0.01F};
+    const ChannelNormProblem p{image, 0.01F};
     const auto centre = static_cast<float>(random.pick({0, 300}));
     const Buffer x(extent(image));
     const Buffer y(extent(image));
@@ -148,25 +148,24 @@ TEST(GroupNorm, MatchesThePlainFormulaFarFromZero) {
     const Buffer bias(image.channels, random);
     fill_image(image, x, random, centre);
 
-    const int64_t group_size = image.channels / p.groups;
-    const auto count = static_cast<double>(group_size * image.pixels());
-    const auto group = [&](Place place) { return place.n * p.groups + place.channel / group_size; };
-    std::vector<double> means(image.batch * p.groups);
+    const auto count = static_cast<double>(image.pixels());
+    const auto channel = [&](Place place) { return place.n * image.channels + place.channel; };
+    std::vector<double> means(image.batch * image.channels);
     std::vector<double> variances(means.size());
-    const auto centred = [&](Place place) { return x.data()[at(image, place)] - means[group(place)]; };
+    const auto centred = [&](Place place) { return x.data()[at(image, place)] - means[channel(place)]; };
     for_places(image, [&](Place place) {
-      if (place.channel < image.channels) means[group(place)] += x.data()[at(image, place)] / count;
+      if (place.channel < image.channels) means[channel(place)] += x.data()[at(image, place)] / count;
     });
     for_places(image, [&](Place place) {
-      if (place.channel < image.channels) variances[group(place)] += centred(place) * centred(place) / count;
+      if (place.channel < image.channels) variances[channel(place)] += centred(place) * centred(place) / count;
     });
     const Expected expected = expect_image(image, [&](Place place) {
-      return centred(place) / std::sqrt(variances[group(place)] + p.epsilon) * scale.data()[place.channel] +
+      return centred(place) / std::sqrt(variances[channel(place)] + p.epsilon) * scale.data()[place.channel] +
              bias.data()[place.channel];
     });
 
     const Buffer& output = random.chance(2) ? x : y;
-    const GroupNorm norm(p, threads);
+    const ChannelNorm norm(p, threads);
     norm.run({x.data(), scale.data(), bias.data(), output.data()},
              Buffer(norm.workspace_bytes() / sizeof(float)).data());
     EXPECT_TRUE(expected.matches(output, 1e-6 * (1 + centre)));

@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "kernels/cpu/machine.hpp"
-
 namespace fractile::cpu {
 namespace {
 
@@ -141,15 +139,6 @@ Task BoxCopies::task() && {
     }
   }};
 }
-
-std::vector<TensorView> views_of(std::span<const Operand> operands) {
-  std::vector<TensorView> views;
-  for (const Operand& operand : operands)
-    views.push_back({operand.dtype, operand.shape, const_cast<void*>(operand.constant)});
-  return views;
-}
-
-double copy_ns(double bytes) { return kernels::machine().traffic_ns(2 * bytes); }
 
 double stored_bytes(const Operand& operand) {
   return static_cast<double>(operand.layout.physical_shape(operand.shape).product() * size_of(operand.dtype));

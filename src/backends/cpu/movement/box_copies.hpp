@@ -46,11 +46,6 @@ class BoxCopies {
   std::vector<Box> boxes_;
 };
 
-// Shapes, and the contents of shape inputs, as an operator takes them.
-std::vector<TensorView> views_of(std::span<const Operand> operands);
-
-// Reading and writing that many bytes once.
-double copy_ns(double bytes);
 double stored_bytes(const Operand& operand);
 
 }  // namespace fractile::cpu

@@ -10,9 +10,6 @@
 namespace fractile::cpu {
 namespace {
 
-// The planner cannot always put a result inside the output: another concatenation may hold it already.
-constexpr double kShareCopiedAnyway = 0.25;
-
 bool starts_on_blocks(const BindArguments& arguments, size_t axis) {
   const int64_t block = axis == 1 ? arguments.outputs[0].layout.c0() : 1;
   return std::ranges::all_of(arguments.inputs.first(arguments.inputs.size() - 1),
@@ -33,17 +30,17 @@ Task bind_concat(const BindArguments& arguments, int64_t signed_axis) {
   const size_t axis = resolve_axis(signed_axis, rank);
   BoxCopies copies(arguments);
   Shape origin = Shape::filled(rank, 0);
-  std::vector<size_t> offsets;
+  std::vector<Overlap> overlaps;
   size_t offset_bytes = 0;
   for (size_t i = 0; i < arguments.inputs.size(); ++i) {
     const Operand& input = arguments.inputs[i];
     copies.copy({BoxCopies::Source::Kind::kInput, i, Shape::filled(rank, 0)}, 0, origin, input.shape);
     origin[axis] += input.shape[axis];
-    offsets.push_back(offset_bytes);
+    overlaps.push_back({.input = i, .offset_bytes = offset_bytes, .is_overwritten = false});
     offset_bytes += input.size_bytes(input.shape);
   }
   Task task = std::move(copies).task();
-  if (holds_inputs_whole(arguments, axis)) task.input_offsets = std::move(offsets);
+  if (holds_inputs_whole(arguments, axis)) task.overlaps = std::move(overlaps);
   return task;
 }
 
@@ -57,10 +54,9 @@ double estimate_ns(const Node& node, const BindArguments& arguments) {
   double bytes = 0;
   for (size_t i = 0; i < arguments.inputs.size(); ++i) {
     const bool is_computed = node.input(i)->producer() != nullptr;
-    bytes += stored_bytes(arguments.inputs[i]) * (nests && is_computed ? kShareCopiedAnyway : 1);
+    bytes += stored_bytes(arguments.inputs[i]) * (nests && is_computed ? cost::kShareCopiedAnyway : 1);
   }
-  // Parts of blocks take two passes.
-  return copy_ns(bytes) * (starts_on_blocks(arguments, axis) ? 1 : 2);
+  return copy_ns(bytes) * (starts_on_blocks(arguments, axis) ? 1 : cost::kCutBlockPasses);
 }
 
 }  // namespace

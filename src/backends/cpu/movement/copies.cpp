@@ -10,7 +10,7 @@ namespace {
 
 using kernels::StridedCopy;
 
-Task task_of(const StridedCopy& copy) {
+Task copy_task(const StridedCopy& copy) {
   return {[copy](const Launch& launch) { copy.run(launch.inputs[0], launch.outputs[0]); }};
 }
 
@@ -34,14 +34,15 @@ void offer_cast(const Node& node, Offers& offers) {
     add_offer(
         offers, node, std::move(signature),
         [](const BindArguments& typical) { return casting_copy(typical).estimate_ns(); },
-        [](const BindArguments& arguments) { return task_of(casting_copy(arguments)); });
+        [](const BindArguments& arguments) { return copy_task(casting_copy(arguments)); });
   }
 }
 
 Task bind_rearranging(const Rearranging& op, const BindArguments& arguments) {
   const Operand& x = arguments.inputs[0];
   const Rearranging::Walk walk = op.walk(x.shape, arguments.outputs[0].shape);
-  return task_of(StridedCopy(walk.shape, size_of(x.dtype), walk.input_strides, walk.output_strides, arguments.threads));
+  return copy_task(
+      StridedCopy(walk.shape, size_of(x.dtype), walk.input_strides, walk.output_strides, arguments.threads));
 }
 
 void offer_rearranging(const Node& node, Offers& offers) {

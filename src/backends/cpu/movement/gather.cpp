@@ -10,8 +10,6 @@
 namespace fractile::cpu {
 namespace {
 
-constexpr double kRowNs = 2;
-
 // The data as [outer, extent, row], and the output as [outer, index_count, row].
 struct Rows {
   int64_t outer;
@@ -21,7 +19,7 @@ struct Rows {
 
   double estimate_ns() const {
     const double count = static_cast<double>(outer) * static_cast<double>(index_count);
-    return count * kRowNs + copy_ns(count * static_cast<double>(bytes));
+    return count * cost::kGatherRowNs + copy_ns(count * static_cast<double>(bytes));
   }
 };
 

@@ -15,7 +15,7 @@ void add_alias(Offers& offers, const Node& node, const Layout& from, const Layou
   signature.kind = Signature::Kind::kAlias;
   signature.inputs[0].layout = from;
   signature.outputs[0].layout = to;
-  signature.cost_ns = 1;  // Where it ties with a plain view, that leaves more views open.
+  signature.cost_ns = cost::kTieBreakNs;
   offers.add(std::move(signature));
 }
 
@@ -80,7 +80,7 @@ double estimate_parts_ns(const BindArguments& arguments) {
   double total = 0;
   for (const Operand& part : arguments.outputs) {
     const bool cuts_blocks = part.shape[1] != arguments.inputs[0].shape[1] && part.shape[1] % part.layout.c0() != 0;
-    total += copy_ns(stored_bytes(part)) * (cuts_blocks ? 2 : 1);
+    total += copy_ns(stored_bytes(part)) * (cuts_blocks ? cost::kCutBlockPasses : 1);
   }
   return total;
 }

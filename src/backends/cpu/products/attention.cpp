@@ -52,7 +52,7 @@ kernels::AttentionProblem problem_of(const FusedAttention& op, const BindArgumen
 }
 
 template <class AttentionKernel>
-Task task_of(const kernels::AttentionProblem& problem, Threads threads) {
+Task attention_task(const kernels::AttentionProblem& problem, Threads threads) {
   const AttentionKernel kernel(problem, threads);
   return {[kernel, has_mask = problem.has_mask, has_fill = problem.has_fill](const Launch& launch) {
             kernel.run({launch.input<float>(kQuery), launch.input<float>(kKey), launch.input<float>(kValue),
@@ -77,8 +77,9 @@ void add_attention(Offers& offers, const Node& node, Signature signature) {
     const kernels::AttentionProblem problem = problem_of(op, arguments);
     if (problem.kv_heads == 0 || problem.heads % problem.kv_heads != 0)
       throw invalid_model("{} heads of queries cannot share {} of keys", problem.heads, problem.kv_heads);
-    if (narrows && BFloat16Attention::applies(problem)) return task_of<BFloat16Attention>(problem, arguments.threads);
-    return task_of<kernels::Attention>(problem, arguments.threads);
+    if (narrows && BFloat16Attention::applies(problem))
+      return attention_task<BFloat16Attention>(problem, arguments.threads);
+    return attention_task<kernels::Attention>(problem, arguments.threads);
   });
 }
 

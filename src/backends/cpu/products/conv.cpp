@@ -37,7 +37,7 @@ class ConvKernel final : public Kernel {
     };
     if (is_packed_) {
       return {[convolve](const Launch& launch) { convolve(launch, launch.input<float>(kW), launch.workspace); },
-              conv->workspace_bytes()};
+              conv->workspace_bytes(), overwriting(arguments, {kResidual})};
     }
     const size_t filter_bytes = round_up(static_cast<int64_t>(packed_bytes(kW)), kAlignment);
     return {[=, algorithm = algorithm_, threads = arguments.threads](const Launch& launch) {
@@ -45,7 +45,7 @@ class ConvKernel final : public Kernel {
               pack_filter(algorithm, problem, launch.input<float>(kW), filter, threads);
               convolve(launch, filter, filter + filter_bytes / sizeof(float));
             },
-            filter_bytes + conv->workspace_bytes()};
+            filter_bytes + conv->workspace_bytes(), overwriting(arguments, {kResidual})};
   }
 
   size_t packed_bytes(size_t /*input*/) const override { return packed_filter_bytes(algorithm_, typical_); }
@@ -75,15 +75,13 @@ Signature conv_signature(const Node& node, const std::shared_ptr<const FusedConv
   signature.kernel = std::make_shared<ConvKernel>(op, algorithm, problem, is_packed);
   signature.inputs[kX].layout = layout_of(problem.input_layout);
   signature.outputs[0].layout = layout_of(problem.output_layout);
-  if (node.input(kResidual) != nullptr) {
-    signature.inputs[kResidual].layout = signature.outputs[0].layout;
-    signature.in_place = 1U << kResidual;
-  }
+  if (node.input(kResidual) != nullptr) signature.inputs[kResidual].layout = signature.outputs[0].layout;
   signature.cost_ns = make_conv(algorithm, problem, Threads())->estimate_ns();
   if (is_packed) {
     signature.inputs[kW].packing = packing_name(algorithm, problem);
   } else {
-    signature.cost_ns += kernels::machine().traffic_ns(3 * static_cast<double>(signature.kernel->packed_bytes(kW)));
+    const auto filter_bytes = static_cast<double>(signature.kernel->packed_bytes(kW));
+    signature.cost_ns += kernels::machine().traffic_ns(kernels::cost::kPackingPasses * filter_bytes);
   }
   return signature;
 }

@@ -99,7 +99,7 @@ class FloatInputKernel final : public Kernel {
                         optional_input<float>(launch, roles.residual, count), launch.output<float>()},
                        launch.workspace);
             },
-            conv.workspace_bytes()};
+            conv.workspace_bytes(), overwriting(arguments, {layer_.roles.residual})};
   }
 
   size_t packed_bytes(size_t /*input*/) const override { return float_layer_filter_bytes(form_); }
@@ -164,7 +164,7 @@ class CodeInputKernel final : public Kernel {
                     floats(roles.residual), launch.outputs[0], coding(to, roles.output_scale, roles.output_zero_point)},
                    launch.workspace);
         },
-        conv.workspace_bytes()};
+        conv.workspace_bytes(), overwriting(arguments, {layer_.roles.residual})};
   }
 
   size_t packed_bytes(size_t /*input*/) const override { return zero_points_offset() + form_.columns; }
@@ -260,10 +260,8 @@ Signature signature_of(const Node& node, const Layer& layer, const Form& form) {
   weights.packing = text("{} panels{}", signature.name, layer.summed_axis() == 1 ? " of transpose" : "");
   if (layer.conv) signature.inputs[0].layout = layout_of(layer.input);
   if (layer.conv) signature.outputs[0].layout = layout_of(layer.output);
-  if (node.input(layer.roles.residual) != nullptr) {
+  if (node.input(layer.roles.residual) != nullptr)
     signature.inputs[layer.roles.residual].layout = signature.outputs[0].layout;
-    signature.in_place = 1U << layer.roles.residual;
-  }
   signature.precision = form.precision;
   signature.note = kernels::micro_kernel(form.weights).emulation;
   const auto use = [&](auto kernel) {

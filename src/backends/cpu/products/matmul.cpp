@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "backends/cpu/families.hpp"
+#include "backends/cpu/wiring.hpp"
 #include "ops/math/matmul.hpp"
 
 namespace fractile::cpu {
@@ -78,7 +79,7 @@ class MatMulKernel final : public Kernel {
                    has_residual ? launch.input<float>(kResidual) : nullptr, launch.output<float>()},
                   launch.workspace);
             },
-            gemm.workspace_bytes()};
+            gemm.workspace_bytes(), overwriting(arguments, {kResidual})};
   }
 
   size_t packed_bytes(size_t /*input*/) const override {
@@ -89,8 +90,8 @@ class MatMulKernel final : public Kernel {
     const auto [k, n] = weights_->extents;
     for (int64_t i = 0; i < weights_->batch.product() && k * n != 0; ++i) {
       const float* matrix = static_cast<const float*>(weights.elements.data()) + i * k * n;
-      kernels::pack_matrix({matrix, weights_->steps[0], weights_->steps[1]}, k, n,
-                           static_cast<float*>(packed) + i * packed_floats(), Threads());
+      kernels::product_kernels().pack({matrix, weights_->steps[0], weights_->steps[1]}, k, n,
+                                      static_cast<float*>(packed) + i * packed_floats());
     }
   }
 
@@ -102,20 +103,6 @@ class MatMulKernel final : public Kernel {
   FusedMatMul op_;
   std::optional<Matrices> weights_;
 };
-
-double cost_ns(const MatMulKernel& kernel, const Node& node) {
-  const auto operand = [&](size_t input) {
-    const Shape shape = typical_shape(node.input(input)->fact);
-    checked_bytes(shape, sizeof(float));
-    return Operand{{}, shape, dense_strides(shape)};
-  };
-  try {
-    checked_bytes(typical_shape(node.output()->fact), sizeof(float));
-    return kernel.plan(operand(kA), operand(kB), Threads()).estimate_ns();
-  } catch (const Error&) {
-    return 0;  // Typical extents are guesses, and may be too large for any tensor.
-  }
-}
 
 }  // namespace
 
@@ -164,8 +151,15 @@ void offer_matmul(const Node& node, Offers& offers) {
   } else {
     signature.inputs[kB].accepts = any_strides;
   }
-  if (node.input(kResidual) != nullptr) signature.in_place = 1U << kResidual;
-  signature.cost_ns = cost_ns(*kernel, node);
+  const std::vector<Operand> typical = typical_operands(node.inputs(), signature.inputs);
+  signature.cost_ns = kernel->plan(typical[kA], typical[kB], Threads()).estimate_ns();
+  if (!is_packed && node.output()->fact.shape) {
+    // Two guessed operands may give far more than the typical result, at whose size the rivals are priced.
+    const GemmProblem p =
+        gemm_problem(*op, typical[kA].shape, typical[kA].strides, typical[kB].shape, typical[kB].strides);
+    signature.cost_ns *=
+        std::min(1.0, typical_elements(node.output()->fact) / static_cast<double>(p.batch.product() * p.m * p.n));
+  }
   signature.kernel = kernel;
   offers.add(std::move(signature));
 }

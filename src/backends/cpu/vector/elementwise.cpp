@@ -53,10 +53,11 @@ class ElementwiseKernel final : public Kernel {
   Task bind(const BindArguments& arguments) const override {
     return {[kernel = kernels::Elementwise(problem(arguments), arguments.threads),
              order = program_.inputs](const Launch& launch) {
-      std::array<const void*, kernels::ElementwiseProgram::kMaxSteps> inputs;
-      for (size_t i = 0; i < order.size(); ++i) inputs[i] = launch.inputs[order[i]];
-      kernel.run(inputs.data(), launch.outputs[0]);
-    }};
+              std::array<const void*, kernels::ElementwiseProgram::kMaxSteps> inputs;
+              for (size_t i = 0; i < order.size(); ++i) inputs[i] = launch.inputs[order[i]];
+              kernel.run(inputs.data(), launch.outputs[0]);
+            },
+            0, overwriting(arguments, program_.inputs)};
   }
 
   // A constant of lower rank gets the output's rank, and then its layout.
@@ -117,7 +118,6 @@ void offer_in_layout(const Node& node, const ElementProgram& program, const Layo
     port.is_read = true;
     port.accepts = has_plain_rows;
     if (!layout.is_plain() && !adopt_layout(*node.input(i), node.output()->shape(), layout, port, inputs[i])) return;
-    if (i < 32 && port.packing.empty()) signature.in_place |= 1U << i;
   }
   const size_t rank = layout.is_plain() ? 0 : node.output()->rank();
   const auto kernel = std::make_shared<ElementwiseKernel>(program, std::move(inputs), layout, rank);

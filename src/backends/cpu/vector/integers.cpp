@@ -11,8 +11,6 @@ namespace {
 
 using kernels::IntegerOp;
 
-constexpr double kElementNs = 0.4;
-
 constexpr std::pair<Binary::Kind, IntegerOp> kIntegerOps[] = {
     {Binary::Kind::kAdd, IntegerOp::kAdd},         {Binary::Kind::kSub, IntegerOp::kSub},
     {Binary::Kind::kMul, IntegerOp::kMul},         {Binary::Kind::kMin, IntegerOp::kMin},
@@ -31,10 +29,9 @@ std::optional<IntegerOp> integer_op(const Node& node) {
 }
 
 Task bind_runs(kernels::IntegerRoutine routine, const BindArguments& arguments) {
-  std::vector<TensorView> inputs;
-  for (const Operand& input : arguments.inputs) inputs.push_back({input.dtype, input.shape});
+  const std::vector<TensorView> inputs = views_of(arguments.inputs);
   const TensorView output{arguments.outputs[0].dtype, arguments.outputs[0].shape};
-  return {[=](const Launch& launch) {
+  const auto run_all = [=](const Launch& launch) {
     const auto compute = [&](const Run& run) {
       kernels::IntegerRun pointers{.output = launch.output<std::byte>() + run.start * size_of(output.dtype),
                                    .length = run.length};
@@ -45,7 +42,8 @@ Task bind_runs(kernels::IntegerRoutine routine, const BindArguments& arguments) 
       routine(pointers);
     };
     for_each_run(output.shape, {inputs[0].shape, inputs[1].shape, inputs.back().shape}, compute, output.size());
-  }};
+  };
+  return {.run = run_all, .overlaps = overwriting(arguments, {0, 1, 2})};
 }
 
 }  // namespace
@@ -54,12 +52,10 @@ void offer_integers(const Node& node, Offers& offers) {
   const std::optional<IntegerOp> op = integer_op(node);
   const kernels::IntegerRoutine routine = op ? kernels::integer_routine(*op, node.input(1)->dtype()) : nullptr;
   if (routine == nullptr) return;
-  Signature signature = plain_signature(node, "integers");
-  signature.in_place = 0b111;
   add_offer(
-      offers, node, std::move(signature),
+      offers, node, plain_signature(node, "integers"),
       [](const BindArguments& arguments) {
-        return kElementNs * static_cast<double>(arguments.outputs[0].shape.product());
+        return cost::kIntegerElementNs * static_cast<double>(arguments.outputs[0].shape.product());
       },
       [routine](const BindArguments& arguments) { return bind_runs(routine, arguments); });
 }

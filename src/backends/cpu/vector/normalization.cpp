@@ -44,42 +44,34 @@ void offer_layer_norm(const Node& node, int64_t signed_axis, float epsilon, bool
     const Shape& shape = arguments.inputs[0].shape;
     return kernels::LayerNormProblem{shape.product(0, axis), shape.product(axis), epsilon, subtract_mean};
   };
-  Signature signature = plain_signature(node, name);
-  signature.in_place = 1;
   add_offer(
-      offers, node, std::move(signature),
+      offers, node, plain_signature(node, name),
       [&](const BindArguments& arguments) { return kernels::LayerNorm::estimate_ns(problem(arguments)); },
       [problem](const BindArguments& arguments) -> Task {
         return {[kernel = kernels::LayerNorm(problem(arguments), arguments.threads), has_bias = arguments.has(2),
                  outputs = arguments.outputs.size()](const Launch& launch) {
-          kernel.run(norm_operands(launch, has_bias, outputs));
-        }};
+                  kernel.run(norm_operands(launch, has_bias, outputs));
+                },
+                0, overwriting(arguments, {0})};
       });
 }
 
-kernels::GroupNormProblem channel_problem(const BindArguments& arguments, float epsilon) {
-  const kernels::Image image = image_of(arguments.inputs[0]);
-  return {image, image.channels, epsilon};
-}
-
 Task bind_channel_norm(const BindArguments& arguments, float epsilon) {
-  const kernels::GroupNorm kernel(channel_problem(arguments, epsilon), arguments.threads);
+  const kernels::ChannelNorm kernel({image_of(arguments.inputs[0]), epsilon}, arguments.threads);
   return {[kernel, has_statistics = arguments.has(3)](const Launch& launch) {
             if (!has_statistics) return kernel.run(norm_operands(launch, true), launch.workspace);
             kernel.run(norm_operands(launch, true), launch.input<float>(3), launch.input<float>(4), launch.workspace);
           },
-          kernel.workspace_bytes()};
+          kernel.workspace_bytes(), overwriting(arguments, {0})};
 }
 
 void offer_channel_norm(const Node& node, const char* name, float epsilon, Offers& offers) {
   if (!is_all_float32(node)) return offers.decline(name, "needs float32");
   for (const Layout& layout : image_layouts(node.input(0)->fact)) {
-    Signature signature = image_signature(node, name, layout);
-    signature.in_place = 1;
     add_offer(
-        offers, node, std::move(signature),
+        offers, node, image_signature(node, name, layout),
         [&](const BindArguments& arguments) {
-          return kernels::GroupNorm::estimate_ns(channel_problem(arguments, epsilon));
+          return kernels::ChannelNorm::estimate_ns({image_of(arguments.inputs[0]), epsilon});
         },
         [epsilon](const BindArguments& arguments) { return bind_channel_norm(arguments, epsilon); });
   }
@@ -93,16 +85,14 @@ void offer_softmax(const Node& node, const Softmax& op, Offers& offers) {
     return kernels::SoftmaxProblem{split.outer, split.extent, split.inner, log};
   };
   const int64_t typical_axis = node.input(0)->fact.shape ? op.axis : -1;
-  Signature signature = plain_signature(node, "softmax");
-  signature.in_place = 1;
   add_offer(
-      offers, node, std::move(signature),
+      offers, node, plain_signature(node, "softmax"),
       [&](const BindArguments& arguments) {
         return kernels::Softmax::estimate_ns(problem(arguments.inputs[0].shape, typical_axis));
       },
-      [problem, axis = op.axis](const BindArguments& arguments) -> Task {
-        return {[kernel = kernels::Softmax(problem(arguments.inputs[0].shape, axis), arguments.threads)](
-                    const Launch& launch) { kernel.run(launch.input<float>(0), launch.output<float>()); }};
+      [problem, axis = op.axis](const BindArguments& arguments) {
+        return task_of(kernels::Softmax(problem(arguments.inputs[0].shape, axis), arguments.threads),
+                       overwriting(arguments, {0}));
       });
 }
 

@@ -30,18 +30,10 @@ double estimate_ns(const std::vector<kernels::PoolProblem>& passes) {
   return kernels::Pool::estimate_ns(passes[0]) + (passes.size() > 1 ? kernels::Pool::estimate_ns(passes[1]) : 0);
 }
 
-Task bind_pass(const kernels::PoolProblem& problem, Threads threads) {
-  kernels::Pool kernel(problem, threads);
-  const size_t workspace_bytes = kernel.workspace_bytes();
-  return {[kernel = std::move(kernel)](const Launch& launch) {
-            kernel.run(launch.input<float>(0), launch.output<float>(), launch.workspace);
-          },
-          workspace_bytes};
-}
-
 Task bind_passes(const std::vector<kernels::PoolProblem>& passes, Threads threads) {
-  if (passes.size() == 1) return bind_pass(passes[0], threads);
-  return chained(bind_pass(passes[0], threads), passes[0].output.size(), bind_pass(passes[1], threads));
+  Task first = task_of(kernels::Pool(passes[0], threads));
+  if (passes.size() == 1) return first;
+  return chained(std::move(first), passes[0].output.size(), task_of(kernels::Pool(passes[1], threads)));
 }
 
 }  // namespace

@@ -46,9 +46,7 @@ double estimate_ns(const Passes& passes) {
 }
 
 Task bind_passes(std::span<const kernels::ReduceProblem> passes, Threads threads) {
-  Task first{[kernel = kernels::Reduce(passes[0], threads)](const Launch& launch) {
-    kernel.run(launch.input<float>(0), launch.output<float>());
-  }};
+  Task first = task_of(kernels::Reduce(passes[0], threads));
   if (passes.size() == 1) return first;
   return chained(std::move(first), passes[0].outer * passes[0].inner, bind_passes(passes.subspan(1), threads));
 }
@@ -96,17 +94,20 @@ void offer_axes(const Node& node, const Reduce& op, Offers& offers) {
 void offer_search(const Node& node, const ArgExtreme& op, Offers& offers) {
   if (node.input(0)->dtype() != DType::kFloat32 || op.select_last_index)
     return offers.decline("find_extreme", "needs float32, and the first index");
-  const auto problem = [op](const BindArguments& arguments) {
+  const int64_t typical_axis = node.input(0)->fact.shape ? op.axis : -1;
+  const auto problem = [op](const BindArguments& arguments, int64_t axis) {
     const Shape& shape = arguments.inputs[0].shape;
-    const AxisSplit split(shape, resolve_axis(op.axis, shape.size()));
+    const AxisSplit split(shape, resolve_axis(axis, shape.size()));
     return kernels::ReduceProblem{op.is_max ? Reduction::kMax : Reduction::kMin, split.outer, split.extent,
                                   split.inner};
   };
   add_offer(
       offers, node, plain_signature(node, "find_extreme"),
-      [&](const BindArguments& arguments) { return kernels::FindExtreme::estimate_ns(problem(arguments)); },
-      [problem](const BindArguments& arguments) -> Task {
-        return {[kernel = kernels::FindExtreme(problem(arguments), arguments.threads)](const Launch& launch) {
+      [&](const BindArguments& arguments) {
+        return kernels::FindExtreme::estimate_ns(problem(arguments, typical_axis));
+      },
+      [problem, axis = op.axis](const BindArguments& arguments) -> Task {
+        return {[kernel = kernels::FindExtreme(problem(arguments, axis), arguments.threads)](const Launch& launch) {
           kernel.run(launch.input<float>(0), launch.output<int64_t>());
         }};
       });

@@ -24,9 +24,7 @@ bool is_kept(const Node& node, const Resize& op, size_t axis) {
 }
 
 std::vector<kernels::ResizeTap> taps_along(const Resize& op, const BindArguments& arguments, size_t axis) {
-  std::vector<TensorView> inputs;
-  for (const Operand& input : arguments.inputs)
-    inputs.push_back({input.dtype, input.shape, const_cast<void*>(input.constant)});
+  const std::vector<TensorView> inputs = views_of(arguments.inputs);
   TensorView output{DType::kFloat32, arguments.outputs[0].shape};
   const ResizeAxis resolved = op.resolve(Evaluation(inputs, {&output, 1}), axis);
   FRACTILE_ASSERT(resolved.taps <= 2);
@@ -42,12 +40,7 @@ std::vector<kernels::ResizeTap> taps_along(const Resize& op, const BindArguments
 }
 
 Task bind_pass(kernels::ResizeProblem problem, Threads threads) {
-  kernels::Resize kernel(std::move(problem), threads);
-  const size_t workspace_bytes = kernel.workspace_bytes();
-  return {[kernel = std::move(kernel)](const Launch& launch) {
-            kernel.run(launch.input<float>(0), launch.output<float>(), launch.workspace);
-          },
-          workspace_bytes};
+  return task_of(kernels::Resize(std::move(problem), threads));
 }
 
 Task bind_volume(const Resize& op, const BindArguments& arguments) {

@@ -78,8 +78,9 @@ class BinAxis {
   AxisTap* taps_;
 };
 
+// Each sample lies between two pixels of an axis.
 double typical_taps(const RoiAlign& op) {
-  return op.sampling_ratio > 0 ? 2 * static_cast<double>(op.sampling_ratio) : 4;
+  return 2 * static_cast<double>(op.sampling_ratio > 0 ? op.sampling_ratio : cost::kTypicalRoiSamples);
 }
 
 Task bind_regions(const RoiAlign& op, const BindArguments& arguments) {

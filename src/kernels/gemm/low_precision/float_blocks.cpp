@@ -1,12 +1,9 @@
 // Micro-kernels that multiply float32 rows by weights that stay codes of 4 or 8 bits, in blocks.
-#undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/gemm/low_precision/float_blocks.cpp"
-#include <hwy/foreach_target.h>
-
+#include "kernels/cpu/each_target-inl.hpp"
 #include "kernels/gemm/low_precision/tiles-inl.hpp"
 
-HWY_BEFORE_NAMESPACE();
-namespace fractile::kernels::HWY_NAMESPACE {
+FRACTILE_BEGIN_TARGET
 namespace {
 
 struct FloatDot {
@@ -117,17 +114,13 @@ constexpr Tiles kBlockTiles{
 const Tiles& target_floats_by_4_bits() { return kBlockTiles<4>; }
 const Tiles& target_floats_by_8_bits() { return kBlockTiles<8>; }
 
-}  // namespace fractile::kernels::HWY_NAMESPACE
-HWY_AFTER_NAMESPACE();
+FRACTILE_END_TARGET
 
 #if HWY_ONCE
 namespace fractile::kernels {
 
-HWY_EXPORT(target_floats_by_4_bits);
-HWY_EXPORT(target_floats_by_8_bits);
-
-const Tiles& floats_by_4_bits_tiles() { return HWY_DYNAMIC_DISPATCH(target_floats_by_4_bits)(); }
-const Tiles& floats_by_8_bits_tiles() { return HWY_DYNAMIC_DISPATCH(target_floats_by_8_bits)(); }
+const Tiles& floats_by_4_bits_tiles() { return FRACTILE_DISPATCH(target_floats_by_4_bits)(); }
+const Tiles& floats_by_8_bits_tiles() { return FRACTILE_DISPATCH(target_floats_by_8_bits)(); }
 
 }  // namespace fractile::kernels
 #endif

@@ -3,17 +3,12 @@
 #include <algorithm>
 #include <numeric>
 
-#include "kernels/cpu/isa.hpp"
-
-#undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/gemm/low_precision/records.cpp"
-#include <hwy/foreach_target.h>
-
+#include "kernels/cpu/each_target-inl.hpp"
 #include "kernels/cpu/words-inl.hpp"
 #include "kernels/gemm/output-inl.hpp"
 
-HWY_BEFORE_NAMESPACE();
-namespace fractile::kernels::HWY_NAMESPACE {
+FRACTILE_BEGIN_TARGET
 namespace {
 
 constexpr float kLargestCode = 127;
@@ -320,18 +315,12 @@ const RecordRoutines& target_record_routines() {
   return kRoutines;
 }
 
-}  // namespace fractile::kernels::HWY_NAMESPACE
-HWY_AFTER_NAMESPACE();
+FRACTILE_END_TARGET
 
 #if HWY_ONCE
 namespace fractile::kernels {
 
-HWY_EXPORT(target_record_routines);
-
-const RecordRoutines& record_routines() {
-  active_isa();
-  return HWY_DYNAMIC_DISPATCH(target_record_routines)();
-}
+const RecordRoutines& record_routines() { return FRACTILE_DISPATCH(target_record_routines)(); }
 
 }  // namespace fractile::kernels
 #endif

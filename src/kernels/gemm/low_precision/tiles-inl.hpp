@@ -1,14 +1,12 @@
 // The tiles of a micro-kernel, made from its one instruction. `Dot` loads a vector of B, and adds its product with a
 // broadcast word of A to a vector of sums. All three are held as bits.
-// A micro-kernel's file includes this once per target, after <hwy/foreach_target.h>.
 #include <cstring>
 #include <utility>
 
 #include "kernels/cpu/words-inl.hpp"
 #include "kernels/gemm/low_precision/micro_kernel.hpp"
 
-HWY_BEFORE_NAMESPACE();
-namespace fractile::kernels::HWY_NAMESPACE {
+FRACTILE_BEGIN_TARGET
 namespace {
 
 constexpr int kPanelVectors = kRegisters / 8;
@@ -124,5 +122,4 @@ template <class Dot>
 constexpr Tiles kTilesOf = tiles_of<Dot>();
 
 }  // namespace
-}  // namespace fractile::kernels::HWY_NAMESPACE
-HWY_AFTER_NAMESPACE();
+FRACTILE_END_TARGET

@@ -1,12 +1,9 @@
 // Micro-kernels for any CPU, which widen their operands to a type that it can multiply.
-#undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/gemm/low_precision/widened.cpp"
-#include <hwy/foreach_target.h>
-
+#include "kernels/cpu/each_target-inl.hpp"
 #include "kernels/gemm/low_precision/tiles-inl.hpp"
 
-HWY_BEFORE_NAMESPACE();
-namespace fractile::kernels::HWY_NAMESPACE {
+FRACTILE_BEGIN_TARGET
 namespace {
 
 struct WidenedBFloat16 {
@@ -49,17 +46,13 @@ struct WidenedInt8 {
 const Tiles& target_widened_bf16() { return kTilesOf<WidenedBFloat16>; }
 const Tiles& target_widened_int8() { return kTilesOf<WidenedInt8>; }
 
-}  // namespace fractile::kernels::HWY_NAMESPACE
-HWY_AFTER_NAMESPACE();
+FRACTILE_END_TARGET
 
 #if HWY_ONCE
 namespace fractile::kernels {
 
-HWY_EXPORT(target_widened_bf16);
-HWY_EXPORT(target_widened_int8);
-
-const Tiles& widened_bf16_tiles() { return HWY_DYNAMIC_DISPATCH(target_widened_bf16)(); }
-const Tiles& widened_int8_tiles() { return HWY_DYNAMIC_DISPATCH(target_widened_int8)(); }
+const Tiles& widened_bf16_tiles() { return FRACTILE_DISPATCH(target_widened_bf16)(); }
+const Tiles& widened_int8_tiles() { return FRACTILE_DISPATCH(target_widened_int8)(); }
 
 }  // namespace fractile::kernels
 #endif

@@ -1,13 +1,10 @@
 // Four unsigned bytes of A times four signed ones of B, summed in int32.
-#undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/gemm/x86/avx512_vnni.cpp"
-#include <hwy/foreach_target.h>
-
+#include "kernels/cpu/each_target-inl.hpp"
 #include "kernels/gemm/low_precision/tiles-inl.hpp"
 
 #if HWY_TARGET == HWY_AVX3
-HWY_BEFORE_NAMESPACE();
-namespace fractile::kernels::HWY_NAMESPACE {
+FRACTILE_BEGIN_TARGET
 
 struct VnniDot {
   static constexpr int kGroup = 4;
@@ -21,8 +18,7 @@ struct VnniDot {
   }
 };
 
-}  // namespace fractile::kernels::HWY_NAMESPACE
-HWY_AFTER_NAMESPACE();
+FRACTILE_END_TARGET
 
 namespace fractile::kernels {
 const Tiles& avx512_vnni_tiles() { return N_AVX3::kTilesOf<N_AVX3::VnniDot>; }
