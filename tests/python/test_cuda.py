@@ -59,6 +59,7 @@ def test_all_pass_with_the_host_as_the_gpu(build_folder):
     done = subprocess.run(words, capture_output=True, text=True, env=environment, timeout=900)
     assert done.returncode == 0, done.stdout[-8000:] + done.stderr[-2000:]
     assert "target cuda cannot run" not in done.stdout
+    assert "target cuda runs here" in done.stdout  # The reason for skipping the tests that need to have no GPU.
 
 
 @on_gpu

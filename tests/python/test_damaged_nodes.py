@@ -65,20 +65,30 @@ def damaged(seed):
 
 
 def outcome(run):
+    """The outputs, or None if the model or its inputs are refused. A failed assertion is not a refusal."""
     try:
         return run()
-    except fractile.Error:
+    except fractile.Error as error:
+        if "internal error" in str(error):
+            raise
         return None
 
 
-def check(case):
+def is_accepted(case):
     results = [outcome(run) for run in case.runs()]
     # Symbolic shapes may hide from the loader what fixed ones show, so only the targets are compared.
     for on_cpu, on_generic in (results[:2], results[2:]):
-        models.assert_close(on_cpu, on_generic, 1e-4)
+        assert (on_cpu is None) == (on_generic is None), f"only one target refuses {case}"
+        models.assert_close(on_cpu, on_generic, 1e-4, str(case))
+    return results[0] is not None
+
+
+def test_undamaged_nodes_are_accepted():
+    assert [str(case) for case in CASES if not is_accepted(case)] == []
 
 
 @pytest.mark.parametrize("first_seed", range(0, 1000, 100))
 def test_damaged_node(first_seed):
-    for seed in range(first_seed, first_seed + 100):
-        check(damaged(seed))
+    accepted = sum(is_accepted(damaged(seed)) for seed in range(first_seed, first_seed + 100))
+    # If all were refused, no results would have been compared. If all were accepted, no damage would have been done.
+    assert 15 <= accepted <= 85

@@ -44,6 +44,7 @@ class Cuda : public testing::TestWithParam<std::string> {
     try {
       provider_.emplace(GetParam() == "host" ? cuda::target_on(cuda::host_gpu()) : cuda_target());
     } catch (const Error& error) {
+      if (GetParam() == "host") throw;  // Only a real GPU may be absent.
       GTEST_SKIP() << error.what();
     }
   }

@@ -1,4 +1,5 @@
 // Random chains of patterns and near misses. Extents are mostly equal, so that a wrong axis still gives a valid graph.
+#include <algorithm>
 #include <random>
 
 #include "harness.hpp"
@@ -106,11 +107,15 @@ class Generator {
 };
 
 TEST(Rewrite, KeepsTheResultsOfRandomGraphs) {
+  int64_t lines = 0;
   for (int seed = 0; seed < 300 && !HasFailure(); ++seed) {
     const std::string source = Generator(seed).graph();
     SCOPED_TRACE(source);
     expect_same_results(source, {}, 1e-4);
+    lines += std::ranges::count(source, '\n');
   }
+  // The generator drops each fragment that does not parse, and empty graphs would prove nothing.
+  EXPECT_GT(lines, 300 * 8);
 }
 
 }  // namespace
