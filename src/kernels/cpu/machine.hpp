@@ -101,6 +101,9 @@ constexpr double kSamplePlacingNs = 40;
 constexpr double kSampleTapNs = 1.5;   // Few taps are in the first-level cache.
 constexpr int kTypicalRoiSamples = 2;  // Along one axis of a bin, if the model leaves that to the size of the region.
 constexpr double kIntegerElementNs = 0.4;
+constexpr double kRecodedElementBytes = 5;  // Quantising or dequantising moves a float and a code.
+constexpr double kDynamicQuantizePasses = 2;
+constexpr double kCarriedCodesPasses = 0.5;  // Copying codes beside their scale, against quantising them.
 
 // Copies. The first three were measured with bench/trans_data.cpp, on tensors that fit the second-level cache.
 constexpr double kCopyTileNs = 20;

@@ -5,7 +5,6 @@
 
 #include "backends/cpu/families.hpp"
 #include "backends/cpu/wiring.hpp"
-#include "kernels/cpu/machine.hpp"
 #include "kernels/vector/quantize.hpp"
 #include "ops/rules.hpp"
 
@@ -15,8 +14,8 @@ namespace {
 using enum QuantizeLinear::Input;  // DequantizeLinear has the same.
 
 double pass_ns(const BindArguments& arguments) {
-  constexpr double kBytesPerElement = 5;
-  return kernels::machine().traffic_ns(kBytesPerElement * static_cast<double>(arguments.inputs[kX].shape.product()));
+  const auto elements = static_cast<double>(arguments.inputs[kX].shape.product());
+  return kernels::machine().traffic_ns(cost::kRecodedElementBytes * elements);
 }
 
 // Blocked layouts are left out: their padding would not stay zero.
@@ -59,8 +58,8 @@ void offer_codes(const Node& node, const Encoding& encoding, bool quantizes, Off
     static_cast<Storage&>(quantizes ? signature.inputs[kX] : signature.outputs[0]) = encoded_storage(encoding, layout);
     if (encoding.is_carried) {
       add_offer(
-          offers, node, signature, [](const BindArguments& arguments) { return pass_ns(arguments) / 2; },
-          bind_carrying);
+          offers, node, signature,
+          [](const BindArguments& arguments) { return cost::kCarriedCodesPasses * pass_ns(arguments); }, bind_carrying);
       continue;
     }
     signature.kind = Signature::Kind::kAlias;
@@ -87,15 +86,16 @@ void offer_linear(const Node& node, const Granularity& granularity, bool quantiz
 }
 
 Task bind_dynamic(const BindArguments& arguments) {
-  return {[routines = &kernels::quantize_routines(), size = arguments.inputs[kX].shape.product(),
-           outputs = arguments.outputs.size(),
-           threads = arguments.threads.for_work(2 * pass_ns(arguments))](const Launch& launch) {
-    using Op = DynamicQuantizeLinear;
-    const Coding coding =
-        quantize_to_fit(*routines, launch.input<float>(kX), size, launch.output<std::uint8_t>(), threads);
-    if (outputs > Op::kScale) *launch.output<float>(Op::kScale) = coding.scale;
-    if (outputs > Op::kZeroPoint) *launch.output<std::uint8_t>(Op::kZeroPoint) = coding.zero_point;
-  }};
+  return {
+      [routines = &kernels::quantize_routines(), size = arguments.inputs[kX].shape.product(),
+       outputs = arguments.outputs.size(),
+       threads = arguments.threads.for_work(cost::kDynamicQuantizePasses * pass_ns(arguments))](const Launch& launch) {
+        using Op = DynamicQuantizeLinear;
+        const Coding coding =
+            quantize_to_fit(*routines, launch.input<float>(kX), size, launch.output<std::uint8_t>(), threads);
+        if (outputs > Op::kScale) *launch.output<float>(Op::kScale) = coding.scale;
+        if (outputs > Op::kZeroPoint) *launch.output<std::uint8_t>(Op::kZeroPoint) = coding.zero_point;
+      }};
 }
 
 }  // namespace
@@ -115,7 +115,7 @@ void offer_quantize(const Node& node, Offers& offers) {
   for (const Layout& layout : layouts_for(node, true)) {
     add_offer(
         offers, node, image_signature(node, "quantize.dynamic", layout),
-        [](const BindArguments& arguments) { return 2 * pass_ns(arguments); }, bind_dynamic);
+        [](const BindArguments& arguments) { return cost::kDynamicQuantizePasses * pass_ns(arguments); }, bind_dynamic);
   }
 }
 
