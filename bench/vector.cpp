@@ -57,7 +57,7 @@ class Bench {
   // activation(a + b), with b broadcast as `strides` say.
   void add(const Shape& shape, const Shape& strides, Activation::Kind kind) {
     ElementwiseProblem p{{}, shape, {dense_strides(shape), strides}, dense_strides(shape)};
-    const int sum = p.program.apply(ElementOp::kAdd, {p.program.input(), p.program.input()});
+    const int sum = p.program.apply("Add", {p.program.input(), p.program.input()});
     if (kind != Activation::Kind::kNone) p.program.activate({kind, 1}, sum);
     const Elementwise kernel(p, threads_);
     const void* inputs[] = {input_, input_ + shape.product()};

@@ -82,6 +82,7 @@ set(ir_sources
     op.cpp
     text_parse.cpp
     text_print.cpp
+    verify.cpp
 )
 
 set(ops_sources
@@ -190,6 +191,7 @@ set(passes_sources
     fuse/projections.cpp
     layer.cpp
     match.cpp
+    pattern.cpp
     precision/code_pools.cpp
     precision/grouped_integer_conv.cpp
     precision/encodings.cpp

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "ops/math/reduce.hpp"
 #include "passes/edit.hpp"
 
 namespace fractile {
@@ -21,22 +22,12 @@ std::optional<WithScalar> with_scalar(const Node* node, size_t scalar_input) {
   return WithScalar{x, *scalar};
 }
 
-std::optional<WithScalar> with_scalar_on_either_side(const Node* node) {
-  const std::optional<WithScalar> right = with_scalar(node, 1);
-  return right ? right : with_scalar(node, 0);
-}
-
 }  // namespace
 
 Node* fusable_producer(const Value* value) {
   if (value == nullptr || value->fact.is_constant() || !value->fact.shape) return nullptr;
   Node* node = value->producer();
   return node != nullptr && node->is_fusable() ? node : nullptr;
-}
-
-Node* producer(const Value* value, Unary::Kind kind) {
-  Node* node = producer<Unary>(value);
-  return node != nullptr && node->op_if<Unary>()->kind == kind ? node : nullptr;
 }
 
 Node* producer(const Value* value, Binary::Kind kind) {
@@ -57,17 +48,19 @@ std::optional<double> scalar_of(const Value* value) {
 bool is_near(double value, double expected) { return std::abs(value - expected) <= 1e-5 * std::abs(expected); }
 
 std::optional<WithScalar> as_scaled(const Value* value) {
-  std::optional<WithScalar> scaled = with_scalar(producer(value, Binary::Kind::kDiv), 1);
-  if (scaled) {
-    scaled->scalar = 1 / scaled->scalar;
-  } else {
-    scaled = with_scalar_on_either_side(producer(value, Binary::Kind::kMul));
-  }
+  const Node* product = producer(value, Binary::Kind::kMul);
+  std::optional<WithScalar> scaled = with_scalar(product != nullptr ? product : producer(value, Binary::Kind::kDiv), 1);
+  if (!scaled) scaled = with_scalar(product, 0);
+  if (scaled && product == nullptr) scaled->scalar = 1 / scaled->scalar;
   return scaled && std::isnormal(static_cast<float>(scaled->scalar)) ? scaled : std::nullopt;
 }
 
-std::optional<WithScalar> as_shifted(const Value* value) {
-  return with_scalar_on_either_side(producer(value, Binary::Kind::kAdd));
+unsigned averaged_axes(const Node& node) {
+  const auto* reduce = node.op_if<Reduce>();
+  const Value* axes = node.input(1);
+  if (reduce == nullptr || reduce->reduction != kernels::Reduction::kMean || axes == nullptr || !axes->fact.constant)
+    return 0;
+  return reduce->reduced_axes(to_vector<int64_t>(axes->fact.constant), node.input(0)->rank());
 }
 
 bool is_self_contained(Node& last, const Values& inputs, std::string_view what) {

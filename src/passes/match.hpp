@@ -5,7 +5,8 @@
 #include "ir/graph.hpp"
 #include "ops/math/elementwise.hpp"
 
-// How a pass recognises a pattern. A function that takes a value looks at its producer.
+// The questions that a pass asks about single nodes; pattern.hpp matches whole formulas.
+// A function that takes a value looks at its producer.
 namespace fractile {
 
 inline constexpr std::string_view kHasOtherReader = "its result has another reader, or is an output of the graph";
@@ -18,7 +19,6 @@ Node* producer(const Value* value) {
   Node* node = fusable_producer(value);
   return node != nullptr && node->op_if<T>() != nullptr ? node : nullptr;
 }
-Node* producer(const Value* value, Unary::Kind kind);
 Node* producer(const Value* value, Binary::Kind kind);
 bool is_binary(const Node& node, Binary::Kind kind);
 
@@ -32,8 +32,10 @@ struct WithScalar {
   Value* x;
   double scalar;
 };
-std::optional<WithScalar> as_scaled(const Value* value);   // x * scalar, by Mul or Div.
-std::optional<WithScalar> as_shifted(const Value* value);  // x + scalar
+std::optional<WithScalar> as_scaled(const Value* value);  // x * scalar, by Mul or Div.
+
+// One bit for each axis that a ReduceMean averages, if they are constant. It is 0 for any other node.
+unsigned averaged_axes(const Node& node);
 
 // Whether replacing `last` by a function of `inputs` erases all the nodes between them. If not, it notes on `last`
 // why it did not become `what`.

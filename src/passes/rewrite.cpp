@@ -2,6 +2,7 @@
 
 #include <unordered_set>
 
+#include "ir/verify.hpp"
 #include "passes/edit.hpp"
 #include "passes/passes.hpp"
 
@@ -42,7 +43,10 @@ std::vector<Pass> common_passes() {
 void rewrite(Graph& graph, const Target& target, const RewriteOptions& options) {
   graph.erase_dead_nodes();
   const size_t count = std::min(options.pass_limit, options.fuse ? target.passes.size() : 1);
-  for (size_t i = 0; i < count; ++i) target.passes[i].run(graph, target);
+  for (const Pass& pass : std::span(target.passes).first(count)) {
+    pass.run(graph, target);
+    verify_after(pass.name, graph);
+  }
   for (Node& node : graph.nodes()) {
     remove_repeated_origins(node);
     for (const std::unique_ptr<Graph>& subgraph : node.subgraphs) rewrite(*subgraph, target, options);

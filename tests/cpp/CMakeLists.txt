@@ -48,8 +48,10 @@ fractile_tests(passes
     functions_test.cpp
     harness.cpp
     layers_test.cpp
+    pattern_test.cpp
     random_test.cpp
     simplify_test.cpp
+    verify_test.cpp
 )
 fractile_tests(backends
     cuda_test.cpp

@@ -8,6 +8,7 @@ import pytest
 from huggingface_hub import hf_hub_download
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+os.environ["FRACTILE_VERIFY"] = "1"
 pytest.register_assert_rewrite("models")
 
 

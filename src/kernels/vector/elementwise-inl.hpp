@@ -6,20 +6,13 @@
 FRACTILE_BEGIN_TARGET
 namespace {
 
-// The dense operands and result of one step.
-struct Tile {
-  const float* a;
-  const float* b;
-  const float* c;
-  float* result;
-  int64_t count;
-};
+using Tile = ElementFunction::Tile;
 
 template <class Function>
 HWY_FLATTEN HWY_NOINLINE void map(Tile tile, Function function) {
-  const float* const a = tile.a;
-  const float* const b = tile.b;
-  const float* const c = tile.c;
+  const float* const a = tile.operands[0];
+  const float* const b = tile.operands[1];
+  const float* const c = tile.operands[2];
   float* const result = tile.result;
   for_vectors(tile.count, [=](int64_t i, Part part) HWY_ATTR {
     if constexpr (requires { function(zeros()); }) {
@@ -34,15 +27,98 @@ HWY_FLATTEN HWY_NOINLINE void map(Tile tile, Function function) {
 
 HWY_INLINE Floats truth(hn::Mask<FloatTag> holds) { return hn::IfThenElseZero(holds, splat(1)); }
 
-HWY_NOINLINE void map_periodic(Tile tile, bool sine) {
+// The vector forms of the periodic functions lose digits at large angles.
+template <class Function, float (*kScalar)(float)>
+HWY_NOINLINE void map_periodic(Tile tile) {
   constexpr float kLargestAngle = 39000;
+  const float* const angles = tile.operands[0];
   const float largest =
-      fold_run<Maximum>(tile.count, [&](int64_t i, Part part) HWY_ATTR { return hn::Abs(part.read(tile.a + i)); });
-  if (largest <= kLargestAngle) {
-    map(tile, [sine](Floats x) HWY_ATTR { return sine ? hn::Sin(kFloats, x) : hn::Cos(kFloats, x); });
-  } else {
-    for (int64_t i = 0; i < tile.count; ++i) tile.result[i] = sine ? std::sin(tile.a[i]) : std::cos(tile.a[i]);
-  }
+      fold_run<Maximum>(tile.count, [&](int64_t i, Part part) HWY_ATTR { return hn::Abs(part.read(angles + i)); });
+  if (largest <= kLargestAngle) return map(tile, Function());
+  std::transform(angles, angles + tile.count, tile.result, kScalar);
+}
+
+template <class Function>
+void map_all(Tile tile) {
+  map(tile, Function());
+}
+
+template <class Function>
+constexpr ElementFunction row(std::string_view name, double ns, Function /*function*/,
+                              void (*run)(Tile) = map_all<Function>) {
+  const size_t arity = requires(Function f) { f(zeros()); }
+  ? 1 : requires(Function f) { f(zeros(), zeros()); }
+  ? 2 : 3;
+  return {name, arity, ns, run};
+}
+
+template <float (*kScalar)(float), class Function>
+constexpr ElementFunction periodic_row(std::string_view name, double ns, Function function) {
+  return row(name, ns, function, map_periodic<Function, kScalar>);
+}
+
+HWY_INLINE Floats if_negative(Floats x, Floats then) { return hn::IfThenElse(hn::Lt(x, zeros()), then, x); }
+
+std::span<const ElementFunction> element_functions() {
+  using V = Floats;
+  constexpr double kSimple = ElementFunction::kSimpleNs, kDivision = ElementFunction::kDivisionNs;
+  constexpr double kExponential = ElementFunction::kExponentialNs, kSeries = ElementFunction::kSeriesNs;
+  constexpr double kPower = 22;  // A logarithm and an exponential.
+  // clang-format off
+  static constexpr ElementFunction kRows[] = {
+      row("Neg", kSimple, [](V x) HWY_ATTR { return hn::Neg(x); }),
+      row("Abs", kSimple, [](V x) HWY_ATTR { return hn::Abs(x); }),
+      row("Sign", kSimple, [](V x) HWY_ATTR { return sign(x); }),
+      row("Floor", kSimple, [](V x) HWY_ATTR { return hn::Floor(x); }),
+      row("Ceil", kSimple, [](V x) HWY_ATTR { return hn::Ceil(x); }),
+      row("Round", kSimple, [](V x) HWY_ATTR { return hn::Round(x); }),
+      row("Sqrt", kDivision, [](V x) HWY_ATTR { return hn::Sqrt(x); }),
+      row("Reciprocal", kDivision, [](V x) HWY_ATTR { return splat(1) / x; }),
+      row("Exp", kExponential, [](V x) HWY_ATTR { return exp(x); }),
+      row("Expm1", kSeries, [](V x) HWY_ATTR { return expm1(x); }),
+      row("Log", kSeries, [](V x) HWY_ATTR { return log(x); }),
+      row("Erf", kSeries, [](V x) HWY_ATTR { return erf(x); }),
+      periodic_row<sinf>("Sin", kSeries, [](V x) HWY_ATTR { return hn::Sin(kFloats, x); }),
+      periodic_row<cosf>("Cos", kSeries, [](V x) HWY_ATTR { return hn::Cos(kFloats, x); }),
+      periodic_row<tanf>("Tan", 2 * kSeries, [](V x) HWY_ATTR { return hn::Sin(kFloats, x) / hn::Cos(kFloats, x); }),
+      row("Atan", kSeries, [](V x) HWY_ATTR { return atan(x); }),
+      row("Cosh", kExponential + kDivision, [](V x) HWY_ATTR {
+        const V root = exp(splat(0.5F) * x);  // exp(x) itself would overflow before cosh(x) does.
+        const V inverse = splat(1) / root;
+        return splat(0.5F) * root * root + splat(0.5F) * inverse * inverse;
+      }),
+      row("Softplus", kPower, [](V x) HWY_ATTR { return softplus(x); }),
+      row("Mish", kPower + kExponential, [](V x) HWY_ATTR { return x * tanh(softplus(x)); }),
+      row("Softsign", kDivision, [](V x) HWY_ATTR { return x / (hn::Abs(x) + splat(1)); }),
+      row("ThresholdedRelu", kSimple, [](V x, V alpha) HWY_ATTR { return hn::IfThenElseZero(hn::Gt(x, alpha), x); }),
+      row("Elu", kSeries, [](V x, V alpha) HWY_ATTR { return if_negative(x, alpha * expm1(x)); }),
+      row("Celu", kSeries, [](V x, V alpha) HWY_ATTR { return if_negative(x, alpha * expm1(x / alpha)); }),
+      row("Selu", kSeries, [](V x, V alpha, V beta) HWY_ATTR { return beta * if_negative(x, alpha * expm1(x)); }),
+      row("IsNaN", kSimple, [](V x) HWY_ATTR { return truth(hn::IsNaN(x)); }),
+      row("IsInf", kSimple, [](V x, V alpha, V beta) HWY_ATTR {
+        return alpha * truth(hn::Eq(x, splat(-kInfinity))) + beta * truth(hn::Eq(x, splat(kInfinity)));
+      }),
+      row("Not", kSimple, [](V x) HWY_ATTR { return truth(hn::Eq(x, zeros())); }),
+      row("Add", kSimple, [](V a, V b) HWY_ATTR { return a + b; }),
+      row("Sub", kSimple, [](V a, V b) HWY_ATTR { return a - b; }),
+      row("Mul", kSimple, [](V a, V b) HWY_ATTR { return a * b; }),
+      row("Div", kDivision, [](V a, V b) HWY_ATTR { return a / b; }),
+      row("Min", kSimple, [](V a, V b) HWY_ATTR { return Minimum::combine(a, b); }),
+      row("Max", kSimple, [](V a, V b) HWY_ATTR { return Maximum::combine(a, b); }),
+      row("PRelu", kSimple, [](V a, V b) HWY_ATTR { return if_negative(a, a * b); }),
+      row("Pow", kPower, [](V a, V b) HWY_ATTR { return power(a, b); }),
+      row("Equal", kSimple, [](V a, V b) HWY_ATTR { return truth(hn::Eq(a, b)); }),
+      row("Less", kSimple, [](V a, V b) HWY_ATTR { return truth(hn::Lt(a, b)); }),
+      row("LessOrEqual", kSimple, [](V a, V b) HWY_ATTR { return truth(hn::Le(a, b)); }),
+      row("Greater", kSimple, [](V a, V b) HWY_ATTR { return truth(hn::Gt(a, b)); }),
+      row("GreaterOrEqual", kSimple, [](V a, V b) HWY_ATTR { return truth(hn::Ge(a, b)); }),
+      row("And", kSimple, [](V a, V b) HWY_ATTR { return a * b; }),
+      row("Or", kSimple, [](V a, V b) HWY_ATTR { return hn::Max(a, b); }),
+      row("Xor", kSimple, [](V a, V b) HWY_ATTR { return hn::Abs(a - b); }),
+      row("Where", kSimple, [](V a, V b, V c) HWY_ATTR { return hn::IfThenElse(hn::Eq(a, zeros()), c, b); }),
+  };
+  // clang-format on
+  return kRows;
 }
 
 HWY_FLATTEN void copy_rows(const void* source, Elementwise::TileStrides from_strides, void* destination,
@@ -95,46 +171,11 @@ HWY_FLATTEN void make_records(const void* source, Elementwise::TileStrides from_
 }
 
 void evaluate_step(const ElementwiseProgram::Step& step, const float* const* values, float* result, int64_t count) {
-  using enum ElementOp;
-  using V = Floats;
-  if (step.op == kConstant) return fill(result, count, step.constant);
-  const Tile tile{values[step.operands[0]], values[step.operands[1]], values[step.operands[2]], result, count};
-  // clang-format off
-  switch (step.op) {
-    case kInput:
-    case kConstant: return;
-    case kActivation: return with_activation(step.activation, [&](auto function) HWY_ATTR { map(tile, function); });
-    case kNeg: return map(tile, [](V x) HWY_ATTR { return hn::Neg(x); });
-    case kAbs: return map(tile, [](V x) HWY_ATTR { return hn::Abs(x); });
-    case kSign: return map(tile, [](V x) HWY_ATTR { return sign(x); });
-    case kFloor: return map(tile, [](V x) HWY_ATTR { return hn::Floor(x); });
-    case kCeil: return map(tile, [](V x) HWY_ATTR { return hn::Ceil(x); });
-    case kRound: return map(tile, [](V x) HWY_ATTR { return hn::Round(x); });
-    case kSqrt: return map(tile, [](V x) HWY_ATTR { return hn::Sqrt(x); });
-    case kReciprocal: return map(tile, [](V x) HWY_ATTR { return hn::Div(splat(1), x); });
-    case kExp: return map(tile, [](V x) HWY_ATTR { return exp(x); });
-    case kExpm1: return map(tile, [](V x) HWY_ATTR { return expm1(x); });
-    case kLog: return map(tile, [](V x) HWY_ATTR { return log(x); });
-    case kErf: return map(tile, [](V x) HWY_ATTR { return erf(x); });
-    case kSin:
-    case kCos: return map_periodic(tile, step.op == kSin);
-    case kAtan: return map(tile, [](V x) HWY_ATTR { return atan(x); });
-    case kSoftplus: return map(tile, [](V x) HWY_ATTR { return softplus(x); });
-    case kIsNaN: return map(tile, [](V x) HWY_ATTR { return truth(hn::IsNaN(x)); });
-    case kAdd: return map(tile, [](V a, V b) HWY_ATTR { return hn::Add(a, b); });
-    case kSub: return map(tile, [](V a, V b) HWY_ATTR { return hn::Sub(a, b); });
-    case kMul: return map(tile, [](V a, V b) HWY_ATTR { return hn::Mul(a, b); });
-    case kDiv: return map(tile, [](V a, V b) HWY_ATTR { return hn::Div(a, b); });
-    case kMin: return map(tile, [](V a, V b) HWY_ATTR { return Minimum::combine(a, b); });
-    case kMax: return map(tile, [](V a, V b) HWY_ATTR { return Maximum::combine(a, b); });
-    case kPRelu: return map(tile, [](V a, V b) HWY_ATTR { return hn::IfThenElse(hn::Lt(a, zeros()), a * b, a); });
-    case kPow: return map(tile, [](V a, V b) HWY_ATTR { return power(a, b); });
-    case kLess: return map(tile, [](V a, V b) HWY_ATTR { return truth(hn::Lt(a, b)); });
-    case kLessOrEqual: return map(tile, [](V a, V b) HWY_ATTR { return truth(hn::Le(a, b)); });
-    case kEqual: return map(tile, [](V a, V b) HWY_ATTR { return truth(hn::Eq(a, b)); });
-    case kSelect: return map(tile, [](V a, V b, V c) HWY_ATTR { return hn::IfThenElse(hn::Eq(a, zeros()), c, b); });
-  }
-  // clang-format on
+  using enum ElementwiseProgram::Step::Kind;
+  if (step.kind == kConstant) return fill(result, count, step.constant);
+  const Tile tile{{values[step.operands[0]], values[step.operands[1]], values[step.operands[2]]}, result, count};
+  if (step.kind == kFunction) return element_functions()[step.function].run(tile);
+  with_activation(step.activation, [&](auto function) HWY_ATTR { map(tile, function); });
 }
 
 }  // namespace

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
 
 #include "base/error.hpp"
 #include "base/platform/memory.hpp"
@@ -16,26 +15,24 @@ namespace {
 constexpr int64_t kScratchFloats = 5120;
 constexpr int64_t kMaxTileFloats = 1024;
 
-size_t arity(ElementOp op) {
-  if (op < ElementOp::kActivation) return 0;
-  if (op < ElementOp::kAdd) return 1;
-  return op < ElementOp::kSelect ? 2 : 3;
-}
+using StepKind = ElementwiseProgram::Step::Kind;
 
 double step_ns_per_vector(const ElementwiseProgram::Step& step) {
-  using enum ElementOp;
-  using Kind = Activation::Kind;
-  const Kind kind = step.activation.kind;
-  if (arity(step.op) == 0) return step.is_bool ? 1 : 0;
-  if (step.op == kPow || step.op == kSoftplus) return 22;
-  if (step.op >= kExpm1 && step.op <= kAtan) return 10;
-  const bool exponential =
-      step.op == kExp || kind == Kind::kSigmoid || kind == Kind::kTanh || kind == Kind::kSilu || kind >= Kind::kGelu;
-  if (exponential) return 5;
-  return step.op == kDiv || step.op == kSqrt || step.op == kReciprocal ? 2.5 : 0.8;
+  using enum Activation::Kind;
+  if (step.kind == StepKind::kFunction) return vector_routines().element_functions[step.function].ns_per_vector;
+  if (step.kind != StepKind::kActivation) return step.is_bool ? 1 : 0;
+  const Activation::Kind kind = step.activation.kind;
+  const bool is_exponential = kind == kSigmoid || kind == kTanh || kind == kSilu || kind >= kGelu;
+  return is_exponential ? ElementFunction::kExponentialNs : ElementFunction::kSimpleNs;
 }
 
 }  // namespace
+
+const ElementFunction* find_element_function(std::string_view name) {
+  const std::span<const ElementFunction> functions = vector_routines().element_functions;
+  const auto found = std::ranges::find(functions, name, &ElementFunction::name);
+  return found != functions.end() ? &*found : nullptr;
+}
 
 int ElementwiseProgram::append(const Step& step) {
   steps_.push_back(step);
@@ -43,45 +40,35 @@ int ElementwiseProgram::append(const Step& step) {
 }
 
 int ElementwiseProgram::input(bool is_bool) {
-  return append({.op = ElementOp::kInput, .operands = {inputs_++}, .is_bool = is_bool});
+  return append({.kind = StepKind::kInput, .operands = {inputs_++}, .is_bool = is_bool});
 }
 
-int ElementwiseProgram::constant(float value) { return append({.op = ElementOp::kConstant, .constant = value}); }
+int ElementwiseProgram::constant(float value) { return append({.kind = StepKind::kConstant, .constant = value}); }
 
-int ElementwiseProgram::apply(ElementOp op, std::initializer_list<int> operands) {
-  FRACTILE_ASSERT(arity(op) > 0 && operands.size() == arity(op));
-  FRACTILE_ASSERT(std::min(operands) >= 0 && std::max(operands) < std::ssize(steps_));
-  Step step{.op = op};
-  std::copy(operands.begin(), operands.end(), step.operands.begin());
+int ElementwiseProgram::apply(std::string_view function, const std::vector<int>& operands) {
+  const ElementFunction* row = find_element_function(function);
+  FRACTILE_ASSERT(row != nullptr && operands.size() == row->arity);
+  FRACTILE_ASSERT(std::ranges::min(operands) >= 0 && std::ranges::max(operands) < std::ssize(steps_));
+  Step step{StepKind::kFunction, static_cast<size_t>(row - vector_routines().element_functions.data())};
+  std::ranges::copy(operands, step.operands.begin());
   return append(step);
 }
 
 int ElementwiseProgram::activate(const Activation& activation, int x) {
-  const int result = apply(ElementOp::kActivation, {x});
-  steps_.back().activation = activation;
-  return result;
+  return append({.kind = StepKind::kActivation, .operands = {x}, .activation = activation});
 }
 
 int ElementwiseProgram::power(int x, float exponent) {
-  using enum ElementOp;
-  constexpr float kInfinity = std::numeric_limits<float>::infinity();
   if (exponent == 1) return activate({}, x);
-  if (exponent == 2) return apply(kMul, {x, x});
-  if (exponent == 3) return apply(kMul, {power(x, 2), x});
+  if (exponent == 2) return apply("Mul", {x, x});
+  if (exponent == 3) return apply("Mul", {power(x, 2), x});
   if (exponent == 4) return power(power(x, 2), 2);
-  if (exponent == -1) return apply(kReciprocal, {x});
+  if (exponent == -1) return apply("Reciprocal", {x});
   if (exponent == -2) return power(power(x, -1), 2);
-  if (exponent == 0.5F) {
-    // Unlike a square root, a power takes -0 to 0 and -Inf to Inf.
-    const int negative_infinity = apply(kEqual, {x, constant(-kInfinity)});
-    return apply(kSelect, {negative_infinity, constant(kInfinity), apply(kAbs, {apply(kSqrt, {x})})});
-  }
-  return apply(kPow, {x, constant(exponent)});
-}
-
-int ElementwiseProgram::elu(int x, float alpha) {
-  using enum ElementOp;
-  return apply(kSelect, {apply(kLess, {x, constant(0)}), apply(kMul, {apply(kExpm1, {x}), constant(alpha)}), x});
+  if (exponent != 0.5F) return apply("Pow", {x, constant(exponent)});
+  // Unlike a square root, a power takes -0 to 0 and -Inf to Inf.
+  const int negative_infinity = apply("Equal", {x, constant(-INFINITY)});
+  return apply("Where", {negative_infinity, constant(INFINITY), apply("Abs", {apply("Sqrt", {x})})});
 }
 
 bool ElementwiseProgram::keeps_zero() const {
@@ -89,7 +76,7 @@ bool ElementwiseProgram::keeps_zero() const {
   std::vector<const float*> values;
   for (const float& result : results) values.push_back(&result);
   for (size_t i = 0; i < steps_.size(); ++i) {
-    if (steps_[i].op != ElementOp::kInput) vector_routines().evaluate_step(steps_[i], values.data(), &results[i], 1);
+    if (steps_[i].kind != StepKind::kInput) vector_routines().evaluate_step(steps_[i], values.data(), &results[i], 1);
   }
   return results.back() == 0 && !std::signbit(results.back());
 }
@@ -143,14 +130,14 @@ class Elementwise::TileRunner {
 
   const float* evaluate(size_t position, float* result) {
     const ElementwiseProgram::Step& step = kernel_.steps_[position];
-    if (step.op == ElementOp::kInput) {
+    if (step.kind == StepKind::kInput) {
       const Shape& strides = kernel_.strides_[step.operands[0]];
       const void* source = static_cast<const std::byte*>(inputs_[step.operands[0]]) +
                            offset_of(corner_, strides) * (step.is_bool ? 1 : sizeof(float));
       if (!step.is_bool && is_dense_tile(strides)) return static_cast<const float*>(source);
       const CopyRoutine copy = step.is_bool ? kernel_.widen_ : kernel_.copy_;
       if (needs_refill(position, source)) copy(source, tile_strides(strides), result, {columns_, 1}, rows_, columns_);
-    } else if (step.op != ElementOp::kConstant || needs_refill(position, nullptr)) {
+    } else if (step.kind != StepKind::kConstant || needs_refill(position, nullptr)) {
       kernel_.routine_(step, values_.data(), result, rows_ * columns_);
     }
     return result;
@@ -193,8 +180,8 @@ Elementwise::Elementwise(const ElementwiseProblem& problem, Threads threads)
       strides_(problem.input_strides.size() + 1) {
   FRACTILE_ASSERT(!steps_.empty() && steps_.size() <= ElementwiseProgram::kMaxSteps);
   FRACTILE_ASSERT(std::ssize(problem.input_strides) == problem.program.inputs());
-  if (arity(steps_.back().op) == 0) {
-    steps_.push_back({.op = ElementOp::kActivation, .operands = {static_cast<int>(steps_.size()) - 1}});
+  if (steps_.back().kind == StepKind::kInput || steps_.back().kind == StepKind::kConstant) {
+    steps_.push_back({.kind = StepKind::kActivation, .operands = {static_cast<int>(steps_.size()) - 1}});
   }
 
   for (size_t axis = 0; axis < problem.shape.size(); ++axis) add_axis(problem, axis);

@@ -1,7 +1,8 @@
 #pragma once
 
-#include <initializer_list>
 #include <optional>
+#include <span>
+#include <string_view>
 #include <vector>
 
 #include "base/platform/threads.hpp"
@@ -10,44 +11,23 @@
 
 namespace fractile::kernels {
 
-// Truth values are floats: comparisons give 1 or 0, and kSelect takes any other value than 0 as true.
-enum class ElementOp {
-  kInput,
-  kConstant,
-  // One operand.
-  kActivation,
-  kNeg,
-  kAbs,
-  kSign,
-  kFloor,
-  kCeil,
-  kRound,
-  kSqrt,
-  kReciprocal,
-  kExp,
-  kExpm1,
-  kLog,
-  kErf,
-  kSin,
-  kCos,
-  kAtan,
-  kSoftplus,
-  kIsNaN,
-  // Two.
-  kAdd,
-  kSub,
-  kMul,
-  kDiv,
-  kMin,
-  kMax,
-  kPRelu,
-  kPow,
-  kLess,
-  kLessOrEqual,
-  kEqual,
-  // Three.
-  kSelect,
+// A row of the table in elementwise-inl.hpp, which has the vector code of each operator under the operator's name.
+// Truth values are floats: comparisons give 1 or 0, and Where takes any other value than 0 as true.
+struct ElementFunction {
+  // What one vector costs: a few instructions, a division or a root, an exponential, or a longer series.
+  static constexpr double kSimpleNs = 0.8, kDivisionNs = 2.5, kExponentialNs = 5, kSeriesNs = 10;
+  struct Tile {
+    std::array<const float*, 3> operands;  // They are dense.
+    float* result;
+    int64_t count;
+  };
+  std::string_view name;
+  size_t arity;  // An operator of one input gets its alpha and beta as further operands.
+  double ns_per_vector;
+  void (*run)(Tile);
 };
+
+const ElementFunction* find_element_function(std::string_view name);  // Null if there is none.
 
 // A straight-line program over one element of each input. Each method appends steps and returns the number of the
 // resulting value. The last value is the output.
@@ -56,7 +36,9 @@ class ElementwiseProgram {
   static constexpr size_t kMaxSteps = 64;
 
   struct Step {
-    ElementOp op = ElementOp::kInput;
+    enum class Kind { kInput, kConstant, kActivation, kFunction };
+    Kind kind = Kind::kInput;
+    size_t function = 0;            // Its row in the table, which is the same for every instruction set.
     std::array<int, 3> operands{};  // For kInput, the first is the input's position.
     float constant = 0;
     Activation activation;
@@ -65,10 +47,9 @@ class ElementwiseProgram {
 
   int input(bool is_bool = false);  // The next one: of floats, or of bytes that are true unless 0.
   int constant(float value);
-  int apply(ElementOp op, std::initializer_list<int> operands);
+  int apply(std::string_view function, const std::vector<int>& operands);
   int activate(const Activation& activation, int x);
-  int power(int x, float exponent);  // Far faster than kPow for 0.5 and for small whole exponents.
-  int elu(int x, float alpha);
+  int power(int x, float exponent);  // Far faster than Pow for 0.5 and for small whole exponents.
 
   const std::vector<Step>& steps() const { return steps_; }
   int inputs() const { return inputs_; }

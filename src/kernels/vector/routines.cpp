@@ -15,8 +15,8 @@
 FRACTILE_BEGIN_TARGET
 
 VectorRoutines target_vector_routines() {
-  return {evaluate_step, copy_rows,   widen_rows, make_records, layer_norm, measure_strip, normalize_strip,
-          pool,          update_cell, reduce,     find_extreme, resize,     softmax};
+  return {element_functions(), evaluate_step, copy_rows,   widen_rows, make_records, layer_norm, measure_strip,
+          normalize_strip,     pool,          update_cell, reduce,     find_extreme, resize,     softmax};
 }
 
 FRACTILE_END_TARGET

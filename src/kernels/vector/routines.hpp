@@ -13,6 +13,7 @@ namespace fractile::kernels {
 
 // The inner loops of the kernels that memory bounds, for one instruction set.
 struct VectorRoutines {
+  std::span<const ElementFunction> element_functions;
   Elementwise::Routine evaluate_step;
   Elementwise::CopyRoutine copy_rows;
   Elementwise::CopyRoutine widen_rows;

@@ -7,19 +7,21 @@
 #include "ops/rules.hpp"
 #include "ops/tensor/view.hpp"
 #include "passes/match.hpp"
+#include "passes/pattern.hpp"
 
 namespace fractile {
 namespace {
 
 constexpr int kMostScoreSteps = 7;
 
-// Where(IsNaN(x), 0, x)
-Value* before_nan_guard(const Value* value) {
-  const Node* where = producer<Where>(value);
-  const Node* test = where != nullptr ? producer(where->input(0), Unary::Kind::kIsNaN) : nullptr;
-  const bool is_guard = test != nullptr && test->input(0) == where->input(2) && scalar_of(where->input(1)) == 0;
-  return is_guard && value->rank() == test->input(0)->rank() ? test->input(0) : nullptr;
+bool is_along_last_axis(const Value& weights) {
+  return resolve_axis(weights.producer()->op_if<Softmax>()->axis, weights.rank()) == weights.rank() - 1;
 }
+
+const Pattern raw_scores;
+const Pattern weights("Softmax", {raw_scores}, is_along_last_axis);
+const Pattern guarded("Where", {{"IsNaN", {weights}}, 0, weights});
+const Pattern attention("MatMul", {either({guarded, weights})});
 
 // Between [batch * heads, queries, keys] and [batch, heads, queries, keys].
 bool regroups_heads(const Node& reshape) {
@@ -69,18 +71,11 @@ bool trace(const Value* value, AttentionMatch& match, int depth) {
 }  // namespace
 
 std::optional<AttentionMatch> match_attention(const Node& last) {
-  if (last.op_if<MatMul>() == nullptr || last.output()->dtype() != DType::kFloat32) return std::nullopt;
-  const Value* guarded = before_nan_guard(last.input(0));
-  AttentionMatch match{};
-  match.zero_nan_weights = guarded != nullptr;
-  match.softmax = producer<Softmax>(guarded != nullptr ? guarded : last.input(0));
-  if (match.softmax == nullptr) return std::nullopt;
-  const Softmax& softmax = *match.softmax->op_if<Softmax>();
-  const size_t rank = match.softmax->output()->rank();
-  if (softmax.kind != Softmax::Kind::kSoftmax || resolve_axis(softmax.axis, rank) != rank - 1 ||
-      !trace(match.softmax->input(0), match, 0)) {
+  const Match found(attention, last.output());
+  if (!found || last.output()->dtype() != DType::kFloat32 || last.input(0)->rank() != found[weights]->rank())
     return std::nullopt;
-  }
+  AttentionMatch match{.softmax = found[weights]->producer(), .zero_nan_weights = found[guarded] != nullptr};
+  if (!trace(found[raw_scores], match, 0)) return std::nullopt;
   match.query = match.scores->input(0);
   match.transposed_key = match.scores->input(1);
   match.value = last.input(1);

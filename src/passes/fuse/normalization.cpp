@@ -8,61 +8,36 @@
 #include "passes/edit.hpp"
 #include "passes/match.hpp"
 #include "passes/passes.hpp"
+#include "passes/pattern.hpp"
 #include "passes/views.hpp"
 
 namespace fractile {
 namespace {
 
-using Kind = Binary::Kind;
-
 // Bounds the memory of the scale that is made up, whatever extents a model claims.
 constexpr int64_t kMostNormalizedElements = int64_t{1} << 22;
 
-// The mean of `x`, with its rank kept.
-struct Mean {
-  Value* x;
-  unsigned axes;  // One bit each.
-};
-
-std::optional<Mean> as_mean(const Value* value) {
-  const Node* node = producer<Reduce>(value);
-  if (node == nullptr) return std::nullopt;
-  const Reduce& reduce = *node->op_if<Reduce>();
-  const Value* axes = node->input(1);
-  if (reduce.reduction != kernels::Reduction::kMean || !reduce.keepdims || axes == nullptr || !axes->fact.constant) {
-    return std::nullopt;
-  }
-  const unsigned reduced = reduce.reduced_axes(to_vector<int64_t>(axes->fact.constant), node->input(0)->rank());
-  return reduced != 0 ? std::optional(Mean{node->input(0), reduced}) : std::nullopt;
+Pattern mean_of(const Pattern& x) {
+  const auto keeps_rank = [](const Value& mean) {
+    return averaged_axes(*mean.producer()) != 0 && mean.producer()->op_if<Reduce>()->keepdims;
+  };
+  return {"ReduceMean", {x}, keeps_rank};
 }
 
-Value* base_of_power(const Value* value, double exponent) {
-  const Node* power = producer(value, Kind::kPow);
-  return power != nullptr && scalar_of(power->input(1)) == exponent ? power->input(0) : nullptr;
-}
-
-Value* squared_value(const Value* value) {
-  const Node* product = producer(value, Kind::kMul);
-  return product != nullptr && product->input(0) == product->input(1) ? product->input(0) : base_of_power(value, 2);
-}
-
-Value* radicand(const Value* value) {
-  const Node* root = producer(value, Unary::Kind::kSqrt);
-  return root != nullptr ? root->input(0) : base_of_power(value, 0.5);
-}
-
-Value* inverse_radicand(const Value* value) {
-  if (const Node* reciprocal = producer(value, Unary::Kind::kReciprocal)) return radicand(reciprocal->input(0));
-  const Node* quotient = producer(value, Kind::kDiv);
-  if (quotient != nullptr && scalar_of(quotient->input(0)) == 1) return radicand(quotient->input(1));
-  return base_of_power(value, -0.5);
-}
-
-// The other input of a node of two, one of which is `known`.
-Value* partner(const Node* node, const Value* known) {
-  if (node == nullptr) return nullptr;
-  return node->input(0) == known ? node->input(1) : node->input(1) == known ? node->input(0) : nullptr;
-}
+namespace formula {
+const Pattern x, scale, bias;
+const Pattern epsilon([](const Value& value) { return scalar_of(&value).has_value(); });
+const Pattern mean = mean_of(x);
+const Pattern centred = x - mean;
+const Pattern numerator = either({centred, Pattern()});  // RMS normalisation takes off no mean.
+const Pattern variance = mean_of(numerator * numerator);
+const Pattern spread = either({variance + epsilon, variance});
+const Pattern deviation = either({{"Sqrt", {spread}}, {"Pow", {spread, 0.5}}});
+const Pattern inverse = either({{"Reciprocal", {deviation}}, 1 / deviation, {"Pow", {spread, -0.5}}});
+// The last form is TensorFlow's.
+const Pattern normalized =
+    either({numerator / deviation, numerator* inverse, x* inverse* scale + (bias - mean * inverse * scale)});
+}  // namespace formula
 
 struct Normalization {
   Value* x;
@@ -74,53 +49,18 @@ struct Normalization {
   Value* bias = nullptr;
 };
 
-// From spread = mean(numerator^2) + epsilon.
-std::optional<Normalization> from_spread(const Value* spread) {
-  const std::optional<WithScalar> shifted = as_shifted(spread);
-  const std::optional<Mean> variance = as_mean(shifted ? shifted->x : spread);
-  Value* numerator = variance ? squared_value(variance->x) : nullptr;
-  if (numerator == nullptr || variance->x->rank() != numerator->rank()) return std::nullopt;
-  const float epsilon = shifted ? static_cast<float>(shifted->scalar) : 0;
-  const Node* difference = producer(numerator, Kind::kSub);
-  const std::optional<Mean> mean = difference != nullptr ? as_mean(difference->input(1)) : std::nullopt;
-  if (mean && mean->x == difference->input(0) && mean->axes == variance->axes) {
-    return Normalization{mean->x, difference->input(1), numerator, variance->axes, epsilon};
-  }
-  return Normalization{numerator, nullptr, numerator, variance->axes, epsilon};
-}
-
-// x * factor + (bias - mean * factor), where factor = scale / sqrt(spread): as TensorFlow spells it.
-std::optional<Normalization> from_folded_form(const Value* scaled, const Value* offset) {
-  const Node* product = producer(scaled, Kind::kMul);
-  const Node* difference = producer(offset, Kind::kSub);
-  if (product == nullptr || difference == nullptr) return std::nullopt;
-  for (const Value* factor : product->inputs()) {
-    const Node* node = producer(factor, Kind::kMul);
-    if (node == nullptr) continue;
-    Value* scale = node->input(node->input(0)->fact.is_constant() ? 0 : 1);
-    std::optional<Normalization> found = from_spread(inverse_radicand(partner(node, scale)));
-    if (!found || found->mean == nullptr || partner(product, factor) != found->x ||
-        partner(producer(difference->input(1), Kind::kMul), factor) != found->mean) {
-      continue;
-    }
-    found->scale = scale;
-    found->bias = difference->input(0);
-    return found;
-  }
-  return std::nullopt;
-}
-
 std::optional<Normalization> as_normalization(const Node& node) {
-  for (size_t side : {0, 1}) {
-    const Value* other = node.input(1 - side);
-    std::optional<Normalization> found;
-    if (is_binary(node, Kind::kDiv) && side == 0) found = from_spread(radicand(other));
-    if (is_binary(node, Kind::kMul)) found = from_spread(inverse_radicand(other));
-    if (found && found->numerator == node.input(side)) return found;
-    found = is_binary(node, Kind::kAdd) ? from_folded_form(node.input(side), other) : std::nullopt;
-    if (found) return found;
-  }
-  return std::nullopt;
+  const Match match(formula::normalized, node.output());
+  if (!match) return std::nullopt;
+  Value* numerator = match[formula::numerator];
+  Value* mean = match[formula::mean];
+  const unsigned axes = averaged_axes(*match[formula::variance]->producer());
+  const auto epsilon = static_cast<float>(scalar_of(match[formula::epsilon]).value_or(0));
+  if (match[formula::centred] != nullptr && averaged_axes(*mean->producer()) == axes)
+    return Normalization{match[formula::x],   mean, numerator, axes, epsilon, match[formula::scale],
+                         match[formula::bias]};
+  if (match[formula::scale] != nullptr) return std::nullopt;
+  return Normalization{numerator, nullptr, numerator, axes, epsilon};
 }
 
 template <class Op>

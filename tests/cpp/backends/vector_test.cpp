@@ -16,7 +16,7 @@ TEST(SimdElementwise, EachOperator) {
        {"Abs",  "Neg",  "Sign",      "Ceil", "Floor",    "Round",    "Reciprocal", "Sqrt",        "Exp",
         "Log",  "Erf",  "Sin",       "Cos",  "Tanh",     "Relu",     "LeakyRelu",  "Sigmoid",     "Elu",
         "Selu", "Mish", "HardSwish", "Gelu", "Softplus", "Softsign", "IsNaN",      "HardSigmoid", "ThresholdedRelu",
-        "Celu", "Atan", "Tan"}) {
+        "Celu", "Atan", "Tan",       "Cosh"}) {
     check_simd(text("{}(f32[2,5,19])", op), {.ranges = {{0, {-3, 3}}}});
   }
   for (const char* op : {"Add", "Sub", "Mul", "Div", "Min", "Max", "PRelu", "Pow", "Equal", "Less", "LessOrEqual",
@@ -25,6 +25,8 @@ TEST(SimdElementwise, EachOperator) {
   }
   for (const char* ends : {"", "{detect_negative = 0}", "{detect_positive = 0}"})
     check_simd(text("IsInf(f32[37]) {}", ends), {.values = {{0, {0, INFINITY, NAN, -INFINITY, 3e38}}}});
+  check_simd("Cosh(f32[37])", {.values = {{0, {0, 1e-4, -20, INFINITY, -INFINITY, NAN, 200}}}});
+  check_simd("Cosh(f32[37])", {.values = {{0, {89, -89}}}});
   for (const char* op : {"And", "Or", "Xor"}) check_simd(text("{}(bool[3,37], bool[37])", op));
   for (const char* node :
        {"Not(bool[70])", "Clip(f32[2,5,7], -0.5, 0.25)", "Clip(f32[2,5,7], _, f32[])", "Clip(f32[40], f32[], f32[])",
@@ -114,6 +116,8 @@ TEST(SimdReduce, AnyAxes) {
     check_simd(text("{}(f32[3,1,5], [1])", op));
     check_simd(text("{}(f32[3,4,5], i64[2])", op), {.values = {{1, {2, 0}}}});
   }
+  for (const char* axes : {"_", "[1]", "[2,3]", "[0,2]"})
+    check_simd(text("ReduceLogSum(f32[2,17,3,18], {})", axes), {.ranges = {{0, {0.5, 2}}}});
   for (int channels : kEdges) {
     for (const char* op : {"GlobalAveragePool", "GlobalMaxPool"}) check_simd(text("{}(f32[2,{},13,11])", op, channels));
   }

@@ -7,8 +7,6 @@
 namespace fractile::kernels::numbers {
 namespace {
 
-using enum ElementOp;
-
 // Checks a program of two inputs on every pair of some ordinary and some awkward values.
 void expect_function(const std::function<void(ElementwiseProgram&, int, int)>& build,
                      const std::function<double(double, double)>& function, bool awkward = true) {
@@ -19,7 +17,7 @@ void expect_function(const std::function<void(ElementwiseProgram&, int, int)>& b
   ElementwiseProblem problem{.shape = {n, n}, .input_strides = {{1, 0}, {0, 1}}, .output_strides = {n, 1}};
   const int first = problem.program.input();
   build(problem.program, first, problem.program.input());
-  SCOPED_TRACE(static_cast<int>(problem.program.steps().back().op));
+  SCOPED_TRACE(problem.program.steps().back().function);
   Expected expected(n * n);
   for (int64_t i = 0; i < n * n; ++i) expected[i] = function(values[i / n], values[i % n]);
   on_each_isa([&] {
@@ -30,35 +28,35 @@ void expect_function(const std::function<void(ElementwiseProgram&, int, int)>& b
   });
 }
 
-void expect_unary(ElementOp op, double (*function)(double)) {
+void expect_unary(std::string_view op, double (*function)(double)) {
   for (bool awkward : {false, true}) {
     expect_function([&](ElementwiseProgram& program, int x, int) { program.apply(op, {x}); },
                     [&](double x, double) { return function(x); }, awkward);
   }
 }
 
-void expect_binary(ElementOp op, const std::function<double(double, double)>& function) {
+void expect_binary(std::string_view op, const std::function<double(double, double)>& function) {
   expect_function([&](ElementwiseProgram& program, int a, int b) { program.apply(op, {a, b}); }, function);
 }
 
 TEST(Elementwise, UnaryOperators) {
-  expect_unary(kNeg, [](double x) { return -x; });
-  expect_unary(kAbs, std::abs);
-  expect_unary(kSign, [](double x) { return x > 0 ? 1 : x < 0 ? -1 : x; });
-  expect_unary(kFloor, std::floor);
-  expect_unary(kCeil, std::ceil);
-  expect_unary(kRound, std::nearbyint);
-  expect_unary(kSqrt, std::sqrt);
-  expect_unary(kReciprocal, [](double x) { return 1 / x; });
-  expect_unary(kExp, std::exp);
-  expect_unary(kExpm1, std::expm1);
-  expect_unary(kLog, std::log);
-  expect_unary(kErf, std::erf);
-  expect_unary(kSin, std::sin);
-  expect_unary(kCos, std::cos);
-  expect_unary(kAtan, std::atan);
-  expect_unary(kSoftplus, [](double x) { return x > 50 ? x : std::log1p(std::exp(x)); });
-  expect_unary(kIsNaN, [](double x) { return std::isnan(x) ? 1.0 : 0.0; });
+  expect_unary("Neg", [](double x) { return -x; });
+  expect_unary("Abs", std::abs);
+  expect_unary("Sign", [](double x) { return x > 0 ? 1 : x < 0 ? -1 : x; });
+  expect_unary("Floor", std::floor);
+  expect_unary("Ceil", std::ceil);
+  expect_unary("Round", std::nearbyint);
+  expect_unary("Sqrt", std::sqrt);
+  expect_unary("Reciprocal", [](double x) { return 1 / x; });
+  expect_unary("Exp", std::exp);
+  expect_unary("Expm1", std::expm1);
+  expect_unary("Log", std::log);
+  expect_unary("Erf", std::erf);
+  expect_unary("Sin", std::sin);
+  expect_unary("Cos", std::cos);
+  expect_unary("Atan", std::atan);
+  expect_unary("Softplus", [](double x) { return x > 50 ? x : std::log1p(std::exp(x)); });
+  expect_unary("IsNaN", [](double x) { return std::isnan(x) ? 1.0 : 0.0; });
 }
 
 TEST(Elementwise, PeriodicFunctionsOfOrdinaryAngles) {
@@ -66,8 +64,8 @@ TEST(Elementwise, PeriodicFunctionsOfOrdinaryAngles) {
     const Buffer x(500, random);
     const Buffer y(x.size());
     ElementwiseProblem p{.shape = {x.size()}, .input_strides = {{1}}, .output_strides = {1}};
-    const int angle = p.program.apply(kMul, {p.program.input(), p.program.constant(32768)});
-    p.program.apply(kSub, {p.program.apply(kSin, {angle}), p.program.apply(kCos, {angle})});
+    const int angle = p.program.apply("Mul", {p.program.input(), p.program.constant(32768)});
+    p.program.apply("Sub", {p.program.apply("Sin", {angle}), p.program.apply("Cos", {angle})});
     const void* inputs[] = {x.data()};
     Elementwise(p, threads).run(inputs, y.data());
     Expected expected(y.size());
@@ -88,7 +86,7 @@ TEST(Elementwise, PowersOverTheWholeRange) {
       x.data()[i] = std::exp2(x.data()[i] * 120 / std::max(1.0F, std::abs(y.data()[i])));
     }
     ElementwiseProblem p{.shape = {x.size()}, .input_strides = {{1}, {1}}, .output_strides = {1}};
-    p.program.apply(kPow, {p.program.input(), p.program.input()});
+    p.program.apply("Pow", {p.program.input(), p.program.input()});
     const void* inputs[] = {x.data(), y.data()};
     Elementwise(p, threads).run(inputs, z.data());
     for (int64_t i = 0; i < x.size(); ++i)
@@ -97,17 +95,17 @@ TEST(Elementwise, PowersOverTheWholeRange) {
 }
 
 TEST(Elementwise, BinaryOperators) {
-  expect_binary(kAdd, std::plus());
-  expect_binary(kSub, std::minus());
-  expect_binary(kMul, std::multiplies());
-  expect_binary(kDiv, std::divides());
-  expect_binary(kMin, [](double a, double b) { return -max_or_nan(-a, -b); });
-  expect_binary(kMax, max_or_nan);
-  expect_binary(kPRelu, [](double a, double b) { return a < 0 ? a * b : a; });
-  expect_binary(kPow, [](double a, double b) { return std::pow(a, b); });
-  expect_binary(kLess, std::less());
-  expect_binary(kLessOrEqual, std::less_equal());
-  expect_binary(kEqual, std::equal_to());
+  expect_binary("Add", std::plus());
+  expect_binary("Sub", std::minus());
+  expect_binary("Mul", std::multiplies());
+  expect_binary("Div", std::divides());
+  expect_binary("Min", [](double a, double b) { return -max_or_nan(-a, -b); });
+  expect_binary("Max", max_or_nan);
+  expect_binary("PRelu", [](double a, double b) { return a < 0 ? a * b : a; });
+  expect_binary("Pow", [](double a, double b) { return std::pow(a, b); });
+  expect_binary("Less", std::less());
+  expect_binary("LessOrEqual", std::less_equal());
+  expect_binary("Equal", std::equal_to());
 }
 
 TEST(Elementwise, ComposedFunctions) {
@@ -120,8 +118,11 @@ TEST(Elementwise, ComposedFunctions) {
     expect_function([&](ElementwiseProgram& program, int x, int) { program.power(x, exponent); },
                     [&](double x, double) { return std::pow(x, exponent); });
   }
-  expect_function([](ElementwiseProgram& program, int x, int) { program.elu(x, 2); },
-                  [](double x, double) { return x < 0 ? 2 * std::expm1(x) : x; });
+  expect_function(
+      [](ElementwiseProgram& program, int x, int) {
+        program.apply("Elu", {x, program.constant(2)});
+      },
+      [](double x, double) { return x < 0 ? 2 * std::expm1(x) : x; });
   expect_function([](ElementwiseProgram& program, int, int) { program.constant(3); }, [](double, double) { return 3; });
   expect_function([](ElementwiseProgram&, int, int) {}, [](double, double b) { return b; });
 }
@@ -152,8 +153,8 @@ TEST(Elementwise, FollowsStridesAndZeroesPadding) {
     p.input_strides = {in_place ? y_strides : a_strides, b_strides};
     p.output_strides = y_strides;
     const int x = p.program.input();
-    p.program.apply(kSub,
-                    {p.program.apply(kMul, {x, p.program.apply(kAdd, {p.program.input(), p.program.constant(2)})}), x});
+    p.program.apply(
+        "Sub", {p.program.apply("Mul", {x, p.program.apply("Add", {p.program.input(), p.program.constant(2)})}), x});
 
     const Buffer a(a_size, random);
     const Buffer b(b_size, random);

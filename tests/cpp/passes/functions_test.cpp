@@ -30,6 +30,10 @@ TEST(Activations, FindsTanhGelu) {
     %d = Mul(%x, 0.7978846)
     %u = Mul(%d, %c))"),
                  expected);
+  expect_rewrite(gelu("%a = Pow(%x, 3.0)\n %b = Mul(%a, 0.0356774)\n %c = Mul(%x, 0.7978846)\n %u = Add(%b, %c)"),
+                 expected);
+  expect_rewrite(gelu("%a = Mul(%x, %x)\n %b = Mul(%a, 0.0356774)\n %c = Add(%b, 0.7978846)\n %u = Mul(%c, %x)"),
+                 expected);
   expect_operators(gelu("%a = Pow(%x, 3.0)\n %b = Mul(%a, 0.045)\n %c = Add(%x, %b)\n %u = Mul(%c, 0.7978846)"),
                    "Elementwise");
 }

@@ -1,6 +1,7 @@
 #include "harness.hpp"
 
 #include <cmath>
+#include <cstdlib>
 #include <random>
 
 #include "ir/constants.hpp"
@@ -11,6 +12,8 @@
 
 namespace fractile::testing {
 namespace {
+
+[[maybe_unused]] const int kVerifiesAfterEachPass = setenv("FRACTILE_VERIFY", "1", 1);
 
 Tensor random_tensor(DType dtype, const Shape& shape, std::mt19937& random, double least, double greatest) {
   std::vector<double> elements(shape.product());
