@@ -2,7 +2,6 @@
 
 #include <limits>
 
-#include "ops/fused/parts.hpp"
 #include "ops/llm/attention.hpp"
 #include "ops/math/elementwise.hpp"
 #include "ops/math/matmul.hpp"
@@ -37,20 +36,6 @@ std::optional<float> clip_bound(const Value* bound, float absent) {
   return value >= -kInfinity ? std::optional(value) : std::nullopt;
 }
 
-Value* optional_input(const Values& inputs, size_t index) { return index < inputs.size() ? inputs[index] : nullptr; }
-
-Value* add_if_present(Builder& builder, Value* x, Value* addend) {
-  return addend != nullptr ? builder.add("Add", {x, addend}) : x;
-}
-
-Value* scaled(Builder& builder, Value* x, float factor) {
-  return factor != 1 ? builder.add("Mul", {x, builder.scalar(factor, x->dtype())}) : x;
-}
-
-Value* transposed(Builder& builder, Value* x, std::vector<int64_t> perm) {
-  return builder.add("Transpose", {x}, {{"perm", std::move(perm)}});
-}
-
 void require_residual(const Inference& facts, size_t input, const Dims& result) {
   if (!facts.has(input)) return;
   const Dims residual = facts.shape_of_rank(input, result.size());
@@ -65,8 +50,6 @@ Value* repeat_heads(Builder& builder, Value* x, const Dim& heads) {
   for (int64_t head = 0; head < heads.value(); ++head) sources[head] = head / (heads.value() / kv_heads.value());
   return builder.add("Gather", {x, builder.ints(sources)}, {{"axis", 1}});
 }
-
-}  // namespace
 
 void visit_activation(AttributeVisitor& visit, Activation& activation) {
   if (!visit.is_reading() && activation.kind == Activation::Kind::kNone) return;
@@ -91,6 +74,8 @@ Value* activate(Builder& builder, const Activation& activation, Value* x) {
   }
   return x;
 }
+
+}  // namespace
 
 std::optional<Activation> as_activation(const Node& node) {
   if (node.output()->dtype() != DType::kFloat32) return std::nullopt;
@@ -123,9 +108,9 @@ void FusedConv::infer(Inference& facts) const {
 }
 
 Values FusedConv::decompose(Builder& builder, const Values& inputs, size_t /*output_count*/) const {
-  const Values operands{inputs[kX], inputs[kW], optional_input(inputs, kBias)};
-  Value* y = std::visit([&](const auto& op) { return builder.add(op, operands); }, convolution);
-  return {activate(builder, activation, add_if_present(builder, y, optional_input(inputs, kResidual)))};
+  const Composer make(builder, inputs);
+  const auto convolve = [&](const auto& op) { return builder.add(op, {inputs[kX], inputs[kW], make.input(kBias)}); };
+  return {activate(builder, activation, make.plus(std::visit(convolve, convolution), make.input(kResidual)))};
 }
 
 double FusedConv::flops(const Evaluation& shapes) const {
@@ -148,10 +133,10 @@ void FusedMatMul::infer(Inference& facts) const {
 }
 
 Values FusedMatMul::decompose(Builder& builder, const Values& inputs, size_t /*output_count*/) const {
-  Value* b = transposed_b ? transposed(builder, inputs[kB], {1, 0}) : inputs[kB];
-  Value* y = scaled(builder, builder.add("MatMul", {inputs[kA], b}), alpha);
-  for (size_t addend : {kBias, kResidual}) y = add_if_present(builder, y, optional_input(inputs, addend));
-  return {activate(builder, activation, y)};
+  const Composer make(builder, inputs);
+  Value* b = transposed_b ? make.swap_last_axes(inputs[kB]) : inputs[kB];
+  Value* y = make.times(make("MatMul", {inputs[kA], b}), alpha);
+  return {activate(builder, activation, make.plus(make.plus(y, make.input(kBias)), make.input(kResidual)))};
 }
 
 double FusedMatMul::flops(const Evaluation& shapes) const {
@@ -180,9 +165,9 @@ void FusedAttention::infer(Inference& facts) const {
 
 Values FusedAttention::decompose(Builder& builder, const Values& inputs, size_t /*output_count*/) const {
   const Dim heads = inputs[kQuery]->shape()[1];
-  Value* keys = transposed(builder, repeat_heads(builder, inputs[kKey], heads), {0, 1, 3, 2});
-  Value* scores = scaled(builder, builder.add("MatMul", {inputs[kQuery], keys}), scale);
   const Composer make(builder, inputs);
+  Value* keys = make.swap_last_axes(repeat_heads(builder, inputs[kKey], heads));
+  Value* scores = make.times(make("MatMul", {inputs[kQuery], keys}), scale);
   Value* mask = make.input(kMask);
   Value* fill = make.input(kFill);
   Value* zero = make.like(scores, 0);

@@ -5,7 +5,7 @@
 #include "kernels/activation.hpp"
 #include "ops/nn/conv.hpp"
 
-// The operators that src/rewrite makes. Their results are float32, and so are their inputs, but for the truth
+// The operators that the passes make. Their results are float32, and so are their inputs, but for the truth
 // values that an element-wise chain reads.
 namespace fractile {
 

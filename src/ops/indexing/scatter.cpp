@@ -1,7 +1,7 @@
 #include <algorithm>
-#include <cmath>
 
 #include "ops/indexing/addressing.hpp"
+#include "ops/math/arithmetic.hpp"
 #include "ops/registry.hpp"
 #include "ops/rules.hpp"
 #include "ops/tensor/movement.hpp"
@@ -15,11 +15,9 @@ __extension__ using Int128 = __int128;
 // Integers wrap, and NaN spreads.
 template <class T>
 T combine(Reduction reduction, T a, T b) {
-  using Ring = std::conditional_t<std::is_integral_v<T>, std::uint64_t, T>;
-  if (reduction == Reduction::kAdd) return static_cast<T>(static_cast<Ring>(a) + static_cast<Ring>(b));
-  if (reduction == Reduction::kMul) return static_cast<T>(static_cast<Ring>(a) * static_cast<Ring>(b));
-  if (std::isnan(b)) return b;
-  return reduction == Reduction::kMax ? std::max(a, b) : std::min(a, b);
+  if (reduction == Reduction::kAdd) return arithmetic::add(a, b);
+  if (reduction == Reduction::kMul) return arithmetic::multiply(a, b);
+  return reduction == Reduction::kMax ? arithmetic::maximum(b, a) : arithmetic::minimum(b, a);
 }
 
 long double mean_of(long double sum, int64_t count) { return sum / count; }

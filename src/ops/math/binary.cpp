@@ -3,9 +3,9 @@
 #include <functional>
 
 #include "ops/math/arithmetic.hpp"
+#include "ops/math/domain.hpp"
 #include "ops/math/elementwise.hpp"
 #include "ops/registry.hpp"
-#include "ops/rules.hpp"
 #include "ops/runs.hpp"
 #include "ops/tensor/shape_arithmetic.hpp"
 
@@ -14,17 +14,6 @@ namespace {
 
 using Kind = Binary::Kind;
 using arithmetic::is_negative;
-
-// In the order of the kinds.
-constexpr std::string_view kNames[] = {"Add",        "Sub",      "Mul",         "Div",        "Pow",
-                                       "Mod",        "Mod",      "Min",         "Max",        "PRelu",
-                                       "Equal",      "Less",     "LessOrEqual", "Greater",    "GreaterOrEqual",
-                                       "And",        "Or",       "Xor",         "BitwiseAnd", "BitwiseOr",
-                                       "BitwiseXor", "BitShift", "BitShift"};
-static_assert(std::size(kNames) == static_cast<size_t>(Kind::kShiftRight) + 1);
-
-bool is_logical(Kind kind) { return kind >= Kind::kAnd && kind <= Kind::kXor; }
-bool is_bitwise(Kind kind) { return kind >= Kind::kBitwiseAnd && kind <= Kind::kShiftRight; }
 
 template <class T>
 T truncated_remainder(T a, T b) {
@@ -59,61 +48,67 @@ T power(T base, T exponent) {
 }
 
 // A narrower integer arrives sign-extended and is stored truncated, so shifting at 64 bits is right for it too.
-template <class T>
-T shift_left(T a, T count) {
-  return static_cast<std::uint64_t>(count) < 64 ? static_cast<T>(static_cast<std::uint64_t>(a) << count) : 0;
-}
-
-template <class T>
-T shift_right(T a, T count) {
-  return static_cast<std::uint64_t>(count) < 64 ? a >> count : is_negative(a) ? T(-1) : 0;
-}
+constexpr auto shift_left = [](auto a, auto count) {
+  return static_cast<std::uint64_t>(count) < 64 ? static_cast<std::uint64_t>(a) << count : 0;
+};
+constexpr auto shift_right = [](auto a, auto count) {
+  return static_cast<std::uint64_t>(count) < 64 ? a >> count : is_negative(a) ? -1 : 0;
+};
 
 template <class T, class Operation>
 T apply(T a, T b) {
   return Operation()(a, b);
 }
 
-template <class T>
-using Function = T (*)(T, T);
-
-template <class T>
-Function<T> bit_function(Kind kind) {
-  if (kind == Kind::kAnd || kind == Kind::kBitwiseAnd) return apply<T, std::bit_and<T>>;
-  if (kind == Kind::kOr || kind == Kind::kBitwiseOr) return apply<T, std::bit_or<T>>;
-  if (kind == Kind::kXor || kind == Kind::kBitwiseXor) return apply<T, std::bit_xor<T>>;
-  return kind == Kind::kShiftLeft ? shift_left<T> : shift_right<T>;
+template <class T, class Operation>
+T on_bits(T a, T b) {
+  using Bits = std::conditional_t<std::is_integral_v<T>, T, int64_t>;  // Floats are refused, and never get here.
+  return static_cast<T>(Operation()(static_cast<Bits>(a), static_cast<Bits>(b)));
 }
 
 template <class T>
-Function<T> function_of(Kind kind) {
-  constexpr Function<T> kFunctions[] = {
-      arithmetic::add<T>,
-      arithmetic::subtract<T>,
-      arithmetic::multiply<T>,
-      arithmetic::divide<T>,
-      power<T>,
-      floored_remainder<T>,
-      truncated_remainder<T>,
-      arithmetic::minimum<T>,
-      arithmetic::maximum<T>,
-      [](T x, T slope) { return is_negative(x) ? arithmetic::multiply(x, slope) : x; },
-      apply<T, std::equal_to<T>>,
-      apply<T, std::less<T>>,
-      apply<T, std::less_equal<T>>,
-      apply<T, std::greater<T>>,
-      apply<T, std::greater_equal<T>>,
-  };
-  static_assert(std::size(kFunctions) == static_cast<size_t>(Kind::kAnd));
-  if constexpr (std::is_integral_v<T>) {
-    if (kind >= Kind::kAnd) return bit_function<T>(kind);
-  }
-  return kFunctions[static_cast<size_t>(kind)];
+struct Row {
+  std::string_view name;
+  T (*function)(T, T);
+  Domain domain = Domain::kNumbers;
+};
+
+// In the order of the kinds.
+template <class T>
+constexpr Row<T> kRows[] = {
+    {"Add", arithmetic::add<T>},
+    {"Sub", arithmetic::subtract<T>},
+    {"Mul", arithmetic::multiply<T>},
+    {"Div", arithmetic::divide<T>},
+    {"Pow", power<T>},
+    {"Mod", floored_remainder<T>},
+    {"Mod", truncated_remainder<T>},
+    {"Min", arithmetic::minimum<T>},
+    {"Max", arithmetic::maximum<T>},
+    {"PRelu", [](T x, T slope) { return is_negative(x) ? arithmetic::multiply(x, slope) : x; }},
+    {"Equal", apply<T, std::equal_to<T>>, Domain::kAny},
+    {"Less", apply<T, std::less<T>>},
+    {"LessOrEqual", apply<T, std::less_equal<T>>},
+    {"Greater", apply<T, std::greater<T>>},
+    {"GreaterOrEqual", apply<T, std::greater_equal<T>>},
+    {"And", on_bits<T, std::bit_and<>>, Domain::kBool},
+    {"Or", on_bits<T, std::bit_or<>>, Domain::kBool},
+    {"Xor", on_bits<T, std::bit_xor<>>, Domain::kBool},
+    {"BitwiseAnd", on_bits<T, std::bit_and<>>, Domain::kIntegers},
+    {"BitwiseOr", on_bits<T, std::bit_or<>>, Domain::kIntegers},
+    {"BitwiseXor", on_bits<T, std::bit_xor<>>, Domain::kIntegers},
+    {"BitShift", on_bits<T, decltype(shift_left)>, Domain::kIntegers},
+    {"BitShift", on_bits<T, decltype(shift_right)>, Domain::kIntegers},
+};
+
+template <class T = double>
+const Row<T>& row_of(Kind kind) {
+  return kRows<T>[static_cast<size_t>(kind)];
 }
 
 template <class T>
 void evaluate_widened(Kind kind, const TensorView& a, const TensorView& b, const TensorView& y) {
-  const Function<T> function = function_of<T>(kind);
+  const auto function = row_of<T>(kind).function;
   for_each_run(y.shape, {a.shape, b.shape}, [&](const Run& run) {
     Chunk<T> left;
     Chunk<T> right;
@@ -189,7 +184,7 @@ void select(const Evaluation& tensors) {
 
 }  // namespace
 
-std::string_view Binary::name() const { return kNames[static_cast<size_t>(kind)]; }
+std::string_view Binary::name() const { return row_of(kind).name; }
 
 Traits Binary::traits() const {
   using enum Kind;
@@ -221,13 +216,7 @@ void Binary::attributes(AttributeVisitor& visit) {
 }
 
 void Binary::infer(Inference& facts) const {
-  if (is_logical(kind)) {
-    require_dtype(facts, 0, DType::kBool);
-  } else if (is_bitwise(kind)) {
-    require_integer(facts, 0);
-  } else if (kind != Kind::kEqual) {
-    require_number(facts, 0);
-  }
+  require_domain(facts, 0, row_of(kind).domain);
   kind == Kind::kPow ? require_number(facts, 1) : require_dtype(facts, 1, facts.dtype(0));
   const DType dtype = is_comparison() ? DType::kBool : facts.dtype(0);
   facts.set_dtype(0, dtype);
@@ -268,8 +257,8 @@ void Where::reference(Evaluation& tensors) const {
 }
 
 void register_binary_ops(OpRegistry& registry) {
-  for (size_t i = 0; i < std::size(kNames); ++i) {
-    if (!registry.contains(kNames[i])) registry.add_prototype(Binary(static_cast<Kind>(i)));
+  for (size_t i = 0; i < std::size(kRows<double>); ++i) {
+    if (!registry.contains(kRows<double>[i].name)) registry.add_prototype(Binary(static_cast<Kind>(i)));
   }
   registry.add<Where>();
 }

@@ -2,9 +2,9 @@
 #include <numbers>
 
 #include "ops/math/arithmetic.hpp"
+#include "ops/math/domain.hpp"
 #include "ops/math/elementwise.hpp"
 #include "ops/registry.hpp"
-#include "ops/rules.hpp"
 #include "ops/runs.hpp"
 #include "ops/tensor/shape_arithmetic.hpp"
 
@@ -45,9 +45,6 @@ template <double (*kFunction)(double)>
 double plain(double x, Parameters /*unused*/) {
   return kFunction(x);
 }
-
-// The dtypes that an operator takes.
-enum class Domain { kFloats, kNumbers, kIntegers, kBool };
 
 struct Parameter {
   std::string_view attribute;  // Empty if no float attribute sets it.
@@ -168,11 +165,7 @@ void Unary::attributes(AttributeVisitor& visit) {
 }
 
 void Unary::infer(Inference& facts) const {
-  const Domain domain = row_of(kind).domain;
-  if (domain == Domain::kFloats) require_float(facts, 0);
-  if (domain == Domain::kNumbers) require_number(facts, 0);
-  if (domain == Domain::kIntegers) require_integer(facts, 0);
-  if (domain == Domain::kBool) require_dtype(facts, 0, DType::kBool);
+  require_domain(facts, 0, row_of(kind).domain);
   const DType dtype = kind == Kind::kIsNaN || kind == Kind::kIsInf ? DType::kBool : facts.dtype(0);
   facts.set_dtype(0, dtype);
   facts.set(0, dtype, facts.shape(0));

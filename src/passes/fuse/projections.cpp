@@ -2,7 +2,6 @@
 #include <map>
 
 #include "ops/math/softmax.hpp"
-#include "ops/tensor/concat.hpp"
 #include "ops/tensor/view.hpp"
 #include "passes/affine.hpp"
 #include "passes/edit.hpp"
@@ -29,12 +28,6 @@ std::optional<Layer> as_projection(const Node& node) {
   if (!splits_heads || !has_weights) return std::nullopt;
   const float alpha = layer->matmul()->alpha;
   return alpha == 1 || can_scale(layer->weights, {alpha}) ? layer : std::nullopt;
-}
-
-Value* concatenated(Builder& builder, const Values& parts, int64_t axis) {
-  Concat concat;
-  concat.axis = axis;
-  return builder.add(concat, parts);
 }
 
 // The nodes that compute weights depend on no others, so they may all come first.
@@ -68,9 +61,9 @@ void join(Graph& graph, std::vector<Layer>& parts) {
     weights.push_back(part.weights);
     biases.push_back(part.bias != nullptr ? part.bias : builder.constant(zeros(DType::kFloat32, {width})));
   }
-  joined.weights = concatenated(builder, weights, joined.matmul()->transposed_b ? 0 : 1);
+  joined.weights = builder.add("Concat", weights, {{"axis", joined.matmul()->transposed_b ? 0 : 1}});
   if (std::any_of(parts.begin(), parts.end(), [](const Layer& part) { return part.bias != nullptr; })) {
-    joined.bias = concatenated(builder, biases, 0);
+    joined.bias = builder.add("Concat", biases, {{"axis", 0}});
   }
   const Values results =
       builder.add_multi("Split", {joined.add_to(builder), builder.ints(widths)}, {{"axis", -1}}, parts.size());
