@@ -57,7 +57,7 @@ class Bench {
   // activation(a + b), with b broadcast as `strides` say.
   void add(const Shape& shape, const Shape& strides, Activation::Kind kind) {
     ElementwiseProblem p{{}, shape, {dense_strides(shape), strides}, dense_strides(shape)};
-    const int sum = p.program.apply(ElementOp::kAdd, {p.program.input(), p.program.input()});
+    const int sum = p.program.apply("Add", {p.program.input(), p.program.input()});
     if (kind != Activation::Kind::kNone) p.program.activate({kind, 1}, sum);
     const Elementwise kernel(p, threads_);
     const void* inputs[] = {input_, input_ + shape.product()};
@@ -86,9 +86,9 @@ class Bench {
     const ReduceProblem mean = global_pool(Reduction::kMean, large);
     report("global pool " + shape, Reduce::estimate_ns(mean), 0, large.size(),
            [&, kernel = Reduce(mean, threads_)] { kernel.run(input_, output_); });
-    const GroupNormProblem norm{large, channels};
-    report("instance norm " + shape, GroupNorm::estimate_ns(norm), 0, 2 * large.size(),
-           [&, kernel = GroupNorm(norm, threads_)] {
+    const ChannelNormProblem norm{large};
+    report("instance norm " + shape, ChannelNorm::estimate_ns(norm), 0, 2 * large.size(),
+           [&, kernel = ChannelNorm(norm, threads_)] {
              kernel.run({input_, input_, input_, output_}, workspace_);
            });
     std::vector<ResizeTap> taps(side);

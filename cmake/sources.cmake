@@ -17,6 +17,7 @@ set(base_sources
     platform/file_writer.cpp
     platform/memory.cpp
     platform/readers.cpp
+    platform/system.cpp
     platform/temporaries.cpp
     platform/threads.cpp
     shape.cpp
@@ -27,7 +28,6 @@ set(base_sources
 set(kernels_sources
     attention/attention.cpp
     attention/bfloat16.cpp
-    attention/routines.cpp
     conv/conv.cpp
     conv/depthwise.cpp
     conv/direct.cpp
@@ -82,6 +82,7 @@ set(ir_sources
     op.cpp
     text_parse.cpp
     text_print.cpp
+    verify.cpp
 )
 
 set(ops_sources
@@ -153,6 +154,7 @@ set(device_sources
     memory_pool.cpp
     provider.cpp
     stream.cpp
+    target.cpp
 )
 
 set(frontends_sources
@@ -189,11 +191,15 @@ set(passes_sources
     fuse/projections.cpp
     layer.cpp
     match.cpp
+    pattern.cpp
     precision/code_pools.cpp
     precision/grouped_integer_conv.cpp
     precision/encodings.cpp
+    precision/half_emulation.cpp
+    precision/recipe.cpp
     precision/widen_halves.cpp
     rewrite.cpp
+    stages.cpp
     views.cpp
 )
 
@@ -236,19 +242,16 @@ set(backends_sources
 set(compile_sources
     compile.cpp
     constant_ids.cpp
-    half.cpp
     model_source.cpp
     open_model.cpp
     pipeline.cpp
     plan.cpp
     plan_file/plan_file.cpp
     programs.cpp
-    recipe.cpp
     schedule.cpp
     select/conversion.cpp
     select/pbqp.cpp
     select/select.cpp
-    stages.cpp
     weights.cpp
 )
 
@@ -296,6 +299,7 @@ set(tools_sources
 set(api_sources
     c_api.cpp
     compare.cpp
+    configure.cpp
     convert.cpp
     device_kernel.cpp
     fit_inputs.cpp

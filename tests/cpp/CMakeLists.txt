@@ -48,8 +48,10 @@ fractile_tests(passes
     functions_test.cpp
     harness.cpp
     layers_test.cpp
+    pattern_test.cpp
     random_test.cpp
     simplify_test.cpp
+    verify_test.cpp
 )
 fractile_tests(backends
     cuda_test.cpp
@@ -74,6 +76,10 @@ fractile_tests(api
     device_kernel_test.cpp
     streams_test.cpp
 )
+
+# These take their devices and their targets from the back ends.
+target_link_libraries(test_device PRIVATE fractile_backends)
+target_link_libraries(test_passes PRIVATE fractile_backends)
 
 # The Python tests run it. It replaces malloc, as sanitizers do.
 if(NOT CMAKE_CXX_FLAGS MATCHES sanitize)

@@ -100,6 +100,52 @@ def test_weights_of_few_bits_stay_codes(bits, zero_points):
     assert "gemm.nbits" in explanation(serialised)
 
 
+def rounded_by_blocks(x, size):
+    padded = np.pad(x, [(0, 0), (0, -x.shape[1] % size)]).reshape(len(x), -1, size)
+    peaks = np.abs(padded).max(-1, keepdims=True)
+    return (np.round(padded * (np.float32(127) / peaks)) * (peaks / 127)).reshape(len(x), -1)[:, : x.shape[1]]
+
+
+@pytest.mark.parametrize("isa", ["avx512", "avx2", "baseline"])
+@pytest.mark.parametrize(("bits", "block_size"), [(4, 16), (4, 32), (4, 128), (8, 32), (8, 64)])
+def test_blocks_meet_int8_activations_where_that_is_allowed(command, tmp_path, isa, bits, block_size):
+    n, k = 90, 600
+    blocks = -(-k // block_size)
+    constants = {
+        "w": codes(np.uint8, n, blocks, block_size * bits // 8),
+        "full": normal(n, blocks),
+        "short": normal(n, blocks).astype(ml_dtypes.bfloat16).astype(np.float32),
+        "half": (1 + np.abs(normal(n, blocks))).astype(np.float16).astype(np.float32),
+        "zero": codes(np.uint8, n, -(-blocks * bits // 8)),
+        "shift": normal(n, blocks, seed=1) + 7,
+    }
+    forms = {"a": "full", "b": "short zero", "c": "half", "d": "full shift"}
+    x = normal(13, k)
+    x[3] = np.abs(x[3]) + 100  # The largest sums of pairs.
+
+    def layers(**level):
+        attributes = {"N": n, "K": k, "bits": bits, "block_size": block_size, **level}
+        nodes = [node("com.microsoft.MatMulNBits", f"x w {form}", y, **attributes) for y, form in forms.items()]
+        return model(nodes, {"x": x}, " ".join(forms), constants)
+
+    expected = fractile.Session(layers(), target="generic").run({"x": rounded_by_blocks(x, block_size)})
+    np.save(tmp_path / "x.npy", x)
+    for serialised, options in [(layers(accuracy_level=4), []), (layers(), ["--precision", "int8"])]:
+        (tmp_path / "model.onnx").write_bytes(serialised)
+        arguments = [tmp_path / "model.onnx", "-i", tmp_path / "x.npy", "-o", tmp_path / "out", *options]
+        command("run", *arguments, environment={"FRACTILE_ISA": isa})
+        assert_close({y: np.load(tmp_path / "out" / f"{y}.npy") for y in forms}, expected)
+
+
+def test_float16_blocks_stay_codes():
+    constants = {"w": codes(np.uint8, 64, 4, 16), "scale": normal(64, 4, dtype=np.float16) / 10}
+    product = node("com.microsoft.MatMulNBits", "x w scale", "y", N=64, K=128, bits=4, block_size=32)
+    x = normal(3, 128, dtype=np.float16)
+    serialised = model([product], {"x": x}, "y", constants)
+    check(serialised, {"x": x}, max_error=1e-3)
+    assert "4-bit blocks of 32, f16 scales" in explanation(serialised)
+
+
 def test_a_dynamically_quantised_convolution_is_one_kernel():
     nodes = [
         node("DynamicQuantizeLinear", "x", "q x_scale x_zero"),

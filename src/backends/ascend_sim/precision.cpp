@@ -7,7 +7,7 @@
 #include "backends/ascend_sim/units.hpp"
 #include "base/spelling.hpp"
 
-namespace fractile {
+namespace fractile::ascend {
 namespace {
 
 struct ModeName {
@@ -24,8 +24,7 @@ constexpr ModeName kModeNames[] = {
     {PrecisionMode::kForceFp32, "force_fp32", "cube_fp16in_fp32out"},
 };
 
-}  // namespace
-
+// Takes the spellings of ATC's --precision_mode and --precision_mode_v2.
 PrecisionMode parse_precision_mode(std::string_view name) {
   const auto spelling = [](std::string_view mode) {
     std::string word = plain_word(mode);
@@ -45,9 +44,6 @@ Overflow parse_overflow_mode(std::string_view name) {
   if (same_word(name, "saturate")) return Overflow::kSaturate;
   throw invalid_argument("unknown overflow mode \"{}\": expected inf or saturate", name);
 }
-
-namespace ascend {
-namespace {
 
 // The sums of a quantised product pass float16's range until they are scaled, and a product of scales falls below it.
 // This adds the nodes that carry either.
@@ -71,7 +67,7 @@ void add_dequantisation(const Value& sums, std::set<const Node*>& nodes) {
 
 class Assigner {
  public:
-  explicit Assigner(const AscendOptions& options) : options_(options) {
+  explicit Assigner(const Options& options) : options_(options) {
     for (const std::string& entry : options.keep_dtype) unmatched_[key_of(entry)] = entry;
     listed_ = unmatched_;
   }
@@ -86,8 +82,8 @@ class Assigner {
       if (node.precision == Precision::kBFloat16 || node.precision == Precision::kInt8) {
         throw unsupported("{}: target ascend-sim computes in float16 and float32 only", describe(node));
       }
-      node.precision =
-          runs_in_half(node, is_kept(node) || dequantising.contains(&node)) ? Precision::kFloat16 : Precision::kFloat32;
+      node.rounds_results = runs_in_half(node, is_kept(node) || dequantising.contains(&node));
+      node.precision = node.rounds_results ? Precision::kFloat16 : Precision::kFloat32;
       for (const auto& subgraph : node.subgraphs) assign(*subgraph);
     }
   }
@@ -109,7 +105,10 @@ class Assigner {
       return listed_.contains(key_of(entry));
     };
     bool kept = match(text("OpType::{}", node.op().name()));
-    for (const std::string& name : node.origins) kept |= match(name) || options_.float32_nodes.contains(as_text(name));
+    for (const std::string& name : node.origins) {
+      const auto asked = options_.recipe.nodes.find(as_text(name));
+      kept |= match(name) || (asked != options_.recipe.nodes.end() && asked->second == Precision::kFloat32);
+    }
     return kept;
   }
 
@@ -138,7 +137,7 @@ class Assigner {
     return has_any;
   }
 
-  const AscendOptions& options_;
+  const Options& options_;
   // The entries of keep_dtype, by key.
   std::map<std::string, std::string> listed_;
   std::map<std::string, std::string> unmatched_;
@@ -146,11 +145,17 @@ class Assigner {
 
 }  // namespace
 
-void assign_precision(Graph& graph, const AscendOptions& options) {
+Options parse_options(const SessionOptions& given, const Recipe& recipe) {
+  Options options{.keep_dtype = given.keep_dtype, .recipe = recipe};
+  if (!given.precision_mode.empty()) options.mode = parse_precision_mode(given.precision_mode);
+  if (!given.overflow_mode.empty()) options.overflow = parse_overflow_mode(given.overflow_mode);
+  return options;
+}
+
+void assign_precision(Graph& graph, const Options& options) {
   Assigner assigner(options);
   assigner.assign(graph);
   assigner.require_all_matched();
 }
 
-}  // namespace ascend
-}  // namespace fractile
+}  // namespace fractile::ascend

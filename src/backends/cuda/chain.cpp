@@ -1,8 +1,8 @@
 // Element-wise operators, alone or fused.
 #include <algorithm>
 
+#include "backends/cpu/vector/element_program.hpp"
 #include "backends/cuda/offering.hpp"
-#include "ops/fused/fused.hpp"
 
 namespace fractile::cuda {
 namespace {
@@ -95,14 +95,7 @@ class Translator {
 
 std::optional<Chain> translate(const Node& node, DType result) try {
   Translator translator(node, result);
-  if (const auto* fused = node.op_if<FusedElementwise>()) {
-    for (const FusedElementwise::Step& step : fused->steps) translator.add(*step.op, step.operands);
-  } else {
-    std::vector<int64_t> operands;
-    for (const Value* input : node.inputs())
-      operands.push_back(input != nullptr ? std::ssize(operands) : FusedElementwise::kAbsent);
-    translator.add(node.op(), operands);
-  }
+  for (const FusedElementwise::Step& step : cpu::steps_of(node)) translator.add(*step.op, step.operands);
   return translator.chain();
 } catch (const Inexpressible&) {
   return std::nullopt;
@@ -115,11 +108,12 @@ Task bind_chain(Gpu& gpu, Chain chain, const BindArguments& arguments) {
   for (size_t i = 0; i < chain.inputs.size(); ++i)
     chain.job.inputs[i] = view_like(broadcast(array_of(arguments.inputs[chain.inputs[i]]), y.shape), y);
   return {[&gpu, chain](const Launch& launch) {
-    ChainJob job = chain.job;
-    for (size_t i = 0; i < chain.inputs.size(); ++i) job.inputs[i].data = launch.inputs[chain.inputs[i]];
-    job.y.data = launch.outputs[0];
-    gpu.queue(job, *launch.stream);
-  }};
+            ChainJob job = chain.job;
+            for (size_t i = 0; i < chain.inputs.size(); ++i) job.inputs[i].data = launch.inputs[chain.inputs[i]];
+            job.y.data = launch.outputs[0];
+            gpu.queue(job, *launch.stream);
+          },
+          0, overwriting(arguments, chain.inputs)};
 }
 
 void offer_in_layout(const Offering& offering, const Chain& chain, const Layout& layout) {
@@ -132,7 +126,6 @@ void offer_in_layout(const Offering& offering, const Chain& chain, const Layout&
     port.is_read = true;
     port.accepts = any_strides;
     if (!layout.is_plain() && input.fact.shape && input.rank() == offering.node.output()->rank()) port.layout = layout;
-    if (i < 32) signature.in_place |= 1U << i;
   }
   offering.add(std::move(signature), std::bind_front(bind_chain, std::ref(offering.gpu), chain));
 }

@@ -10,13 +10,6 @@ namespace {
 
 constexpr unsigned kSpatialAxes = ~0b11U;
 
-template <class AnyJob>
-Task task_of(Gpu& gpu, const AnyJob& job) {
-  return {[&gpu, job](const Launch& launch) {
-    gpu.queue(placed(job, launch.inputs[0], launch.outputs[0]), *launch.stream);
-  }};
-}
-
 struct Normalization {
   int64_t first_axis;
   float epsilon;
@@ -70,8 +63,11 @@ void offer(const Offering& offering, const char* name, bool takes_images, const 
     if (!layout.is_plain() && !takes_images) continue;
     Signature signature = offering.signature(name, layout);
     signature.inputs[0].accepts = any_strides;
-    signature.in_place = 1;
-    offering.add(std::move(signature), bind);
+    offering.add(std::move(signature), [bind](const BindArguments& arguments) {
+      Task task = bind(arguments);
+      task.overlaps = overwriting(arguments, {0});
+      return task;
+    });
   }
 }
 

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "compile/stages.hpp"
-#include "device/provider.hpp"
+#include "device/target.hpp"
+#include "passes/stages.hpp"
 
 namespace fractile {
 
@@ -13,7 +13,6 @@ struct Rival {
 };
 
 struct Choice {
-  std::string provider;
   Signature signature;
   std::vector<Rival> rivals;
   std::vector<std::string> refusals;

@@ -43,7 +43,7 @@ struct MatMulNBits : Composite<MatMulNBits, 3, 6> {
   }
 
   Values decompose(Builder& builder, const Values& inputs, size_t /*output_count*/) const override {
-    if (weight_prepacked != 0) throw unsupported("weights that were packed for a GPU are not supported");
+    if (weight_prepacked != 0) throw unsupported("weights that were packed for an accelerator are not supported");
     const Composer make(builder, inputs);
     Value* scales = inputs[kScales];
     Value* zero_points = make.input(kZeroPoints);

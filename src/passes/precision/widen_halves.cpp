@@ -3,6 +3,8 @@
 
 #include "ops/builder.hpp"
 #include "ops/math/elementwise.hpp"
+#include "ops/quant/quantize.hpp"
+#include "ops/tensor/view.hpp"
 #include "passes/passes.hpp"
 
 namespace fractile {
@@ -54,8 +56,14 @@ class Widener {
   Value* widened(Builder& builder, Value* half) {
     if (const auto found = unrounded_.find(half); found != unrounded_.end()) return found->second;
     Value*& wide = casts_[half];
-    if (wide == nullptr) wide = builder.add(Cast(DType::kFloat32), {half});
-    return wide;
+    if (wide != nullptr) return wide;
+    // Weights that arrive as codes are dequantised straight to float32, so that a kernel can read the codes instead.
+    const Node* transpose = half->fact.is_deferred ? half->producer_if<Transpose>() : nullptr;
+    const Node* codes = transpose != nullptr ? transpose->input(0)->producer_if<DequantizeNBits>() : nullptr;
+    if (codes == nullptr) return wide = builder.add(Cast(DType::kFloat32), {half});
+    DequantizeNBits dequantize = *codes->op_if<DequantizeNBits>();
+    dequantize.output_dtype = DType::kFloat32;
+    return wide = builder.add_multi(transpose->shared_op(), {builder.add(dequantize, codes->inputs())}, 1)[0];
   }
 
   Graph& graph_;

@@ -1,11 +1,11 @@
 #include "tools/explain/bench.hpp"
 
 #include <algorithm>
-#include <fstream>
 #include <random>
 
 #include "base/io/json.hpp"
 #include "base/platform/file_writer.hpp"
+#include "base/platform/system.hpp"
 #include "kernels/cpu/isa.hpp"
 #include "tools/explain/profile.hpp"
 #include "tools/steps.hpp"
@@ -28,16 +28,6 @@ std::vector<double> sorted_latencies(FunctionRef<void()> run, const BenchOptions
   return latencies;
 }
 
-// getrusage() would count the parent's memory before exec().
-size_t peak_resident_bytes() {
-  std::ifstream status("/proc/self/status");
-  size_t kibibytes = 0;
-  for (std::string word; status >> word;) {
-    if (word == "VmHWM:") status >> kibibytes;
-  }
-  return kibibytes << 10;
-}
-
 Json profile_table(const Profiler& profiler, std::string& lines) {
   double total = 0;
   for (const Profiler::Row& row : profiler.rows()) total += row.median_seconds();
@@ -50,7 +40,7 @@ Json profile_table(const Profiler& profiler, std::string& lines) {
     const Signature& signature = row.step->signature;
     rows.push_back({{"name", row.name},
                     {"op", op_of(*row.step)},
-                    {"provider", row.step->provider},
+                    {"provider", row.step->signature.provider},
                     {"kernel", signature.name},
                     {"time_us", seconds * 1e6},
                     {"predicted_us", signature.cost_ns / 1e3},

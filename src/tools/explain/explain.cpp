@@ -4,8 +4,8 @@
 #include <set>
 
 #include "base/io/json.hpp"
-#include "compile/recipe.hpp"
 #include "kernels/cpu/isa.hpp"
+#include "passes/precision/recipe.hpp"
 #include "runtime/binding.hpp"
 #include "tools/explain/page.hpp"
 #include "tools/steps.hpp"
@@ -104,7 +104,7 @@ class Explainer {
     const Signature& signature = step.signature;
     Json json{{"name", name_of(plan, step)},
               {"op", op_of(step)},
-              {"provider", step.provider},
+              {"provider", signature.provider},
               {"kernel", signature.name},
               {"precision", to_string(signature.precision)},
               {"predicted_us", signature.cost_ns / 1e3},

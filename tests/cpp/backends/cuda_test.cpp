@@ -44,6 +44,7 @@ class Cuda : public testing::TestWithParam<std::string> {
     try {
       provider_.emplace(GetParam() == "host" ? cuda::target_on(cuda::host_gpu()) : cuda_target());
     } catch (const Error& error) {
+      if (GetParam() == "host") throw;  // Only a real GPU may be absent.
       GTEST_SKIP() << error.what();
     }
   }
@@ -198,6 +199,18 @@ TEST_P(Cuda, Attention) {
       check(node, {.values = {{1, numbers}, {4, {0, 0, fill, fill, fill, fill}}}});
       check(node, {.values = {{1, numbers}, {2, numbers}, {4, {0, 0, fill, fill, fill, fill}}}});
     }
+  }
+}
+
+// These operands are aligned, so the libraries could take them.
+TEST_P(Cuda, LibraryCallsTreatNaNAsTheModelDoes) {
+  std::vector<double> numbers(32, 0.5);
+  numbers[1] = NAN;
+  for (const char* node :
+       {R"(fractile.FusedMatMul(f32[4,8], f32[8,8], f32[8]) {activation = "relu"})",
+        R"(fractile.FusedConv(f32[1,8,2,2], f32[8,8,1,1], f32[8]) {activation = "relu"})",
+        "fractile.FusedAttention(f32[1,1,4,8], f32[1,1,4,8], f32[1,1,4,8]) {zero_nan_weights = 1}"}) {
+    check_each_precision(node, {.values = {{0, numbers}}});
   }
 }
 

@@ -1,6 +1,7 @@
 #include "harness.hpp"
 
 #include <cmath>
+#include <cstdlib>
 #include <random>
 
 #include "ir/constants.hpp"
@@ -11,6 +12,8 @@
 
 namespace fractile::testing {
 namespace {
+
+[[maybe_unused]] const int kVerifiesAfterEachPass = setenv("FRACTILE_VERIFY", "1", 1);
 
 Tensor random_tensor(DType dtype, const Shape& shape, std::mt19937& random, double least, double greatest) {
   std::vector<double> elements(shape.product());
@@ -86,7 +89,7 @@ std::unique_ptr<Graph> parse(std::string_view source) {
     const Precision precision = node.name.ends_with("_fp16")   ? Precision::kFloat16
                                 : node.name.ends_with("_int8") ? Precision::kInt8
                                                                : Precision::kFloat32;
-    return Builder(graph, {node.name, {node.name}, precision})
+    return Builder(graph, {node.name, {node.name}, precision, precision == Precision::kFloat16})
         .add_multi(ops.create(node.op, node.attributes), node.inputs, node.output_count);
   };
   // Lists are positive, so that they can be variances.
@@ -98,7 +101,7 @@ std::unique_ptr<Graph> parse(std::string_view source) {
 
 std::unique_ptr<Graph> rewritten(std::string_view source, const RewriteOptions& options) {
   std::unique_ptr<Graph> graph = parse(source);
-  rewrite(*graph, options);
+  rewrite(*graph, cpu_target(), options);
   return graph;
 }
 

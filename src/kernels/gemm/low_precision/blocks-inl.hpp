@@ -1,9 +1,8 @@
 // What the micro-kernels for weights in blocks share, and the tiles of those whose activations are int8.
-// A micro-kernel's file includes this once per target, after <hwy/foreach_target.h>.
+// A micro-kernel's file includes this once per target.
 #include "kernels/gemm/low_precision/tiles-inl.hpp"
 
-HWY_BEFORE_NAMESPACE();
-namespace fractile::kernels::HWY_NAMESPACE {
+FRACTILE_BEGIN_TARGET
 namespace {
 
 // Reads one vector of a block's header. A code stands for (code - centre) * scale + offset.
@@ -157,5 +156,4 @@ constexpr Tiles kIntegerBlockTiles{.group = 32 / kBits,
                                    })};
 
 }  // namespace
-}  // namespace fractile::kernels::HWY_NAMESPACE
-HWY_AFTER_NAMESPACE();
+FRACTILE_END_TARGET

@@ -1,12 +1,9 @@
 // Micro-kernels for any CPU that multiply float32 or int8 rows by weights in blocks of 4 or 8 bits.
-#undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/gemm/low_precision/blocks.cpp"
-#include <hwy/foreach_target.h>
-
+#include "kernels/cpu/each_target-inl.hpp"
 #include "kernels/gemm/low_precision/blocks-inl.hpp"
 
-HWY_BEFORE_NAMESPACE();
-namespace fractile::kernels::HWY_NAMESPACE {
+FRACTILE_BEGIN_TARGET
 namespace {
 
 // Sums of pairs in 16 bits.
@@ -130,16 +127,13 @@ const Tiles& target_block_tiles(int bits, bool by_int8) {
   return bits == 4 ? kBlockTiles<4> : kBlockTiles<8>;
 }
 
-}  // namespace fractile::kernels::HWY_NAMESPACE
-HWY_AFTER_NAMESPACE();
+FRACTILE_END_TARGET
 
 #if HWY_ONCE
 namespace fractile::kernels {
 
-HWY_EXPORT(target_block_tiles);
-
-const Tiles& float_block_tiles(int bits) { return HWY_DYNAMIC_DISPATCH(target_block_tiles)(bits, false); }
-const Tiles& paired_block_tiles(int bits) { return HWY_DYNAMIC_DISPATCH(target_block_tiles)(bits, true); }
+const Tiles& float_block_tiles(int bits) { return FRACTILE_DISPATCH(target_block_tiles)(bits, false); }
+const Tiles& paired_block_tiles(int bits) { return FRACTILE_DISPATCH(target_block_tiles)(bits, true); }
 
 }  // namespace fractile::kernels
 #endif
