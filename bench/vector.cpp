@@ -83,7 +83,7 @@ class Bench {
     const PoolProblem pool{PoolProblem::Kind::kMax, large, small, {3, 2, 1, 1, 1}, {3, 2, 1, 1, 1}};
     report("max pool " + shape, Pool::estimate_ns(pool), 0, large.size() + small.size(),
            [&, kernel = Pool(pool, threads_)] { kernel.run(input_, output_, workspace_); });
-    const ReduceProblem mean = global_pool(Reduction::kMean, large);
+    const ReduceProblem mean{Reduction::kMean, large.planes(), large.pixels(), large.block};
     report("global pool " + shape, Reduce::estimate_ns(mean), 0, large.size(),
            [&, kernel = Reduce(mean, threads_)] { kernel.run(input_, output_); });
     const ChannelNormProblem norm{large};
