@@ -25,6 +25,14 @@ def test_a_folder_includes_only_from_those_before_it():
             assert included in allowed or included not in LAYERS, f"{path} includes from {included}"
 
 
+def test_only_the_platform_folder_calls_the_system():
+    headers = r"sys/\w+|linux/\w+|unistd|fcntl|dirent|dlfcn|link|elf|pthread|sched|signal"
+    calls = r"pthread_\w+|syscall|sysconf|mmap|madvise|flock|dlopen|dlsym|sigaction"
+    pattern = re.compile(rf'<(?:{headers})\.h>|<csignal>|"/(?:proc|sys)/|\b(?:{calls})\(')
+    users = {path for path in (ROOT / "src").rglob("*.*") if pattern.search(path.read_text())}
+    assert {path.parent for path in users} == {ROOT / "src/base/platform"}, sorted(users)
+
+
 def test_the_front_ends_use_only_the_public_headers():
     for folder in ("include", "cli", "python", "examples"):
         for path, included in included_folders(ROOT / folder):
