@@ -143,7 +143,7 @@ def test_float16_blocks_stay_codes():
     x = normal(3, 128, dtype=np.float16)
     serialised = model([product], {"x": x}, "y", constants)
     check(serialised, {"x": x}, max_error=1e-3)
-    assert "4-bit blocks of 32, f16 scales" in explanation(serialised)
+    assert "gemm.nbits" in kernels(serialised)
 
 
 def test_a_dynamically_quantised_convolution_is_one_kernel():

@@ -5,6 +5,15 @@
 FRACTILE_BEGIN_TARGET
 namespace {
 
+// One or two rows read their weights at the speed of memory, and the processor's own prefetcher is then a third faster
+// when it is left alone.
+template <int kRows, int kBytes>
+HWY_INLINE void fetch_ahead(const std::byte* weights) {
+  constexpr int kLeadBytes = 6144;
+  FRACTILE_UNROLL for (int line = 0; kRows > 2 && line < kBytes; line += 64)
+      __builtin_prefetch(weights + line + kLeadBytes);
+}
+
 // Reads one vector of a block's header. A code stands for (code - centre) * scale + offset.
 struct BlockHeader {
   HWY_INLINE Floats scale(int64_t column) const {
@@ -27,9 +36,7 @@ struct BlockHeader {
   // Takes the header at `b`, and gives where the codes start.
   HWY_INLINE const std::byte* take(const std::byte* b) {
     bytes = b;
-    b += width * block_header_bytes(scales, offsets);
-    for (const std::byte* line = bytes; line < b; line += 64) __builtin_prefetch(line + kL1LeadBytes);
-    return b;
+    return b + width * block_header_bytes(scales, offsets);
   }
 
   DType scales;
@@ -45,11 +52,8 @@ struct IntegerBlocks {
   static constexpr int kWidth = kVectors * kLanes;
   static constexpr int kGroup = 32 / kBits;
 
-  template <class Visit>
-  HWY_INLINE void for_each(const Visit& visit) {
-    FRACTILE_UNROLL for (int r = 0; r < kRows; ++r) {
-      FRACTILE_UNROLL for (int v = 0; v < kVectors; ++v) visit(sums[r][v], r, v);
-    }
+  HWY_INLINE void clear() {
+    FRACTILE_UNROLL for (int i = 0; i < kRows * kVectors; ++i) sums[i / kVectors][i % kVectors] = zeros();
   }
 
   // `kShift` picks the low or the high half of each byte, or if it is negative the whole.
@@ -69,12 +73,11 @@ struct IntegerBlocks {
 
   template <int kShift>
   HWY_INLINE void add_steps(const std::byte* b, int64_t offset, int64_t steps) {
-    for_each([](Floats& sum, int, int) HWY_ATTR { sum = zeros(); });
     const int64_t end = offset + steps * kGroup;
     do {
       asm("" : "+r"(offset));  // Keeps one index for all rows.
       if constexpr (kShift <= 0) {
-        FRACTILE_UNROLL for (int line = 0; line < kWidth * 4; line += 64) __builtin_prefetch(b + line + kL1LeadBytes);
+        fetch_ahead<kRows, kWidth * 4>(b);
         if constexpr (kRows > 2) __builtin_prefetch(ahead += ahead_step_bytes, 0, 2);
       }
       add_step<kShift>(b, offset);
@@ -86,7 +89,9 @@ struct IntegerBlocks {
 
   // A row's terms are the scale of its codes, and their sum times the middle code of the weights.
   template <bool kLessMiddle>
-  HWY_INLINE void add_scaled(const Floats (&scales)[kVectors], int64_t terms, float* totals) {
+  HWY_INLINE void add_scaled(const float* column_scales, int64_t terms, float* totals) {
+    Floats scales[kVectors];
+    FRACTILE_UNROLL for (int v = 0; v < kVectors; ++v) scales[v] = load(column_scales + v * kLanes);
     FRACTILE_UNROLL for (int r = 0; r < kRows; ++r) {
       const Floats row_scale = splat_word(rows[r] + terms);
       const Words middle = as_words(splat_word(rows[r] + terms + 4));
@@ -98,17 +103,22 @@ struct IntegerBlocks {
     }
   }
 
-  // Takes the sums from the middle code to the block's own offsets.
-  static HWY_NOINLINE void add_offsets(const MicroTile& tile, BlockHeader header, int64_t terms) {
+  // Takes the sums from the middle code to each block's own offsets.
+  static HWY_NOINLINE void add_offsets(const MicroTile& tile) {
     constexpr float kMiddle = 1 << (kBits - 1);
-    for (int column = 0; column < kWidth; column += kLanes) {
-      const Floats shift = hn::MulAdd(hn::Sub(splat(kMiddle), header.centre(column, kBits)), header.scale(column),
-                                      header.offset(column));
-      for (int r = 0; r < kRows; ++r) {
-        const Floats sum =
-            hn::Mul(hn::ConvertTo(kFloats, as_words(splat_word(tile.rows[r] + terms + 4))), splat(1 / kMiddle));
-        float* total = tile.sums + r * kWidth + column;
-        store(hn::MulAdd(hn::Mul(sum, splat_word(tile.rows[r] + terms)), shift, load(total)), total);
+    BlockHeader header{tile.scales, tile.offsets, kWidth};
+    const std::byte* b = tile.panel;
+    for (const auto [first, steps, terms] : tile.segments) {
+      b = header.take(b) + steps * kWidth * 4;
+      for (int column = 0; column < kWidth; column += kLanes) {
+        const Floats shift = hn::MulAdd(hn::Sub(splat(kMiddle), header.centre(column, kBits)), header.scale(column),
+                                        header.offset(column));
+        FRACTILE_UNROLL for (int r = 0; r < kRows; ++r) {
+          const Floats sum =
+              hn::Mul(hn::ConvertTo(kFloats, as_words(splat_word(tile.rows[r] + terms + 4))), splat(1 / kMiddle));
+          float* total = tile.sums + r * kWidth + column;
+          store(hn::MulAdd(hn::Mul(sum, splat_word(tile.rows[r] + terms)), shift, load(total)), total);
+        }
       }
     }
   }
@@ -121,23 +131,31 @@ struct IntegerBlocks {
     BlockHeader header{tile.scales, tile.offsets, kWidth};
     const std::byte* b = tile.panel;
     for (const auto [first, steps, terms] : tile.segments) {
+      fetch_ahead<kRows, kWidth * 2>(b);
       b = header.take(b);
       const int64_t at_once = Dot::kNarrowSums ? std::min<int64_t>(steps, 32 / kGroup) : steps;
-      for (int64_t step = 0; step < steps; step += at_once, b += at_once * kWidth * 4) {
+      int64_t step = 0;
+      do {
+        // Widened before the sums are live, since its branches would have them spilled.
+        HWY_ALIGN float scales[kWidth];
+        FRACTILE_UNROLL for (int v = 0; v < kVectors; ++v) store(header.scale(v * kLanes), scales + v * kLanes);
+        asm volatile("" : : "r"(scales) : "memory");
+        self.clear();
         self.template add_steps<kBits == 8 && !Dot::kNarrowSums ? -1 : 0>(b, first + step * kGroup, at_once);
-        Floats scales[kVectors];
-        FRACTILE_UNROLL for (int v = 0; v < kVectors; ++v) scales[v] = header.scale(v * kLanes);
         !Dot::kNarrowSums || step == 0 ? self.template add_scaled<true>(scales, terms, totals)
                                        : self.template add_scaled<false>(scales, terms, totals);
         if constexpr (kBits == 8 && Dot::kNarrowSums) {
+          self.clear();
           self.template add_steps<4>(b, first + step * kGroup, at_once);
-          FRACTILE_UNROLL for (int v = 0; v < kVectors; ++v) scales[v] = hn::Mul(header.scale(v * kLanes), splat(16));
+          FRACTILE_UNROLL for (int v = 0; v < kVectors; ++v)
+              store(hn::Mul(load(scales + v * kLanes), splat(16)), scales + v * kLanes);
           self.template add_scaled<false>(scales, terms, totals);
         }
-      }
-      if (header.offsets != Encoding::Offsets::kMiddle) add_offsets(tile, header, terms);
+        b += at_once * kWidth * 4;
+      } while (Dot::kNarrowSums && (step += at_once) < steps);
     }
     tile.ahead = self.ahead;
+    if (tile.offsets != Encoding::Offsets::kMiddle) add_offsets(tile);
   }
 
   Floats sums[kRows][kVectors];

@@ -60,7 +60,7 @@ void multiply_blocks(MicroTile& tile) {
     Floats sums[kChains * kRows][kVectors];
     FRACTILE_UNROLL for (int i = 0; i < kChains * kRows * kVectors; ++i) sums[i / kVectors][i % kVectors] = zeros();
     for (int64_t step = 0, offset = segment.offset_bytes; step < segment.steps; ++step, b += kWidth * 4) {
-      FRACTILE_UNROLL for (int line = 0; line < kWidth * 4; line += 64) __builtin_prefetch(b + line + kL1LeadBytes);
+      fetch_ahead<kRows, kWidth * 4>(b);
       FRACTILE_UNROLL for (int f = 0; f < kFields; ++f, offset += 4) {
         Floats weights[kVectors];
         FRACTILE_UNROLL for (int v = 0; v < kVectors; ++v) weights[v] =
