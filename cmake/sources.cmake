@@ -28,6 +28,9 @@ set(base_sources
 set(kernels_sources
     attention/attention.cpp
     attention/bfloat16.cpp
+    attention/cached.cpp
+    attention/cached_routines.cpp
+    attention/routines.cpp
     conv/conv.cpp
     conv/depthwise.cpp
     conv/direct.cpp
@@ -88,6 +91,7 @@ set(ir_sources
 set(ops_sources
     builder.cpp
     composer.cpp
+    contrib/group_query_attention.cpp
     contrib/microsoft_attention.cpp
     contrib/microsoft_layers.cpp
     contrib/microsoft_quantized.cpp
@@ -102,6 +106,7 @@ set(ops_sources
     indexing/searches.cpp
     indexing/top_k.cpp
     llm/attention.cpp
+    llm/cached_attention.cpp
     llm/linear_attention.cpp
     math/binary.cpp
     math/cast.cpp
@@ -218,6 +223,7 @@ set(backends_sources
     cpu/movement/pad.cpp
     cpu/movement/views.cpp
     cpu/products/attention.cpp
+    cpu/products/cached_attention.cpp
     cpu/products/conv.cpp
     cpu/products/low_precision.cpp
     cpu/products/matmul.cpp

@@ -5,6 +5,7 @@
 
 #include "backends/cpu/products/conv.hpp"
 #include "backends/cpu/products/matmul.hpp"
+#include "ops/llm/cached_attention.hpp"
 
 namespace fractile::cpu {
 namespace {
@@ -35,7 +36,7 @@ bool may_flush(const Node& node) {
   if (const std::optional<FusedConv> conv = as_fused_conv(node)) return has_no_tiny_terms(node, conv->activation);
   if (const std::optional<FusedMatMul> product = as_fused_matmul(node))
     return has_no_tiny_terms(node, product->activation);
-  return node.op_if<FusedAttention>() != nullptr;
+  return node.op_if<FusedAttention>() != nullptr || node.op_if<CachedAttention>() != nullptr;
 }
 
 }  // namespace

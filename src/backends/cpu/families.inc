@@ -1,5 +1,6 @@
 // One line for each file here that defines offer_NAME(node, offers), which ignores the operators of other families.
 FRACTILE_FAMILY(attention)
+FRACTILE_FAMILY(cached_attention)
 FRACTILE_FAMILY(concat)
 FRACTILE_FAMILY(conv)
 FRACTILE_FAMILY(copies)

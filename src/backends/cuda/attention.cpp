@@ -4,6 +4,7 @@
 #include "backends/cuda/offering.hpp"
 #include "backends/cuda/product.hpp"
 #include "ops/fused/fused.hpp"
+#include "ops/llm/cached_attention.hpp"
 
 namespace fractile::cuda {
 namespace {
@@ -130,6 +131,11 @@ Task bind_attention(Gpu& gpu, const FusedAttention& op, const BindArguments& arg
 }  // namespace
 
 void offer_attention(const Offering& offering) {
+  if (offering.node.op_if<CachedAttention>() != nullptr) {
+    // The GPU runs its parts, where the CPU would take it whole.
+    offering.offers.is_closed = true;
+    return;
+  }
   const auto* op = offering.node.op_if<FusedAttention>();
   if (op == nullptr || !offering.requires_floats("attention")) return;
   Signature signature = offering.signature("attention");

@@ -1,8 +1,8 @@
 // The attention operators of the com.microsoft domain, as ONNX Runtime computes them on a CPU.
 #include <algorithm>
-#include <cstring>
+#include <cfloat>
 
-#include "ops/llm/attention.hpp"
+#include "ops/llm/cached_attention.hpp"
 #include "ops/registry.hpp"
 #include "ops/rules.hpp"
 
@@ -16,9 +16,6 @@ void only(AttributeVisitor& visit, std::string_view name, T off) {
   visit(name, value);
   if (value != off) throw unsupported("attribute \"{}\" is {}, and only {} is supported", name, value, off);
 }
-
-// In this domain a scale of 0 stands for the default.
-DotProductAttention with_scale(float scale) { return {.scale = scale != 0 ? std::optional(scale) : std::nullopt}; }
 
 // Q, K and V from consecutive parts of the last axis.
 Values split_last_axis(const Composer& make, Value* x, Value* widths) {
@@ -75,16 +72,31 @@ struct MultiHead {
     core.add_mask(make, make("Or", {unpadded, make("Equal", {count, constant(0)})}));
   }
 
-  Value* attend(const Composer& make, Value* query, Value* key, Value* value, Value* mask, Value* bias) const {
-    DotProductAttention core = with_scale(scale);
+  // `held` is the number of keys that come from the past, or null for none. If `scores` is given, it receives them.
+  Value* attend(const Composer& make, const Values& qkv, Value* held, Value* mask, Value* bias,
+                Value** scores = nullptr) const {
+    Value* query = qkv[0];
+    Value* key = qkv[1];
+    DotProductAttention core{.scale = given_scale()};
     if (unidirectional) {
-      Value* offset = make("Sub", {make.extent(key, 2), make.extent(query, 2)});
+      // A lone query sees every key.
+      Value* is_lone = make("Equal", {make.extent(query, 2), make.integer(1)});
+      Value* offset = make("Where", {is_lone, make.extent(key, 2), held != nullptr ? held : make.integer(0)});
       core.add_mask(make, visible_keys(make, query, key, offset, -1, 0));
     }
+    Value* not_late = core.visible;
     if (mask != nullptr) add_padding(make, core, query, unpadded_keys(make, mask, key));
     core.add_bias(make, query, bias);
-    return pack_heads(make, core.build(make, query, key, value));
+    if (scores == nullptr) return pack_heads(make, core.build(make, query, key, qkv[2]));
+    const DotProductAttention::Result steps = core.spell_out(make, query, key, qkv[2]);
+    Value* biased = make.plus(steps.scores[0], core.bias);
+    if (not_late != nullptr) biased = make("Where", {not_late, biased, make.like(biased, -FLT_MAX)});
+    *scores = make.cast(biased, query->dtype());
+    return pack_heads(make, steps.output);
   }
+
+  // In this domain a scale of 0 stands for the default.
+  std::optional<float> given_scale() const { return scale != 0 ? std::optional(scale) : std::nullopt; }
 };
 
 // Self-attention with its input projection.
@@ -93,13 +105,31 @@ struct Attention : Composite<Attention, 2, 7, 2> {
   enum Input : size_t { kX, kWeights, kBias, kMask, kPast, kAttentionBias, kPastLength };
   MultiHead heads;
   std::vector<int64_t> qkv_hidden_sizes;
+  bool do_rotary = false;
+  int64_t rotary_embedding_dim = 0;  // 0 for the whole head.
 
   void attributes(AttributeVisitor& visit) override {
     heads.attributes(visit);
     visit("qkv_hidden_sizes", qkv_hidden_sizes);
-    only<int64_t>(visit, "do_rotary", 0);
+    visit("do_rotary", do_rotary);
+    visit("rotary_embedding_dim", rotary_embedding_dim);
     only<int64_t>(visit, "past_present_share_buffer", 0);
-    visit.ignore("rotary_embedding_dim");
+  }
+
+  // As in GPT-NeoX, with the first token at position `held`.
+  Value* rotate(const Composer& make, Value* x, Value* held) const {
+    constexpr double kBase = 10000;
+    const int64_t size = x->shape()[3].value();
+    const int64_t width = rotary_embedding_dim != 0 ? rotary_embedding_dim : size;
+    if (width < 2 || width > size || width % 2 != 0) {
+      throw invalid_model("{} elements cannot be rotated in a head of size {}", width, size);
+    }
+    std::vector<double> rates(width / 2);
+    for (size_t i = 0; i < rates.size(); ++i) rates[i] = std::pow(kBase, -static_cast<double>(i) / std::ssize(rates));
+    Value* positions = make.cast(make.unsqueeze(make.plus(make.positions(x, 2), held), {0, 2}), DType::kFloat32);
+    Value* angles = make("Mul", {positions, make.builder().constant(make_tensor({width / 2}, rates, DType::kFloat32))});
+    const auto table = [&](std::string_view op) { return make.cast(make(op, {angles}), x->dtype()); };
+    return rotate_heads(make, x, 1, table("Cos"), table("Sin"), false);
   }
 
   Values decompose(Builder& builder, const Values& inputs, size_t output_count) const override {
@@ -112,10 +142,13 @@ struct Attention : Composite<Attention, 2, 7, 2> {
     Value* projected = make.plus(make("MatMul", {make.input(kX, 3), weights}), make.input(kBias, 1));
     Values qkv = split_last_axis(make, projected, make.ints(widths));
     for (Value*& part : qkv) part = heads.split(make, part);
-    if (Value* past = make.input(kPast, 5)) {
+    Value* past = make.input(kPast, 5);
+    Value* held = past != nullptr ? make.extent(past, 3) : nullptr;
+    for (int i = 0; do_rotary && i < 2; ++i) qkv[i] = rotate(make, qkv[i], held);
+    if (past != nullptr) {
       for (int64_t i : {1, 2}) qkv[i] = make.concat({make("Gather", {past, make.integer(i - 1)}), qkv[i]}, 2);
     }
-    Value* y = heads.attend(make, qkv[0], qkv[1], qkv[2], make.input(kMask), make.input(kAttentionBias, 4));
+    Value* y = heads.attend(make, qkv, held, make.input(kMask), make.input(kAttentionBias, 4));
     if (output_count == 1) return {y};
     return {y, make.concat({make.unsqueeze(qkv[1], {0}), make.unsqueeze(qkv[2], {0})}, 0)};
   }
@@ -148,9 +181,25 @@ struct MultiHeadAttention : Composite<MultiHeadAttention, 1, 10, 4> {
 
   void attributes(AttributeVisitor& visit) override { heads.attributes(visit); }
 
+  // All three may lie in the query, or the last two in the key, as [batch, sequence, heads, parts, size].
+  static Values unpack(const Composer& make) {
+    Values qkv = {make.input(kQuery), make.input(kKey), make.input(kValue)};
+    if (qkv[kValue] != nullptr) {
+      if (qkv[kKey] == nullptr) throw invalid_model("a value needs a key");
+      return qkv;
+    }
+    const size_t first = qkv[kKey] != nullptr ? kKey : kQuery;
+    Value* packed = make.input(first, 5);
+    unify(packed->shape()[3], static_cast<int64_t>(3 - first), "the parts of a packed input");
+    for (size_t i = first; i < qkv.size(); ++i) {
+      qkv[i] = pack_heads(make, make("Gather", {packed, make.integer(static_cast<int64_t>(i - first))}, {{"axis", 3}}));
+    }
+    return qkv;
+  }
+
   // A key or a value that is heads already has had its bias.
   Values project(const Composer& make) const {
-    Values qkv = {make.input(kQuery, 3), make.input(kKey), make.input(kValue)};
+    Values qkv = unpack(make);
     Values biases(3, nullptr);
     if (Value* bias = make.input(kBias, 1)) {
       Value* width = make.extent(qkv[0], 2);
@@ -158,177 +207,71 @@ struct MultiHeadAttention : Composite<MultiHeadAttention, 1, 10, 4> {
       biases = split_last_axis(make, bias, make.concat({width, width, rest}, 0));
     }
     for (size_t i = 0; i < qkv.size(); ++i) {
-      if (qkv[i]->rank() != 4) qkv[i] = heads.split(make, make.plus(qkv[i], biases[i]));
+      if (i == kQuery || qkv[i]->rank() != 4) qkv[i] = heads.split(make, make.plus(qkv[i], biases[i]));
     }
     return qkv;
   }
 
+  // In a step of one token, each beam takes each of the `held` tokens from the beam of its sample that the input names.
+  static Value* follow_beams(const Composer& make, Value* cache, Value* query, Value* held) {
+    Value* beams = make.input(kBeams, 3);
+    if (beams == nullptr || beams->shape()[1] == 1) return cache;
+    Value* own = make.unsqueeze(make.positions(cache, 0), {1});
+    Value* first = make("Sub", {own, make("Mod", {own, make.extent(beams, 1)})});
+    Value* named = make.reshape_to(make.cast(beams, DType::kInt64), {make.extent(cache, 0), make.extent(cache, 2)});
+    Value* follows = make("And", {make("Less", {make.positions(cache, 2), held}),
+                                  make("Equal", {make.extent(query, 2), make.integer(1)})});
+    Value* sources = make.unsqueeze(make("Where", {follows, make.plus(first, named), own}), {1, 3});
+    return make("GatherElements", {cache, make("Expand", {sources, make("Shape", {cache})})});
+  }
+
   Values decompose(Builder& builder, const Values& inputs, size_t output_count) const override {
     const Composer make(builder, inputs);
-    make.refuse(kPastLength, "past_sequence_length");
-    make.refuse(kBeams, "cache_indirection");
-    if (output_count > 3) throw unsupported("the output qk is not supported");
-    if (make.input(kKey) == nullptr || make.input(kValue) == nullptr) {
-      throw unsupported("a packed query, key and value are not supported");
-    }
-    const Values qkv = project(make);
-    if (heads.unidirectional && differ(qkv[0]->shape()[2], qkv[1]->shape()[2]) && qkv[0]->shape()[2] != 1) {
-      throw unsupported("unidirectional attention to another sequence is not supported");
-    }
-    Value* key = make.concat({make.input(kPastKey, 4), qkv[1]}, 2);
-    Value* value = make.concat({make.input(kPastValue, 4), qkv[2]}, 2);
-    return {heads.attend(make, qkv[0], key, value, make.input(kMask), make.input(kAttentionBias, 4)), key, value};
-  }
-};
+    Values qkv = project(make);
+    Value* query = qkv[kQuery];
+    const Values past = {make.input(kPastKey, 4), make.input(kPastValue, 4)};
+    if ((past[0] == nullptr) != (past[1] == nullptr)) throw invalid_model("past_key and past_value go together");
+    Value* bias = make.input(kAttentionBias, 4);
+    CachedAttention core;
+    core.scale = heads.given_scale();
+    core.is_causal = heads.unidirectional && query->shape()[2] != 1;
+    const bool is_plain = make.input(kMask) == nullptr && output_count <= 3 &&
+                          (!core.is_causal || query->shape()[2] == qkv[kKey]->shape()[2]);
+    Values cached(CachedAttention::kInputCount, nullptr);
+    cached[CachedAttention::kQuery] = query;
+    cached[CachedAttention::kBias] = bias;
 
-// For each sample, the first Starts[b] rows of Past, then New, then zeros: in all Length rows, or as many as Past has.
-struct AppendToCache : Named<AppendToCache> {
-  static constexpr std::string_view kName = "fractile.AppendToCache";
-  enum Input : size_t { kNew, kStarts, kLength, kPast };
-
-  Traits traits() const override { return {.min_inputs = 3, .max_inputs = 4, .shape_inputs = 1U << kLength}; }
-
-  void infer(Inference& facts) const override {
-    require_dtype(facts, kPast, facts.dtype(kNew));
-    require_element_count(facts, kLength, 1);
-    Dims cache = facts.shape_of_rank(kNew, 4);
-    require_shape(facts, kStarts, {cache[0]});
-    cache[2] = facts.has(kPast) ? facts.shape_of_rank(kPast, 4)[2] : 0;
-    require_shape(facts, kPast, cache);
-    cache[2] = max(cache[2], facts.dims(kLength)[0]);
-    facts.set(0, facts.dtype(kNew), cache);
-  }
-
-  void reference(Evaluation& tensors) const override {
-    const TensorView& cache = tensors.output(0);
-    const auto starts = tensors.read<int64_t>(kStarts);
-    const int64_t added = tensors.input(kNew).shape[2];
-    const int64_t held = tensors.has(kPast) ? tensors.input(kPast).shape[2] : 0;
-    const size_t row_bytes = cache.shape[3] * size_of(cache.dtype);
-    for (int64_t head = 0; row_bytes > 0 && head < cache.shape.product(0, 2); ++head) {
-      const int64_t start = starts[head / cache.shape[1]];
-      if (start < 0 || start > held || start + added > cache.shape[2]) {
-        throw invalid_argument("{} tokens cannot follow token {} in a cache that goes from {} to {} tokens", added,
-                               start, held, cache.shape[2]);
+    Values results(4, nullptr);
+    Value* held = past[0] != nullptr ? make.extent(past[0], 2) : nullptr;
+    if (held != nullptr && make.input(kPastLength) != nullptr) {
+      // The past is a buffer of which only the first tokens count.
+      held = make.cast(make.reshape(inputs[kPastLength], {1}), DType::kInt64);
+      Value* starts = make("Expand", {held, make.extent(query, 0)});
+      Value* added = make.extent(qkv[kKey], 2);
+      for (size_t side : {0, 1}) {
+        results[1 + side] = make("TensorScatter", {past[side], qkv[kKey + side], starts});
+        qkv[kKey + side] = cached[CachedAttention::kPastKey + side] =
+            follow_beams(make, results[1 + side], query, held);
       }
-      std::byte* rows = cache.bytes() + head * cache.shape[2] * row_bytes;
-      if (start > 0) std::memcpy(rows, tensors.input(kPast).bytes() + head * held * row_bytes, start * row_bytes);
-      rows = std::copy_n(tensors.input(kNew).bytes() + head * added * row_bytes, added * row_bytes,
-                         rows + start * row_bytes);
-      std::fill_n(rows, (cache.shape[2] - start - added) * row_bytes, std::byte{0});
+      if (is_plain) {
+        cached[CachedAttention::kStarts] = starts;
+        cached[CachedAttention::kLengths] = make.plus(starts, added);
+        return {pack_heads(make, core.add_to(builder, cached)[0]), results[1], results[2]};
+      }
+      for (size_t i : {kKey, kValue}) {
+        qkv[i] = make("Slice", {qkv[i], make.ints({0}), make.plus(held, added), make.ints({2})});
+      }
+    } else if (held != nullptr && is_plain) {
+      std::ranges::copy(qkv, cached.begin());
+      std::ranges::copy(past, cached.begin() + CachedAttention::kPastKey);
+      results = core.add_to(builder, cached);
+      results[0] = pack_heads(make, results[0]);
+      return results;
+    } else {
+      for (size_t side : {0, 1}) results[1 + side] = qkv[kKey + side] = make.concat({past[side], qkv[kKey + side]}, 2);
     }
-  }
-};
-
-// Causal attention over a cache in which each sample has a length of its own.
-struct GroupQueryAttention : Composite<GroupQueryAttention, 1, 17, 4> {
-  static constexpr std::string_view kName = "com.microsoft.GroupQueryAttention";
-  enum Input : size_t { kQuery, kKey, kValue, kPastKey, kPastValue, kLastKeys, kLength, kCos, kSin, kPositions, kBias };
-  int64_t num_heads = 0;
-  int64_t kv_num_heads = 0;
-  int64_t local_window_size = -1;  // The query's own key counts.
-  bool do_rotary = false;
-  bool rotary_interleaved = false;
-  float scale = 0;
-  float softcap = 0;
-
-  void attributes(AttributeVisitor& visit) override {
-    visit.required("num_heads", num_heads);
-    visit.required("kv_num_heads", kv_num_heads);
-    visit("local_window_size", local_window_size);
-    visit("do_rotary", do_rotary);
-    visit("rotary_interleaved", rotary_interleaved);
-    visit("scale", scale);
-    visit("softcap", softcap);
-    int64_t smooth_softmax = 0;
-    visit("smooth_softmax", smooth_softmax);
-    if (smooth_softmax > 0) throw unsupported("attribute \"smooth_softmax\" is not supported");
-    for (const char* name : {"qk_output", "sliding_window_cache"}) only<int64_t>(visit, name, 0);
-    for (const char* name : {"k_quant_type", "v_quant_type"}) only<std::string>(visit, name, "NONE");
-    only<int64_t>(visit, "causal", 1);
-    // These go with inputs that are refused.
-    for (const char* name : {"kv_cache_bit_width", "q_norm_epsilon", "k_norm_epsilon", "qk_norm_epsilon"})
-      visit.ignore(name);
-  }
-
-  void check(const Composer& make, size_t output_count) const {
-    size_t input = kBias;
-    for (const char* name : {"head_sink", "k_scale", "v_scale", "q_norm_weight", "k_norm_weight", "query_seqlens"}) {
-      make.refuse(++input, name);
-    }
-    if (output_count > 3) throw unsupported("the output output_qk is not supported");
-    if (local_window_size == 0) throw unsupported("a local_window_size of 0 is not supported");
-    if (make.input(kLastKeys) == nullptr || make.input(kLength) == nullptr) {
-      throw invalid_model("seqlens_k and total_sequence_length are required");
-    }
-    if ((make.input(kKey) == nullptr) != (make.input(kValue) == nullptr))
-      throw invalid_model("key and value go together");
-    if (do_rotary && (make.input(kCos) == nullptr || make.input(kSin) == nullptr)) {
-      throw invalid_model("do_rotary needs cos_cache and sin_cache");
-    }
-  }
-
-  Values split(const Composer& make) const {
-    const std::vector<int64_t> heads = {num_heads, kv_num_heads, kv_num_heads};
-    if (make.input(kKey) == nullptr) {
-      Value* packed = unpack_heads(make, make.input(kQuery), checked_add(num_heads, checked_mul(kv_num_heads, 2)));
-      return make.builder().add_multi("Split", {swap_heads(make, packed), make.ints(heads)}, {{"axis", 1}}, 3);
-    }
-    Values qkv;
-    for (size_t i : {kQuery, kKey, kValue})
-      qkv.push_back(swap_heads(make, unpack_heads(make, make.input(i), heads[i])));
-    return qkv;
-  }
-
-  // Of each new token, as [batch, tokens].
-  static Value* token_positions(const Composer& make, Value* query, Value* starts) {
-    Value* steps = make.positions(query, 2);
-    Value* given = make.input(kPositions, 2);
-    if (given == nullptr) return make.plus(make.unsqueeze(starts, {1}), steps);
-    // A first prompt takes only the first element, and counts up from it in every sample.
-    Value* is_first = make("Equal", {make.cast(make.input(kLength), DType::kInt64), make.extent(query, 2)});
-    Value* counted = make.plus(make.slice(make.slice(given, 0, 0, 1), 1, 0, 1), steps);
-    return make("Where", {is_first, counted, for_tokens_of(make, given, query)});
-  }
-
-  // As many entries of axis 1 as `heads` has tokens.
-  static Value* for_tokens_of(const Composer& make, Value* x, Value* heads) {
-    if (x->shape()[1] == heads->shape()[2]) return x;
-    return make("Slice", {x, make.ints({0}), make.extent(heads, 2), make.ints({1})});
-  }
-
-  Values decompose(Builder& builder, const Values& inputs, size_t output_count) const override {
-    const Composer make(builder, inputs);
-    check(make, output_count);
-    Values qkv = split(make);
-    Value* lengths = make.plus(make.cast(make.reshape(inputs[kLastKeys], {-1}), DType::kInt64), make.integer(1));
-    // A prompt that is padded on the right is shorter than the new tokens.
-    const auto starts_of = [&](Value* heads) {
-      return make("Max", {make("Sub", {lengths, make.extent(heads, 2)}), make.integer(0)});
-    };
-    Value* starts = starts_of(qkv[kQuery]);
-    // A layer that borrows another's cache has queries, but no keys of its own.
-    Value* kept = starts_of(qkv[kKey]);
-    if (do_rotary) {
-      Value* positions = token_positions(make, qkv[0], starts);
-      Value* cosines = make("Gather", {make.input(kCos, 2), positions});
-      Value* sines = make("Gather", {make.input(kSin, 2), positions});
-      qkv[kQuery] = rotate_heads(make, qkv[kQuery], 1, cosines, sines, rotary_interleaved);
-      qkv[kKey] = rotate_heads(make, qkv[kKey], 1, for_tokens_of(make, cosines, qkv[kKey]),
-                               for_tokens_of(make, sines, qkv[kKey]), rotary_interleaved);
-    }
-    Value* query = qkv[0];
-    Value* key = builder.add(AppendToCache(), {qkv[1], kept, inputs[kLength], make.input(kPastKey)});
-    Value* value = builder.add(AppendToCache(), {qkv[2], kept, inputs[kLength], make.input(kPastValue)});
-
-    DotProductAttention core = with_scale(scale);
-    core.softcap = softcap;
-    if (Value* bias = make.input(kBias, 4))
-      core.add_bias(make, query, pad_last_axis(make, bias, make.extent(key, 2), 0));
-    const int64_t before = local_window_size > 0 ? local_window_size - 1 : -1;
-    core.add_mask(make, visible_keys(make, query, key, make.unsqueeze(starts, {1, 2, 3}), before, 0));
-    core.add_mask(make, leading_keys(make, key, lengths));
-    return {pack_heads(make, core.build(make, query, key, value)), key, value};
+    results[0] = heads.attend(make, qkv, held, make.input(kMask), bias, output_count > 3 ? &results[3] : nullptr);
+    return results;
   }
 };
 
@@ -358,7 +301,7 @@ struct RotaryEmbedding : Composite<RotaryEmbedding, 4, 4> {
 }  // namespace
 
 void register_microsoft_attention_ops(OpRegistry& registry) {
-  registry.add<Attention, QAttention, MultiHeadAttention, GroupQueryAttention, AppendToCache, RotaryEmbedding>();
+  registry.add<Attention, QAttention, MultiHeadAttention, RotaryEmbedding>();
 }
 
 }  // namespace fractile

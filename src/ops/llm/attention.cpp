@@ -1,23 +1,16 @@
 #include "ops/llm/attention.hpp"
 
 #include "ops/fused/fused.hpp"
+#include "ops/llm/cached_attention.hpp"
 #include "ops/registry.hpp"
 #include "ops/rules.hpp"
 
 namespace fractile {
 namespace {
 
-void require_heads(const Value* x) {
-  if (x->rank() != 4 || !is_float(x->dtype())) throw invalid_model("expected floats with 4 axes, but got {}", x->fact);
-}
-
 void require_operands(const Value* query, const Value* key, const Value* value) {
   for (const Value* operand : {query, key, value}) require_heads(operand);
-  const Dim& wanted = query->shape()[1];
-  const Dim own = unify(key->shape()[1], value->shape()[1], "the heads of K and V");
-  if (own != wanted && (own == 0 || differ(floor_div(wanted, own) * own, wanted))) {
-    throw invalid_model("{} query heads cannot share {} key and value heads", wanted, own);
-  }
+  require_shared_heads(query->shape()[1], unify(key->shape()[1], value->shape()[1], "the heads of K and V"));
 }
 
 bool has_usual_softmax(const DotProductAttention& core, const Value* query) {
@@ -130,17 +123,61 @@ struct Attention : Composite<Attention, 3, 7, 4> {
     return masked;
   }
 
+  // Whether there is a cache, and CachedAttention can express the rest.
+  bool is_cached(const Composer& make, const Values& qkv) const {
+    const Value* mask = make.input(kMask);
+    const auto has_one_dtype = [&](const Value* x) { return x == nullptr || x->dtype() == qkv[kQuery]->dtype(); };
+    return (make.input(kPastKey) != nullptr || make.input(kLengths) != nullptr) &&
+           (mask == nullptr || (mask->dtype() != DType::kBool && mask->rank() > 0)) &&
+           (is_causal || right_window_size <= 0) && has_usual_softmax(core, qkv[kQuery]) &&
+           std::ranges::all_of(Values{qkv[kKey], qkv[kValue], make.input(kPastKey), make.input(kPastValue)},
+                               has_one_dtype);
+  }
+
+  Values attend_over_cache(const Composer& make, const Values& qkv) const {
+    CachedAttention cached;
+    cached.scale = core.scale;
+    cached.softcap = core.softcap;
+    cached.is_causal = is_causal || right_window_size == 0;
+    cached.window = std::min(left_window_size, limits::kTensorBytes - 1) + 1;
+    Value* keys = make.extent(qkv[kKey], 2);
+    Value* lengths = make.cast(make.input(kLengths, 1), DType::kInt64);
+    Values inputs = {qkv[kQuery], qkv[kKey], qkv[kValue], make.input(kPastKey), make.input(kPastValue)};
+    if (lengths != nullptr) {
+      Value* starts = make("Sub", {lengths, make.extent(qkv[kQuery], 2)});
+      inputs = {qkv[kQuery], nullptr, nullptr, qkv[kKey], qkv[kValue], starts, lengths};
+    } else {
+      keys = make.plus(keys, make.extent(make.input(kPastKey), 2));
+    }
+    inputs.resize(CachedAttention::kInputCount);
+    if (Value* mask = make.input(kMask)) {
+      const Dim total = qkv[kKey]->shape()[2] + (lengths != nullptr ? 0 : make.input(kPastKey, 4)->shape()[2]);
+      if (mask->shape().back() != total) mask = pad_last_axis(make, mask, keys, -HUGE_VAL);
+      inputs[CachedAttention::kBias] = make("Expand", {mask, make.ints({1, 1, 1, 1})});
+    }
+    const Values results = cached.add_to(make.builder(), inputs);
+    return lengths != nullptr ? Values{results[0], qkv[kKey], qkv[kValue]} : results;
+  }
+
   Values decompose(Builder& builder, const Values& inputs, size_t output_count) const override {
     const Composer make(builder, inputs);
     check(make);
     Value* query = heads_of(make, inputs[kQuery], q_num_heads);
-    Value* key = make.concat({make.input(kPastKey), heads_of(make, inputs[kKey], kv_num_heads)}, 2);
-    Value* value = make.concat({make.input(kPastValue), heads_of(make, inputs[kValue], kv_num_heads)}, 2);
+    const Values qkv = {query, heads_of(make, inputs[kKey], kv_num_heads),
+                        heads_of(make, inputs[kValue], kv_num_heads)};
+    const auto like_query = [&](Value* y) {
+      return query == inputs[kQuery] ? swap_heads(make, y) : pack_heads(make, y);
+    };
+    if (output_count <= 3 && is_cached(make, qkv)) {
+      const Values results = attend_over_cache(make, qkv);
+      return {like_query(results[0]), results[1], results[2]};
+    }
+    Value* key = make.concat({make.input(kPastKey), qkv[kKey]}, 2);
+    Value* value = make.concat({make.input(kPastValue), qkv[kValue]}, 2);
     const DotProductAttention masked = with_masks(make, query, key);
     const auto [output, scores] = output_count > 3 ? masked.spell_out(make, query, key, value)
                                                    : DotProductAttention::Result{masked.build(make, query, key, value)};
-    return {query == inputs[kQuery] ? swap_heads(make, output) : pack_heads(make, output), key, value,
-            make.cast(scores[qk_matmul_output_mode], query->dtype())};
+    return {like_query(output), key, value, make.cast(scores[qk_matmul_output_mode], query->dtype())};
   }
 };
 
@@ -161,6 +198,21 @@ struct RotaryEmbedding : Composite<RotaryEmbedding, 3, 4> {
 };
 
 }  // namespace
+
+void require_heads(const Value* x) {
+  if (x->rank() != 4 || !is_float(x->dtype())) throw invalid_model("expected floats with 4 axes, but got {}", x->fact);
+}
+
+void require_shared_heads(const Dim& heads, const Dim& kv_heads) {
+  if (kv_heads != heads && (kv_heads == 0 || differ(floor_div(heads, kv_heads) * kv_heads, heads))) {
+    throw invalid_model("{} query heads cannot share {} key and value heads", heads, kv_heads);
+  }
+}
+
+Value* for_tokens_of(const Composer& make, Value* x, Value* heads) {
+  if (x->shape()[1] == heads->shape()[2]) return x;
+  return make("Slice", {x, make.ints({0}), make.extent(heads, 2), make.ints({1})});
+}
 
 Value* unpack_heads(const Composer& make, Value* x, int64_t heads) {
   if (heads < 1) throw invalid_model("the number of heads must be positive, but is {}", heads);

@@ -9,6 +9,11 @@
 // unless a comment says otherwise.
 namespace fractile {
 
+void require_heads(const Value* x);
+void require_shared_heads(const Dim& heads, const Dim& kv_heads);
+// As many entries of axis 1 as `heads` has tokens.
+Value* for_tokens_of(const Composer& make, Value* x, Value* heads);
+
 // [batch, sequence, heads * size] to [batch, sequence, heads, size], and back.
 Value* unpack_heads(const Composer& make, Value* x, int64_t heads);
 Value* pack_heads(const Composer& make, Value* x);

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <map>
 
+#include "ops/llm/cached_attention.hpp"
 #include "ops/math/softmax.hpp"
 #include "ops/tensor/view.hpp"
 #include "passes/affine.hpp"
@@ -81,7 +82,9 @@ void join_projections(Graph& graph) {
   std::map<std::tuple<const Value*, Precision, bool>, size_t> open_groups;
   for_each_node(graph, [&](Node& node) {
     // Joining those of later layers too would keep all their results alive at once.
-    if (node.op_if<FusedAttention>() != nullptr || node.op_if<Softmax>() != nullptr) open_groups.clear();
+    if (node.op_if<FusedAttention>() != nullptr || node.op_if<CachedAttention>() != nullptr ||
+        node.op_if<Softmax>() != nullptr)
+      open_groups.clear();
     std::optional<Layer> layer = as_projection(node);
     if (!layer) return;
     size_t& group =
