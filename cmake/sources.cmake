@@ -30,7 +30,6 @@ set(kernels_sources
     attention/bfloat16.cpp
     attention/cached.cpp
     attention/cached_routines.cpp
-    attention/routines.cpp
     conv/conv.cpp
     conv/depthwise.cpp
     conv/direct.cpp

@@ -71,6 +71,12 @@ float32, and for a few sizes takes the neighbouring pixel. |
 | DequantizePacked | Refuses the formats with lattice codebooks: `iq1_*`, `iq2_*` and `iq3_*`. |
 | MatMulNBits | Takes codes of 2, 4 and 8 bits. With `g_idx`, weights become floats. |
 | DynamicQuantizeLSTM, QAttention | Compute in floats. ONNX Runtime also rounds an LSTM's states to 8 bits. |
+| GroupQueryAttention | Rows of the present cache after the new tokens are zeros, or keep what they held if it is \
+updated in place. A quantised cache and `output_qk` run without \
+[the fused kernel](float-kernels.md#attention-over-a-cache). \
+Refuses float8 caches, `q_norm_weight` and `k_norm_weight`. |
+| MultiHeadAttention, com.microsoft.Attention | Take packed inputs and `do_rotary`, which ONNX Runtime takes only on a \
+GPU. Only MultiHeadAttention takes `past_sequence_length`. |
 | GatherBlockQuantized | Takes tables of integers. An index out of range is an error. |
 """
 

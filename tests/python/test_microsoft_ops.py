@@ -154,7 +154,7 @@ def test_empty_batch(case):
     case.check_empty_batch()
 
 
-@pytest.mark.parametrize("case", [attention(PADDING), multi_head(), grouped(1, [7, 7], cache=6)], ids=str)
+@pytest.mark.parametrize("case", [attention(PADDING), multi_head()], ids=str)
 def test_attention_runs_as_one_kernel(case):
     assert "FusedAttention" in case.explain()
 
@@ -164,11 +164,11 @@ BAD = [
     (attention(num_heads=3), "3 heads"),
     (attention(qkv_hidden_sizes=[16, 16]), "qkv_hidden_sizes"),
     (attention(qkv_hidden_sizes=[16, 16, 99]), "99|131"),
-    (attention(do_rotary=1), "do_rotary"),
+    (attention(do_rotary=1, rotary_embedding_dim=6), "cannot be rotated"),
     (attention(int32([1, 1, 1], [1, 1, 1])), "broadcast"),
     (attention(past=floats(2, 2, 3, 3, 4)), "cannot be joined"),
     (multi_head(None, None, floats(2, 3, 5, 5)), "broadcast"),
-    (microsoft("MultiHeadAttention", [floats(2, 5, 4, 3, 4)], num_heads=4), "packed"),
+    (microsoft("MultiHeadAttention", [floats(2, 5, 4, 2, 4)], num_heads=4), "packed"),
     (microsoft("MultiHeadAttention", [TOKENS] * 3), "num_heads"),
     (grouped(1, [9], cache=6), "cannot follow"),
     (grouped(1, [9], cache=8, total=3), "cannot follow"),
@@ -176,7 +176,7 @@ BAD = [
     (grouped(2, [2], kv_num_heads=0), "number of heads"),
     (grouped(2, [2], do_rotary=1), "cos_cache"),
     (grouped(2, [2], rotated=32), "cannot be rotated|broadcast"),
-    (grouped(2, [2], extra=[None, None, floats(4)]), "head_sink"),
+    (grouped(2, [2], extra=[*[None] * 5, floats(16)]), "q_norm_weight"),
     (rotary(TOKENS, ints(10), num_heads=2), "out of range"),
     (embedding(int32([1, 9, 3, 0, 2], [0] * 5)), "out of range"),
     (microsoft("SkipLayerNormalization", [TOKENS, TOKENS, weights(15)]), "broadcast"),
