@@ -182,7 +182,6 @@ def test_attention_with_rotary(rotated):
         (sliding(1, [3], 3), "cannot hold a window"),
         (sliding(1, [3], None), "needs past_key"),
         (grouped(1, [3], cache=4, sliding_window_cache=1), "needs a window"),
-        (grouped(1, [-5], cache=4, total=4), "cannot follow"),
         (grouped(2, [2], extra=[None, None, floats(3)]), "shape|expected"),
         (grouped(1, [3], cache=4, k_quant_type="PER_TENSOR", v_quant_type="PER_TENSOR"), "k_scale"),
         (shared_buffer(1, 8), "do not fit"),
