@@ -56,7 +56,7 @@ def test_a_batch_of_different_lengths(name, capacity):
 def test_a_sliding_cache(name, slack):
     capacities = [WINDOW + slack, 60]
     check_family(name, [4], [1] * 9 + [2, 20, 1, 5, 1], capacities, slides=True)
-    check_family(name, [6, 2, 5], [1] * 12, capacities, slides=True)
+    check_family(name, [11, 11], [1] * 8, capacities, slides=True)
 
 
 @pytest.mark.parametrize("name", ["llama3", "gemma3"])
