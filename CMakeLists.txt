@@ -49,6 +49,7 @@ fractile_layer(passes fractile_device)
 fractile_layer(backends fractile_passes)
 fractile_layer(compile fractile_frontends fractile_passes)
 fractile_layer(runtime fractile_compile)
+fractile_layer(generate fractile_runtime)
 fractile_layer(tools fractile_runtime)
 # The report page becomes a string literal.
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS src/tools/explain/page.html)
@@ -56,14 +57,14 @@ file(READ src/tools/explain/page.html page)
 file(CONFIGURE OUTPUT generated/page.html.inc CONTENT "R\"page(@page@)page\"\n" @ONLY)
 set_property(SOURCE src/tools/explain/page.cpp PROPERTY INCLUDE_DIRECTORIES ${PROJECT_BINARY_DIR}/generated)
 include(cmake/cuda.cmake)
-fractile_layer(api fractile_tools fractile_backends fractile_cuda_target)
+fractile_layer(api fractile_generate fractile_tools fractile_backends fractile_cuda_target)
 target_compile_definitions(fractile_api PRIVATE FRACTILE_VERSION="${PROJECT_VERSION}")
 
 # Parsing these again in each file would be a quarter of the build.
 set(FRACTILE_COMMON_HEADERS <algorithm> <cmath> <functional> <list> <map> <memory> <optional> <set> <span> <string>
                             <unordered_map> <variant> <vector> <fmt/core.h>)
 target_precompile_headers(fractile_ir PRIVATE ${FRACTILE_COMMON_HEADERS})
-foreach(layer ops device frontends passes backends cuda_provider compile runtime tools api)
+foreach(layer ops device frontends passes backends cuda_provider compile runtime generate tools api)
   target_precompile_headers(fractile_${layer} REUSE_FROM fractile_ir)
 endforeach()
 

@@ -12,6 +12,12 @@ namespace {
 constexpr int kCheckFailed = 1;
 constexpr int kBadInput = 2;
 
+Report generate_command(const Arguments& /*arguments*/) {
+  throw Error(ErrorKind::kUnsupported,
+              "generate needs a tokenizer, so it is a command of the Python package: run pip install 'fractile[text]', "
+              "and then python -m fractile generate FOLDER");
+}
+
 class Grammar {
  public:
   Grammar() : app_("Compiles and runs ONNX models.", "fractile") {
@@ -31,6 +37,8 @@ class Grammar {
         ->type_name("FILE.plan")
         ->required();
     add_convert();
+    add_command("generate", "Continue or answer text with a language model", generate_command).set_help_flag();
+    app_.get_subcommand("generate")->prefix_command();
   }
 
   int run(int argc, char** argv) {

@@ -275,6 +275,18 @@ set(runtime_sources
     streams.cpp
 )
 
+set(generate_sources
+    cache.cpp
+    continuation.cpp
+    decoder.cpp
+    decoder_form.cpp
+    drafter.cpp
+    folder.cpp
+    language_model.cpp
+    logit_rows.cpp
+    sampler.cpp
+)
+
 set(tools_sources
     compare/compare.cpp
     compare/compare_report.cpp
@@ -308,6 +320,7 @@ set(api_sources
     convert.cpp
     device_kernel.cpp
     fit_inputs.cpp
+    generator.cpp
     gpu.cpp
     interface.cpp
     session.cpp

@@ -12,6 +12,7 @@ endif()
 set(package ${PROJECT_BINARY_DIR}/python/fractile)
 set(sources
     bindings/formats.cpp
+    bindings/generator.cpp
     bindings/gil.cpp
     bindings/gpu.cpp
     bindings/module.cpp

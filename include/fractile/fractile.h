@@ -49,6 +49,9 @@ typedef struct FractileTensor {
 typedef struct FractileOptions FractileOptions;
 typedef struct FractileSession FractileSession;
 typedef struct FractileResults FractileResults;
+typedef struct FractileGenerator FractileGenerator;
+typedef struct FractileGenerateOptions FractileGenerateOptions;
+typedef struct FractileGeneration FractileGeneration;
 
 #pragma GCC visibility push(default)
 
@@ -87,6 +90,37 @@ FractileStatus fractile_session_trim(const FractileSession* session);
  * and an absent optional is left out. */
 const FractileTensor* fractile_results_tensors(const FractileResults* results, size_t* count);
 void fractile_results_destroy(FractileResults* results);
+
+/* A language model, from its folder or one of its files. docs/generation.md describes it. `options` may be NULL, and a
+ * `max_length` of 0 is the model's whole context. Any number of threads may use one generator at once. */
+FractileStatus fractile_generator_open(const char* path, const FractileOptions* options, int64_t max_length,
+                                       FractileGenerator** generator);
+void fractile_generator_destroy(FractileGenerator* generator);
+/* Ends the calls in progress, its generations' too, which return FRACTILE_CANCELLED. */
+void fractile_generator_cancel(const FractileGenerator* generator);
+
+FractileStatus fractile_generate_options_create(FractileGenerateOptions** options);
+/* The keys are "max-tokens", "temperature", "top-k", "top-p", "repetition-penalty", "seed" and "no-draft". */
+FractileStatus fractile_generate_options_set(FractileGenerateOptions* options, const char* key, const char* value);
+/* The tokens that end a generation, in place of the model's own. */
+FractileStatus fractile_generate_options_set_stop(FractileGenerateOptions* options, const int64_t* tokens,
+                                                  size_t count);
+void fractile_generate_options_destroy(FractileGenerateOptions* options);
+
+/* Starts to continue a prompt. `options` may be NULL. A generation is for one thread at a time. */
+FractileStatus fractile_generator_generate(const FractileGenerator* generator, const int64_t* prompt, size_t length,
+                                           const FractileGenerateOptions* options, FractileGeneration** generation);
+/* Computes the next token. It is -1 at the end. */
+FractileStatus fractile_generation_next(FractileGeneration* generation, int64_t* token);
+void fractile_generation_destroy(FractileGeneration* generation);
+
+/* The results are one int64 vector for each prompt, each named "tokens". */
+FractileStatus fractile_generator_generate_batch(const FractileGenerator* generator, const int64_t* const* prompts,
+                                                 const size_t* lengths, size_t count,
+                                                 const FractileGenerateOptions* options, FractileResults** results);
+/* The result is "logits", which is float32 with one row for each token. */
+FractileStatus fractile_generator_logits(const FractileGenerator* generator, const int64_t* tokens, size_t length,
+                                         FractileResults** results);
 
 #pragma GCC visibility pop
 #ifdef __cplusplus

@@ -33,6 +33,7 @@ void bind_tools(nb::module_& module);
 void bind_tensor(nb::module_& module);
 void bind_session(nb::module_& module);
 void bind_formats(nb::module_& module);
+void bind_generator(nb::module_& module);
 void bind_gpu(nb::module_& module);
 
 }  // namespace fractile::python

@@ -57,5 +57,6 @@ NB_MODULE(_core, module) {
   bind_tools(module);
   bind_session(module);
   bind_formats(module);
+  bind_generator(module);
   bind_gpu(module);
 }

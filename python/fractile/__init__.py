@@ -8,6 +8,7 @@ from fractile._debugger import Debugger
 from fractile._dump import Dump
 from fractile._error import Error
 from fractile._formats import from_format, to_format
+from fractile._generator import Generation, Generator
 from fractile._gpu import GpuArray, run_on_gpu
 from fractile._session import Session, ValueInfo
 from fractile._tools import compare, tune
@@ -16,6 +17,8 @@ __all__ = [
     "Debugger",
     "Dump",
     "Error",
+    "Generation",
+    "Generator",
     "GpuArray",
     "Session",
     "ValueInfo",

@@ -5,9 +5,13 @@ import signal
 import sys
 from pathlib import Path
 
+from fractile import _generate_command
+
 
 def main() -> None:
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, and the program would inherit that.
+    if sys.argv[1:2] == ["generate"]:
+        sys.exit(_generate_command.main(sys.argv[2:]))
     os.execv(Path(__file__).with_name("native") / "fractile", ["fractile", *sys.argv[1:]])
 
 

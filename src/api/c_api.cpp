@@ -1,9 +1,11 @@
+#include <atomic>
 #include <charconv>
 
 #include "api/errors.hpp"
 #include "base/data.hpp"
+#include "base/tensor.hpp"
 #include "fractile/fractile.h"
-#include "fractile/fractile.hpp"
+#include "fractile/generator.hpp"
 
 namespace fractile {
 namespace {
@@ -54,6 +56,35 @@ void set_option(SessionOptions& options, std::string_view key, const std::string
   else throw invalid_argument("unknown option \"{}\"", key);
   // clang-format on
 }
+
+void set_option(GenerateOptions& options, std::string_view key, std::string_view value) {
+  // clang-format off
+  if (key == "max-tokens") options.max_tokens = number_in<int64_t>(key, value);
+  else if (key == "temperature") options.temperature = number_in<double>(key, value);
+  else if (key == "top-k") options.top_k = number_in<int64_t>(key, value);
+  else if (key == "top-p") options.top_p = number_in<double>(key, value);
+  else if (key == "repetition-penalty") options.repetition_penalty = number_in<double>(key, value);
+  else if (key == "seed") options.seed = number_in<std::uint64_t>(key, value);
+  else if (key == "no-draft") options.draft = number_in<int>(key, value) == 0;
+  else throw invalid_argument("unknown option \"{}\"", key);
+  // clang-format on
+}
+
+std::vector<Token> tokens_at(const int64_t* tokens, size_t count, std::string_view name) {
+  return {count > 0 ? required(tokens, name) : tokens, tokens + count};
+}
+
+// Counts the calls of fractile_generator_cancel.
+class Cancellations {
+ public:
+  void add() const { ++*count_; }
+  IsCancelled from_now() const {
+    return [count = count_.get(), earlier = count_->load()] { return *count != earlier; };
+  }
+
+ private:
+  std::shared_ptr<std::atomic<std::uint64_t>> count_ = std::make_shared<std::atomic<std::uint64_t>>();
+};
 
 // Descriptions, and the extents that they point to.
 struct Types {
@@ -116,6 +147,31 @@ struct FractileSession {
 struct FractileResults {
   fractile::NamedData values;
   std::vector<FractileTensor> tensors;
+
+  void list(const std::string& listed_name) {
+    const auto& [name, data] = *values.find(listed_name);
+    for (const fractile::Tensor& tensor : fractile::tensors_in(data)) {
+      tensors.push_back({name.c_str(), static_cast<int32_t>(tensor.dtype()),
+                         static_cast<int32_t>(tensor.shape().size()), tensor.shape().data(), tensor.data()});
+    }
+  }
+  static FractileResults* of(const std::string& name, const fractile::Data& data) {
+    auto made = std::make_unique<FractileResults>(FractileResults{{{name, data}}});
+    made->list(name);
+    return made.release();
+  }
+};
+
+struct FractileGenerateOptions : fractile::GenerateOptions {};
+
+struct FractileGenerator {
+  fractile::Generator generator;
+  fractile::Cancellations cancellations;
+};
+
+struct FractileGeneration {
+  fractile::Generation generation;
+  fractile::Cancellations cancellations;
 };
 
 const char* fractile_version() { return FRACTILE_VERSION; }
@@ -178,13 +234,7 @@ FractileStatus fractile_session_run(const FractileSession* session, const Fracti
     const fractile::Session& model = required(session, "session")->session;
     const std::span given(input_count > 0 ? required(inputs, "inputs") : inputs, input_count);
     auto made = std::make_unique<FractileResults>(FractileResults{model.run(fractile::named_inputs(model, given))});
-    for (const fractile::ValueInfo& info : model.outputs()) {
-      const auto& [name, data] = *made->values.find(info.name);
-      for (const fractile::Tensor& tensor : fractile::tensors_in(data)) {
-        made->tensors.push_back({name.c_str(), static_cast<int32_t>(tensor.dtype()),
-                                 static_cast<int32_t>(tensor.shape().size()), tensor.shape().data(), tensor.data()});
-      }
-    }
+    for (const fractile::ValueInfo& info : model.outputs()) made->list(info.name);
     *results = made.release();
   });
 }
@@ -206,3 +256,85 @@ const FractileTensor* fractile_results_tensors(const FractileResults* results, s
 }
 
 void fractile_results_destroy(FractileResults* results) { delete results; }
+
+FractileStatus fractile_generator_open(const char* path, const FractileOptions* options, int64_t max_length,
+                                       FractileGenerator** generator) {
+  return status_of([&] {
+    *required(generator, "generator") = nullptr;
+    *generator = new FractileGenerator{
+        fractile::Generator(required(path, "path"), options != nullptr ? *options : FractileOptions(), max_length)};
+  });
+}
+
+void fractile_generator_destroy(FractileGenerator* generator) { delete generator; }
+
+void fractile_generator_cancel(const FractileGenerator* generator) {
+  if (generator != nullptr) generator->cancellations.add();
+}
+
+FractileStatus fractile_generate_options_create(FractileGenerateOptions** options) {
+  return status_of([&] {
+    FractileGenerateOptions*& made = *required(options, "options");
+    made = new FractileGenerateOptions;
+  });
+}
+
+FractileStatus fractile_generate_options_set(FractileGenerateOptions* options, const char* key, const char* value) {
+  return status_of(
+      [&] { fractile::set_option(*required(options, "options"), required(key, "key"), required(value, "value")); });
+}
+
+FractileStatus fractile_generate_options_set_stop(FractileGenerateOptions* options, const int64_t* tokens,
+                                                  size_t count) {
+  return status_of([&] { required(options, "options")->stop = fractile::tokens_at(tokens, count, "tokens"); });
+}
+
+void fractile_generate_options_destroy(FractileGenerateOptions* options) { delete options; }
+
+FractileStatus fractile_generator_generate(const FractileGenerator* generator, const int64_t* prompt, size_t length,
+                                           const FractileGenerateOptions* options, FractileGeneration** generation) {
+  return status_of([&] {
+    *required(generation, "generation") = nullptr;
+    const auto& [model, cancellations] = *required(generator, "generator");
+    *generation = new FractileGeneration{model.generate(fractile::tokens_at(prompt, length, "prompt"),
+                                                        options != nullptr ? *options : FractileGenerateOptions()),
+                                         cancellations};
+  });
+}
+
+FractileStatus fractile_generation_next(FractileGeneration* generation, int64_t* token) {
+  return status_of([&] {
+    *required(token, "token") = -1;
+    auto& [started, cancellations] = *required(generation, "generation");
+    *token = started.next(cancellations.from_now()).value_or(-1);
+  });
+}
+
+void fractile_generation_destroy(FractileGeneration* generation) { delete generation; }
+
+FractileStatus fractile_generator_generate_batch(const FractileGenerator* generator, const int64_t* const* prompts,
+                                                 const size_t* lengths, size_t count,
+                                                 const FractileGenerateOptions* options, FractileResults** results) {
+  return status_of([&] {
+    *required(results, "results") = nullptr;
+    const auto& [model, cancellations] = *required(generator, "generator");
+    std::vector<std::vector<fractile::Token>> given(count);
+    for (size_t i = 0; i < count; ++i)
+      given[i] = fractile::tokens_at(required(prompts, "prompts")[i], required(lengths, "lengths")[i], "a prompt");
+    std::vector<fractile::Tensor> answers;
+    for (const std::vector<fractile::Token>& answer : model.generate_batch(
+             given, options != nullptr ? *options : FractileGenerateOptions(), cancellations.from_now()))
+      answers.push_back(fractile::make_tensor({std::ssize(answer)}, answer));
+    *results = FractileResults::of("tokens", answers);
+  });
+}
+
+FractileStatus fractile_generator_logits(const FractileGenerator* generator, const int64_t* tokens, size_t length,
+                                         FractileResults** results) {
+  return status_of([&] {
+    *required(results, "results") = nullptr;
+    const auto& [model, cancellations] = *required(generator, "generator");
+    *results = FractileResults::of(
+        "logits", model.logits(fractile::tokens_at(tokens, length, "tokens"), cancellations.from_now()));
+  });
+}

@@ -156,10 +156,10 @@ std::unique_ptr<Program> plan_program(Graph& graph, Target target, WeightStore& 
   return program;
 }
 
-std::unique_ptr<Program> compile(Graph& graph, Target target, Threads threads) {
+std::unique_ptr<Program> compile(Graph& graph, Target target, Threads threads, bool may_borrow) {
   WeightStore store;
   std::unique_ptr<Program> program = plan_program(graph, std::move(target), store);
-  program->weights = store.install(store.make(threads), program->target.device.get());
+  program->weights = store.install(store.make(threads, may_borrow), program->target.device.get());
   return program;
 }
 

@@ -8,7 +8,7 @@ namespace fractile {
 // requested from `store`, which needs the graph to make them.
 std::unique_ptr<Program> plan_program(Graph& graph, Target target, WeightStore& store, const IsHeld& is_held = nullptr);
 
-// That, and it packs the weights.
-std::unique_ptr<Program> compile(Graph& graph, Target target, Threads threads);
+// That, and it packs the weights. With `may_borrow`, large ones that run as the model stores them stay where they are.
+std::unique_ptr<Program> compile(Graph& graph, Target target, Threads threads, bool may_borrow = false);
 
 }  // namespace fractile

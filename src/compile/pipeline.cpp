@@ -65,6 +65,7 @@ std::unique_ptr<Graph> import_graph(const OpenModel& model, const Configuration&
     throw invalid_argument("the recipe is for another model: this one lacks {} of its nodes, such as \"{}\"",
                            unmatched.size(), unmatched.begin()->first);
   }
+  if (configuration.edit_graph) configuration.edit_graph(*graph);
   for (const auto& provider : configuration.target.providers) provider->prepare(*graph);
   return graph;
 }
@@ -78,8 +79,10 @@ std::unique_ptr<Graph> rewritten_graph(const OpenModel& model, const Configurati
   return graph;
 }
 
-std::unique_ptr<Program> compile_model(const OpenModel& model, const Configuration& configuration, Threads threads) {
-  std::unique_ptr<Program> program = compile(*rewritten_graph(model, configuration), configuration.target, threads);
+std::unique_ptr<Program> compile_model(const OpenModel& model, const Configuration& configuration, Threads threads,
+                                       bool may_borrow) {
+  std::unique_ptr<Program> program =
+      compile(*rewritten_graph(model, configuration), configuration.target, threads, may_borrow);
   require_recipe_followed(*program, configuration.recipe);
   return program;
 }

@@ -14,6 +14,7 @@ struct Configuration {
   std::shared_ptr<const OpRegistry> ops;  // Null for the built-in operators alone.
   Recipe recipe;
   RewriteOptions rewrite;
+  std::function<void(Graph&)> edit_graph;  // If set, it may change the graph as soon as that is imported.
   // As in onnx::ImportOptions.
   std::map<std::string, Shape> typical_shapes;
   std::set<std::string> fed_initializers;
@@ -30,6 +31,7 @@ std::unique_ptr<Graph> rewritten_graph(const OpenModel& model, const Configurati
 void require_recipe_followed(const Program& program, const Recipe& recipe);
 
 // Import, rewrite and compile().
-std::unique_ptr<Program> compile_model(const OpenModel& model, const Configuration& configuration, Threads threads);
+std::unique_ptr<Program> compile_model(const OpenModel& model, const Configuration& configuration, Threads threads,
+                                       bool may_borrow = false);
 
 }  // namespace fractile

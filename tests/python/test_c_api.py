@@ -4,7 +4,8 @@ from ctypes import POINTER, byref, c_char_p, c_int32, c_int64, c_size_t, c_void_
 import numpy as np
 import onnx
 import pytest
-from models import model, node
+from decoder_folders import FORMS, PlainLoop, decoder, write_folder
+from models import assert_close, model, node
 
 INVALID_MODEL, INVALID_ARGUMENT = 1, 3
 
@@ -67,3 +68,38 @@ def test_runs_sequences_with_options_and_survives_bad_arguments(library):
     ]
     assert got == [(b"t", array.tobytes()) for array in arrays]
     library.fractile_results_destroy(results)
+
+
+def test_generates_tokens(library, tmp_path):
+    def array_of(tensor, kind):
+        return np.ctypeslib.as_array(ctypes.cast(tensor.data, POINTER(kind)), tensor.shape[: tensor.rank]).copy()
+
+    loop = PlainLoop(decoder(FORMS["genai"]))
+    generator, options, generation, results = (c_void_p() for _ in range(4))
+    assert library.fractile_generator_open(bytes(write_folder(tmp_path)), None, c_int64(0), byref(generator)) == 0
+    assert library.fractile_generate_options_create(byref(options)) == 0
+    assert library.fractile_generate_options_set(options, b"max-tokens", b"5") == 0
+    assert library.fractile_generate_options_set(options, b"repetition-penalty", b"1.5") == 0
+    assert library.fractile_generate_options_set(options, b"top-p", b"most") == INVALID_ARGUMENT
+    assert library.fractile_generate_options_set_stop(options, None, c_size_t(0)) == 0
+    prompt, three = (c_int64 * 3)(4, 5, 6), c_size_t(3)
+
+    prompts, lengths = (POINTER(c_int64) * 2)(prompt, prompt), (c_size_t * 2)(3, 1)
+    batch = (prompts, lengths, c_size_t(2))
+    assert library.fractile_generator_generate_batch(generator, *batch, options, byref(results)) == 0
+    answers = [array_of(each, c_int64).tolist() for each in listed(library.fractile_results_tensors, results)]
+    assert answers == [loop.greedy([4, 5, 6], 5, 1.5), loop.greedy([4], 5, 1.5)]
+    library.fractile_results_destroy(results)
+    assert library.fractile_generator_logits(generator, prompt, three, byref(results)) == 0
+    assert_close(array_of(listed(library.fractile_results_tensors, results)[0], ctypes.c_float), loop.logits([4, 5, 6]))
+    library.fractile_results_destroy(results)
+
+    assert library.fractile_generator_generate(generator, None, three, options, byref(generation)) == INVALID_ARGUMENT
+    assert library.fractile_generator_generate(generator, prompt, three, options, byref(generation)) == 0
+    library.fractile_generator_cancel(generator)  # No call is in progress.
+    library.fractile_generator_destroy(generator)
+    library.fractile_generate_options_destroy(options)
+    token = c_int64()
+    for expected in [*answers[0], -1]:
+        assert (library.fractile_generation_next(generation, byref(token)), token.value) == (0, expected)
+    library.fractile_generation_destroy(generation)

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from decoder_folders import END, reciting_decoder, write_folder
 from distributed import Client, LocalCluster, WorkerPlugin
 from huggingface_hub import hf_hub_download
 from models import assert_close, model, node, run_onnxruntime
@@ -42,34 +43,11 @@ def test_classifies_a_photograph(tmp_path):
     assert [line.split() for line in lines] == [["87.3%", "green"], ["11.8%", "blue"], ["0.9%", "red"]]
 
 
-def summing_language_model(vocabulary_size):
-    """Predicts the sum of all tokens and positions so far, which it keeps in its cache, modulo 1000, plus 2000."""
-    nodes = [
-        node("Add", "input_ids position_ids", "placed"),
-        node("Cast", "placed", "numbers", to=1),
-        node("Unsqueeze", "numbers axes", "keys"),
-        node("Concat", "past_key_values.0.key keys", "present.0.key", axis=2),
-        node("ReduceSum", "present.0.key", "sum", keepdims=0),
-        node("Mod", "sum thousand", "remainder", fmod=1),
-        node("Sub", "candidates remainder", "difference"),
-        node("Abs", "difference", "distance"),
-        node("Neg", "distance", "logits"),
-    ]
-    tokens = (np.int64, [1, "length"])
-    inputs = {"input_ids": tokens, "position_ids": tokens, "past_key_values.0.key": (np.float32, [1, 1, "past", 1])}
-    candidates = np.arange(vocabulary_size, dtype=np.float32).reshape(1, 1, -1) - 2000
-    constants = {"axes": [1, 3], "thousand": np.float32(1000), "candidates": candidates}
-    return model(nodes, inputs, "logits present.0.key", constants)
-
-
-def test_generates_text_through_the_cache(tmp_path, tokenizer_path):
-    tokenizer = Tokenizer.from_file(tokenizer_path).compile()
-    tokens = list(tokenizer.encode("once upon a time", padding=None).ids)
-    for _ in range(6):
-        tokens.append((sum(tokens) + sum(range(len(tokens)))) % 1000 + 2000)
-    (tmp_path / "sums.onnx").write_bytes(summing_language_model(3000))
-    lines = run_example("generate_text.py", tmp_path / "sums.onnx", tokenizer_path, "once upon a time", "--tokens", 6)
-    assert lines == [tokenizer.decode(tokens)]
+def test_answers_two_questions(tmp_path):
+    between = b"user:Say that in fewer words.assistant:"
+    script = [*b"Because of this", END, *[0] * (len(between) + 3), *b"This"]
+    write_folder(tmp_path, "optimum", reciting_decoder(len(b"user:Why?assistant:") + 3, script))
+    assert run_example("generate_text.py", tmp_path, "Why?") == ["Because of this", "This"]
 
 
 def test_tunes_within_the_budget(tmp_path):

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
-LAYERS = "base kernels ir ops device frontends passes backends compile runtime tools api".split()  # noqa: SIM905
+LAYERS = "base kernels ir ops device frontends passes backends compile runtime generate tools api".split()  # noqa: SIM905
 
 
 def included_folders(folder):

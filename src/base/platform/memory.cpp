@@ -6,6 +6,7 @@
 #include <cstdlib>
 
 #include "base/error.hpp"
+#include "base/platform/reserved_pages.hpp"
 
 namespace fractile {
 namespace {
@@ -34,6 +35,14 @@ std::shared_ptr<std::byte> allocate_pages(std::size_t bytes) {
   std::byte* start = align_up(block, bytes >= kHugePage ? kHugePage : 1);
   madvise(start, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
   return {start, [block, mapped_bytes](std::byte*) { munmap(block, mapped_bytes); }};
+}
+
+std::shared_ptr<std::byte> reserve_pages(std::size_t bytes) {
+  if (bytes == 0) return allocate(0);
+  void* block = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (block == MAP_FAILED) throw out_of_memory(bytes);
+  madvise(block, bytes, MADV_NOHUGEPAGE);
+  return {static_cast<std::byte*>(block), [bytes](std::byte* start) { munmap(start, bytes); }};
 }
 
 }  // namespace fractile

@@ -1,0 +1,124 @@
+#include "generate/language_model.hpp"
+
+#include <algorithm>
+#include <bit>
+
+#include "base/platform/fork_safe_mutex.hpp"
+
+namespace fractile {
+namespace {
+
+// Enough rows for products to run at their peak, and few enough that a run's tensors stay small.
+constexpr size_t kChunk = 256;
+constexpr size_t kLogitsChunk = 64;
+// A decoder that adds one token at a time would sooner start again than add more than this many.
+constexpr size_t kMostAddedSingly = 16;
+constexpr int64_t kLeastCapacity = 256;
+constexpr int64_t kUnstatedContext = 4096;
+
+std::unique_ptr<Decoder> compile_decoder(const ModelFolder& folder, Configuration configuration,
+                                         LanguageModel::Compile compile, Threads threads) {
+  DecoderForm form;
+  configuration.edit_graph = [&](Graph& graph) { form = DecoderForm::adopt(graph, folder); };
+  std::unique_ptr<Program> program = compile(configuration);
+  if (form.misnames_lengths) {
+    program.reset();
+    configuration.trust_dimension_names = false;
+    program = compile(configuration);
+  }
+  return std::unique_ptr<Decoder>(new Decoder{std::move(form), Engine(std::move(program), threads)});
+}
+
+int64_t checked_length(int64_t wanted, std::optional<int64_t> context, std::optional<int64_t> capacity) {
+  if (capacity) context = std::min(context.value_or(*capacity), *capacity);
+  if (wanted < 0) throw invalid_argument("max_length must be positive, but is {}", wanted);
+  if (context && wanted > *context)
+    throw invalid_argument("max_length is {}, but the model's context holds {} tokens", wanted, *context);
+  return wanted > 0 ? wanted : context.value_or(kUnstatedContext);
+}
+
+}  // namespace
+
+void Transcript::keep_shared(std::span<const Token> text) {
+  size_t shared = std::ranges::mismatch(held_, text).in1 - held_.begin();
+  if (form_.reads_many_at_first && !form_.reads_many_later && text.size() - shared > kMostAddedSingly) shared = 0;
+  reader_.cache.truncate(static_cast<int64_t>(shared));
+  held_.resize(shared);
+}
+
+void Transcript::prepare(std::span<const Token> text, int64_t capacity) {
+  const bool has_same_tables = form_.is_short(reader_.prompt_length) == form_.is_short(std::ssize(text));
+  keep_shared(text.first(has_same_tables ? text.size() : 0));
+  reader_.prompt_length = std::ssize(text);
+  reader_.cache.reserve(capacity);
+  held_.reserve(capacity);
+}
+
+std::span<float> Transcript::read(std::span<const Token> text, int64_t wanted, const IsCancelled& is_cancelled) {
+  keep_shared(text.first(text.size() - wanted));
+  std::span<float> logits;
+  while (held_.size() < text.size()) {
+    const size_t left = text.size() - held_.size();
+    size_t count = held_.empty() && form_.reads_many_at_first ? left : 1;
+    if (form_.reads_many_later) count = left > kChunk ? std::min(kChunk, left - wanted) : left;
+    const std::span<const Token> chunk = text.subspan(held_.size(), count);
+    logits = reader_.read(chunk, count == left ? wanted : 0, is_cancelled);
+    held_.insert(held_.end(), chunk.begin(), chunk.end());
+  }
+  return logits;
+}
+
+LanguageModel::LanguageModel(ModelFolder described, Configuration configuration, Compile compile, Threads threads,
+                             int64_t wanted_length, std::optional<std::uint64_t> default_seed)
+    : folder(std::move(described)),
+      seed(default_seed),
+      decoder(compile_decoder(folder, std::move(configuration), compile, threads)),
+      max_length(checked_length(wanted_length, folder.context_length, decoder->form.capacity)) {}
+
+void LanguageModel::check(std::span<const Token> tokens, int64_t room) const {
+  if (tokens.empty()) throw invalid_argument("the prompt is empty; it needs at least one token");
+  if (std::ssize(tokens) + room > max_length) {
+    throw invalid_argument("the prompt has {} tokens, but the context holds {}{}", tokens.size(), max_length,
+                           room > 0 ? " with the answer" : "");
+  }
+  for (const Token token : tokens) {
+    if (token < 0 || token >= decoder->form.vocabulary)
+      throw invalid_argument("token {} is not in the vocabulary, of 0 to {}", token, decoder->form.vocabulary - 1);
+  }
+}
+
+int64_t LanguageModel::capacity_for(int64_t length) const {
+  const std::uint64_t rounded = std::bit_ceil(static_cast<std::uint64_t>(std::max(length, kLeastCapacity)));
+  return static_cast<int64_t>(std::min<std::uint64_t>(rounded, max_length));
+}
+
+LanguageModel::Lease LanguageModel::lease() {
+  std::unique_lock lock(ForkSafeMutex<LanguageModel>::get());
+  Transcript* idle = idle_.release();
+  lock.unlock();
+  return {idle != nullptr ? idle : new Transcript(*decoder), {this}};
+}
+
+void LanguageModel::GiveBack::operator()(Transcript* transcript) const {
+  std::unique_ptr<Transcript> other(transcript);
+  const std::lock_guard lock(ForkSafeMutex<LanguageModel>::get());
+  model->idle_.swap(other);
+}
+
+Tensor LanguageModel::logits(std::span<const Token> tokens, const IsCancelled& is_cancelled) {
+  check(tokens, 0);
+  const DecoderForm& form = decoder->form;
+  const Tensor result(DType::kFloat32, {std::ssize(tokens), form.vocabulary});
+  const Lease transcript = lease();
+  transcript->prepare(tokens, capacity_for(std::ssize(tokens)));
+  size_t chunk = form.reads_many_later ? kLogitsChunk : tokens.size();
+  if (!form.reads_many_at_first || form.logits == DecoderForm::Logits::kLast) chunk = 1;
+  for (size_t done = 0; done < tokens.size(); done += chunk) {
+    const size_t count = std::min(chunk, tokens.size() - done);
+    std::ranges::copy(transcript->read(tokens.first(done + count), static_cast<int64_t>(count), is_cancelled),
+                      &result.elements<float>()[done * form.vocabulary]);
+  }
+  return result;
+}
+
+}  // namespace fractile
