@@ -188,6 +188,7 @@ set(passes_sources
     fuse/activations.cpp
     fuse/attention.cpp
     fuse/attention_match.cpp
+    fuse/caches.cpp
     fuse/conv_prologues.cpp
     fuse/elementwise.cpp
     fuse/epilogues.cpp
@@ -215,11 +216,13 @@ set(backends_sources
     ascend_sim/units.cpp
     cpu/cpu.cpp
     cpu/denormals.cpp
+    cpu/length_ranges.cpp
     cpu/movement/box_copies.cpp
     cpu/movement/concat.cpp
     cpu/movement/copies.cpp
     cpu/movement/gather.cpp
     cpu/movement/pad.cpp
+    cpu/movement/scatter.cpp
     cpu/movement/views.cpp
     cpu/products/attention.cpp
     cpu/products/cached_attention.cpp
@@ -261,10 +264,13 @@ set(compile_sources
 )
 
 set(runtime_sources
-    arena.cpp
-    bind.cpp
-    binding_cache.cpp
-    buffers.cpp
+    bind/arena.cpp
+    bind/bind.cpp
+    bind/binding_cache.cpp
+    bind/buffers.cpp
+    bind/length_range.cpp
+    bind/range_tasks.cpp
+    bind/streams.cpp
     context.cpp
     device_replay.cpp
     engine.cpp
@@ -272,7 +278,7 @@ set(runtime_sources
     expansions.cpp
     observer.cpp
     recycler.cpp
-    streams.cpp
+    shared_arguments.cpp
 )
 
 set(generate_sources

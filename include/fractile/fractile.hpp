@@ -103,10 +103,11 @@ class FRACTILE_API Session {
   // What a user should hear about loading, such as that a plan had to be compiled again.
   const std::vector<std::string>& notices() const;
 
-  // Inputs are never written, and outputs outlive the session.
+  // An input is never written, unless it is also given as an output. Outputs outlive the session.
   NamedData run(const NamedData& inputs, const RunOptions& options = {}) const;
   // By position: inputs(), which overridable_inputs() may follow, and outputs(). An output that is a tensor already is
-  // filled, and must overlap no other argument. At shapes that it has seen, this allocates only the other outputs.
+  // filled, and must overlap no other output. It may overlap an input: a cache that is given as both is updated in
+  // place. At shapes that it has seen, this allocates only the other outputs.
   void run(std::span<const Data> inputs, std::span<Data> outputs, const RunOptions& options = {}) const;
   // Ends the runs that are in progress with ErrorKind::kCancelled.
   void cancel() const;

@@ -47,8 +47,12 @@ def to_tensor(value: Any, role: str) -> _core.Tensor:
         raise Error(f"{role}: {error}") from None
 
 
+def is_destination(array: Any) -> bool:
+    return isinstance(array, np.ndarray) and array.flags.carray and array.dtype.isnative
+
+
 def to_destination(array: Any, role: str) -> _core.Tensor:
-    if not (isinstance(array, np.ndarray) and array.flags.carray and array.dtype.isnative):
+    if not is_destination(array):
         raise Error(f"{role} must be a writable, C-contiguous NumPy array")
     return to_tensor(array, role)
 

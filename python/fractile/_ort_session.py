@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from fractile._arrays import Array, is_destination
 from fractile._error import Error
 from fractile._ort_errors import BadType, BadUse, BadValue, Fail, translated
 from fractile._ort_options import SHRINKAGE_KEY, RunOptions, SessionOptions
@@ -95,6 +96,15 @@ class InferenceSession:
         self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: RunOptions | None = None
     ) -> list[Any]:
         """Gives the outputs that are named, or all of them. A Python list takes the type of its input."""
+        return self._run(output_names, input_feed, run_options, {})
+
+    def _run(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        run_options: RunOptions | None,
+        out: Mapping[str, Array],
+    ) -> list[Any]:
         if missing := [name for name in self._required if name not in input_feed]:
             raise BadValue(f"the inputs {missing} are missing; {list(input_feed)} were given")
         inputs = {name: _to_input(self._inputs.get(name), value) for name, value in input_feed.items()}
@@ -103,7 +113,7 @@ class InferenceSession:
         if options.terminate:
             raise Fail("the run was ended by RunOptions.terminate", "cancelled")
         try:
-            outputs = self._session.run(inputs, names, is_cancelled=lambda: options.terminate)
+            outputs = self._session.run(inputs, names, out, is_cancelled=lambda: options.terminate)
         except Error as error:
             raise translated(error) from None
         if options._entries.get(SHRINKAGE_KEY):
@@ -124,7 +134,10 @@ class InferenceSession:
     def run_with_iobinding(self, iobinding: IOBinding, run_options: RunOptions | None = None) -> None:
         if not iobinding._destinations:
             raise BadUse("no output is bound")
-        iobinding._receive(self.run(list(iobinding._destinations), iobinding._inputs, run_options))
+        buffers = {name: value.numpy() for name, value in iobinding._destinations.items() if value is not None}
+        # The others, such as an unaligned buffer, get a copy.
+        out = {name: array for name, array in buffers.items() if is_destination(array)}
+        iobinding._receive(self._run(list(iobinding._destinations), iobinding._inputs, run_options, out))
 
     def get_inputs(self) -> list[NodeArg]:
         return [_describe(info) for info in self._session.inputs]

@@ -158,9 +158,8 @@ class IOBinding:
         """Host memory is always up to date."""
 
     def _receive(self, outputs: list[Any]) -> None:
-        # Outputs are copied after the run, as one may share its memory with an input.
         for (name, destination), output in zip(self._destinations.items(), outputs, strict=True):
             if destination is None:
                 self._results[name] = OrtValue(output)
-            else:
+            elif output is not destination.numpy():
                 _copy(output, destination.numpy(), f'the buffer of output "{name}"')

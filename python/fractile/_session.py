@@ -163,9 +163,9 @@ class Session:
         """Gives the outputs by name, in the model's order. A sequence is a list, and an absent optional is None.
 
         Args:
-            inputs: arrays by name. A contiguous one is not copied, and none is written.
+            inputs: arrays by name. A contiguous one is not copied, and none is written unless it is also in `out`.
             outputs: the names of those to give, if not all.
-            out: arrays to write outputs into, by name.
+            out: arrays to write outputs into, by name. A cache that is also an input is updated in place.
             dump: where to write each node's outputs.
             check_overflow: raise Error at the first node that makes a NaN or Inf, unless that only masks a softmax.
             is_cancelled: is asked every 0.1 s, between kernels. True raises Error.

@@ -71,15 +71,6 @@ void check_input(const ValueInfo& info, const Data& data) {
   }
 }
 
-bool overlap(const Tensor& tensor, const Data& data) {
-  const auto overlaps = [&](const Tensor& other) {
-    const auto a = reinterpret_cast<std::uintptr_t>(tensor.data());
-    const auto b = reinterpret_cast<std::uintptr_t>(other.data());
-    return std::max(a, b) < std::min(a + tensor.size_bytes(), b + other.size_bytes());
-  };
-  return std::ranges::any_of(tensors_in(data), overlaps);
-}
-
 }  // namespace
 
 Interface::Interface(const onnx::ModelProto& model, const Plan& plan)
@@ -134,13 +125,6 @@ void Interface::check(std::span<const Data> given, std::span<const Data> destina
   }
   for (size_t i = 0; i < given.size(); ++i) {
     if (i < inputs.size() || !given[i].is_none()) check_input(input(i), given[i]);
-  }
-  for (size_t i = 0; i < destinations.size(); ++i) {
-    if (!destinations[i].is_tensor()) continue;
-    const auto overlaps = [&](const Data& other) { return overlap(destinations[i].tensor(), other); };
-    if (std::ranges::any_of(given, overlaps) || std::ranges::any_of(destinations.first(i), overlaps)) {
-      throw invalid_argument("the tensor given for output \"{}\" overlaps an input or another output", outputs[i].name);
-    }
   }
 }
 

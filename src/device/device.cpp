@@ -48,7 +48,13 @@ class CpuDevice final : public ComputeDevice {
     const Shape dense = dense_strides(shape);
     const Shape& strides = from.layout.is_plain() ? from.strides : dense;
     const kernels::StridedCopy engine(shape, size_of(from.dtype), strides, dense, threads);
-    return {[engine](const Launch& launch) { engine.run(launch.inputs[0], launch.outputs[0]); }};
+    return {.run = [engine](const Launch& launch) { engine.run(launch.inputs[0], launch.outputs[0]); },
+            .run_at =
+                [](const Launch& launch, const BindArguments& now) {
+                  const Operand& x = now.inputs[0];
+                  kernels::StridedCopy(x.shape, size_of(x.dtype), x.strides, now.outputs[0].strides, now.threads)
+                      .run(launch.inputs[0], launch.outputs[0]);
+                }};
   }
 
  private:

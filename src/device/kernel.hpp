@@ -58,8 +58,12 @@ struct BindArguments {
   std::span<const Operand> inputs;
   std::span<const Operand> outputs;
   Threads threads;
+  // Empty unless the task is wanted for a range of lengths. The operands above are then the largest, and these are the
+  // smallest. One axis of an operand grows at most. A kernel that can serve the range sets Task::run_at.
+  std::span<const Operand> least_inputs;
 
   bool has(size_t input) const { return input < inputs.size() && inputs[input]; }
+  bool is_range() const { return !least_inputs.empty(); }
 };
 
 // The addresses of one run. They are aligned to their elements only, except the workspace (kAlignment).
@@ -69,7 +73,8 @@ struct Launch {
   void* workspace;
   Scratch* scratch;
   std::uint64_t seed;
-  Stream* stream;  // The one that this runs on, or null for the caller's thread.
+  Stream* stream;         // The one that this runs on, or null for the caller's thread.
+  int64_t shortfall = 0;  // How far the run's length is below the greatest that its binding serves.
 
   template <class T>
   const T* input(size_t index) const {
@@ -82,7 +87,7 @@ struct Launch {
 };
 
 // States that an input may lie inside an output, in the same memory. The planner then saves a buffer where that is
-// safe, so the task must work whether or not it does.
+// safe, and a caller may give one tensor as both, so the task must work whether or not they share memory.
 struct Overlap {
   size_t input;
   size_t output = 0;
@@ -99,6 +104,9 @@ struct Task {
   std::function<void(const Launch&)> run;
   size_t workspace_bytes = 0;
   std::vector<Overlap> overlaps;
+  // For a range of lengths, it is called in the place of `run`, with the operands of the launch. Its result must be
+  // that of a task bound to those operands, and its workspace must do for all of them.
+  std::function<void(const Launch&, const BindArguments&)> run_at;
 };
 
 // Hands out the parts of a task's workspace.

@@ -21,25 +21,40 @@ std::vector<TensorView> typical_views(const Values& values) {
   return views;
 }
 
-Task bind_reference(const OpPtr& op, const BindArguments& arguments) {
-  std::vector<TensorView> views;
-  for (const auto& operands : {arguments.inputs, arguments.outputs}) {
-    for (const Operand& operand : operands) views.push_back({operand.dtype, operand.shape});
-  }
-  return {[op, views = std::move(views), input_count = arguments.inputs.size()](const Launch& launch) {
-    launch.scratch->reset();  // An evaluation that threw has left it in use.
-    const std::span placed(static_cast<TensorView*>(launch.scratch->take(views.size() * sizeof(TensorView))),
-                           views.size());
-    std::uninitialized_copy(views.begin(), views.end(), placed.begin());
-    for (size_t i = 0; i < views.size(); ++i)
-      placed[i].data = i < input_count ? launch.inputs[i] : launch.outputs[i - input_count];
-    Evaluation tensors(placed.first(input_count), placed.subspan(input_count), *launch.scratch, launch.seed);
-    op->reference(tensors);
-    tensors.finish();
-  }};
+// `view` gives the dtype and shape of each input and then of each output.
+template <class View>
+void run_reference(const Op& op, const Launch& launch, size_t input_count, size_t count, View view) {
+  launch.scratch->reset();  // An evaluation that threw has left it in use.
+  const std::span placed(static_cast<TensorView*>(launch.scratch->take(count * sizeof(TensorView))), count);
+  for (size_t i = 0; i < count; ++i)
+    std::construct_at(&placed[i], view(i))->data = i < input_count ? launch.inputs[i] : launch.outputs[i - input_count];
+  Evaluation tensors(placed.first(input_count), placed.subspan(input_count), *launch.scratch, launch.seed);
+  op.reference(tensors);
+  tensors.finish();
+}
+
+TensorView view_among(const BindArguments& arguments, size_t position) {
+  const size_t count = arguments.inputs.size();
+  const Operand& operand = position < count ? arguments.inputs[position] : arguments.outputs[position - count];
+  return {operand.dtype, operand.shape};
 }
 
 }  // namespace
+
+Task bind_reference(const OpPtr& op, const BindArguments& arguments) {
+  const size_t input_count = arguments.inputs.size();
+  const size_t count = input_count + arguments.outputs.size();
+  if (arguments.is_range()) {
+    return {.run_at = [=](const Launch& launch, const BindArguments& now) {
+      run_reference(*op, launch, input_count, count, [&](size_t i) { return view_among(now, i); });
+    }};
+  }
+  std::vector<TensorView> views;
+  for (size_t i = 0; i < count; ++i) views.push_back(view_among(arguments, i));
+  return {[=, views = std::move(views)](const Launch& launch) {
+    run_reference(*op, launch, input_count, count, [&](size_t i) { return views[i]; });
+  }};
+}
 
 Signature plain_signature(const Node& node, std::string name, Device* device) {
   Signature signature{std::move(name)};

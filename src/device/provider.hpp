@@ -39,5 +39,6 @@ double typical_flops(const Node& node);
 Signature view_signature(const Node& node, Device* device = nullptr);
 // Op::reference() on memory that the CPU can address.
 Signature reference_signature(const Node& node, Device* device = nullptr);
+Task bind_reference(const OpPtr& op, const BindArguments& arguments);
 
 }  // namespace fractile

@@ -1,5 +1,7 @@
 #include "ir/evaluation.hpp"
 
+#include <algorithm>
+
 #include "base/error.hpp"
 #include "base/platform/memory.hpp"
 
@@ -27,8 +29,10 @@ void Scratch::reset() {
   used_bytes_ = 0;
   overflow_.clear();
   if (needed_bytes <= capacity_bytes_) return;
-  block_ = allocate(needed_bytes);
-  capacity_bytes_ = needed_bytes;
+  // A mask that grows by a token a run should not get a new block each time.
+  const size_t bytes = std::max(needed_bytes, 2 * capacity_bytes_);
+  block_ = allocate(bytes);
+  capacity_bytes_ = bytes;
 }
 
 const void* Evaluation::read_as(size_t index, DType dtype) {

@@ -60,8 +60,12 @@ void Context::prepare(const Plan& plan, const Segment& segment, const Binding& b
   for (const std::vector<SlotId>* slots : {&segment.inputs, &segment.outputs}) {
     for (SlotId slot : *slots) bases_.push_back(static_cast<std::byte*>(values_[plan.id][slot].tensor().data()));
   }
-  addresses_.clear();
-  for (const Location& location : binding.locations) addresses_.push_back(address_of(location, bases_));
+  addresses_.resize(binding.locations.size());
+  for (size_t i = 0; i < addresses_.size(); ++i) addresses_[i] = address_of(binding.locations[i], bases_);
+  for (const auto& [i, slope_bytes] : binding.location_slopes) {
+    const auto [base, offset] = binding.locations[i];
+    addresses_[i] = address_of({base, offset - slope_bytes * shortfall_}, bases_);
+  }
   if (calls_.size() < binding.tasks.size()) calls_.resize(binding.tasks.size());
   if (binding.stream_count == 0) return;
   while (lanes_.size() <= binding.stream_count) lanes_.push_back({Scratch(), device_->create_stream()});
@@ -72,8 +76,13 @@ Context::Call& Context::call_for(const Plan& plan, const Binding& binding, size_
   const BoundTask& task = binding.tasks[index];
   Lane& lane = lanes_[task.stream];
   void* const* inputs = addresses_.data() + task.first_location;
-  const Launch launch{inputs,      inputs + task.input_count, addresses_[task.workspace_location()], &lane.scratch,
-                      next_seed(), lane.stream.get()};
+  const Launch launch{inputs,
+                      inputs + task.input_count,
+                      addresses_[task.workspace_location()],
+                      &lane.scratch,
+                      next_seed(),
+                      lane.stream.get(),
+                      shortfall_};
   return calls_[index] = {&plan, &task, launch, &has_failed_};
 }
 
@@ -148,7 +157,9 @@ void Context::synchronize(std::exception_ptr failure) {
   if (failure) std::rethrow_exception(failure);
 }
 
-void Context::replay(const Plan& plan, const Segment& segment, const Binding& binding, const RunControl& control) {
+void Context::replay(const Plan& plan, const Segment& segment, const BindingAt& bound, const RunControl& control) {
+  const Binding& binding = *bound.binding;
+  shortfall_ = bound.shortfall;
   prepare(plan, segment, binding);
   has_failed_ = false;
   try {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "runtime/bind/binding_cache.hpp"
 #include "runtime/device_replay.hpp"
 #include "runtime/observer.hpp"
 #include "runtime/recycler.hpp"
@@ -27,13 +28,15 @@ class Context {
   // What passes between a plan's segments, by slot. A tensor here has its logical shape but its slot's storage.
   std::span<Data> values_of(const Plan& plan);
   void drop_values();
-  std::string& key() { return key_; }
+  BindingKey& key() { return key_; }
+  // Whether bindings may serve ranges of lengths. An accelerator records and reuses exact ones.
+  bool allows_ranges() const { return device_ == nullptr; }
   Recycler& recycler() { return recycler_; }
   void set_seed(std::uint64_t seed) { seed_ = seed; }
   std::uint64_t next_seed();
 
   // Runs a bound segment, whose inputs and outputs are among the plan's values. No stream is busy afterwards.
-  void replay(const Plan& plan, const Segment& segment, const Binding& binding, const RunControl& control);
+  void replay(const Plan& plan, const Segment& segment, const BindingAt& bound, const RunControl& control);
 
  private:
   struct Arena {
@@ -63,7 +66,8 @@ class Context {
 
   std::vector<std::vector<Data>> values_;  // By plan.
   ComputeDevice* device_;
-  std::string key_;
+  BindingKey key_;
+  int64_t shortfall_ = 0;  // Of the segment that is running.
   std::uint64_t seed_ = 0;
   Recycler recycler_;
   Arena host_arena_;

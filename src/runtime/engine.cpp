@@ -19,17 +19,10 @@ bool lies_in(const Tensor& tensor, const Data& data) {
   return std::ranges::any_of(tensors_in(data), holds);
 }
 
-Data deep_copy(const Data& data) {
-  if (!data.is_sequence()) return data.is_tensor() ? copy_of(view_of(data.tensor())) : data;
-  std::vector<Tensor> copies;
-  for (const Tensor& tensor : data.sequence()) copies.push_back(copy_of(view_of(tensor)));
-  return copies;
-}
-
 void fill(const Tensor& destination, const Data& result, const std::string& name) {
   if (!result.is_tensor()) throw invalid_argument("output \"{}\" is no tensor, but one was given for it", name);
   const Tensor& source = result.tensor();
-  if (source.dtype() != destination.dtype() || Shape(source.shape()) != destination.shape()) {
+  if (source.dtype() != destination.dtype() || !std::ranges::equal(source.shape(), destination.shape())) {
     throw invalid_argument("output \"{}\" is {}, but the tensor given for it is {}", name, source, destination);
   }
   if (source.data() != destination.data() && source.size() > 0)
@@ -45,12 +38,13 @@ struct Engine::Lease {
       const std::lock_guard lock(ForkSafeMutex<Engine>::get());
       if (!engine.idle_.empty()) held.splice(held.begin(), engine.idle_, engine.idle_.begin());
     }
-    if (held.empty()) held.push_back({Context(*engine.program_)});
+    if (held.empty()) held.push_back({Context(*engine.program_), SharedArguments(engine.program_->plan)});
   }
   Lease(const Lease&) = delete;
   Lease& operator=(const Lease&) = delete;
   ~Lease() {
     held.front().results.clear();
+    held.front().shared.drop_copies();
     if (std::uncaught_exceptions() > 0) held.front().context.drop_values();
     const std::lock_guard lock(ForkSafeMutex<Engine>::get());
     engine.idle_.splice(engine.idle_.begin(), held);
@@ -89,11 +83,12 @@ bool Engine::is_shared(size_t output, std::span<const Data> inputs, std::span<co
 
 void Engine::run(std::span<const Data> inputs, std::span<Data> outputs, RunControl control) {
   Lease lease(*this);
-  auto& [context, results] = lease.held.front();
+  auto& [context, shared, results] = lease.held.front();
+  inputs = shared.separate(inputs, outputs);
   const FlushDenormals honoured(false);  // The caller may have asked the processor to flush them.
   context.set_seed(seed_.fetch_add(0xD1B54A32D192ED03));
   results.assign(outputs.begin(), outputs.end());
-  Execution(bindings_, expansions_, context, control).run(program_->plan, inputs, results);
+  Execution(bindings_, expansions_, context, shared, control).run(program_->plan, inputs, results);
   for (size_t i = 0; i < outputs.size(); ++i) {
     if (outputs[i].is_tensor()) {
       fill(outputs[i].tensor(), results[i], program_->plan.output_names[i]);

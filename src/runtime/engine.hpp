@@ -15,7 +15,7 @@ class Engine {
   const Program& program() const { return *program_; }
 
   // The inputs must fit the plan's. An output that is a tensor already is filled, and must have the right type. The
-  // others are set to values that share memory with nothing.
+  // others are set to values that share memory with nothing. An input may share memory with an output that is filled.
   void run(std::span<const Data> inputs, std::span<Data> outputs, RunControl control = {});
   // By name. `inputs` may hold more than the plan takes.
   std::map<std::string, Data> run(const std::map<std::string, Data>& inputs, RunControl control = {});
@@ -26,6 +26,7 @@ class Engine {
   struct Lease;
   struct Workplace {
     Context context;
+    SharedArguments shared;
     std::vector<Data> results;
   };
 

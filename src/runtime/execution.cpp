@@ -7,10 +7,18 @@
 namespace fractile {
 namespace {
 
-Tensor allocate_for(const Operand& operand, Device* device, Recycler& recycler) {
-  const size_t bytes = operand.size_bytes(operand.shape);
+Tensor allocate_for(const Storage& storage, const Shape& shape, Device* device, Recycler& recycler) {
+  const size_t bytes = storage.size_bytes(shape);
   const std::shared_ptr<std::byte> memory = device != nullptr ? device->allocate(bytes) : recycler.allocate(bytes);
-  return Tensor::borrow(operand.dtype, operand.shape, memory.get(), memory);
+  return Tensor::borrow(storage.dtype, shape, memory.get(), memory);
+}
+
+Shape output_shape(const BindingAt& bound, size_t output) {
+  Shape shape = bound.binding->outputs[output].shape;
+  if (bound.shortfall == 0) return shape;
+  const Shape& slopes = bound.binding->output_slopes[output];
+  for (size_t axis = 0; axis < slopes.size(); ++axis) shape[axis] -= slopes[axis] * bound.shortfall;
+  return shape;
 }
 
 Data value_of(const Plan& plan, SlotId slot, std::span<const Data> values) {
@@ -68,18 +76,25 @@ void Execution::run(const Plan& plan, std::span<const Data> inputs, std::span<Da
 }
 
 void Execution::run_static(const Plan& plan, const Segment& segment, std::span<Data> values) {
-  const std::shared_ptr<const Binding> binding = bindings_.get(plan, segment, values, context_.key());
+  const bool may_serve_range = context_.allows_ranges() && control_.observer == nullptr;
+  const BindingAt bound = bindings_.get(plan, segment, values, may_serve_range, context_.key());
+  for (const auto& [id, input, output] : shared_.candidates()) {
+    if (id == segment.id && !std::ranges::binary_search(bound.binding->in_place, std::pair(input, output)))
+      values[input] = deep_copy(values[input]);
+  }
+  context_.recycler().start_segment();
   for (size_t i = 0; i < segment.outputs.size(); ++i) {
-    const Operand& operand = binding->outputs[i];
+    const Operand& operand = bound.binding->outputs[i];
+    const Shape shape = output_shape(bound, i);
     Data& value = values[segment.outputs[i]];
-    const bool fits =
-        value.is_tensor() && value.tensor().dtype() == operand.dtype && operand.shape == value.tensor().shape();
+    const bool fits = value.is_tensor() && value.tensor().dtype() == operand.dtype &&
+                      std::ranges::equal(shape, value.tensor().shape());
     if (fits) continue;
     Device* const asked =
         plan.id == 0 && !control_.output_devices.empty() ? control_.output_devices[segment.outputs[i]] : nullptr;
-    value = allocate_for(operand, asked != nullptr ? asked : operand.device, context_.recycler());
+    value = allocate_for(operand, shape, asked != nullptr ? asked : operand.device, context_.recycler());
   }
-  context_.replay(plan, segment, *binding, control_);
+  context_.replay(plan, segment, bound, control_);
 }
 
 void Execution::run_dynamic(const Plan& plan, const Segment& segment, std::span<Data> values) {

@@ -1,16 +1,18 @@
 #pragma once
 
-#include "runtime/binding_cache.hpp"
+#include "runtime/bind/binding_cache.hpp"
 #include "runtime/context.hpp"
 #include "runtime/expansions.hpp"
+#include "runtime/shared_arguments.hpp"
 
 namespace fractile {
 
 // One run: a plan's segments in turn, and those of the sub-plans that its dynamic steps call.
 class Execution {
  public:
-  Execution(BindingCache& bindings, Expansions& expansions, Context& context, RunControl control)
-      : bindings_(bindings), expansions_(expansions), context_(context), control_(control) {}
+  Execution(BindingCache& bindings, Expansions& expansions, Context& context, const SharedArguments& shared,
+            RunControl control)
+      : bindings_(bindings), expansions_(expansions), context_(context), shared_(shared), control_(control) {}
 
   // An output that is a tensor already is written in place, if a kernel makes it and has its shape. Others are
   // replaced, and may share memory with inputs, constants and each other.
@@ -25,6 +27,7 @@ class Execution {
   BindingCache& bindings_;
   Expansions& expansions_;
   Context& context_;
+  const SharedArguments& shared_;
   RunControl control_;
 };
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/binding.hpp"
+#include "runtime/bind/binding.hpp"
 
 namespace fractile {
 

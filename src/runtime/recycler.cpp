@@ -9,6 +9,8 @@ namespace fractile {
 namespace {
 
 constexpr size_t kLeastBytes = size_t{32} << 10;
+// It keeps up to this much, or three times what a segment gives: a past, a present, and room for both to grow.
+constexpr size_t kKeptSegments = 3;
 constexpr size_t kMostKeptBytes = size_t{256} << 20;
 constexpr size_t kMostKeptBlocks = 256;
 
@@ -16,6 +18,9 @@ constexpr size_t kMostKeptBlocks = 256;
 
 std::shared_ptr<std::byte> Recycler::allocate(size_t bytes) {
   if (bytes < kLeastBytes || bytes > kMostKeptBytes / 2) return fractile::allocate(bytes);
+  segment_ = {segment_.bytes + bytes, segment_.blocks + 1};
+  largest_segment_ = {std::max(largest_segment_.bytes, segment_.bytes),
+                      std::max(largest_segment_.blocks, segment_.blocks)};
   const auto fits = [&](const Block& block) {
     return block.bytes >= bytes && block.bytes < 2 * bytes && block.is_idle();
   };
@@ -36,7 +41,8 @@ std::shared_ptr<std::byte> Recycler::allocate(size_t bytes) {
 void Recycler::forget_oldest() {
   size_t kept_bytes = 0;
   for (const Block& block : blocks_) kept_bytes += block.bytes;
-  while (kept_bytes > kMostKeptBytes || blocks_.size() > kMostKeptBlocks) {
+  while (kept_bytes > std::max(kMostKeptBytes, kKeptSegments * largest_segment_.bytes) ||
+         blocks_.size() > std::max(kMostKeptBlocks, kKeptSegments * largest_segment_.blocks)) {
     kept_bytes -= blocks_.front().bytes;
     blocks_.erase(blocks_.begin());
   }

@@ -11,6 +11,8 @@ namespace fractile {
 // A block may outlive the recycler, and be dropped on any thread.
 class Recycler {
  public:
+  // It keeps enough for the outputs of any one segment to be held while the next run makes its own.
+  void start_segment() { segment_ = {}; }
   std::shared_ptr<std::byte> allocate(std::size_t bytes);
 
  private:
@@ -21,9 +23,16 @@ class Recycler {
     bool is_idle() const { return memory.use_count() == 1; }
   };
 
+  struct Amount {
+    std::size_t bytes = 0;
+    std::size_t blocks = 0;
+  };
+
   void forget_oldest();
 
   std::vector<Block> blocks_;  // The one that was handed out last comes last.
+  Amount segment_;             // Handed out since the segment started.
+  Amount largest_segment_;
 };
 
 }  // namespace fractile

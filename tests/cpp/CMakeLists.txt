@@ -72,8 +72,10 @@ fractile_tests(compile
 )
 fractile_tests(runtime
     arena_test.cpp
+    recycler_test.cpp
 )
 fractile_tests(api
+    caches_test.cpp
     device_kernel_test.cpp
     streams_test.cpp
 )

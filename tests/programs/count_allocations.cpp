@@ -1,5 +1,7 @@
 // count_allocations TARGET MODEL INPUT.npy...: prints how often a run at a bound shape calls the allocator, with
 // outputs given and without, and how often making those outputs alone does.
+// Given the inputs of several runs, it prints for each run in turn how much more often it does so than its outputs
+// need.
 #include <atomic>
 #include <cstdio>
 
@@ -19,24 +21,45 @@ COUNTED(realloc, __libc_realloc, (void* block, size_t bytes), (block, bytes))
 COUNTED(aligned_alloc, __libc_memalign, (size_t alignment, size_t bytes), (alignment, bytes))
 // NOLINTEND
 
+namespace {
+
+long count(auto work) {
+  const long before = allocations;
+  work();
+  return allocations - before;
+}
+
+long count_making(std::vector<fractile::Data>& outputs) {
+  return count([&] {
+    for (fractile::Data& output : outputs) output = fractile::Tensor(output.tensor().dtype(), output.tensor().shape());
+  });
+}
+
+void count_runs(const fractile::Session& session, std::span<const fractile::Data> inputs) {
+  for (const size_t size = session.inputs().size(); !inputs.empty(); inputs = inputs.subspan(size)) {
+    std::vector<fractile::Data> made(session.outputs().size());
+    const long running = count([&] { session.run(inputs.first(size), made); });
+    std::printf("%ld\n", running - count_making(made));
+  }
+}
+
+}  // namespace
+
 int main(int argc, char** argv) {
   const fractile::Session session(argv[2], {.target = argv[1], .threads = 2});
   std::vector<fractile::Data> inputs;
   for (int i = 3; i < argc; ++i) inputs.emplace_back(fractile::load_npy(argv[i]));
+  if (inputs.size() > session.inputs().size()) {
+    count_runs(session, inputs);
+    return 0;
+  }
   std::vector<fractile::Data> given(session.outputs().size());
   std::vector<fractile::Data> made(given.size());
   session.run(inputs, given);
   session.run(inputs, given);
 
-  const auto count = [](auto work) {
-    const long before = allocations;
-    work();
-    return allocations - before;
-  };
   const long filling = count([&] { session.run(inputs, given); });
   const long making = count([&] { session.run(inputs, made); });
-  const long outputs_alone = count([&] {
-    for (fractile::Data& output : made) output = fractile::Tensor(output.tensor().dtype(), output.tensor().shape());
-  });
+  const long outputs_alone = count_making(made);
   std::printf("%ld %ld %ld\n", filling, making, outputs_alone);
 }

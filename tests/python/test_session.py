@@ -105,7 +105,7 @@ def test_gives_the_outputs_asked_for_and_fills_those_given():
     assert_close(outputs, {"a": np.maximum(x, 0), "b": -np.maximum(x, 0), "x": x}, 0)
     for bad, words in [
         ({"b": np.empty((4, 5), np.float32)}, r'output "b" is f32\[4,6\], but the tensor given for it is f32\[4,5\]'),
-        ({"b": x}, "overlaps an input"),
+        ({"a": out["b"], "b": out["b"]}, 'outputs "a" and "b" overlap'),
         ({"b": np.empty((6, 4), np.float32).T}, "C-contiguous"),
         ({"c": x.copy()}, 'no output "c"'),
     ]:

@@ -2,6 +2,7 @@
 
 #include "backends/cpu/denormals.hpp"
 #include "backends/cpu/families.hpp"
+#include "backends/cpu/length_ranges.hpp"
 #include "backends/reference/reference.hpp"
 #include "passes/passes.hpp"
 #include "passes/rewrite.hpp"
@@ -18,6 +19,7 @@ class SimdProvider final : public Provider {
 #define FRACTILE_FAMILY(name) cpu::offer_##name(node, offers);
 #include "backends/cpu/families.inc"
 #undef FRACTILE_FAMILY
+    cpu::let_small_kernels_serve_ranges(node, std::span(offers.signatures).subspan(first));
     cpu::let_products_flush_denormals(node, std::span(offers.signatures).subspan(first));
   }
 };

@@ -12,10 +12,14 @@ namespace {
 
 Task bind_flushing(const std::shared_ptr<const Kernel>& kernel, const BindArguments& arguments) {
   Task task = kernel->bind(arguments);
-  task.run = [run = std::move(task.run)](const Launch& launch) {
-    const FlushDenormals flush;
-    run(launch);
+  const auto flushing = [](auto run) {
+    return [run = std::move(run)](const auto&... parameters) {
+      const FlushDenormals flush;
+      run(parameters...);
+    };
   };
+  task.run = flushing(std::move(task.run));
+  if (task.run_at) task.run_at = flushing(std::move(task.run_at));
   return task;
 }
 

@@ -136,7 +136,7 @@ struct TensorScatter : Named<TensorScatter> {
   void reference(Evaluation& tensors) const override {
     const TensorView& update = tensors.input(1);
     const TensorView& y = tensors.output(0);
-    copy_elements(tensors.input(0), y);
+    if (tensors.input(0).data != y.data) copy_elements(tensors.input(0), y);  // The cpu target runs this in place.
     if (update.size() == 0) return;
     const size_t along = resolve_axis(axis, y.rank());
     const auto [rows, capacity, inner] = AxisSplit(y.shape, along);

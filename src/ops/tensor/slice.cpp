@@ -127,6 +127,21 @@ std::optional<Strided> Slice::view(const Shape& input_strides, const Evaluation&
   return result;
 }
 
+void Prefix::infer(Inference& facts) const {
+  require_element_count(facts, 1, 1);
+  Dims shape = facts.shape(0);
+  Dim& extent = shape[resolve_axis(axis, shape.size())];
+  const Dim length = facts.dims(1).at(0);
+  if (length.is_constant() && (length.value() < 0 || (extent.is_constant() && length.value() > extent.value())))
+    throw invalid_argument("{} tokens do not fit a cache of {}", length, extent);
+  extent = length;
+  set_output(facts, shape);
+}
+
+std::optional<Strided> Prefix::view(const Shape& input_strides, const Evaluation& /*tensors*/, size_t /*slot*/) const {
+  return Strided{input_strides};
+}
+
 void Split::infer(Inference& facts) const {
   const auto count = static_cast<int64_t>(facts.output_count());
   if (num_outputs.value_or(count) != count) {
@@ -151,6 +166,6 @@ std::optional<Strided> Split::view(const Shape& input_strides, const Evaluation&
   return result;
 }
 
-void register_slice_ops(OpRegistry& registry) { registry.add<Slice, Split>(); }
+void register_slice_ops(OpRegistry& registry) { registry.add<Slice, Prefix, Split>(); }
 
 }  // namespace fractile

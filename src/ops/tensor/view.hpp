@@ -86,6 +86,17 @@ struct Slice : Named<Slice, ViewOp> {
   std::optional<Strided> view(const Shape& input_strides, const Evaluation& tensors, size_t slot) const override;
 };
 
+// Inputs: data, length. The start of one axis. Unlike Slice it clamps nothing, so its extent is just that length.
+struct Prefix : Named<Prefix, ViewOp> {
+  static constexpr std::string_view kName = "fractile.Prefix";
+  int64_t axis = 0;
+
+  Traits traits() const override { return view_traits(2, 2); }
+  void attributes(AttributeVisitor& visit) override { visit("axis", axis); }
+  void infer(Inference& facts) const override;
+  std::optional<Strided> view(const Shape& input_strides, const Evaluation& tensors, size_t slot) const override;
+};
+
 // Inputs: data, [lengths]. Without lengths the parts are equal, but for a shorter last one.
 struct Split : Named<Split, ViewOp> {
   static constexpr std::string_view kName = "Split";

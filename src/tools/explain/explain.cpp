@@ -6,7 +6,7 @@
 #include "base/io/json.hpp"
 #include "kernels/cpu/isa.hpp"
 #include "passes/precision/recipe.hpp"
-#include "runtime/binding.hpp"
+#include "runtime/bind/binding.hpp"
 #include "tools/explain/page.hpp"
 #include "tools/steps.hpp"
 #include "tools/wording.hpp"

@@ -1,4 +1,4 @@
-#include "runtime/arena.hpp"
+#include "runtime/bind/arena.hpp"
 
 #include <gtest/gtest.h>
 

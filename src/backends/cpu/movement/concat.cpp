@@ -25,9 +25,24 @@ bool holds_inputs_whole(const BindArguments& arguments, size_t axis) {
   return stored.product(0, stored_axis) == 1 && starts_on_blocks(arguments, axis);
 }
 
+// What changes with the length is plain, and lies in no other buffer.
+void join_at_launch(const Launch& launch, const BindArguments& now, size_t axis) {
+  const Operand& output = now.outputs[0];
+  const size_t element_bytes = size_of(output.dtype);
+  std::byte* to = launch.output<std::byte>();
+  for (size_t i = 0; i < now.inputs.size(); ++i) {
+    const Operand& input = now.inputs[i];
+    kernels::StridedCopy(input.shape, element_bytes, input.strides, output.strides, now.threads)
+        .run(launch.inputs[i], to);
+    to += input.shape[axis] * output.strides[axis] * element_bytes;
+  }
+}
+
 Task bind_concat(const BindArguments& arguments, int64_t signed_axis) {
   const size_t rank = arguments.outputs[0].shape.size();
   const size_t axis = resolve_axis(signed_axis, rank);
+  if (arguments.is_range() && arguments.outputs[0].layout.is_plain())
+    return {.run_at = [axis](const Launch& launch, const BindArguments& now) { join_at_launch(launch, now, axis); }};
   BoxCopies copies(arguments);
   Shape origin = Shape::filled(rank, 0);
   std::vector<Overlap> overlaps;

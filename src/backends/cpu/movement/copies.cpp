@@ -23,6 +23,14 @@ StridedCopy casting_copy(const BindArguments& arguments) {
           x.layout.is_plain() ? x.strides : dense, dense, arguments.threads};
 }
 
+Task bind_cast(const BindArguments& arguments) {
+  Task task = copy_task(casting_copy(arguments));
+  task.run_at = [](const Launch& launch, const BindArguments& now) {
+    casting_copy(now).run(launch.inputs[0], launch.outputs[0]);
+  };
+  return task;
+}
+
 void offer_cast(const Node& node, Offers& offers) {
   for (DType dtype : {node.input(0)->dtype(), node.output()->dtype()}) {
     if (is_float(dtype) && size_of(dtype) == 1)
@@ -33,8 +41,7 @@ void offer_cast(const Node& node, Offers& offers) {
     if (layout.is_plain()) signature.inputs[0].accepts = contiguous_rows;
     add_offer(
         offers, node, std::move(signature),
-        [](const BindArguments& typical) { return casting_copy(typical).estimate_ns(); },
-        [](const BindArguments& arguments) { return copy_task(casting_copy(arguments)); });
+        [](const BindArguments& typical) { return casting_copy(typical).estimate_ns(); }, bind_cast);
   }
 }
 

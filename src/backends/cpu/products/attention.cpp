@@ -51,16 +51,43 @@ kernels::AttentionProblem problem_of(const FusedAttention& op, const BindArgumen
           .zero_nan_weights = op.zero_nan_weights};
 }
 
-template <class AttentionKernel>
-Task attention_task(const kernels::AttentionProblem& problem, Threads threads) {
-  const AttentionKernel kernel(problem, threads);
-  return {[kernel, has_mask = problem.has_mask, has_fill = problem.has_fill](const Launch& launch) {
-            kernel.run({launch.input<float>(kQuery), launch.input<float>(kKey), launch.input<float>(kValue),
-                        has_mask ? launch.input<float>(kMask) : nullptr, launch.output<float>(),
-                        has_fill ? launch.input<float>(kFill) : nullptr},
-                       launch.workspace);
-          },
-          kernel.workspace_bytes()};
+// Calls `use` with the kernel for a problem.
+template <class Use>
+auto with_kernel(const kernels::AttentionProblem& problem, bool narrows, Threads threads, Use use) {
+  if (narrows && kernels::BFloat16Attention::applies(problem)) return use(kernels::BFloat16Attention(problem, threads));
+  return use(kernels::Attention(problem, threads));
+}
+
+kernels::AttentionOperands operands_of(const Launch& launch, bool has_mask, bool has_fill) {
+  return {launch.input<float>(kQuery), launch.input<float>(kKey),
+          launch.input<float>(kValue), has_mask ? launch.input<float>(kMask) : nullptr,
+          launch.output<float>(),      has_fill ? launch.input<float>(kFill) : nullptr};
+}
+
+Task bind_attention(const FusedAttention& op, bool narrows, const BindArguments& arguments) {
+  const kernels::AttentionProblem problem = problem_of(op, arguments);
+  if (problem.kv_heads == 0 || problem.heads % problem.kv_heads != 0)
+    throw invalid_model("{} heads of queries cannot share {} of keys", problem.heads, problem.kv_heads);
+  Task task = with_kernel(problem, narrows, arguments.threads, [&](const auto& kernel) {
+    return Task{[kernel, has_mask = problem.has_mask, has_fill = problem.has_fill](const Launch& launch) {
+                  kernel.run(operands_of(launch, has_mask, has_fill), launch.workspace);
+                },
+                kernel.workspace_bytes()};
+  });
+  // Only the number of keys may change. Fewer keys need no more workspace, in either kernel.
+  if (!arguments.is_range() || arguments.least_inputs[kQuery].shape != arguments.inputs[kQuery].shape) return task;
+  const Shape& least_value = arguments.least_inputs[kValue].shape;
+  if (least_value[1] != problem.kv_heads || least_value[3] != problem.value_size) return task;
+  task.workspace_bytes =
+      std::max(task.workspace_bytes, kernels::Attention(problem, arguments.threads).workspace_bytes());
+  task.run_at = [op, narrows, bytes = task.workspace_bytes](const Launch& launch, const BindArguments& now) {
+    const kernels::AttentionProblem present = problem_of(op, now);
+    with_kernel(present, narrows, now.threads, [&](const auto& kernel) {
+      FRACTILE_ASSERT(kernel.workspace_bytes() <= bytes);
+      kernel.run(operands_of(launch, present.has_mask, present.has_fill), launch.workspace);
+    });
+  };
+  return task;
 }
 
 // Shapes at which bfloat16 cannot gain stay in float32.
@@ -73,14 +100,8 @@ void add_attention(Offers& offers, const Node& node, Signature signature) {
     if (narrows && BFloat16Attention::applies(problem)) return BFloat16Attention(problem, Threads()).estimate_ns();
     return kernels::Attention::estimate_ns(problem);
   };
-  add_offer(offers, node, std::move(signature), estimate, [=](const BindArguments& arguments) {
-    const kernels::AttentionProblem problem = problem_of(op, arguments);
-    if (problem.kv_heads == 0 || problem.heads % problem.kv_heads != 0)
-      throw invalid_model("{} heads of queries cannot share {} of keys", problem.heads, problem.kv_heads);
-    if (narrows && BFloat16Attention::applies(problem))
-      return attention_task<BFloat16Attention>(problem, arguments.threads);
-    return attention_task<kernels::Attention>(problem, arguments.threads);
-  });
+  add_offer(offers, node, std::move(signature), estimate,
+            [=](const BindArguments& arguments) { return bind_attention(op, narrows, arguments); });
 }
 
 }  // namespace

@@ -1,9 +1,9 @@
-#include "runtime/buffers.hpp"
+#include "runtime/bind/buffers.hpp"
 
 #include <algorithm>
 
 #include "base/platform/memory.hpp"
-#include "runtime/arena.hpp"
+#include "runtime/bind/arena.hpp"
 
 namespace fractile {
 namespace {
@@ -27,25 +27,20 @@ class Placer {
 
   // `allowed` holds all the nestings of the task.
   void try_to_nest(size_t t, const Nesting& nesting, std::span<const Nesting> allowed) {
-    const BoundTask& task = binding_.tasks[t];
-    const std::span inputs = std::span(binding_.locations).subspan(task.first_location, task.input_count);
-    const size_t outer = binding_.locations[task.first_location + task.input_count + nesting.output].base;
-    const size_t inner = outermost(inputs[nesting.input]).base;
-    const bool is_whole = buffers_[inner].is_in_arena() && buffers_[inner].bytes == nesting.input_bytes;
-    if (!is_whole || inner == outer || nesting.offset_bytes % kAlignment != 0) return;
-    if (nesting.is_overwritten) {
-      if (blocks_[inner].last_task > t || blocks_[outer].first_task != t) return;
-      // The task may read the same buffer through another input, which must then allow the same.
-      for (size_t i = 0; i < inputs.size(); ++i) {
-        const auto allows = [&](const Nesting& other) {
-          return other.input == i && other.output == nesting.output && other.offset_bytes == nesting.offset_bytes;
-        };
-        if (outermost(inputs[i]).base == inner && std::ranges::none_of(allowed, allows)) return;
-      }
-    }
+    const auto [inner, outer] = buffers_of(t, nesting);
+    if (!buffers_[inner].is_in_arena() || !may_nest(t, nesting, allowed)) return;
     inside_[inner] = {outer, nesting.offset_bytes};
     blocks_[outer].first_task = std::min(blocks_[outer].first_task, blocks_[inner].first_task);
     blocks_[outer].last_task = std::max(blocks_[outer].last_task, blocks_[inner].last_task);
+  }
+
+  // The same rule for memory that the run supplies. It is asked last, when the output may hold other buffers.
+  std::optional<std::pair<size_t, size_t>> shareable_bases(size_t t, const Nesting& nesting,
+                                                           std::span<const Nesting> allowed) {
+    const auto [inner, outer] = buffers_of(t, nesting);
+    const bool are_given = std::min(buffers_[inner].base, buffers_[outer].base) >= Location::kFirstExternal;
+    if (!are_given || !nesting.is_overwritten || nesting.offset_bytes != 0 || !may_nest(t, nesting, allowed)) return {};
+    return std::pair(buffers_[inner].base, buffers_[outer].base);
   }
 
   void finish() {
@@ -60,6 +55,30 @@ class Placer {
   }
 
  private:
+  std::pair<size_t, size_t> buffers_of(size_t t, const Nesting& nesting) {
+    const BoundTask& task = binding_.tasks[t];
+    return {outermost(binding_.locations[task.first_location + nesting.input]).base,
+            binding_.locations[task.first_location + task.input_count + nesting.output].base};
+  }
+
+  bool may_nest(size_t t, const Nesting& nesting, std::span<const Nesting> allowed) {
+    const auto [inner, outer] = buffers_of(t, nesting);
+    const bool is_whole = buffers_[inner].bytes == nesting.input_bytes && buffers_[inner].slope_bytes == 0;
+    if (!is_whole || inner == outer || nesting.offset_bytes % kAlignment != 0) return false;
+    if (!nesting.is_overwritten) return true;
+    if (blocks_[inner].last_task > t || blocks_[outer].first_task != t) return false;
+    // The task may read the same buffer through another input, which must then allow the same.
+    const BoundTask& task = binding_.tasks[t];
+    for (size_t i = 0; i < task.input_count; ++i) {
+      const auto allows = [&](const Nesting& other) {
+        return other.input == i && other.output == nesting.output && other.offset_bytes == nesting.offset_bytes;
+      };
+      if (outermost(binding_.locations[task.first_location + i]).base == inner && std::ranges::none_of(allowed, allows))
+        return false;
+    }
+    return true;
+  }
+
   Location outermost(Location location) {
     while (inside_[location.base].base != location.base) {
       // Halving the path keeps a long chain of in-place tasks cheap.
@@ -103,12 +122,20 @@ size_t Binding::live_bytes(size_t step) const {
   return after != tasks.begin() ? after[-1].live_bytes : 0;
 }
 
-void place_buffers(Binding& binding, std::span<const Buffer> buffers, std::span<const std::vector<Nesting>> nestings) {
+std::vector<std::pair<size_t, size_t>> place_buffers(Binding& binding, std::span<const Buffer> buffers,
+                                                     std::span<const std::vector<Nesting>> nestings) {
   Placer placer(binding, buffers);
   for (size_t task = 0; task < nestings.size(); ++task) {
     for (const Nesting& nesting : nestings[task]) placer.try_to_nest(task, nesting, nestings[task]);
   }
+  std::vector<std::pair<size_t, size_t>> shareable;
+  for (size_t task = 0; task < nestings.size(); ++task) {
+    for (const Nesting& nesting : nestings[task]) {
+      if (const auto bases = placer.shareable_bases(task, nesting, nestings[task])) shareable.push_back(*bases);
+    }
+  }
   placer.finish();
+  return shareable;
 }
 
 }  // namespace fractile

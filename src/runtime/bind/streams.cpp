@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "runtime/buffers.hpp"
+#include "runtime/bind/buffers.hpp"
 
 namespace fractile {
 namespace {
