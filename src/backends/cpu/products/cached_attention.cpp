@@ -81,6 +81,20 @@ kernels::CachedAttentionOperands with_addresses(kernels::CachedAttentionOperands
   return operands;
 }
 
+// Whether one kernel serves a whole range of lengths.
+bool only_extents_change(const BindArguments& arguments) {
+  const BindArguments least{arguments.least_inputs, {}, arguments.threads};
+  const auto is_fixed = [&](size_t input) {
+    return !arguments.has(input) || (least.inputs[input].shape == arguments.inputs[input].shape &&
+                                     least.inputs[input].strides == arguments.inputs[input].strides);
+  };
+  const auto keeps = [&](size_t input, size_t axis) {
+    return extent_of(least, input, axis) == extent_of(arguments, input, axis);
+  };
+  return is_fixed(kQuery) && is_fixed(kKey) && is_fixed(kValue) && keeps(kPastValue, 1) && keeps(kPastValue, 3) &&
+         keeps(kCos, 1);
+}
+
 Task bind_attention(const CachedAttention& op, const BindArguments& arguments) {
   const kernels::CachedAttentionProblem problem = problem_of(op, arguments);
   if (problem.kv_heads == 0) throw invalid_model("{} heads of queries have no heads of keys", problem.heads);
@@ -99,6 +113,8 @@ Task bind_attention(const CachedAttention& op, const BindArguments& arguments) {
   };
   Task task{[run, extents = extents_of(arguments)](const Launch& launch) { run(launch, extents); },
             kernel.workspace_bytes()};
+  if (arguments.is_range() && only_extents_change(arguments))
+    task.run_at = [run](const Launch& launch, const BindArguments& now) { run(launch, extents_of(now)); };
   if (arguments.has(kKey) && arguments.has(kPastKey) &&
       arguments.inputs[kPastKey].shape == arguments.outputs[kPresentKey].shape) {
     task.overlaps = {{kPastKey, kPresentKey}, {kPastValue, kPresentValue}};
