@@ -178,6 +178,20 @@ def test_compare_and_tune_find_an_overflow():
 
 
 @on_gpu
+def test_float16_nodes_are_fused_but_not_with_one_kept_in_float32():
+    names = ["Abs", "Sqrt", "Neg", "Exp", "Sin"]
+    nodes = [node(op, f"t{i}", f"t{i + 1}", name=op) for i, op in enumerate(names)]
+    serialised = model(nodes, {"t0": normal(8)}, "t5")
+    recipe = {"format": "fractile-recipe", "version": 1, "default": "fp16", "nodes": {"Sin": "fp32"}}
+    steps = [step for step in steps_of(load(serialised, precision=recipe)) if step["provider"] == "cuda"]
+    assert [(step["op"], step["precision"]) for step in steps] == [
+        ("Elementwise", "fp16"),
+        ("Exp", "fp16"),
+        ("Sin", "fp32"),
+    ]
+
+
+@on_gpu
 def test_a_recipe_for_int8_is_refused():
     recipe = {"format": "fractile-recipe", "version": 1, "default": "fp32", "nodes": {"stem": "int8"}}
     with pytest.raises(fractile.Error, match='int8 at node "stem", but no kernel of target cuda'):

@@ -1,8 +1,7 @@
 #include "backends/ascend_sim/ascend_sim.hpp"
 
-#include "backends/ascend_sim/cube.hpp"
+#include "backends/ascend_sim/kernels.hpp"
 #include "backends/ascend_sim/precision.hpp"
-#include "backends/ascend_sim/staging.hpp"
 #include "backends/ascend_sim/units.hpp"
 #include "ops/math/matmul.hpp"
 #include "ops/nn/conv.hpp"

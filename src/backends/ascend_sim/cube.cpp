@@ -1,7 +1,6 @@
-#include "backends/ascend_sim/cube.hpp"
-
 #include <algorithm>
 
+#include "backends/ascend_sim/kernels.hpp"
 #include "backends/cpu/products/conv.hpp"
 #include "backends/cpu/products/matmul.hpp"
 #include "base/platform/memory.hpp"

@@ -1,7 +1,6 @@
-#include "backends/ascend_sim/staging.hpp"
-
 #include <algorithm>
 
+#include "backends/ascend_sim/kernels.hpp"
 #include "kernels/copy/trans_data.hpp"
 
 namespace fractile::ascend {

@@ -23,11 +23,10 @@ Value* per_channel(const Composer& make, Value* vector, size_t later_axes) {
 
 // The inputs of either operator, in QLinearConv's order.
 Values operands_of(const Node& node) {
-  Values operands(kBias + 1);
-  if (node.op_if<QLinearConv>() != nullptr) {
-    std::copy(node.inputs().begin(), node.inputs().end(), operands.begin());
-    return operands;
-  }
+  const bool is_in_order = node.op_if<QLinearConv>() != nullptr;
+  Values operands = is_in_order ? node.inputs() : Values();
+  operands.resize(kBias + 1);
+  if (is_in_order) return operands;
   operands[kX] = node.input(ConvInteger::kX);
   operands[kW] = node.input(ConvInteger::kW);
   operands[kXZeroPoint] = node.input(ConvInteger::kXZeroPoint);

@@ -85,9 +85,9 @@ class SpeedSearch final : public Search {
       const Precision taken =
           recipe.nodes.contains(layer.nodes[0]) ? recipe.nodes.at(layer.nodes[0]) : Precision::kFloat32;
       std::vector<std::string> reasons;
-      for (auto option = std::ranges::find(layer.options, taken, &Option::precision);
-           option + 1 != layer.options.end();) {
-        const double saved = std::ranges::find(layer.options, taken, &Option::precision)->seconds - (++option)->seconds;
+      const auto present = std::ranges::find(layer.options, taken, &Option::precision);
+      for (auto option = present + 1; option != layer.options.end(); ++option) {
+        const double saved = present->seconds - option->seconds;
         reasons.push_back(saved > 0 && layer.gains(*option) ? text("{} alone adds an error of {:.1e} to save {:.0f} us",
                                                                    option->precision, option->error, saved * 1e6)
                                                             : text("{} is no faster", option->precision));
