@@ -26,7 +26,7 @@ class Grammar {
         add_model_command("explain", "Show each node's kernel, layouts and dtypes, and why they won", explain_command));
     add_compare();
     add_tune();
-    add_model_command("compile", "Save a plan, which loads faster", compile_command)
+    add_model_command("compile", "Save a plan: one file with the model and its options", compile_command)
         .add_option("-o,--output", arguments_.output, "The plan to write")
         ->type_name("FILE.plan")
         ->required();

@@ -11,7 +11,6 @@ set(base_sources
     io/npy.cpp
     layout.cpp
     placement.cpp
-    platform/build_id.cpp
     platform/cgroup.cpp
     platform/file.cpp
     platform/file_writer.cpp
@@ -158,17 +157,19 @@ set(device_sources
 )
 
 set(frontends_sources
+    onnx/detach_weights.cpp
     onnx/export_half.cpp
     onnx/import.cpp
     onnx/import_control_flow.cpp
+    onnx/model.cpp
     onnx/order.cpp
     onnx/proto.cpp
-    onnx/source.cpp
     onnx/tensor_reader.cpp
     onnx/upgrade.cpp
     onnx/upgrade_math.cpp
     onnx/upgrade_network.cpp
     onnx/upgrade_tensor.cpp
+    source.cpp
 )
 
 set(passes_sources
@@ -246,6 +247,8 @@ set(compile_sources
     open_model.cpp
     pipeline.cpp
     plan.cpp
+    plan_file/narrow.cpp
+    plan_file/narrowed_weight.cpp
     plan_file/plan_file.cpp
     programs.cpp
     schedule.cpp
@@ -303,6 +306,7 @@ set(api_sources
     convert.cpp
     device_kernel.cpp
     fit_inputs.cpp
+    front_ends.cpp
     gpu.cpp
     interface.cpp
     session.cpp

@@ -100,7 +100,7 @@ class FRACTILE_API Session {
   const std::vector<ValueInfo>& overridable_inputs() const;
   const std::vector<ValueInfo>& outputs() const;
   const ModelInfo& model_info() const;
-  // What a user should hear about loading, such as that a plan had to be compiled again.
+  // What a user should hear about loading, such as that a plan's weights had to be converted.
   const std::vector<std::string>& notices() const;
 
   // Inputs are never written, and outputs outlive the session.
@@ -114,7 +114,7 @@ class FRACTILE_API Session {
   Report explain() const;
   // Writes a plan file.
   void save(const std::string& path) const;
-  // A plan without packed weights: the model and the options, to be compiled where it is loaded.
+  // The bytes of a plan. Unlike save(), it does not narrow weights, so a copy can do all that this session can.
   std::string serialize() const;
   // Frees the memory that is kept for later runs.
   void trim() const;

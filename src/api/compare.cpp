@@ -20,7 +20,7 @@ RunControl control_of(const CompareOptions& options) {
 class Comparer {
  public:
   Comparer(const Session::State& state, const NamedData& inputs)
-      : state_(state), inputs_(inputs), given_(state.checked(inputs)), model_(*state.model) {}
+      : state_(state), inputs_(inputs), given_(state.checked(inputs)), model_(state.whole_model("compared")) {}
 
   Comparison compare(const CompareOptions& options) const {
     const std::unique_ptr<Engine> subject = build(state_.configuration);

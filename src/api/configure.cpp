@@ -1,12 +1,7 @@
-#include "api/stored_options.hpp"
 #include "api/targets.hpp"
 #include "backends/cpu/cpu.hpp"
 #include "backends/plugin/plugin.hpp"
-#include "base/io/checksum.hpp"
-#include "base/platform/build_id.hpp"
-#include "base/platform/file.hpp"
 #include "kernels/cpu/isa.hpp"
-#include "kernels/gemm/low_precision/micro_kernel.hpp"
 
 namespace fractile {
 
@@ -43,17 +38,6 @@ Threads threads_for(const SessionOptions& options) {
     throw invalid_argument("threads must be from 0 (all) to {}, but is {}", Threads::kMax, options.threads);
   }
   return Threads(options.threads > 0 ? options.threads : Threads::available());
-}
-
-PlanKey plan_key(const SessionOptions& options) {
-  std::vector<std::string> plugins;
-  for (const std::string& path : options.plugins)
-    plugins.push_back(text("{:016x}", checksum(MappedFile(path).bytes())));
-  return {{"build", text("{} ({})", version(), build_id())},
-          {"instruction set", isa()},
-          {"micro-kernels", kernels::chosen_micro_kernels()},
-          {"options", text("{:016x}", checksum(options_to_json(options)))},
-          {"plugins", plugins.empty() ? "none" : join(plugins)}};
 }
 
 std::string version() { return FRACTILE_VERSION; }

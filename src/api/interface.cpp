@@ -1,31 +1,14 @@
 #include "api/interface.hpp"
 
 #include <algorithm>
-#include <set>
 
 #include "base/data.hpp"
-#include "compile/programs.hpp"
 
 namespace fractile {
 namespace {
 
-ValueInfo declared(const onnx::ValueInfoProto& proto) {
-  const onnx::TypeProto& type = proto.type;
-  ValueInfo info{std::string(proto.name),
-                 dtype_from_onnx(type.elem_type).value_or(DType::kUndefined),
-                 {},
-                 type.is_sequence,
-                 type.is_optional};
-  if (!type.shape || type.is_sequence) return info;
-  info.shape.emplace();
-  for (const auto& [value, param] : *type.shape)
-    info.shape->push_back({std::max<int64_t>(value, -1), std::string(param)});
-  return info;
-}
-
 // What inference found fills in what the model leaves out.
-ValueInfo inferred(const onnx::ValueInfoProto& proto, const Fact& fact) {
-  ValueInfo info = declared(proto);
+ValueInfo inferred(ValueInfo info, const Fact& fact) {
   info.dtype = fact.dtype;
   info.is_sequence = fact.is_sequence;
   if (!fact.shape) return info;
@@ -82,18 +65,8 @@ bool overlap(const Tensor& tensor, const Data& data) {
 
 }  // namespace
 
-Interface::Interface(const onnx::ModelProto& model, const Plan& plan)
-    : info{std::string(model.producer_name), std::string(model.graph.name), std::string(model.graph.doc_string),
-           std::string(model.domain),        std::string(model.doc_string), model.model_version} {
-  for (const auto& [key, value] : model.metadata) info.metadata.emplace(key, value);
-  std::set<std::string_view> required;
-  for (SlotId slot : plan.inputs) required.insert(plan.slots[slot].name);
-  for (const onnx::ValueInfoProto& proto : model.graph.inputs) {
-    if (required.contains(proto.name)) inputs.push_back(declared(proto));
-  }
-  for (const onnx::ValueInfoProto* proto : overridable_inputs(model)) overridable.push_back(declared(*proto));
-  for (size_t i = 0; i < plan.outputs.size(); ++i)
-    outputs.push_back(inferred(model.graph.outputs[i], plan.slots[plan.outputs[i]].type));
+Interface::Interface(const Declarations& model, const Plan& plan) : Declarations(model) {
+  for (size_t i = 0; i < outputs.size(); ++i) outputs[i] = inferred(outputs[i], plan.slots[plan.outputs[i]].type);
 
   std::map<std::string, Axis> first_named;
   for (size_t i = 0; i < inputs.size(); ++i) {

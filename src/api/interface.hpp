@@ -1,21 +1,15 @@
 #pragma once
 
 #include "compile/plan.hpp"
-#include "fractile/fractile.hpp"
-#include "frontends/onnx/proto.hpp"
+#include "frontends/front_end.hpp"
 
 namespace fractile {
 
 // What a model takes and gives, and the checks on a run's arguments.
-class Interface {
+class Interface : public Declarations {
  public:
   Interface() = default;
-  Interface(const onnx::ModelProto& model, const Plan& plan);
-
-  std::vector<ValueInfo> inputs;
-  std::vector<ValueInfo> overridable;
-  std::vector<ValueInfo> outputs;
-  ModelInfo info;
+  Interface(const Declarations& model, const Plan& plan);
 
   // The inputs, and then the overridable ones.
   std::vector<Data> by_position(const NamedData& named) const;

@@ -1,22 +1,19 @@
+#include <filesystem>
+
 #include "api/errors.hpp"
 #include "api/session_state.hpp"
-#include "api/stored_options.hpp"
 #include "base/platform/file_writer.hpp"
 #include "tools/explain/explain.hpp"
 
 namespace fractile {
 
 Session::Session(const std::string& path, const SessionOptions& options)
-    : state_(reporting(path, [&] { return std::make_shared<State>(path, onnx::map_file(path), options); })) {}
+    : state_(reporting(path, [&] { return std::make_shared<State>(path, map_file(path), options); })) {}
 
 Session::Session(std::span<const std::byte> bytes, const SessionOptions& options, std::shared_ptr<const void> owner) {
   state_ = reporting("", [&] {
-    onnx::Blob blob{{reinterpret_cast<const char*>(bytes.data()), bytes.size()}, std::move(owner)};
-    if (!blob.owner) {
-      const auto copy = std::make_shared<const std::string>(blob.bytes);
-      blob = {*copy, copy};
-    }
-    return std::make_shared<State>("", std::move(blob), options);
+    const std::string_view given(reinterpret_cast<const char*>(bytes.data()), bytes.size());
+    return std::make_shared<State>("", owner ? Blob{given, owner} : blob_of(std::string(given)), options);
   });
 }
 
@@ -43,10 +40,12 @@ Report Session::explain() const {
 
 void Session::save(const std::string& path) const {
   reporting(path, [&] {
-    if (!state_->is_from_plan) state_->refuse_to_replace_model(path);  // A plan holds its whole model.
+    if (!state_->is_from_plan) state_->refuse_to_replace_model(path);
     FileWriter file(path, state_->readers);
-    write_plan(*state_->model, options_to_json(state_->options), &state_->engine->program(), state_->decisions(),
-               state_->key, [&](std::string_view bytes) { file.write(bytes); });
+    // A plan that is saved over itself may be the only copy of its weights, so they are not narrowed then.
+    std::error_code absent;
+    const bool is_own_file = !state_->files.empty() && std::filesystem::equivalent(state_->files[0], path, absent);
+    write_plan(state_->to_plan(/*may_narrow=*/!is_own_file), [&](std::string_view bytes) { file.write(bytes); });
     file.commit();
   });
 }
@@ -54,8 +53,7 @@ void Session::save(const std::string& path) const {
 std::string Session::serialize() const {
   return reporting(state_->model->name(), [&] {
     std::string plan;
-    write_plan(*state_->model, options_to_json(state_->options), nullptr, {}, {},
-               [&](std::string_view bytes) { plan += bytes; });
+    write_plan(state_->to_plan(/*may_narrow=*/false), [&](std::string_view bytes) { plan += bytes; });
     return plan;
   });
 }

@@ -5,11 +5,13 @@
 #include <filesystem>
 #include <random>
 
+#include "api/front_ends.hpp"
 #include "api/stored_options.hpp"
 #include "api/targets.hpp"
 #include "api/watch.hpp"
 #include "base/platform/file.hpp"
 #include "base/spelling.hpp"
+#include "compile/plan_file/narrow.hpp"
 #include "ops/math/random.hpp"
 
 namespace fractile {
@@ -28,7 +30,7 @@ std::vector<std::string> files_read(const std::string& path, const std::string& 
 
 }  // namespace
 
-Session::State::State(const std::string& path, onnx::Blob bytes, SessionOptions given)
+Session::State::State(const std::string& path, Blob bytes, SessionOptions given)
     : options(std::move(given)),
       threads(threads_for(options)),
       seed(options.seed ? *options.seed : std::random_device()()) {
@@ -36,29 +38,25 @@ Session::State::State(const std::string& path, onnx::Blob bytes, SessionOptions 
   refuse_lfs_pointer(bytes.bytes);
   std::optional<PlanFile> plan;
   if (is_plan(bytes.bytes)) {
-    plan.emplace(bytes, PlanFile::Reading{.verifies = options.verify || !options.map_weights,
-                                          .copies_weights = !options.map_weights && !path.empty(),
-                                          .threads = threads});
-    options = with_stored_options(options, plan->options_json());
+    plan = read_plan(bytes, options.verify || !options.map_weights, threads);
+    options = with_stored_options(options, plan->options_json);
   }
   is_from_plan = plan.has_value();
+  is_narrowed = plan && !plan->narrowed.empty();
   model = std::make_unique<ModelSource>(path, bytes, options.external_data);
   configuration = configure(options);
   options.target = configuration.target.name;
   options.precision = to_json(configuration.recipe);
-  key = plan_key(options);
+  if (is_narrowed) refuse_higher_precision(options.precision, plan->options_json);
 
-  const auto stored = [&](const Programs& compiled, const Weights& sizes) -> std::optional<Weights> {
-    if (!plan || !plan->has_weights()) return std::nullopt;
-    const std::optional<std::string> mismatch =
-        plan->mismatch(key, decisions_of(*compiled.main, compiled.general.get()), sizes);
-    Weights weights = plan->take_weights();
-    if (!mismatch) return weights;
-    notices.push_back(text("{} was compiled again: {}", path.empty() ? "the plan" : path, *mismatch));
-    return std::nullopt;
-  };
-  const OpenModel open(plan ? model->load(plan->source()) : model->load(bytes));
-  Programs programs = compile_programs(open, configuration, threads, options.map_weights, stored);
+  const OpenModel open = plan ? plan->open(read_model) : OpenModel(model->load(bytes), read_model);
+  Programs programs = compile_programs(open, configuration, threads, options.map_weights);
+  if (plan && std::ranges::any_of(plan->narrowed, [](const auto& weight) { return weight->was_decoded.load(); })) {
+    notices.push_back(
+        text("{}: its narrowed weights do not suit this release or these options, so they were converted. "
+             "Results may be less accurate than the model's",
+             path.empty() ? "the plan" : path));
+  }
   engine = std::make_unique<Engine>(std::move(programs.main), threads, seed);
   if (programs.general) {
     share_draws(engine->program().nodes, programs.general->nodes);
@@ -66,9 +64,8 @@ Session::State::State(const std::string& path, onnx::Blob bytes, SessionOptions 
   }
   general_refusal_ = programs.refusal;
   overrides_ = std::move(programs.overrides);
-  interface = Interface(open.proto, engine->program().plan);
-  files =
-      files_read(path, options.external_data, is_from_plan ? std::vector<std::string>() : model->external_locations());
+  interface = Interface(open->declared, engine->program().plan);
+  files = files_read(path, options.external_data, model->external_locations());
   for (const std::string& file : files) readers.narrow_to(file);
   model->require_unchanged();
   release_file_pages(bytes.bytes.data(), bytes.bytes.size());
@@ -97,8 +94,23 @@ void Session::State::refuse_to_replace_model(const std::string& path) const {
   if (model->reads(path)) throw invalid_argument("{}: writing it would replace the model", path);
 }
 
-std::string Session::State::decisions() const {
-  return decisions_of(engine->program(), general_engine ? &general_engine->program() : nullptr);
+OpenModel Session::State::whole_model(std::string_view used) const {
+  if (is_narrowed) throw invalid_argument("a plan of narrowed weights cannot be {}: use the model instead", used);
+  const Source source = model->open();
+  OpenModel open = is_from_plan ? read_plan(source.model).open(read_model) : OpenModel(source, read_model);
+  for (const std::string& location : model->external_locations()) open.source.open_external(location);
+  return open;
+}
+
+PlanFile Session::State::to_plan(bool may_narrow) const {
+  PlanFile plan =
+      is_narrowed ? read_plan(model->open().model) : PlanFile{whole_model("saved")->detach_weights(kLeastSectionBytes)};
+  plan.options_json = options_to_json(options);
+  if (may_narrow && !is_narrowed) {
+    narrow_weights(plan, read_model, configuration, engine->program(),
+                   general_engine ? &general_engine->program() : nullptr);
+  }
+  return plan;
 }
 
 void Session::State::run_general(std::span<const Data> inputs, std::span<Data> outputs, RunControl control) const {

@@ -1,8 +1,12 @@
 #include "api/stored_options.hpp"
 
+#include <algorithm>
+#include <array>
+
 #include "base/error.hpp"
 #include "base/io/json.hpp"
 #include "base/spelling.hpp"
+#include "passes/precision/recipe.hpp"
 
 namespace fractile {
 
@@ -36,6 +40,24 @@ SessionOptions with_stored_options(SessionOptions given, const std::string& json
     return given;
   } catch (const Json::exception& error) {
     throw invalid_model("the plan is damaged: {}", error.what());
+  }
+}
+
+void refuse_higher_precision(const std::string& recipe, const std::string& json) {
+  static constexpr std::array<std::string_view, 4> kAscending{"int8", "bf16", "fp16", "fp32"};
+  const Recipe asked = read_recipe(recipe);
+  const Recipe stored = read_recipe(with_stored_options({}, json).precision);
+  const auto check = [&](const std::string& node) {
+    const auto in = [&](const Recipe& of) {
+      return to_string(of.nodes.contains(node) ? of.nodes.at(node) : of.fallback);
+    };
+    if (std::ranges::find(kAscending, in(asked)) <= std::ranges::find(kAscending, in(stored))) return;
+    throw invalid_argument("the plan's weights were narrowed for {}, so it cannot run in {}: use the model instead",
+                           in(stored), in(asked));
+  };
+  check("");  // No node has this name, so it gives the default.
+  for (const Recipe* each : {&asked, &stored}) {
+    for (const auto& [node, precision] : each->nodes) check(node);
   }
 }
 

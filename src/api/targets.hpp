@@ -1,7 +1,6 @@
 #pragma once
 
 #include "compile/pipeline.hpp"
-#include "compile/plan_file/plan_file.hpp"
 #include "fractile/fractile.hpp"
 
 namespace fractile {
@@ -17,8 +16,5 @@ Configuration configure(const SessionOptions& options);
 // No fusion, and the reference evaluation of everything but matrix products and convolutions, which are plain sums.
 Configuration without_shortcuts(Configuration configuration);
 Threads threads_for(const SessionOptions& options);
-
-// What weights that were packed in this process, with these options, depend on.
-PlanKey plan_key(const SessionOptions& options);
 
 }  // namespace fractile

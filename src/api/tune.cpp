@@ -6,7 +6,6 @@
 #include "api/session_state.hpp"
 #include "api/targets.hpp"
 #include "base/platform/file_writer.hpp"
-#include "frontends/onnx/export_half.hpp"
 
 namespace fractile {
 namespace {
@@ -28,14 +27,12 @@ std::string keep_dtype_list(const Recipe& recipe) {
   return lines;
 }
 
-onnx::HalfModel exported(const TuneSubject& subject, const Recipe& recipe) {
+HalfModel exported(const TuneSubject& subject, const Recipe& recipe) {
   Configuration configuration = subject.reference;
   configuration.recipe = read_recipe(to_json(recipe));
   configuration.rewrite.fuse = false;
   const std::set<std::string> half = half_nodes(subject.model, configuration, subject.threads);
-  OpenModel exposed = subject.model;
-  exposed.proto = onnx::with_all_tensors_returned(exposed.proto);
-  return onnx::export_half(subject.model.proto, subject.model.source, *import_graph(exposed, subject.reference), half);
+  return subject.model->export_half(import_options(subject.model, subject.reference), half);
 }
 
 // Their paths are tried before the search, so that a bad one costs no wait, and they appear together after it.
@@ -65,7 +62,7 @@ class ResultFiles {
     std::vector<std::string> notes;
     FileSet files;
     if (!export_.empty()) {
-      const onnx::HalfModel model = exported(subject, recipe);
+      const HalfModel model = exported(subject, recipe);
       files.add(export_, readers_).write(model.bytes);
       notes.push_back(
           text("the export has {} nodes in float16: sub-graphs, function calls and operators without a float16 form "
@@ -90,6 +87,7 @@ Report tune_session(const Session& session, std::vector<NamedData> samples, cons
   if (!(options.max_error >= 0))
     throw invalid_argument("the largest error must not be negative, but is {}", options.max_error);
   if (samples.empty()) throw invalid_argument("there are no samples");
+  const OpenModel model = state.whole_model("tuned");
   const std::vector<Precision> precisions = precisions_to_try(state);
   if (!options.export_path.empty() && precisions[0] != Precision::kFloat16)
     throw invalid_argument("only a search with precision fp16 can be exported");
@@ -109,7 +107,6 @@ Report tune_session(const Session& session, std::vector<NamedData> samples, cons
     return configuration;
   };
   const ResultFiles files(state, options);
-  const OpenModel model(*state.model);
   const TuneSubject subject{model, configure_for, reference, state.threads};
   return tune_model(subject, samples, precisions, options,
                     [&](const Recipe& recipe) { return files.write(subject, recipe); });

@@ -159,7 +159,7 @@ std::unique_ptr<Program> plan_program(Graph& graph, Target target, WeightStore& 
 std::unique_ptr<Program> compile(Graph& graph, Target target, Threads threads) {
   WeightStore store;
   std::unique_ptr<Program> program = plan_program(graph, std::move(target), store);
-  program->weights = store.install(store.make(threads), program->target.device.get());
+  program->weights = store.make(threads, program->target.device.get());
   return program;
 }
 

@@ -11,7 +11,6 @@
 #include "base/io/checksum.hpp"
 #include "base/platform/file.hpp"
 #include "base/platform/fork_safe_mutex.hpp"
-#include "compile/plan_file/plan_file.hpp"
 
 namespace fractile {
 namespace {
@@ -24,7 +23,7 @@ Error changed(std::string_view what) {
 
 }  // namespace
 
-ModelSource::Version ModelSource::Version::of(const onnx::Blob& file) {
+ModelSource::Version ModelSource::Version::of(const Blob& file) {
   constexpr size_t kLargestWholeBytes = size_t{1} << 20;
   constexpr size_t kPieces = 16;
   const size_t stride = std::max(kLargestWholeBytes, file.bytes.size() / kPieces);
@@ -38,7 +37,7 @@ ModelSource::Version ModelSource::Version::of(const onnx::Blob& file) {
   return version;
 }
 
-ModelSource::ModelSource(const std::string& path, const onnx::Blob& contents, const std::string& external_folder)
+ModelSource::ModelSource(const std::string& path, const Blob& contents, const std::string& external_folder)
     : name_(path), external_folder_(external_folder.empty() ? "" : fs::absolute(external_folder).string()) {
   if (path.empty()) {
     in_memory_ = contents;
@@ -57,9 +56,9 @@ ModelSource::~ModelSource() {
 
 std::string ModelSource::held_path() const { return text("/proc/self/fd/{}", descriptor_); }
 
-onnx::Source ModelSource::noting_versions(onnx::Source source) const {
+Source ModelSource::noting_versions(Source source) const {
   return {source.model, [this, open_external = std::move(source.open_external)](const std::string& location) {
-            onnx::Blob blob = open_external(location);
+            Blob blob = open_external(location);
             const Version version = Version::of(blob);
             const std::lock_guard lock(ForkSafeMutex<ModelSource>::get());
             if (external_versions_.try_emplace(location, version).first->second != version)
@@ -68,11 +67,9 @@ onnx::Source ModelSource::noting_versions(onnx::Source source) const {
           }};
 }
 
-onnx::Source ModelSource::load(const onnx::Blob& contents) const {
-  return noting_versions({contents, onnx::external_data_in(external_folder_, absolute_path_)});
+Source ModelSource::load(const Blob& contents) const {
+  return noting_versions({contents, external_data_in(external_folder_, absolute_path_)});
 }
-
-onnx::Source ModelSource::load(onnx::Source in_plan) const { return noting_versions(std::move(in_plan)); }
 
 void ModelSource::require_unchanged() const {
   // Another file may have been renamed onto the path between the mapping and the opening. That harms no load.
@@ -82,11 +79,10 @@ void ModelSource::require_unchanged() const {
     throw Error(ErrorKind::kIo, "the file was written to while it was being loaded");
 }
 
-onnx::Source ModelSource::open() const {
-  const onnx::Blob contents = descriptor_ >= 0 ? onnx::read_file(held_path()) : in_memory_;
+Source ModelSource::open() const {
+  const Blob contents = descriptor_ >= 0 ? read_file(held_path()) : in_memory_;
   if (descriptor_ >= 0 && Version::of(contents) != version_) throw changed("the file");
-  if (is_plan(contents.bytes)) return PlanFile(contents, {}).source();
-  return noting_versions({contents, onnx::external_data_in(external_folder_, absolute_path_, onnx::read_file)});
+  return noting_versions({contents, external_data_in(external_folder_, absolute_path_, read_file)});
 }
 
 std::vector<std::string> ModelSource::external_locations() const {

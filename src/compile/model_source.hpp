@@ -3,7 +3,7 @@
 #include <map>
 #include <vector>
 
-#include "frontends/onnx/source.hpp"
+#include "frontends/source.hpp"
 
 namespace fractile {
 
@@ -11,23 +11,21 @@ namespace fractile {
 // held open but not mapped, so it may be deleted or replaced. Any thread may call it.
 class ModelSource {
  public:
-  // `contents` are those of the ONNX or plan file at `path`, or of no file if that is empty. An empty
+  // `contents` are those of the model or plan file at `path`, or of no file if that is empty. An empty
   // `external_folder` is the file's own.
-  ModelSource(const std::string& path, const onnx::Blob& contents, const std::string& external_folder);
+  ModelSource(const std::string& path, const Blob& contents, const std::string& external_folder);
   ModelSource(const ModelSource&) = delete;
   ModelSource& operator=(const ModelSource&) = delete;
   ~ModelSource();
 
   const std::string& name() const { return name_; }  // For errors.
-  // For the first load of ONNX: `contents` again, and the external data, mapped. The result must not outlive this.
-  onnx::Source load(const onnx::Blob& contents) const;
-  // For the first load of a plan: its source, which notes the external data that is opened.
-  onnx::Source load(onnx::Source in_plan) const;
+  // For the first load: `contents` again, and the external data, mapped. The result must not outlive this.
+  Source load(const Blob& contents) const;
   // Throws if the file was written to while it was loaded.
   void require_unchanged() const;
   // A copy of the files, so that they may change while it is in use. Throws if one has changed since it was loaded.
   // The result must not outlive this.
-  onnx::Source open() const;
+  Source open() const;
   // The ones that the model has opened.
   std::vector<std::string> external_locations() const;
   // Whether the model or its external data came from that file.
@@ -39,17 +37,17 @@ class ModelSource {
     std::string stamp;
     std::uint64_t sample_checksum = 0;
 
-    static Version of(const onnx::Blob& file);
+    static Version of(const Blob& file);
     bool operator==(const Version&) const = default;
   };
 
-  onnx::Source noting_versions(onnx::Source source) const;
+  Source noting_versions(Source source) const;
   std::string held_path() const;
 
   std::string name_;
   std::string absolute_path_;
   std::string external_folder_;
-  onnx::Blob in_memory_;
+  Blob in_memory_;
   int descriptor_ = -1;
   Version version_;
   mutable std::map<std::string, Version> external_versions_;

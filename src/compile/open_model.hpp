@@ -1,8 +1,6 @@
 #pragma once
 
-#include "base/tensor.hpp"
-#include "compile/model_source.hpp"
-#include "frontends/onnx/proto.hpp"
+#include "frontends/front_end.hpp"
 
 namespace fractile {
 
@@ -10,18 +8,19 @@ namespace fractile {
 // same address. Any thread may import it.
 class OpenModel {
  public:
-  explicit OpenModel(const onnx::Source& given);
-  explicit OpenModel(const ModelSource& model) : OpenModel(model.open()) {}
+  OpenModel(const Source& given, FrontEnd front_end, StandIns stand_ins = nullptr);
 
+  const Model* operator->() const { return model_.get(); }
   // Whether the tensor lies in one of those files.
   bool holds(const Tensor& tensor) const;
 
-  onnx::Source source;
-  onnx::ModelProto proto;
+  Source source;
+  StandIns stand_ins;
 
  private:
   struct Files;
   std::shared_ptr<Files> files_;
+  std::unique_ptr<const Model> model_;
 };
 
 }  // namespace fractile

@@ -29,44 +29,49 @@ void require_recipe_followed(const Program& program, const Recipe& recipe) {
 namespace {
 
 // A shape without a name is that of the only input.
-std::map<std::string, Shape> shapes_by_input(const onnx::GraphProto& graph, std::map<std::string, Shape> shapes) {
+std::map<std::string, Shape> shapes_by_input(const Declarations& model, std::map<std::string, Shape> shapes) {
   const auto rename = [&](const std::string& from, std::string_view to) {
     if (const auto entry = shapes.extract(from)) shapes[std::string(to)] = entry.mapped();
   };
-  for (const onnx::ValueInfoProto& input : graph.inputs) rename(as_text(input.name), input.name);
+  for (const auto* inputs : {&model.inputs, &model.overridable}) {
+    for (const ValueInfo& input : *inputs) rename(as_text(input.name), input.name);
+  }
   if (!shapes.contains("")) return shapes;
   std::set<std::string_view> required;
-  for (const onnx::ValueInfoProto& input : graph.inputs) required.insert(input.name);
-  for (const onnx::TensorProto& initializer : graph.initializers) required.erase(initializer.name);
+  for (const ValueInfo& input : model.inputs) required.insert(input.name);
   if (required.size() != 1)
     throw invalid_argument("a shape was given without an input's name, and the model takes {}", join(required));
   rename("", *required.begin());
   return shapes;
 }
 
-}  // namespace
-
 std::unique_ptr<Graph> import_graph(const OpenModel& model, const Configuration& configuration) {
   const Recipe& recipe = configuration.recipe;
   std::map<std::string, Precision> unmatched = recipe.nodes;
-  const auto precision_of = [&](const std::string& node) {
+  ImportOptions options = import_options(model, configuration);
+  options.precision = [&](const std::string& node) {
     unmatched.erase(as_text(node));
     const auto found = recipe.nodes.find(as_text(node));
     return found != recipe.nodes.end() ? found->second : recipe.fallback;
   };
-  const onnx::ImportOptions options{configuration.ops ? configuration.ops.get() : &builtin_ops(),
-                                    shapes_by_input(model.proto.graph, configuration.typical_shapes),
-                                    configuration.fed_initializers,
-                                    configuration.trust_dimension_names,
-                                    precision_of,
-                                    configuration.trust_computed_extents};
-  std::unique_ptr<Graph> graph = onnx::import_model(model.proto, model.source, options);
+  std::unique_ptr<Graph> graph = model->import(options);
   if (!unmatched.empty()) {
     throw invalid_argument("the recipe is for another model: this one lacks {} of its nodes, such as \"{}\"",
                            unmatched.size(), unmatched.begin()->first);
   }
   for (const auto& provider : configuration.target.providers) provider->prepare(*graph);
   return graph;
+}
+
+}  // namespace
+
+ImportOptions import_options(const OpenModel& model, const Configuration& configuration) {
+  return {.ops = configuration.ops ? configuration.ops.get() : &builtin_ops(),
+          .typical_shapes = shapes_by_input(model->declared, configuration.typical_shapes),
+          .fed_initializers = configuration.fed_initializers,
+          .trust_dimension_names = configuration.trust_dimension_names,
+          .trust_computed_extents = configuration.trust_computed_extents,
+          .stand_ins = model.stand_ins};
 }
 
 std::unique_ptr<Graph> rewritten_graph(const OpenModel& model, const Configuration& configuration) {

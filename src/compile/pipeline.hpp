@@ -2,7 +2,6 @@
 
 #include "compile/compile.hpp"
 #include "compile/open_model.hpp"
-#include "frontends/onnx/import.hpp"
 #include "passes/precision/recipe.hpp"
 #include "passes/rewrite.hpp"
 
@@ -14,14 +13,15 @@ struct Configuration {
   std::shared_ptr<const OpRegistry> ops;  // Null for the built-in operators alone.
   Recipe recipe;
   RewriteOptions rewrite;
-  // As in onnx::ImportOptions.
+  // As in ImportOptions.
   std::map<std::string, Shape> typical_shapes;
   std::set<std::string> fed_initializers;
   bool trust_dimension_names = true;
   bool trust_computed_extents = true;
 };
 
-std::unique_ptr<Graph> import_graph(const OpenModel& model, const Configuration& configuration);
+// With every node in float32.
+ImportOptions import_options(const OpenModel& model, const Configuration& configuration);
 
 // Import and rewrite.
 std::unique_ptr<Graph> rewritten_graph(const OpenModel& model, const Configuration& configuration);

@@ -90,7 +90,4 @@ void for_each_step(const Plan& plan, FunctionRef<void(const Plan&, const KernelI
 // How errors and reports name a step: node "conv1" (Conv), or TransData of "x".
 std::string describe(const Plan& plan, const KernelInfo& step);
 
-// One line for each decision that the plan holds. Plans are equal when these are.
-std::string decisions_of(const Plan& plan);
-
 }  // namespace fractile

@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <array>
 
-#include "frontends/onnx/tensor_reader.hpp"
-
 namespace fractile {
 namespace {
 
@@ -13,39 +11,26 @@ using Names = std::vector<std::string>;
 // Bounds the search for the defaults that must stay constant. Each attempt compiles the model.
 constexpr int kMostAttempts = 32;
 
-bool inputs_share_a_dimension_name(const onnx::GraphProto& graph) {
-  std::map<std::string_view, const onnx::ValueInfoProto*> first_with;
-  for (const onnx::ValueInfoProto& input : graph.inputs) {
-    if (!input.type.shape) continue;
-    for (const auto& [value, name] : *input.type.shape) {
-      if (value < 0 && !name.empty() && first_with.try_emplace(name, &input).first->second != &input) return true;
-    }
-  }
-  return false;
-}
-
-bool computes_a_reshape_target(const onnx::GraphProto& graph) {
-  std::set<std::string_view> constants;
-  for (const onnx::TensorProto& initializer : graph.initializers) constants.insert(initializer.name);
-  for (const onnx::NodeProto& node : graph.nodes) {
-    if (node.op_type == "Constant") constants.insert(node.outputs.begin(), node.outputs.end());
-    if (node.op_type == "Reshape" && node.inputs.size() == 2 && !constants.contains(node.inputs[1])) return true;
-    for (const onnx::AttributeProto& attribute : node.attributes) {
-      if (attribute.graph && computes_a_reshape_target(*attribute.graph)) return true;
+bool inputs_share_a_dimension_name(const Declarations& model) {
+  std::map<std::string_view, const ValueInfo*> first_with;
+  for (const ValueInfo& input : model.inputs) {
+    if (!input.shape) continue;
+    for (const auto& [extent, name] : *input.shape) {
+      if (extent < 0 && !name.empty() && first_with.try_emplace(name, &input).first->second != &input) return true;
     }
   }
   return false;
 }
 
 // With fewer than two open extents, a Reshape that copies one in place of a 0 cannot keep its number of elements.
-bool may_copy_an_extent(const onnx::ModelProto& model) {
+bool may_copy_an_extent(const Declarations& model) {
   int64_t open = 0;
-  for (const onnx::ValueInfoProto& input : model.graph.inputs) {
-    if (input.type.shape)
-      open += std::ranges::count_if(*input.type.shape, [](const auto& dim) { return dim.value < 0; });
+  for (const auto* inputs : {&model.inputs, &model.overridable}) {
+    for (const ValueInfo& input : *inputs) {
+      if (input.shape) open += std::ranges::count(*input.shape, -1, &Dimension::extent);
+    }
   }
-  return open >= 2 && (computes_a_reshape_target(model.graph) ||
-                       std::ranges::any_of(model.functions, computes_a_reshape_target, &onnx::FunctionProto::body));
+  return open >= 2 && model.computes_reshape_targets;
 }
 
 // A rewritten graph, or why there is none.
@@ -86,7 +71,7 @@ class GeneralPlanner {
     if (!programs_.refusal) split(overridable, failure);
   }
 
-  // Once the store has installed its weights.
+  // Once the store has made its weights.
   void hand_over_defaults() const {
     for (const Slot& slot : defaults_) programs_.overrides[slot.name].default_value = slot.type.constant;
   }
@@ -115,13 +100,9 @@ class GeneralPlanner {
     WeightStore store = main_store_;
     const auto is_held = [&](const Value& constant, const Port& port) { return store.holds(constant, port); };
     std::unique_ptr<Program> program = plan_program(draft.get(), configuration_.target, store, is_held);
-    std::map<std::string_view, const onnx::TensorProto*> initializers;
-    for (const onnx::TensorProto& initializer : model_.proto.graph.initializers)
-      initializers[initializer.name] = &initializer;
-    onnx::TensorReader reader(model_.source);
     std::vector<Slot> defaults(fed.size());
     for (size_t i = 0; i < fed.size(); ++i) {
-      const Value& value = *draft.graph->add_constant(reader.read(*initializers.at(fed[i])));
+      const Value& value = *draft.graph->add_constant(model_->default_value(fed[i]));
       defaults[i] = {fed[i], value.fact.type(), {value.dtype()}};
       store.request(value, defaults[i], nullptr, 0);
     }
@@ -153,35 +134,18 @@ class GeneralPlanner {
 
 }  // namespace
 
-std::string decisions_of(const Program& main, const Program* general) {
-  return decisions_of(main.plan) + (general != nullptr ? "general:\n" + decisions_of(general->plan) : "");
-}
-
-std::vector<const onnx::ValueInfoProto*> overridable_inputs(const onnx::ModelProto& model) {
-  // Before IR version 4 each initializer had to be listed as an input, and is a constant all the same.
-  if (model.ir_version >= 1 && model.ir_version < 4) return {};
-  std::set<std::string_view> initialized;
-  for (const onnx::TensorProto& initializer : model.graph.initializers) initialized.insert(initializer.name);
-  std::vector<const onnx::ValueInfoProto*> inputs;
-  for (const onnx::ValueInfoProto& input : model.graph.inputs) {
-    if (initialized.erase(input.name) > 0) inputs.push_back(&input);
-  }
-  return inputs;
-}
-
-Programs compile_programs(const OpenModel& model, const Configuration& configuration, Threads threads, bool may_borrow,
-                          const StoredWeights& stored) {
-  std::vector<const onnx::ValueInfoProto*> inputs = overridable_inputs(model.proto);
+Programs plan_programs(const OpenModel& model, const Configuration& configuration, Threads threads,
+                       FunctionRef<void(Programs&, WeightStore&)> finish) {
+  std::vector<ValueInfo> inputs = model->declared.overridable;
   // Integers, such as axes, are the likeliest to be refused, and the search is shorter if they lie together.
-  std::ranges::stable_partition(inputs, [](const onnx::ValueInfoProto* input) {
-    return is_float(dtype_from_onnx(input->type.elem_type).value_or(DType::kInt64));
-  });
+  std::ranges::stable_partition(
+      inputs, [](DType dtype) { return dtype != DType::kUndefined && is_float(dtype); }, &ValueInfo::dtype);
   Names overridable;
-  for (const onnx::ValueInfoProto* input : inputs) overridable.emplace_back(input->name);
+  for (const ValueInfo& input : inputs) overridable.push_back(input.name);
   Configuration wary = configuration;
-  wary.trust_computed_extents = !may_copy_an_extent(model.proto);
+  wary.trust_computed_extents = !may_copy_an_extent(model->declared);
   const bool needs_general =
-      !overridable.empty() || inputs_share_a_dimension_name(model.proto.graph) || !wary.trust_computed_extents;
+      !overridable.empty() || inputs_share_a_dimension_name(model->declared) || !wary.trust_computed_extents;
 
   std::array<Draft, 2> drafts;
   threads.run(needs_general ? 2 : 1, [&](int64_t i, int) {
@@ -196,12 +160,17 @@ Programs compile_programs(const OpenModel& model, const Configuration& configura
   std::optional<GeneralPlanner> general;
   if (needs_general) general.emplace(model, wary, store, programs).plan(std::move(drafts[1]), overridable);
 
-  std::optional<Weights> weights = stored(programs, store.sizes());
-  programs.main->weights =
-      store.install(weights ? *std::move(weights) : store.make(threads, may_borrow), configuration.target.device.get());
-  if (programs.general) programs.general->weights = programs.main->weights;
+  finish(programs, store);
   if (general) general->hand_over_defaults();
   return programs;
+}
+
+Programs compile_programs(const OpenModel& model, const Configuration& configuration, Threads threads,
+                          bool may_borrow) {
+  return plan_programs(model, configuration, threads, [&](Programs& programs, WeightStore& store) {
+    programs.main->weights = store.make(threads, configuration.target.device.get(), may_borrow);
+    if (programs.general) programs.general->weights = programs.main->weights;
+  });
 }
 
 }  // namespace fractile

@@ -23,18 +23,11 @@ struct Programs {
   std::map<std::string, Override> overrides;
 };
 
-// Programs that have the same ones have the same weights.
-std::string decisions_of(const Program& main, const Program* general);
+// Plans the programs, and calls `finish` while the store can still make their weights.
+Programs plan_programs(const OpenModel& model, const Configuration& configuration, Threads threads,
+                       FunctionRef<void(Programs&, WeightStore&)> finish);
 
-// Gives weights that were made earlier for these very programs, both blocks in host memory, or nothing to have them
-// made.
-using StoredWeights = std::function<std::optional<Weights>(const Programs& programs, const Weights& sizes)>;
-
-// The inputs that have a default, in the model's order.
-std::vector<const onnx::ValueInfoProto*> overridable_inputs(const onnx::ModelProto& model);
-
-// With `may_borrow`, large weights that run as the model stores them stay where they are.
-Programs compile_programs(const OpenModel& model, const Configuration& configuration, Threads threads, bool may_borrow,
-                          const StoredWeights& stored);
+// Also makes the weights. With `may_borrow`, large ones that run as the model stores them stay where they are.
+Programs compile_programs(const OpenModel& model, const Configuration& configuration, Threads threads, bool may_borrow);
 
 }  // namespace fractile

@@ -7,6 +7,7 @@
 
 #include "base/platform/file.hpp"
 #include "base/platform/memory.hpp"
+#include "compile/plan_file/narrowed_weight.hpp"
 #include "ir/constants.hpp"
 #include "ir/dequantizer.hpp"
 #include "kernels/copy/trans_data.hpp"
@@ -47,6 +48,7 @@ void convert_weight(Tensor weight, const Storage& to, std::byte* destination) {
 
 EncodedWeight encoded_weight(const Value& value, const Encoding& encoding) {
   if (encoding && encoding == encoding_of(value)) return materialize_encoded(value);
+  if (const EncodedWeight* stored = stored_codes(value, encoding)) return *stored;
   const Tensor floats = materialize(value);
   if (!encoding) return {floats};
   EncodedWeight encoded = kernels::encode_weight(floats, encoding);
@@ -73,6 +75,10 @@ void WeightStore::request(const Value& value, Slot& slot, std::shared_ptr<const 
     block.bytes = checked_add(static_cast<int64_t>(block.bytes), round_up(static_cast<int64_t>(bytes), kAlignment));
   }
   entries_[found->second].slots.push_back(&slot);
+}
+
+void WeightStore::for_each(FunctionRef<void(const Value&, const Encoding&)> visit) const {
+  for (const Entry& entry : entries_) visit(*entry.value, entry.storage.encoding);
 }
 
 bool WeightStore::can_borrow(const Entry& entry) {
@@ -104,7 +110,7 @@ void WeightStore::fill(const Entry& entry, std::byte* destination) {
   release_file_pages(source.data, source.size_bytes());
 }
 
-Weights WeightStore::make(Threads threads, bool may_borrow) const {
+Weights WeightStore::make(Threads threads, Device* device, bool may_borrow) const {
   Weights weights = sizes_;
   for (WeightBlock* block : {&weights.host, &weights.device}) block->memory = allocate_pages(block->bytes);
   // Largest first: their temporaries then come while little else is resident, and the threads finish together.
@@ -131,11 +137,10 @@ Weights WeightStore::make(Threads threads, bool may_borrow) const {
   for (const std::exception_ptr& failure : failures) {
     if (failure) std::rethrow_exception(failure);
   }
-  return weights;
+  return install(std::move(weights), device);
 }
 
 Weights WeightStore::install(Weights made, Device* device) const {
-  FRACTILE_ASSERT(made.host.bytes == sizes_.host.bytes && made.device.bytes == sizes_.device.bytes);
   if (made.device.bytes > 0) {
     std::shared_ptr<std::byte> uploaded = device->allocate(made.device.bytes);
     device->copy_to_device(made.device.memory.get(), uploaded.get(), made.device.bytes);

@@ -10,7 +10,7 @@ namespace fractile {
 // A plain host constant below this size stays a tensor of its own.
 inline constexpr size_t kLeastStoredBytes = 1024;
 
-// A constant as a kernel packs it: as the model has it, or else rounded to the encoding.
+// A constant as a kernel packs it: as the model or its plan has it, or else rounded to the encoding.
 EncodedWeight encoded_weight(const Value& value, const Encoding& encoding);
 
 // Collects the constants that plans need, each in each storage once, and then makes them all.
@@ -23,14 +23,11 @@ class WeightStore {
   void request(const Value& value, Slot& slot, std::shared_ptr<const Kernel> kernel, size_t input);
   // Whether a constant has been requested in the form that `port` wants.
   bool holds(const Value& value, const Port& port);
+  void for_each(FunctionRef<void(const Value&, const Encoding&)> visit) const;
 
-  // Blocks of the right sizes, not yet allocated.
-  Weights sizes() const { return sizes_; }
-  // Evaluates, converts and packs the weights, in parallel. Both blocks are in host memory. If it may borrow, a large
-  // one that needs none of that stays where it is.
-  Weights make(Threads threads, bool may_borrow = false) const;
-  // Uploads the accelerator's block, and points the slots into the blocks.
-  Weights install(Weights made, Device* device) const;
+  // Evaluates, converts and packs the weights in parallel, uploads the accelerator's, and points the slots at them. If
+  // it may borrow, a large weight that needs none of that stays where it is.
+  Weights make(Threads threads, Device* device, bool may_borrow = false) const;
 
  private:
   struct Entry {
@@ -46,6 +43,7 @@ class WeightStore {
   using Key = std::pair<size_t, std::string>;
 
   Key key_of(const Value& value, const Storage& storage, const std::string& packing);
+  Weights install(Weights made, Device* device) const;
   static bool can_borrow(const Entry& entry);
   static void fill(const Entry& entry, std::byte* destination);
 

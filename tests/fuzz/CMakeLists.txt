@@ -6,7 +6,7 @@ target_link_libraries(fuzz_support PUBLIC fractile_api)
 foreach(name npy onnx plan run)
   add_executable(fuzz_${name} ${name}.cpp)
   target_link_libraries(fuzz_${name} PRIVATE fuzz_support)
-  target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer -Wl,--build-id=sha1)
+  target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)
 endforeach()
 
 add_library(fuzz_mutator OBJECT mutator.cpp)

@@ -4,7 +4,7 @@
 
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   using namespace fractile;
-  const onnx::Source source{{fuzz::as_text(data, size), std::make_shared<int>()}, onnx::external_data_in("")};
+  const Source source{{fuzz::as_text(data, size), std::make_shared<int>()}, external_data_in("")};
   fuzz::allow_refusal(
       [&] { reporting("", [&] { onnx::import_model(onnx::parse_model(source.model.bytes), source); }); });
   return 0;

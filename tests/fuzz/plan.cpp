@@ -2,20 +2,14 @@
 #include <cstring>
 
 #include "base/io/checksum.hpp"
-#include "base/platform/build_id.hpp"
 #include "fractile/fractile.hpp"
 #include "support.hpp"
 
 namespace fractile {
 namespace {
 
-// Claims the plan for this build, and mends its metadata's checksum, which would turn nearly every mutation away.
+// Mends the checksum of the metadata, which would turn nearly every mutation of it away.
 void reseal(std::string& plan) {
-  const std::string build_key = "\"build\":\"" + version() + " (";
-  const std::string id = build_id();
-  if (const size_t at = plan.rfind(build_key); at != std::string::npos)
-    plan.replace(at + build_key.size(), id.size(), id);
-
   std::array<std::uint64_t, 5> header{};  // See docs/plans.md.
   auto& [magic, format_version, offset, bytes, sum] = header;
   if (plan.size() < sizeof(header)) return;

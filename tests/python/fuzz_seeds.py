@@ -12,6 +12,8 @@ import onnx_suite
 import test_damaged_nodes
 import test_microsoft_quantized_ops
 from differential.generate import random_model
+from models import model as make_model
+from models import node, normal
 from onnx import numpy_helper
 
 MOST_BYTES = 6000
@@ -46,10 +48,18 @@ def write_arrays(folder):
             np.lib.format.write_array(file, np.ones(shape, dtype, order), (version, 0))
 
 
+def write_plans_with_sections(folder):
+    """The other models are too small for a plan to detach or narrow a weight."""
+    serialised = make_model([node("MatMul", "x w", "y")], {"x": normal(2, 32)}, "y", {"w": normal(32, 32)})
+    for precision in ("fp32", "bf16", "int8"):
+        fractile.Session(serialised, threads=1, precision=precision).save(folder / f"{precision}.plan")
+
+
 def main(root):
     for target in ("npy", "onnx", "plan", "run"):
         (root / target).mkdir(parents=True, exist_ok=True)
     write_arrays(root / "npy")
+    write_plans_with_sections(root / "plan")
     models = small_models()
     for target, (index, model) in itertools.product(["onnx", "run"], enumerate(models)):
         (root / target / f"{index}.onnx").write_bytes(model)

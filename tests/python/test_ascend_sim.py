@@ -241,8 +241,7 @@ def test_plan_keeps_the_options(tmp_path):
     loaded = fractile.Session(tmp_path / "npu.plan")
     assert loaded.explain() == session.explain()
     assert_close(loaded.run(feeds), session.run(feeds), 0)
-    with pytest.warns(match="compiled again"):
-        on_cpu = fractile.Session(tmp_path / "npu.plan", target="cpu")
+    on_cpu = fractile.Session(tmp_path / "npu.plan", target="cpu")
     assert_close(on_cpu.run(feeds), run_onnxruntime(serialised, feeds))
 
 

@@ -61,3 +61,16 @@ def test_only_the_list_of_targets_names_a_back_end(back_end):
 def test_no_folder_holds_more_than_25_files():
     counts = Counter(path.parent for path in (ROOT / "src").rglob("*") if path.is_file())
     assert {folder: count for folder, count in counts.items() if count > 25} == {}
+
+
+def test_only_the_list_of_front_ends_names_one():
+    formats = [path.name for path in (ROOT / "src/frontends").iterdir() if path.is_dir()]
+    assert "onnx" in formats
+    for name in formats:
+        users = {
+            str(path.relative_to(ROOT / "src"))
+            for path in (ROOT / "src").rglob("*.*")
+            if ROOT / "src/frontends" / name not in path.parents
+            and re.search(rf"frontends/{name}/|\b{name}::|namespace (\w+::)?{name}\b", path.read_text())
+        }
+        assert users == {"api/front_ends.cpp"}

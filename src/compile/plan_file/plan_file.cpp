@@ -8,7 +8,7 @@
 #include "base/io/json.hpp"
 #include "base/platform/file.hpp"
 #include "base/platform/memory.hpp"
-#include "frontends/onnx/proto.hpp"
+#include "kernels/gemm/low_precision/driver.hpp"
 
 namespace fractile {
 namespace {
@@ -16,9 +16,11 @@ namespace {
 constexpr std::string_view kMagic =
     "\x89"
     "FRPLAN\n";
-// Sections start on huge-page boundaries of the file if they are that large, so that the system may map them so.
-constexpr int64_t kHugePageBytes = int64_t{2} << 20;
-constexpr size_t kLeastSkippedBytes = 4096;
+// The layout of narrowed weights in a file.
+constexpr int64_t kGroup = 16;
+constexpr int64_t kBlock = 128;
+static_assert(kGroup == EncodedWeight::kGroup && kGroup == kernels::kScaleGrain && kBlock == kernels::kScaleBlock,
+              "stored plans must be converted to the kernels' new layout");
 
 struct Header {
   std::array<char, 8> magic;
@@ -28,56 +30,46 @@ struct Header {
   std::uint64_t metadata_checksum;
 };
 
-using Ranges = std::vector<std::pair<size_t, size_t>>;  // {offset, bytes}, in order.
-
 Error damaged(std::string_view what) { return invalid_model("the plan is damaged: {}", what); }
 
-std::string hex_checksum(std::string_view bytes) { return text("{:016x}", checksum(bytes)); }
+// It releases the pages of a file as it reads them.
+std::string hex_checksum(std::string_view bytes) {
+  std::string_view piece;
+  return text("{:016x}", checksum_of_pieces([&] {
+                if (!piece.empty()) release_file_pages(piece.data(), piece.size());
+                bytes.remove_prefix(piece.size());
+                return piece = bytes.substr(0, kHugePage);
+              }));
+}
 
 std::string_view slice(std::string_view bytes, size_t offset, size_t size) {
   if (offset > bytes.size() || size > bytes.size() - offset) throw damaged("it is cut short");
   return bytes.substr(offset, size);
 }
 
-Ranges weight_ranges(std::string_view model) {
-  Ranges ranges;
-  const auto add = [&](const onnx::TensorProto& tensor) {
-    std::vector<std::string_view> pieces = tensor.float_data;
-    if (tensor.raw_data) pieces.push_back(*tensor.raw_data);
-    for (std::string_view piece : pieces) {
-      if (piece.size() >= kLeastSkippedBytes) ranges.emplace_back(piece.data() - model.data(), piece.size());
-    }
-  };
-  const onnx::ModelProto proto = onnx::parse_model(model);
-  for (const onnx::TensorProto& initializer : proto.graph.initializers) add(initializer);
-  for (const onnx::NodeProto& node : proto.graph.nodes) {
-    for (const onnx::AttributeProto& attribute : node.attributes) {
-      if (attribute.tensor) add(*attribute.tensor);
-    }
-  }
-  std::sort(ranges.begin(), ranges.end());
-  return ranges;
-}
-
-// Of all the model's bytes but its large weights, which a load does not touch.
-std::string structure_checksum(std::string_view model, const Ranges& skipped) {
-  std::uint64_t sum = 0;
-  size_t start = 0;
-  for (const auto& [offset, bytes] : skipped) {
-    sum = checksum(slice(model, start, offset - start), sum);
-    release_file_pages(model.data() + start, offset - start);
-    start = offset + bytes;
-  }
-  return text("{:016x}", checksum(slice(model, start, model.size() - start), sum));
-}
-
-class Sections {
+class Writer {
  public:
-  Json add(std::string_view bytes) {
-    end_ = round_up(end_, std::ssize(bytes) >= 8 * kHugePageBytes ? kHugePageBytes : static_cast<int64_t>(kAlignment));
+  Json section(std::string_view bytes) {
+    // The system can map a large section in huge pages if it starts on the boundary of one.
+    end_ = round_up(end_, static_cast<int64_t>(bytes.size() >= 32 * kHugePage ? kHugePage : kAlignment));
     sections_.emplace_back(end_, bytes);
     end_ += std::ssize(bytes);
     return {{"offset", sections_.back().first}, {"bytes", bytes.size()}, {"checksum", hex_checksum(bytes)}};
+  }
+
+  Json narrowed(const NarrowedWeight& weight) {
+    const auto& [scheme, channels, taps, parts, multipliers] = weight.formula;
+    Json entry{
+        {"channels", channels},
+        {"taps", taps},
+        {"multipliers", array({DType::kFloat32, {std::ssize(multipliers)}, const_cast<float*>(multipliers.data())})},
+        {"elements", array(view_of(weight.encoded.elements))},
+        {"encoding", scheme == Encoding::Scheme::kRotated ? "rotated" : "rounded"}};
+    for (const auto& [location, outputs, is_transposed] : parts)
+      entry["parts"].push_back({{"location", location}, {"outputs", outputs}, {"transposed", is_transposed}});
+    if (weight.encoded.scales) entry["scales"] = array(view_of(weight.encoded.scales));
+    if (weight.encoded.factors) entry["factors"] = array(view_of(weight.encoded.factors));
+    return entry;
   }
 
   void write(const std::string& metadata, FunctionRef<void(std::string_view)> write) const {
@@ -94,147 +86,124 @@ class Sections {
   }
 
  private:
+  Json array(const TensorView& view) {
+    Json entry = section({static_cast<const char*>(view.data), view.size_bytes()});
+    entry.update({{"dtype", to_string(view.dtype)}, {"shape", std::vector(view.shape.begin(), view.shape.end())}});
+    return entry;
+  }
+
   std::vector<std::pair<size_t, std::string_view>> sections_;
   int64_t end_ = sizeof(Header);
 };
 
-std::string_view metadata_of(std::string_view file) {
-  Header header{};
-  std::memcpy(&header, slice(file, 0, sizeof(header)).data(), sizeof(header));
-  if (header.version > kPlanVersion) {
-    throw unsupported("the plan has version {}, which is newer than {}, the newest that this release reads",
-                      header.version, kPlanVersion);
+class Reader {
+ public:
+  explicit Reader(const Blob& file) : file_(file) {}
+
+  Json metadata() const {
+    Header header{};
+    std::memcpy(&header, slice(file_.bytes, 0, sizeof(header)).data(), sizeof(header));
+    if (header.version > kPlanVersion) {
+      throw unsupported("the plan has version {}, which is newer than {}, the newest that this release reads",
+                        header.version, kPlanVersion);
+    }
+    if (header.version == 0) throw damaged("its version is 0");
+    const std::string_view metadata = slice(file_.bytes, header.metadata_offset, header.metadata_bytes);
+    if (checksum(metadata) != header.metadata_checksum) throw damaged("its metadata does not match its checksum");
+    return parse_stored(metadata);
   }
-  if (header.version == 0) throw damaged("its version is 0");
-  const std::string_view metadata = slice(file, header.metadata_offset, header.metadata_bytes);
-  if (checksum(metadata) != header.metadata_checksum) throw damaged("its metadata does not match its checksum");
-  return metadata;
-}
 
-// A section that is being loaded.
-struct Section {
-  std::string name;
-  onnx::Blob blob;
-  Json stored_checksum;
-  std::shared_ptr<std::byte> copy;  // Null unless it is to be copied.
+  Blob section(const Json& entry) {
+    const Blob blob{slice(file_.bytes, entry.at("offset"), entry.at("bytes")), file_.owner};
+    unverified_.emplace_back(blob.bytes, entry.at("checksum").get<std::string>());
+    return blob;
+  }
 
-  // Copies it and gives the checksum of the copy. The file's pages go as fast as they come.
-  std::uint64_t read() const {
-    size_t start = 0;
-    std::string_view piece;
-    return checksum_of_pieces([&]() -> std::string_view {
-      if (!piece.empty()) release_file_pages(piece.data(), piece.size());
-      start += piece.size();
-      piece = blob.bytes.substr(start, kHugePage);
-      if (!copy || piece.empty()) return piece;
-      return {static_cast<const char*>(std::memcpy(copy.get() + start, piece.data(), piece.size())), piece.size()};
+  std::shared_ptr<const NarrowedWeight> narrowed(const Json& entry) {
+    const bool is_rotated = entry.at("encoding") == "rotated";
+    if (!is_rotated && entry.at("encoding") != "rounded") throw damaged("a weight has an unknown encoding");
+    const auto extent = [](const Json& number) {
+      return number >= 1 && number <= INT32_MAX ? number.get<int64_t>() : throw damaged("an extent is out of range");
+    };
+    auto weight = std::make_shared<NarrowedWeight>();
+    auto& [scheme, channels, taps, parts, multipliers] = weight->formula;
+    scheme = is_rotated ? Encoding::Scheme::kRotated : Encoding::Scheme::kBFloat16;
+    channels = extent(entry.at("channels"));
+    taps = extent(entry.at("taps"));
+    int64_t outputs = 0;
+    for (const Json& part : entry.at("parts")) {
+      parts.push_back({part.at("location"), extent(part.at("outputs")), part.at("transposed")});
+      outputs += parts.back().outputs;
+    }
+    multipliers = to_vector<float>(array(entry.at("multipliers"), DType::kFloat32, {outputs}));
+    const int64_t groups = ceil_div(outputs, kGroup);
+    const int64_t depth = is_rotated ? round_up(channels, kGroup) : channels;
+    EncodedWeight& encoded = weight->encoded;
+    encoded.elements =
+        array(entry.at("elements"), is_rotated ? DType::kInt8 : DType::kBFloat16, {groups, taps, depth, kGroup});
+    if (!is_rotated) return weight;
+    encoded.scales = array(entry.at("scales"), DType::kFloat32, {groups, taps, ceil_div(depth, kBlock), kGroup});
+    encoded.factors = array(entry.at("factors"), DType::kFloat32, {depth});
+    return weight;
+  }
+
+  // Verifies the sections that were read since the last call.
+  void verify(std::string_view what, Threads threads) {
+    std::atomic<bool> is_whole = true;
+    threads.run(std::ssize(unverified_), [&](int64_t i, int) {
+      if (hex_checksum(unverified_[i].first) != unverified_[i].second) is_whole = false;
     });
+    if (!is_whole) throw damaged(text("the checksum of its {} does not match", what));
+    unverified_.clear();
   }
+
+ private:
+  Tensor array(const Json& entry, DType dtype, const Shape& shape) {
+    const Blob blob = section(entry);
+    if (entry.at("dtype") != to_string(dtype) || entry.at("shape") != Json(std::vector(shape.begin(), shape.end())) ||
+        blob.bytes.size() != checked_bytes(shape, size_of(dtype))) {
+      throw damaged("an array of a narrowed weight has the wrong type or size");
+    }
+    return Tensor::borrow(dtype, shape, blob.bytes.data(), blob.owner);
+  }
+
+  const Blob& file_;
+  std::vector<std::pair<std::string_view, std::string>> unverified_;  // With their checksums.
 };
-
-void read_sections(std::vector<Section> sections, const PlanFile::Reading& reading) {
-  std::erase_if(sections, [&](const Section& section) { return !reading.verifies && !section.copy; });
-  std::vector<std::uint64_t> sums(sections.size());
-  std::atomic<size_t> next = 0;
-  reading.threads.run(std::ssize(sections), [&](int64_t, int) {
-    const size_t index = next++;
-    sums[index] = sections[index].read();
-  });
-  for (size_t i = 0; reading.verifies && i < sections.size(); ++i) {
-    if (sections[i].stored_checksum != text("{:016x}", sums[i]))
-      throw damaged(text("the checksum of {} does not match", sections[i].name));
-  }
-}
-
-std::string_view whole_block(const WeightBlock& block, std::string& buffer) {
-  const std::string_view held(reinterpret_cast<const char*>(block.memory.get()), block.bytes);
-  if (block.borrowed.empty()) return held;
-  buffer = held;
-  for (const auto& [offset, tensor] : block.borrowed) std::memcpy(&buffer[offset], tensor.data(), tensor.size_bytes());
-  return buffer;
-}
 
 }  // namespace
 
-void write_plan(const ModelSource& model, const std::string& options_json, const Program* program,
-                const std::string& decisions, const PlanKey& key, FunctionRef<void(std::string_view)> write) {
-  const onnx::Source source = model.open();
-  const Ranges skipped = weight_ranges(source.model.bytes);
-  Sections sections;
-  Json metadata{{"options", Json::parse(options_json)},
-                {"model", sections.add(source.model.bytes)},
-                {"external", Json::object()}};
-  metadata["structure"] = {{"skipped", skipped}, {"checksum", structure_checksum(source.model.bytes, skipped)}};
-  std::vector<onnx::Blob> external;
-  for (const std::string& location : model.external_locations()) {
-    metadata["external"][location] = sections.add(external.emplace_back(source.open_external(location)).bytes);
-  }
-  std::string gathered;
-  std::string downloaded;
-  if (program != nullptr) {
-    const auto& [host, device] = program->weights;
-    downloaded.resize(device.bytes);
-    if (device.bytes > 0) program->target.device->copy_to_host(device.memory.get(), downloaded.data(), device.bytes);
-    Json& compiled = metadata["compiled"] = {{"key", key}, {"decisions", hex_checksum(decisions)}};
-    compiled["host"] = sections.add(whole_block(host, gathered));
-    compiled["device"] = sections.add(downloaded);
-  }
-  sections.write(metadata.dump(-1, ' ', false, Json::error_handler_t::replace), write);
+Source PlanFile::source() const {
+  return {model, [weights = weights](const std::string& location) {
+            return weights.contains(location) ? weights.at(location) : throw damaged(text("it lacks \"{}\"", location));
+          }};
 }
 
 bool is_plan(std::string_view bytes) { return bytes.starts_with(kMagic); }
 
-PlanFile::PlanFile(const onnx::Blob& file, const Reading& reading) {
-  std::vector<Section> sections;
-  const auto section = [&](const Json& entry, std::string name) {
-    const onnx::Blob blob{slice(file.bytes, entry.at("offset"), entry.at("bytes")), file.owner};
-    return sections.emplace_back(Section{std::move(name), blob, entry.at("checksum")}).blob;
-  };
-  const auto weight_block = [&](const Json& entry, std::string name) -> WeightBlock {
-    const std::string_view bytes = section(entry, std::move(name)).bytes;
-    auto* const start = reinterpret_cast<std::byte*>(const_cast<char*>(bytes.data()));
-    if (!reading.copies_weights && reinterpret_cast<std::uintptr_t>(start) % kAlignment == 0)
-      return {{file.owner, start}, bytes.size()};
-    return {sections.back().copy = allocate_pages(bytes.size()), bytes.size()};
-  };
-  try {
-    const Json metadata = parse_stored(metadata_of(file.bytes));
-    options_json_ = metadata.at("options").dump();
-    source_.model = section(metadata.at("model"), "its model");
-    const Json& structure = metadata.at("structure");
-    if (structure.at("checksum") != structure_checksum(source_.model.bytes, structure.at("skipped"))) {
-      throw damaged("the checksum of its graph does not match");
-    }
-    std::map<std::string, onnx::Blob> external;
-    for (const auto& [location, entry] : metadata.at("external").items())
-      external[location] = section(entry, text("\"{}\"", location));
-    source_.open_external = [external = std::move(external)](const std::string& location) {
-      return external.contains(location) ? external.at(location) : throw damaged(text("it lacks \"{}\"", location));
-    };
-    if (metadata.contains("compiled")) {
-      const Json& compiled = metadata["compiled"];
-      key_ = compiled.at("key").get<PlanKey>();
-      decisions_checksum_ = compiled.at("decisions");
-      weights_ = {weight_block(compiled.at("host"), "its packed weights"),
-                  weight_block(compiled.at("device"), "its accelerator's weights")};
-    }
-    read_sections(std::move(sections), reading);
-  } catch (const Json::exception& error) {
-    throw damaged(error.what());
-  }
+// Version 1 has the same keys but "narrowed", and others that are of no use any more.
+PlanFile read_plan(const Blob& file, bool verifies_weights, Threads threads) try {
+  Reader reader(file);
+  const Json metadata = reader.metadata();
+  PlanFile plan{{reader.section(metadata.at("model"))}, {}, metadata.at("options").dump()};
+  reader.verify("model", threads);
+  for (const auto& [location, entry] : metadata.at("external").items()) plan.weights[location] = reader.section(entry);
+  for (const Json& entry : metadata.value("narrowed", Json::array())) plan.narrowed.push_back(reader.narrowed(entry));
+  if (verifies_weights) reader.verify("weights", threads);
+  return plan;
+} catch (const Json::exception& error) {
+  throw damaged(error.what());
 }
 
-std::optional<std::string> PlanFile::mismatch(const PlanKey& key, const std::string& decisions,
-                                              const Weights& sizes) const {
-  for (const auto& [aspect, value] : key) {
-    const std::string stored = key_.contains(aspect) ? key_.at(aspect) : "unknown";
-    if (stored != value && aspect == "options")
-      return "it was saved with another target, precision, shape or other option";
-    if (stored != value) return text("it was saved for {} {}, and this is {}", aspect, stored, value);
-  }
-  const bool is_same = sizes.host.bytes == weights_.host.bytes && sizes.device.bytes == weights_.device.bytes &&
-                       decisions_checksum_ == hex_checksum(decisions);
-  return is_same ? std::nullopt : std::optional<std::string>("other kernels suit this machine and these options");
+void write_plan(const PlanFile& plan, FunctionRef<void(std::string_view)> write) {
+  Writer writer;
+  Json metadata{{"options", Json::parse(plan.options_json)},
+                {"model", writer.section(plan.model.bytes)},
+                {"external", Json::object()},
+                {"narrowed", Json::array()}};
+  for (const auto& [location, blob] : plan.weights) metadata["external"][location] = writer.section(blob.bytes);
+  for (const auto& weight : plan.narrowed) metadata["narrowed"].push_back(writer.narrowed(*weight));
+  writer.write(metadata.dump(), write);
 }
 
 }  // namespace fractile

@@ -1,45 +1,27 @@
 #pragma once
 
-#include "compile/compile.hpp"
-#include "compile/model_source.hpp"
+#include "base/platform/threads.hpp"
+#include "compile/open_model.hpp"
+#include "compile/plan_file/narrowed_weight.hpp"
 
 // docs/plans.md describes the format.
 namespace fractile {
 
-inline constexpr std::uint32_t kPlanVersion = 1;
+inline constexpr std::uint32_t kPlanVersion = 2;
+// A smaller weight stays inside the model.
+inline constexpr size_t kLeastSectionBytes = 4096;
 
-// What packed weights are good for, as {aspect, value}: the build, the instruction set, the plugins.
-using PlanKey = std::map<std::string, std::string>;
+struct PlanFile : DetachedModel {
+  std::vector<std::shared_ptr<const NarrowedWeight>> narrowed;  // They stand for the weights that it lacks.
+  std::string options_json;
 
-// `decisions` are those that the program's weights were made for. Without a program it writes the permanent part alone.
-void write_plan(const ModelSource& model, const std::string& options_json, const Program* program,
-                const std::string& decisions, const PlanKey& key, FunctionRef<void(std::string_view)> write);
+  Source source() const;
+  OpenModel open(FrontEnd front_end) const { return {source(), front_end, stand_ins_for(narrowed)}; }
+};
 
 bool is_plan(std::string_view bytes);
-
-class PlanFile {
- public:
-  struct Reading {
-    bool verifies = true;  // All else but the weights is checked anyway.
-    bool copies_weights = false;
-    Threads threads = Threads();
-  };
-
-  PlanFile(const onnx::Blob& file, const Reading& reading);
-
-  const onnx::Source& source() const { return source_; }
-  const std::string& options_json() const { return options_json_; }
-  bool has_weights() const { return !key_.empty(); }
-  Weights take_weights() { return std::move(weights_); }
-  // Why its weights are not those for these decisions, or nothing if they are.
-  std::optional<std::string> mismatch(const PlanKey& key, const std::string& decisions, const Weights& sizes) const;
-
- private:
-  onnx::Source source_;
-  std::string options_json_;
-  PlanKey key_;
-  std::string decisions_checksum_;
-  Weights weights_;
-};
+// The result points into `file`. All but the weights is always verified.
+PlanFile read_plan(const Blob& file, bool verifies_weights = true, Threads threads = Threads());
+void write_plan(const PlanFile& plan, FunctionRef<void(std::string_view)> write);
 
 }  // namespace fractile

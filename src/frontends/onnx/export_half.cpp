@@ -2,17 +2,17 @@
 
 #include <algorithm>
 #include <map>
-#include <protozero/pbf_reader.hpp>
-#include <protozero/pbf_writer.hpp>
 
+#include "frontends/onnx/detach_weights.hpp"
+#include "frontends/onnx/import.hpp"
 #include "frontends/onnx/tensor_reader.hpp"
+#include "frontends/onnx/wire.hpp"
 #include "ir/constants.hpp"
 #include "ops/registry.hpp"
 
 namespace fractile::onnx {
 namespace {
 
-using protozero::pbf_reader;
 using protozero::pbf_writer;
 
 // ONNX allows float16 for every operator that has a form, with two exceptions, and for the others that are named here.
@@ -45,42 +45,13 @@ bool takes_half(std::string_view op) {
   return builtin_ops().traits(op).form != Traits::Form::kOther ? !kExceptions.contains(op) : kOthers.contains(op);
 }
 
-// The numbers of onnx.proto's fields.
-enum ModelField { kIrVersion = 1, kGraph = 7 };
-enum GraphField { kNode = 1, kInitializer = 5, kGraphInput = 11, kValueInfo = 13, kSparseInitializer = 15 };
-enum NodeField { kInput = 1, kOutput = 2, kNodeName = 3, kOpType = 4, kAttribute = 5 };
-enum AttributeField { kAttributeName = 1, kInteger = 3, kTensor = 5, kAttributeType = 20 };
-enum TensorField { kDims = 1, kDataType = 2, kTensorName = 8, kRawData = 9 };
-
 constexpr size_t kLargestModelBytes = (size_t{1} << 31) - 1;
-
-void add_bytes(pbf_writer& writer, unsigned field, std::string_view bytes) {
-  writer.add_bytes(field, bytes.data(), bytes.size());
-}
-
-// Calls visit(number, the field's whole encoding, a reader at its value).
-void for_each_field(std::string_view message, FunctionRef<void(unsigned, std::string_view, pbf_reader)> visit) {
-  pbf_reader reader(message.data(), message.size());
-  for (const char* start = message.data(); reader.next(); start = reader.data().data()) {
-    const pbf_reader at_value = reader;
-    reader.skip();
-    visit(at_value.tag(), {start, reader.data().data()}, at_value);
-  }
-}
-
-std::string_view view_at(pbf_reader reader) {
-  const protozero::data_view view = reader.get_view();
-  return {view.data(), view.size()};
-}
 
 std::string encode_tensor(std::string_view name, const Tensor& tensor) {
   if (bit_width(tensor.dtype()) < 8 && tensor.dtype() != DType::kBool)
     throw unsupported("\"{}\" is external and narrower than a byte", name);
-  std::string bytes;
+  std::string bytes = encode_header(name, static_cast<int>(tensor.dtype()), tensor.shape());
   pbf_writer writer(bytes);
-  for (int64_t extent : tensor.shape()) writer.add_int64(kDims, extent);
-  writer.add_int32(kDataType, static_cast<int>(tensor.dtype()));
-  add_bytes(writer, kTensorName, name);
   add_bytes(writer, kRawData, {static_cast<const char*>(tensor.data()), tensor.size_bytes()});
   return bytes;
 }
@@ -96,14 +67,6 @@ std::string encode_attribute(std::string_view name, AttributeProto::Type type,
     attribute.add_int32(kAttributeType, static_cast<int>(type));
   }
   return field;
-}
-
-std::string_view name_of_value(std::string_view value_info) {
-  std::string_view name;
-  for_each_field(value_info, [&](unsigned number, std::string_view, pbf_reader value) {
-    if (number == 1) name = view_at(value);
-  });
-  return name;
 }
 
 // A tensor's own name always means its own type. Its float16 form has another.
@@ -132,9 +95,11 @@ class Exporter {
       if (attribute.graph)
         node.captures.insert(node.captures.end(), attribute.graph->captures.begin(), attribute.graph->captures.end());
     }
-    for_each_field(proto.bytes, [&](unsigned number, std::string_view field, const pbf_reader&) {
-      if (number != kInput && number != kOutput && number != kNodeName) node.other_fields += field;
-    });
+    for (Fields field(proto.bytes); field.next();) {
+      const unsigned number = field.number();
+      field.skip();
+      if (number != kInput && number != kOutput && number != kNodeName) node.other_fields += field.whole();
+    }
     nodes_.push_back(node);
     half_nodes_ += !std::ranges::equal(node.inputs, proto.inputs);
     for (size_t i = 0; i < node.outputs.size(); ++i) {
@@ -176,11 +141,14 @@ class Exporter {
         add_bytes(writer, kInitializer,
                   encode_tensor(name, converted(materialize(*value), DType::kFloat16, Overflow::kSaturate)));
     }
-    for_each_field(original, [&](unsigned number, std::string_view field, pbf_reader value) {
+    for (Fields field(original); field.next();) {
+      const unsigned number = field.number();
+      const std::string_view body = field.any_value();
       const bool is_replaced =
           number == kNode || number == kInitializer || number == kValueInfo || number == kSparseInitializer;
-      if (!is_replaced && (number != kGraphInput || inputs.contains(name_of_value(view_at(value))))) bytes += field;
-    });
+      if (!is_replaced && (number != kGraphInput || inputs.contains(find_field(body, 1).value_or(""))))
+        bytes += field.whole();
+    }
     return bytes;
   }
 
@@ -258,8 +226,7 @@ class Exporter {
   size_t half_nodes_ = 0;
 };
 
-}  // namespace
-
+// Importing the result tells what each tensor of the main graph is.
 ModelProto with_all_tensors_returned(ModelProto model) {
   GraphProto& graph = model.graph;
   graph.outputs = graph.inputs;
@@ -272,23 +239,35 @@ ModelProto with_all_tensors_returned(ModelProto model) {
   return model;
 }
 
-HalfModel export_half(const ModelProto& model, const Source& source, const Graph& tensors,
+}  // namespace
+
+HalfModel export_half(const ModelProto& model, const Source& source, const ImportOptions& options,
                       const std::set<std::string>& half_nodes) {
   const auto too_large = [] { return unsupported("the export would be past protobuf's limit of 2 GB"); };
   if (source.model.bytes.size() > kLargestModelBytes) throw too_large();
-  Exporter exporter(model.graph, source, tensors);
+  const std::unique_ptr<Graph> tensors = import_model(with_all_tensors_returned(model), source, options);
+  Exporter exporter(model.graph, source, *tensors);
   for (const NodeProto& node : model.graph.nodes) exporter.add(node, half_nodes.contains(node.name));
   std::string bytes;
   pbf_writer writer(bytes);
-  for_each_field(source.model.bytes, [&](unsigned number, std::string_view field, pbf_reader value) {
-    // Before version 4, each initializer had to be an input too.
-    if (number == kIrVersion) return writer.add_int64(kIrVersion, std::max<int64_t>(value.get_int64(), 4));
-    if (number != kGraph) return static_cast<void>(bytes += field);
-    const std::string graph = exporter.encode(view_at(value));
-    if (graph.size() > kLargestModelBytes) throw too_large();
-    add_bytes(writer, kGraph, graph);
-  });
-  return {std::move(bytes), exporter.half_nodes()};
+  for (Fields field(source.model.bytes); field.next();) {
+    const unsigned number = field.number();
+    const std::string_view body = field.any_value();
+    if (number == kIrVersion) {
+      // Before version 4, each initializer had to be an input too.
+      writer.add_int64(kIrVersion, std::max<int64_t>(model.ir_version, 4));
+    } else if (number == kGraph) {
+      const std::string graph = exporter.encode(body);
+      if (graph.size() > kLargestModelBytes) throw too_large();
+      add_bytes(writer, kGraph, graph);
+    } else {
+      bytes += field.whole();
+    }
+  }
+  // Constant nodes and sub-graphs may still refer to external data, which the export must hold itself.
+  const Blob whole = detach_weights(parse_model(bytes), {{bytes}, source.open_external}, SIZE_MAX).model;
+  if (whole.bytes.size() > kLargestModelBytes) throw too_large();
+  return {std::string(whole.bytes), exporter.half_nodes()};
 }
 
 }  // namespace fractile::onnx

@@ -122,6 +122,15 @@ std::vector<ValueInfoProto> parameters_of(const GraphProto& graph, size_t count)
   return parameters;
 }
 
+Value* add_stand_in(Graph& graph, OpPtr op, std::string_view name) {
+  const Node& node = graph.insert(nullptr, std::move(op), {}, 1);
+  Value* value = node.output();
+  value->name = name;
+  value->fact = infer_outputs(node, {})[0];
+  value->fact.is_deferred = true;
+  return value;
+}
+
 Value* Scope::find(std::string_view name) const {
   const auto found = values.find(name);
   if (found == values.end())
@@ -177,6 +186,16 @@ void Importer::require_supported_ops() const {
   if (!lines.empty()) throw unsupported("unsupported operators: {}", join(lines));
 }
 
+OpPtr Importer::stand_in_for(const TensorProto& tensor) const {
+  // detach_weights() gives a tensor its location and no other entry.
+  if (!options_.stand_ins || !tensor.is_external || tensor.external_data.size() != 1 || tensor.sparse_indices)
+    return nullptr;
+  const std::optional<DType> dtype = dtype_from_onnx(tensor.data_type);
+  if (!dtype) return nullptr;
+  checked_bytes(tensor.dims, size_of(*dtype));
+  return options_.stand_ins(std::string(tensor.external_data[0].second), *dtype, tensor.dims);
+}
+
 void Importer::add_inputs(Scope& scope) const {
   std::set<std::string_view> constants;
   for (const TensorProto& initializer : model_.graph.initializers) constants.insert(initializer.name);
@@ -210,8 +229,10 @@ std::unique_ptr<Graph> Importer::run() {
 Values Importer::import_body(const GraphProto& proto, Scope& scope) {
   for (const TensorProto& initializer : proto.initializers) {
     if (scope.values.contains(initializer.name)) continue;
+    const OpPtr stand_in = stand_in_for(initializer);
     scope.values[initializer.name] =
-        scope.graph.add_constant(tensors_.read(initializer), std::string(initializer.name));
+        stand_in ? add_stand_in(scope.graph, stand_in, initializer.name)
+                 : scope.graph.add_constant(tensors_.read(initializer), std::string(initializer.name));
   }
   for (const NodeProto& node : proto.nodes) {
     try {
@@ -251,6 +272,8 @@ Values Importer::import_node(const NodeProto& proto, Scope& scope) {
   for (const AttributeProto& attribute : proto.attributes) {
     const AttributeProto* resolved = scope.resolve(attribute);
     if (resolved == nullptr || attribute.name.starts_with("__")) continue;  // Tools keep their own notes there.
+    if (const OpPtr stand_in = node.op == "Constant" && resolved->tensor ? stand_in_for(*resolved->tensor) : nullptr)
+      return {add_stand_in(scope.graph, stand_in, "")};
     if (const GraphProto* graph = resolved->graph.get()) {
       node.graphs[attribute.name] = [&, graph](const Values& arguments) {
         return inline_graph(*graph, arguments, scope);
@@ -323,14 +346,6 @@ Attribute Importer::convert_attribute(std::string_view name, const AttributeProt
 
 std::unique_ptr<Graph> import_model(const ModelProto& model, const Source& source, const ImportOptions& options) {
   return Importer(model, source, options).run();
-}
-
-std::vector<std::string> importable_ops(const OpRegistry& ops) {
-  std::set<std::string> names{"Constant", "If", "Loop", "Scan", "SequenceMap"};
-  for (const std::string& name : ops.names()) names.insert(name);
-  for (const auto& entry : upgrades()) names.insert(entry.first);
-  std::erase_if(names, [&](const std::string& name) { return !is_importable(name, ops); });
-  return {names.begin(), names.end()};
 }
 
 }  // namespace fractile::onnx

@@ -52,6 +52,12 @@ std::vector<Fact> slice_types(const Graph& graph, const GraphProto& body, size_t
   return types;
 }
 
+Value* copy_constant(const Value& constant, std::string_view name, Graph& into) {
+  const Node* producer = constant.producer();
+  if (producer != nullptr && producer->inputs().empty()) return add_stand_in(into, producer->shared_op(), name);
+  return into.add_constant(materialize(constant), std::string(name));
+}
+
 }  // namespace
 
 // Imports one node that has sub-graphs.
@@ -156,7 +162,7 @@ class Importer::ControlFlow {
     for (std::string_view name : proto.captures) {
       const Value* outer = captures_.at(name);
       const bool is_constant = outer != nullptr && !is_passed(outer);
-      scope.values[name] = is_constant ? graph->add_constant(materialize(*outer), std::string(name)) : passed[name];
+      scope.values[name] = is_constant ? copy_constant(*outer, name, *graph) : passed[name];
     }
     const Values outputs = importer_.import_body(proto, scope);
     for (size_t i = 0; i < outputs.size(); ++i) {

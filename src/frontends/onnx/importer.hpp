@@ -12,6 +12,9 @@ namespace fractile::onnx {
 // The inputs of a sub-graph that take its `count` arguments. Before IR 4, its initializers are listed among them.
 std::vector<ValueInfoProto> parameters_of(const GraphProto& graph, size_t count);
 
+// Adds the result of an operator that stands in for a weight.
+Value* add_stand_in(Graph& graph, OpPtr op, std::string_view name);
+
 // What names mean at one place in a model.
 struct Scope {
   Graph& graph;
@@ -40,6 +43,8 @@ class Importer {
 
   const FunctionProto* find_function(const NodeProto& node) const;
   void require_supported_ops() const;
+  // Null if the tensor is to be read.
+  OpPtr stand_in_for(const TensorProto& tensor) const;
   void add_inputs(Scope& scope) const;
   // Imports a graph whose inputs and captures the scope already has.
   Values import_body(const GraphProto& proto, Scope& scope);

@@ -1,70 +1,13 @@
 #include "frontends/onnx/proto.hpp"
 
 #include <cstring>
-#include <protozero/pbf_reader.hpp>
 #include <unordered_set>
 
-#include "base/error.hpp"
 #include "base/limits.hpp"
+#include "frontends/onnx/wire.hpp"
 
 namespace fractile::onnx {
 namespace {
-
-using protozero::pbf_wire_type;
-
-Error malformed(std::string_view what) { return invalid_model("not an ONNX model, or a damaged one: {}", what); }
-
-// A message's fields. protozero only asserts on a wire type, so each getter checks it.
-class Fields {
- public:
-  explicit Fields(std::string_view bytes) : reader_(bytes.data(), bytes.size()) {}
-
-  bool next() { return reader_.next(); }
-  unsigned number() const { return reader_.tag(); }
-  void skip() { reader_.skip(); }
-
-  std::int64_t integer() {
-    expect(pbf_wire_type::varint);
-    return reader_.get_int64();
-  }
-
-  std::string_view bytes() {
-    expect(pbf_wire_type::length_delimited);
-    // protozero's own lengths have 32 bits, and would wrap for a larger field.
-    const protozero::data_view rest = reader_.data();
-    const char* start = rest.data();
-    const char* end = start + rest.size();
-    const std::uint64_t length = protozero::decode_varint(&start, end);
-    if (length > static_cast<std::uint64_t>(end - start)) throw protozero::end_of_buffer_exception();
-    reader_ = protozero::pbf_reader(start + length, end - start - length);
-    return {start, length};
-  }
-
-  // Repeated fields come packed or one by one.
-  void append_integers(std::vector<std::int64_t>& values) {
-    if (reader_.wire_type() == pbf_wire_type::varint) return values.push_back(integer());
-    const std::string_view packed = bytes();
-    const char* end = packed.data() + packed.size();
-    for (const char* cursor = packed.data(); cursor != end;) {
-      values.push_back(static_cast<std::int64_t>(protozero::decode_varint(&cursor, end)));
-    }
-  }
-
-  std::string_view fixed_width_bytes() {
-    if (reader_.wire_type() == pbf_wire_type::length_delimited) return bytes();
-    if (reader_.wire_type() != pbf_wire_type::fixed64) expect(pbf_wire_type::fixed32);
-    const char* start = reader_.data().data();
-    skip();
-    return {start, reader_.data().data()};
-  }
-
- private:
-  void expect(pbf_wire_type type) const {
-    if (reader_.wire_type() != type) throw malformed(text("field {} has the wrong wire type", number()));
-  }
-
-  protozero::pbf_reader reader_;
-};
 
 std::string_view normal_domain(std::string_view domain) { return domain == "ai.onnx" ? "" : domain; }
 
@@ -135,18 +78,6 @@ TensorProto parse_sparse_tensor(std::string_view bytes) {
   values.sparse_indices = std::move(indices);
   values.dense_dims = std::move(dims);
   return values;
-}
-
-// The last length-delimited field of that number.
-std::optional<std::string_view> find_field(std::string_view bytes, unsigned number) {
-  std::optional<std::string_view> found;
-  for (Fields field(bytes); field.next();) {
-    if (field.number() == number)
-      found = field.bytes();
-    else
-      field.skip();
-  }
-  return found;
 }
 
 TypeProto::Dimension parse_dimension(std::string_view bytes) {

@@ -26,10 +26,10 @@ Tensor unpack(DType dtype, const Shape& shape, std::string_view bytes) {
 
 // The typed fields, as raw_data would hold them.
 Blob typed_bytes(const TensorProto& proto, DType dtype) {
-  auto joined = std::make_shared<std::string>();
-  for (std::string_view piece : proto.float_data) joined->append(piece);
-  for (const int64_t& value : proto.integer_data) joined->append(reinterpret_cast<const char*>(&value), size_of(dtype));
-  return {*joined, joined};
+  std::string joined;
+  for (std::string_view piece : proto.float_data) joined.append(piece);
+  for (const int64_t& value : proto.integer_data) joined.append(reinterpret_cast<const char*>(&value), size_of(dtype));
+  return blob_of(std::move(joined));
 }
 
 size_t parse_size(std::string_view key, std::string_view digits) {
@@ -80,7 +80,7 @@ Tensor TensorReader::read(const TensorProto& proto) {
   }
 }
 
-Tensor TensorReader::read_dense(const TensorProto& proto) {
+Blob TensorReader::bytes_of(const TensorProto& proto) {
   const DType dtype = element_type(proto.data_type);
   const Shape shape = proto.dims;
   checked_bytes(shape, size_of(dtype));
@@ -95,9 +95,15 @@ Tensor TensorReader::read_dense(const TensorProto& proto) {
     throw invalid_model("{}{} takes {} bytes, but it has {}", short_name(dtype), shape, expected_bytes,
                         data.bytes.size());
   }
-  if (bit_width(dtype) < 8) return unpack(dtype, shape, data.bytes);
-  const Tensor borrowed = Tensor::borrow(dtype, shape, data.bytes.data(), data.owner);
-  return expected_bytes < kLeastBorrowedBytes ? copy_of(view_of(borrowed)) : borrowed;
+  return data;
+}
+
+Tensor TensorReader::read_dense(const TensorProto& proto) {
+  const Blob data = bytes_of(proto);
+  const DType dtype = element_type(proto.data_type);
+  if (bit_width(dtype) < 8) return unpack(dtype, proto.dims, data.bytes);
+  const Tensor borrowed = Tensor::borrow(dtype, Shape(proto.dims), data.bytes.data(), data.owner);
+  return data.bytes.size() < kLeastBorrowedBytes ? copy_of(view_of(borrowed)) : borrowed;
 }
 
 Blob TensorReader::external_bytes(const TensorProto& proto, size_t expected_bytes) {

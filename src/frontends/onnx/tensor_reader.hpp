@@ -4,7 +4,7 @@
 
 #include "base/tensor.hpp"
 #include "frontends/onnx/proto.hpp"
-#include "frontends/onnx/source.hpp"
+#include "frontends/source.hpp"
 
 namespace fractile::onnx {
 
@@ -16,6 +16,8 @@ class TensorReader {
  public:
   explicit TensorReader(const Source& source) : source_(source) {}
   Tensor read(const TensorProto& proto);
+  // Its elements as raw_data would hold them.
+  Blob bytes_of(const TensorProto& proto);
 
  private:
   Tensor read_dense(const TensorProto& proto);

@@ -16,7 +16,7 @@ void open_with(const std::string& metadata) {
   const std::array<std::uint64_t, 4> header{kPlanVersion, kHeaderBytes, metadata.size(), checksum(metadata)};
   const std::string bytes =
       "\211FRPLAN\n" + std::string(reinterpret_cast<const char*>(header.data()), sizeof(header)) + metadata;
-  const PlanFile plan({bytes}, {.verifies = false});
+  read_plan({bytes});
 }
 
 TEST(PlanFile, RefusesMetadataThatWouldOverflowAnIntegerOrTheStack) {
@@ -24,6 +24,23 @@ TEST(PlanFile, RefusesMetadataThatWouldOverflowAnIntegerOrTheStack) {
                ErrorKind::kInvalidModel);
   expect_error([] { open_with(R"({"options": )" + std::string(1 << 20, '[') + std::string(1 << 20, ']') + "}"); },
                "nests", ErrorKind::kInvalidModel);
+}
+
+TEST(PlanFile, RefusesANarrowedWeightWhoseArraysDoNotFitIt) {
+  const auto write = [](int64_t channels, int64_t outputs) {
+    const WeightFormula formula{Encoding::Scheme::kBFloat16, channels, 1, {{"w", outputs}}, std::vector<float>(20, 1)};
+    PlanFile plan{{blob_of("model")}, {}, "{}"};
+    plan.narrowed.emplace_back(new NarrowedWeight{formula, {zeros(DType::kBFloat16, {2, 1, 8, 16})}});
+    std::string bytes;
+    write_plan(plan, [&](std::string_view piece) { bytes += piece; });
+    return blob_of(bytes);
+  };
+  const StandIns stand_ins = stand_ins_for(read_plan(write(8, 20)).narrowed);
+  EXPECT_NE(stand_ins("w", DType::kFloat32, {20, 8}), nullptr);
+  expect_error([&] { stand_ins("w", DType::kFloat32, {19, 8}); }, "does not fit", ErrorKind::kInvalidModel);
+  expect_error([&] { read_plan(write(9, 20)); }, "wrong type or size", ErrorKind::kInvalidModel);
+  expect_error([&] { read_plan(write(8, 21)); }, "wrong type or size", ErrorKind::kInvalidModel);
+  expect_error([&] { read_plan(write(8, -1)); }, "out of range", ErrorKind::kInvalidModel);
 }
 
 }  // namespace

@@ -47,6 +47,4 @@ const MicroKernel& micro_kernel(const Encoding& weights) {
   return fastest(weights.scheme == Encoding::Scheme::kBFloat16 ? kBFloat16 : kInt8);
 }
 
-std::string chosen_micro_kernels() { return text("{} and {}", fastest(kBFloat16).name, fastest(kInt8).name); }
-
 }  // namespace fractile::kernels

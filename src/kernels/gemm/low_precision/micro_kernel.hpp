@@ -76,7 +76,5 @@ struct MicroKernel {
 
 // The fastest that the CPU has for weights in this encoding.
 const MicroKernel& micro_kernel(const Encoding& weights);
-// The names of all those. Weights are packed differently for each.
-std::string chosen_micro_kernels();
 
 }  // namespace fractile::kernels

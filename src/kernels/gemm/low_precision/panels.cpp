@@ -6,6 +6,7 @@
 #include <cstring>
 #include <numeric>
 #include <random>
+#include <utility>
 
 #include "base/platform/memory.hpp"
 #include "kernels/cpu/isa.hpp"
@@ -169,6 +170,30 @@ EncodedWeight encode_weight(const Tensor& weights, const Encoding& encoding) {
         reinterpret_cast<float*>(row_of(encoded.scales, outputs.begin, tap, channels.begin / kScaleBlock)));
   });
   return encoded;
+}
+
+std::vector<float> decode_channels(const EncodedWeight& weight, int64_t output, int64_t tap) {
+  const auto read = [](const Tensor& array, const std::byte* element) {
+    float value = 0;
+    convert(array.dtype(), element, DType::kFloat32, &value, 1);
+    return value;
+  };
+  const int64_t depth = weight.elements.shape()[2];
+  std::vector<float> values(depth);
+  for (int64_t c = 0; c < depth; ++c) values[c] = read(weight.elements, row_of(weight.elements, output, tap, c));
+  for (int64_t first = 0; weight.scales && first < depth; first += kScaleBlock) {
+    const int64_t end = std::min(depth, first + kScaleBlock);
+    // The rotation is its own inverse, but for a factor that the scale holds.
+    for (int64_t distance = 1; distance < rotation_size(end - first); distance *= 2) {
+      for (int64_t c = first; c < end; ++c) {
+        if ((c & distance) == 0) values[c] += std::exchange(values[c + distance], values[c] - values[c + distance]);
+      }
+    }
+    const float scale = read(weight.scales, row_of(weight.scales, output, tap, first / kScaleBlock));
+    for (int64_t c = first; c < end; ++c)
+      values[c] *= scale * read(weight.factors, view_of(weight.factors).bytes() + c * sizeof(float));
+  }
+  return values;
 }
 
 }  // namespace fractile::kernels

@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-namespace fractile::onnx {
+namespace fractile {
 
 // Bytes, and what keeps them alive.
 struct Blob {
@@ -14,6 +14,7 @@ struct Blob {
   std::string stamp;  // MappedFile::stamp(), if it is a file.
 };
 
+Blob blob_of(std::string bytes);
 // Touching the bytes ends the process if the file has been cut short since.
 Blob map_file(const std::string& path);
 // A copy, which nothing that happens to the file can harm. Throws if it is written to meanwhile.
@@ -30,4 +31,4 @@ struct Source {
 std::function<Blob(const std::string& location)> external_data_in(std::string folder, std::string model_path = "",
                                                                   Blob (*open)(const std::string&) = map_file);
 
-}  // namespace fractile::onnx
+}  // namespace fractile

@@ -1,4 +1,4 @@
-#include "frontends/onnx/source.hpp"
+#include "frontends/source.hpp"
 
 #include <filesystem>
 #include <fstream>
@@ -8,7 +8,7 @@
 #include "base/platform/memory.hpp"
 #include "base/spelling.hpp"
 
-namespace fractile::onnx {
+namespace fractile {
 namespace {
 
 namespace fs = std::filesystem;
@@ -23,6 +23,11 @@ fs::path real_path(const fs::path& path) {
 bool climbs_out(const fs::path& relative) { return relative.empty() || *relative.begin() == ".."; }
 
 }  // namespace
+
+Blob blob_of(std::string bytes) {
+  const auto owner = std::make_shared<const std::string>(std::move(bytes));
+  return {*owner, owner};
+}
 
 Blob map_file(const std::string& path) {
   auto file = std::make_shared<const MappedFile>(path);
@@ -66,4 +71,4 @@ std::function<Blob(const std::string&)> external_data_in(std::string folder, std
   };
 }
 
-}  // namespace fractile::onnx
+}  // namespace fractile

@@ -1,0 +1,87 @@
+#include "frontends/onnx/detach_weights.hpp"
+
+#include "frontends/onnx/tensor_reader.hpp"
+#include "frontends/onnx/wire.hpp"
+
+namespace fractile::onnx {
+namespace {
+
+class Detacher {
+ public:
+  DetachedModel result;
+
+  Detacher(const Source& source, size_t least_bytes) : reader_(source), least_bytes_(least_bytes) {}
+
+  void visit(const GraphProto& graph) {
+    for (const TensorProto& initializer : graph.initializers) visit(initializer);
+    for (const NodeProto& node : graph.nodes) visit(node.attributes);
+  }
+
+  void visit(const std::vector<AttributeProto>& attributes) {
+    for (const AttributeProto& attribute : attributes) {
+      if (attribute.tensor) visit(*attribute.tensor);
+      if (attribute.graph) visit(*attribute.graph);
+    }
+  }
+
+  // The message with the tensors that were visited in their new forms, however deep they lie in it.
+  std::string rewritten(std::string_view message) const {
+    std::string bytes;
+    protozero::pbf_writer writer(bytes);
+    for (Fields field(message); field.next();) {
+      const unsigned number = field.number();
+      const std::string_view body = field.any_value();
+      const auto tensor = new_tensors_.lower_bound(body.data());
+      if (body.empty() || tensor == new_tensors_.end() || tensor->first >= body.data() + body.size())
+        bytes += field.whole();
+      else
+        add_bytes(writer, number, tensor->first == body.data() ? tensor->second : rewritten(body));
+    }
+    return bytes;
+  }
+
+ private:
+  void visit(const TensorProto& tensor) {
+    if (tensor.sparse_indices) visit(*tensor.sparse_indices);
+    Blob data;
+    try {
+      data = reader_.bytes_of(tensor);
+    } catch (const Error& error) {
+      if (error.kind() == ErrorKind::kOutOfMemory) throw;
+      return;  // The model has loaded, so this tensor is in a branch or a function that it never reaches.
+    }
+    // Integers that the file spells out one by one mostly take less room so.
+    if (!tensor.is_external && (data.bytes.size() < least_bytes_ || !tensor.integer_data.empty())) return;
+    std::string& bytes = new_tensors_[tensor.bytes.data()] = encode_header(tensor.name, tensor.data_type, tensor.dims);
+    protozero::pbf_writer writer(bytes);
+    if (data.bytes.size() < least_bytes_) return add_bytes(writer, kRawData, data.bytes);
+    // Tensors that share their bytes go on sharing them.
+    const std::pair range(data.bytes.data(), data.bytes.size());
+    const std::string& location = locations_.try_emplace(range, text("weight {}", locations_.size())).first->second;
+    result.weights[location] = data;
+    writer.add_int32(kDataLocation, 1);
+    protozero::pbf_writer entry(writer, kExternalData);
+    entry.add_string(kKey, "location");
+    entry.add_string(kValue, location);
+  }
+
+  TensorReader reader_;
+  size_t least_bytes_;
+  std::map<const char*, std::string> new_tensors_;  // By the address of the old message.
+  std::map<std::pair<const char*, size_t>, std::string> locations_;
+};
+
+}  // namespace
+
+DetachedModel detach_weights(const ModelProto& model, const Source& source, size_t least_bytes) {
+  Detacher detacher(source, least_bytes);
+  detacher.visit(model.graph);
+  for (const FunctionProto& function : model.functions) {
+    detacher.visit(function.body);
+    detacher.visit(function.defaults);
+  }
+  detacher.result.model = blob_of(detacher.rewritten(source.model.bytes));
+  return std::move(detacher.result);
+}
+
+}  // namespace fractile::onnx
