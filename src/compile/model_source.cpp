@@ -1,10 +1,6 @@
 #include "compile/model_source.hpp"
 
-#include <fcntl.h>
-#include <unistd.h>
-
 #include <algorithm>
-#include <cstring>
 #include <filesystem>
 
 #include "base/error.hpp"
@@ -46,15 +42,8 @@ ModelSource::ModelSource(const std::string& path, const Blob& contents, const st
   absolute_path_ = fs::absolute(path);
   if (external_folder_.empty()) external_folder_ = fs::path(absolute_path_).parent_path();
   version_ = Version::of(contents);
-  descriptor_ = ::open(path.c_str(), O_RDONLY | O_CLOEXEC);
-  if (descriptor_ < 0) throw Error(ErrorKind::kIo, text("{}: cannot open: {}", path, std::strerror(errno)));
+  held_path_ = hold_file(path);
 }
-
-ModelSource::~ModelSource() {
-  if (descriptor_ >= 0) close(descriptor_);
-}
-
-std::string ModelSource::held_path() const { return text("/proc/self/fd/{}", descriptor_); }
 
 Source ModelSource::noting_versions(Source source) const {
   return {source.model, [this, open_external = std::move(source.open_external)](const std::string& location) {
@@ -74,14 +63,14 @@ Source ModelSource::load(const Blob& contents) const {
 void ModelSource::require_unchanged() const {
   // Another file may have been renamed onto the path between the mapping and the opening. That harms no load.
   const auto inode_of = [](const std::string& stamp) { return stamp.substr(0, stamp.find(':')); };
-  const std::string stamp = descriptor_ >= 0 ? file_stamp(held_path()) : "";
+  const std::string stamp = held_path_ ? file_stamp(*held_path_) : "";
   if (stamp != version_.stamp && inode_of(stamp) == inode_of(version_.stamp))
     throw Error(ErrorKind::kIo, "the file was written to while it was being loaded");
 }
 
 Source ModelSource::open() const {
-  const Blob contents = descriptor_ >= 0 ? read_file(held_path()) : in_memory_;
-  if (descriptor_ >= 0 && Version::of(contents) != version_) throw changed("the file");
+  const Blob contents = held_path_ ? read_file(*held_path_) : in_memory_;
+  if (held_path_ && Version::of(contents) != version_) throw changed("the file");
   return noting_versions({contents, external_data_in(external_folder_, absolute_path_, read_file)});
 }
 

@@ -14,9 +14,6 @@ class ModelSource {
   // `contents` are those of the model or plan file at `path`, or of no file if that is empty. An empty
   // `external_folder` is the file's own.
   ModelSource(const std::string& path, const Blob& contents, const std::string& external_folder);
-  ModelSource(const ModelSource&) = delete;
-  ModelSource& operator=(const ModelSource&) = delete;
-  ~ModelSource();
 
   const std::string& name() const { return name_; }  // For errors.
   // For the first load: `contents` again, and the external data, mapped. The result must not outlive this.
@@ -42,13 +39,12 @@ class ModelSource {
   };
 
   Source noting_versions(Source source) const;
-  std::string held_path() const;
 
   std::string name_;
   std::string absolute_path_;
   std::string external_folder_;
   Blob in_memory_;
-  int descriptor_ = -1;
+  std::shared_ptr<const std::string> held_path_;  // Null if the model is in no file.
   Version version_;
   mutable std::map<std::string, Version> external_versions_;
 };

@@ -67,6 +67,15 @@ MappedFile::~MappedFile() {
   munmap(const_cast<char*>(bytes_.data()), bytes_.size());
 }
 
+std::shared_ptr<const std::string> hold_file(const std::string& path) {
+  const int number = open(path.c_str(), O_RDONLY | O_CLOEXEC);
+  if (number < 0) throw io_error("open", path);
+  const auto held = std::make_shared<std::pair<Descriptor, std::string>>();
+  held->first.number = number;
+  held->second = text("/proc/self/fd/{}", number);
+  return {held, &held->second};
+}
+
 std::string file_stamp(const std::string& path) {
   struct stat status {};
   return stat(path.c_str(), &status) == 0 ? stamp_of(status) : "";

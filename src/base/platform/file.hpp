@@ -24,6 +24,9 @@ class MappedFile {
   std::string stamp_;
 };
 
+// Opens a file, and gives a path that leads to it while the result lives, even if it is deleted or replaced.
+std::shared_ptr<const std::string> hold_file(const std::string& path);
+
 // What MappedFile::stamp() would give. Empty if there is no such file.
 std::string file_stamp(const std::string& path);
 
