@@ -79,8 +79,7 @@ set(ir_sources
     graph.cpp
     inference.cpp
     op.cpp
-    text_parse.cpp
-    text_print.cpp
+    text.cpp
     verify.cpp
 )
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <memory>
 #include <optional>
 #include <span>
@@ -91,10 +92,18 @@ class Op {
 
 using OpPtr = std::shared_ptr<const Op>;
 
-// A base that names an operator from its `static constexpr std::string_view kName`.
-template <class Derived, class Base = Op>
+// A string literal as the argument of a template.
+template <size_t kSize>
+struct OpName {
+  constexpr OpName(const char (&literal)[kSize]) { std::copy_n(literal, kSize, text); }
+  char text[kSize];
+};
+
+// A base that names an operator: struct TopK : Named<"TopK">.
+template <OpName kText, class Base = Op>
 struct Named : Base {
-  std::string_view name() const override { return Derived::kName; }
+  static constexpr std::string_view kName = kText.text;
+  std::string_view name() const override { return kName; }
 };
 
 // All of an operator's attributes, defaults included.

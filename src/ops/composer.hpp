@@ -5,8 +5,8 @@
 namespace fractile {
 
 // A base for operators that are replaced by simpler ones as they are added to a graph.
-template <class Derived, size_t kMinInputs, size_t kMaxInputs, size_t kMaxOutputs = 1>
-struct Composite : Named<Derived> {
+template <OpName kText, size_t kMinInputs, size_t kMaxInputs, size_t kMaxOutputs = 1>
+struct Composite : Named<kText> {
   Traits traits() const override {
     return {kMinInputs, kMaxInputs, kMaxOutputs, /*shape_inputs=*/0, Traits::Kind::kComposite};
   }

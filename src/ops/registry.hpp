@@ -26,7 +26,6 @@ class OpRegistry {
   }
 
   bool contains(std::string_view name) const { return factories_.contains(name); }
-  std::vector<std::string> names() const;
   // Those of the operator before any attribute is set. A name that is unknown has the default ones.
   Traits traits(std::string_view name) const;
   // Throws for an unknown operator or attribute.

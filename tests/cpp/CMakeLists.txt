@@ -81,6 +81,12 @@ fractile_tests(api
 target_link_libraries(test_device PRIVATE fractile_backends)
 target_link_libraries(test_passes PRIVATE fractile_backends)
 
+add_library(graph_text STATIC graph_text.cpp)
+target_link_libraries(graph_text PUBLIC fractile_ir)
+foreach(layer passes backends api)
+  target_link_libraries(test_${layer} PRIVATE graph_text)
+endforeach()
+
 # The Python tests run it. It replaces malloc, as sanitizers do.
 if(NOT CMAKE_CXX_FLAGS MATCHES sanitize)
   add_executable(count_allocations ../programs/count_allocations.cpp)

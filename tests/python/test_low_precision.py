@@ -205,3 +205,14 @@ def test_tools_see_the_floats_that_codes_stand_for(fuse):
     errors = {row["name"]: row["error"] for row in report.tensors}
     assert set(errors.values()) == {0}
     assert set(errors) >= {"q1", "rounded1", "y"} | (set() if fuse else {"t"})
+
+
+def test_int8_narrows_a_table_of_embeddings_and_its_plan(tmp_path):
+    table, ids = normal(1000, 300), np.array([[0, 17, 999, -1]])
+    serialised = model([node("Gather", "table ids", "y")], {"ids": ids}, "y", {"table": table})
+    session = fractile.Session(serialised, precision="int8")
+    y = session.run({"ids": ids})["y"]
+    assert 0.003 < np.linalg.norm(y - table[ids]) / np.linalg.norm(table[ids]) < 0.01
+    session.save(tmp_path / "table.plan")
+    assert (tmp_path / "table.plan").stat().st_size < 0.33 * len(serialised)
+    np.testing.assert_array_equal(fractile.Session(tmp_path / "table.plan").run({"ids": ids})["y"], y)

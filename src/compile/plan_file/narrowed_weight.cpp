@@ -77,11 +77,14 @@ void decode_part(const NarrowedWeight& weight, const WeightFormula::Part& part, 
   const int64_t width = formula.channels * formula.taps;
   const Tensor floats = temporary_zeros(DType::kFloat32, to.shape);
   const std::span<float> elements = floats.elements<float>();
+  const EncodedWeight& codes = weight.encoded;
+  std::vector<float> values(formula.channels);
   for (int64_t row = 0; row < part.outputs; ++row) {
     // A row that was multiplied by zero is lost, and zeros serve as well as any other.
     const float multiplier = formula.multipliers[first + row] != 0 ? formula.multipliers[first + row] : 1;
     for (int64_t tap = 0; tap < formula.taps; ++tap) {
-      const std::vector<float> values = kernels::decode_channels(weight.encoded, first + row, tap);
+      kernels::decode_channels({view_of(codes.elements), view_of(codes.scales), view_of(codes.factors)}, first + row,
+                               tap, values);
       for (int64_t channel = 0; channel < formula.channels; ++channel) {
         const int64_t column = channel * formula.taps + tap;
         elements[part.is_transposed ? column * part.outputs + row : row * width + column] =

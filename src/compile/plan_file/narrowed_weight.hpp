@@ -36,8 +36,7 @@ struct NarrowedWeight {
 };
 
 // Takes the place of one of the model's weights in a graph.
-struct StandIn : Named<StandIn> {
-  static constexpr std::string_view kName = "fractile.StandIn";
+struct StandIn : Named<"fractile.StandIn"> {
   std::string location;
   DType dtype = DType::kUndefined;
   std::vector<int64_t> shape;

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "kernels/cpu/isa.hpp"
-#include "kernels/cpu/machine.hpp"
 
 namespace fractile::kernels {
 namespace {

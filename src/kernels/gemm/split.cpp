@@ -1,6 +1,5 @@
 #include "kernels/gemm/split.hpp"
 
-#include <algorithm>
 #include <numeric>
 
 #include "kernels/cpu/machine.hpp"

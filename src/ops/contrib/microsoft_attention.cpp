@@ -88,8 +88,7 @@ struct MultiHead {
 };
 
 // Self-attention with its input projection.
-struct Attention : Composite<Attention, 2, 7, 2> {
-  static constexpr std::string_view kName = "com.microsoft.Attention";
+struct Attention : Composite<"com.microsoft.Attention", 2, 7, 2> {
   enum Input : size_t { kX, kWeights, kBias, kMask, kPast, kAttentionBias, kPastLength };
   MultiHead heads;
   std::vector<int64_t> qkv_hidden_sizes;
@@ -122,8 +121,7 @@ struct Attention : Composite<Attention, 2, 7, 2> {
 };
 
 // Attention whose input and weights are 8-bit codes.
-struct QAttention : Composite<QAttention, 5, 9, 2> {
-  static constexpr std::string_view kName = "com.microsoft.QAttention";
+struct QAttention : Composite<"com.microsoft.QAttention", 5, 9, 2> {
   enum Input : size_t { kX, kWeights, kBias, kXScale, kWeightScale, kMask, kXZeroPoint, kWeightZeroPoint, kPast };
   Attention attention;
 
@@ -141,8 +139,7 @@ struct QAttention : Composite<QAttention, 5, 9, 2> {
   }
 };
 
-struct MultiHeadAttention : Composite<MultiHeadAttention, 1, 10, 4> {
-  static constexpr std::string_view kName = "com.microsoft.MultiHeadAttention";
+struct MultiHeadAttention : Composite<"com.microsoft.MultiHeadAttention", 1, 10, 4> {
   enum Input : size_t { kQuery, kKey, kValue, kBias, kMask, kAttentionBias, kPastKey, kPastValue, kPastLength, kBeams };
   MultiHead heads;
 
@@ -182,8 +179,7 @@ struct MultiHeadAttention : Composite<MultiHeadAttention, 1, 10, 4> {
 };
 
 // For each sample, the first Starts[b] rows of Past, then New, then zeros: in all Length rows, or as many as Past has.
-struct AppendToCache : Named<AppendToCache> {
-  static constexpr std::string_view kName = "fractile.AppendToCache";
+struct AppendToCache : Named<"fractile.AppendToCache"> {
   enum Input : size_t { kNew, kStarts, kLength, kPast };
 
   Traits traits() const override { return {.min_inputs = 3, .max_inputs = 4, .shape_inputs = 1U << kLength}; }
@@ -221,8 +217,7 @@ struct AppendToCache : Named<AppendToCache> {
 };
 
 // Causal attention over a cache in which each sample has a length of its own.
-struct GroupQueryAttention : Composite<GroupQueryAttention, 1, 17, 4> {
-  static constexpr std::string_view kName = "com.microsoft.GroupQueryAttention";
+struct GroupQueryAttention : Composite<"com.microsoft.GroupQueryAttention", 1, 17, 4> {
   enum Input : size_t { kQuery, kKey, kValue, kPastKey, kPastValue, kLastKeys, kLength, kCos, kSin, kPositions, kBias };
   int64_t num_heads = 0;
   int64_t kv_num_heads = 0;
@@ -332,8 +327,7 @@ struct GroupQueryAttention : Composite<GroupQueryAttention, 1, 17, 4> {
   }
 };
 
-struct RotaryEmbedding : Composite<RotaryEmbedding, 4, 4> {
-  static constexpr std::string_view kName = "com.microsoft.RotaryEmbedding";
+struct RotaryEmbedding : Composite<"com.microsoft.RotaryEmbedding", 4, 4> {
   enum Input : size_t { kX, kPositions, kCos, kSin };
   Rotary rotary;
 

@@ -23,8 +23,7 @@ Value* inverse_root_mean_square(const Composer& make, Value* x, int64_t axis, fl
 }
 
 // ONNX Runtime's name for RMSNormalization, which it puts in the default domain.
-struct SimplifiedLayerNormalization : Composite<SimplifiedLayerNormalization, 2, 2, 2> {
-  static constexpr std::string_view kName = "SimplifiedLayerNormalization";
+struct SimplifiedLayerNormalization : Composite<"SimplifiedLayerNormalization", 2, 2, 2> {
   int64_t axis = -1;
   float epsilon = 1e-5F;
 
@@ -43,10 +42,8 @@ struct SimplifiedLayerNormalization : Composite<SimplifiedLayerNormalization, 2,
 
 // Normalises X + Skip + Bias. The other outputs are the mean, the inverse deviation and that sum. The statistics are
 // nodes of their own, which go away when, as usual, a model names only the sum.
-template <bool kSimplified>
-struct SkipNormalization : Composite<SkipNormalization<kSimplified>, 3, kSimplified ? 4 : 5, 4> {
-  static constexpr std::string_view kName =
-      kSimplified ? "com.microsoft.SkipSimplifiedLayerNormalization" : "com.microsoft.SkipLayerNormalization";
+template <OpName kText, bool kSimplified>
+struct SkipNormalization : Composite<kText, 3, kSimplified ? 4 : 5, 4> {
   float epsilon = 1e-12F;
 
   void attributes(AttributeVisitor& visit) override { visit("epsilon", epsilon); }
@@ -69,8 +66,7 @@ struct SkipNormalization : Composite<SkipNormalization<kSimplified>, 3, kSimplif
 };
 
 // BERT's embedding layer. The other outputs are each sample's count of tokens, and the sum before it is normalised.
-struct EmbedLayerNormalization : Composite<EmbedLayerNormalization, 1, 9, 3> {
-  static constexpr std::string_view kName = "com.microsoft.EmbedLayerNormalization";
+struct EmbedLayerNormalization : Composite<"com.microsoft.EmbedLayerNormalization", 1, 9, 3> {
   enum Input : size_t { kIds, kSegmentIds, kWords, kPositions, kSegments, kGamma, kBeta, kMask, kPositionIds };
   float epsilon = 1e-12F;
 
@@ -115,8 +111,7 @@ Value* activate(const Composer& make, Value* x, const std::string& name, const s
 }
 
 // activation(Conv(X, W, B) + Z).
-struct FusedConv : Composite<FusedConv, 2, 4> {
-  static constexpr std::string_view kName = "com.microsoft.FusedConv";
+struct FusedConv : Composite<"com.microsoft.FusedConv", 2, 4> {
   Conv conv;
   std::string activation;
   std::vector<float> activation_params;
@@ -134,8 +129,7 @@ struct FusedConv : Composite<FusedConv, 2, 4> {
   }
 };
 
-struct FusedGemm : Composite<FusedGemm, 2, 3> {
-  static constexpr std::string_view kName = "com.microsoft.FusedGemm";
+struct FusedGemm : Composite<"com.microsoft.FusedGemm", 2, 3> {
   float alpha = 1;
   float beta = 1;
   int64_t trans_a = 0;
@@ -164,8 +158,7 @@ struct FusedGemm : Composite<FusedGemm, 2, 3> {
   }
 };
 
-struct FusedMatMul : Composite<FusedMatMul, 2, 2> {
-  static constexpr std::string_view kName = "com.microsoft.FusedMatMul";
+struct FusedMatMul : Composite<"com.microsoft.FusedMatMul", 2, 2> {
   struct Operand {
     bool transposed = false;
     bool rows_first = false;  // The first axis belongs after the batch axes.
@@ -201,7 +194,8 @@ struct FusedMatMul : Composite<FusedMatMul, 2, 2> {
 }  // namespace
 
 void register_microsoft_layers_ops(OpRegistry& registry) {
-  registry.add<SimplifiedLayerNormalization, SkipNormalization<false>, SkipNormalization<true>, EmbedLayerNormalization,
+  registry.add<SimplifiedLayerNormalization, SkipNormalization<"com.microsoft.SkipLayerNormalization", false>,
+               SkipNormalization<"com.microsoft.SkipSimplifiedLayerNormalization", true>, EmbedLayerNormalization,
                FusedConv, FusedGemm, FusedMatMul>();
 }
 

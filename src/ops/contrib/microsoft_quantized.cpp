@@ -28,40 +28,35 @@ Value* quantized(const Composer& make, Value* x, size_t scale, size_t like = 0) 
   return make("QuantizeLinear", {x, required(make, scale), zero_point});
 }
 
-template <bool kAdds>
-struct QLinearBinary : Composite<QLinearBinary<kAdds>, 2, 8> {
-  static constexpr std::string_view kName = kAdds ? "com.microsoft.QLinearAdd" : "com.microsoft.QLinearMul";
-
+template <OpName kText, bool kAdds>
+struct QLinearBinary : Composite<kText, 2, 8> {
   Values decompose(Builder& builder, const Values& inputs, size_t /*output_count*/) const override {
     const Composer make(builder, inputs);
     return {quantized(make, make(kAdds ? "Add" : "Mul", {dequantized(make, 0), dequantized(make, 3)}), 6)};
   }
 };
 
-template <class Derived>
-struct QLinearUnary : Composite<Derived, 2, 5> {
+template <OpName kText>
+struct QLinearUnary : Composite<kText, 2, 5> {
+  virtual Value* apply(const Composer& make, Value* x) const = 0;
   Values decompose(Builder& builder, const Values& inputs, size_t /*output_count*/) const override {
     const Composer make(builder, inputs);
-    return {quantized(make, static_cast<const Derived*>(this)->apply(make, dequantized(make, 0)), 3)};
+    return {quantized(make, apply(make, dequantized(make, 0)), 3)};
   }
 };
 
-struct QLinearSigmoid : QLinearUnary<QLinearSigmoid> {
-  static constexpr std::string_view kName = "com.microsoft.QLinearSigmoid";
-
-  static Value* apply(const Composer& make, Value* x) { return make("Sigmoid", {x}); }
+struct QLinearSigmoid : QLinearUnary<"com.microsoft.QLinearSigmoid"> {
+  Value* apply(const Composer& make, Value* x) const override { return make("Sigmoid", {x}); }
 };
 
-struct QLinearLeakyRelu : QLinearUnary<QLinearLeakyRelu> {
-  static constexpr std::string_view kName = "com.microsoft.QLinearLeakyRelu";
+struct QLinearLeakyRelu : QLinearUnary<"com.microsoft.QLinearLeakyRelu"> {
   float alpha = 0.01F;
 
   void attributes(AttributeVisitor& visit) override { visit("alpha", alpha); }
-  Value* apply(const Composer& make, Value* x) const { return make("LeakyRelu", {x}, {{"alpha", alpha}}); }
+  Value* apply(const Composer& make, Value* x) const override { return make("LeakyRelu", {x}, {{"alpha", alpha}}); }
 };
 
-struct QLinearSoftmax : QLinearUnary<QLinearSoftmax> {
-  static constexpr std::string_view kName = "com.microsoft.QLinearSoftmax";
+struct QLinearSoftmax : QLinearUnary<"com.microsoft.QLinearSoftmax"> {
   static constexpr int64_t kFirstOpsetOfOneAxis = 13;
   int64_t axis = -1;
   int64_t opset = 0;
@@ -71,16 +66,14 @@ struct QLinearSoftmax : QLinearUnary<QLinearSoftmax> {
     visit.required("opset", opset);
   }
 
-  Value* apply(const Composer& make, Value* x) const {
+  Value* apply(const Composer& make, Value* x) const override {
     if (opset >= kFirstOpsetOfOneAxis || axis == -1) return make("Softmax", {x}, {{"axis", axis}});
     return make.shaped_as(make("Softmax", {make("Flatten", {x}, {{"axis", axis}})}), x);
   }
 };
 
-template <class Pooling>
-struct QLinearPool : QLinearUnary<QLinearPool<Pooling>> {
-  static constexpr std::string_view kName =
-      std::is_same_v<Pooling, Pool> ? "com.microsoft.QLinearAveragePool" : "com.microsoft.QLinearGlobalAveragePool";
+template <OpName kText, class Pooling>
+struct QLinearPool : QLinearUnary<kText> {
   Pooling pool;
   bool channels_last = false;
 
@@ -91,7 +84,7 @@ struct QLinearPool : QLinearUnary<QLinearPool<Pooling>> {
     visit("channels_last", channels_last);
   }
 
-  Value* apply(const Composer& make, Value* x) const {
+  Value* apply(const Composer& make, Value* x) const override {
     if (!channels_last || x->rank() < 3) return make.builder().add(pool, {x});
     std::vector<int64_t> there(x->rank());
     std::iota(there.begin(), there.end(), 0);
@@ -102,8 +95,7 @@ struct QLinearPool : QLinearUnary<QLinearPool<Pooling>> {
   }
 };
 
-struct QLinearConcat : Composite<QLinearConcat, 4, Traits::kAny> {
-  static constexpr std::string_view kName = "com.microsoft.QLinearConcat";
+struct QLinearConcat : Composite<"com.microsoft.QLinearConcat", 4, Traits::kAny> {
   int64_t axis = 0;
 
   void attributes(AttributeVisitor& visit) override { visit.required("axis", axis); }
@@ -117,9 +109,7 @@ struct QLinearConcat : Composite<QLinearConcat, 4, Traits::kAny> {
   }
 };
 
-struct QLinearWhere : Composite<QLinearWhere, 9, 9> {
-  static constexpr std::string_view kName = "com.microsoft.QLinearWhere";
-
+struct QLinearWhere : Composite<"com.microsoft.QLinearWhere", 9, 9> {
   Values decompose(Builder& builder, const Values& inputs, size_t /*output_count*/) const override {
     const Composer make(builder, inputs);
     return {quantized(make, make("Where", {inputs[0], dequantized(make, 1), dequantized(make, 4)}), 7, 1)};
@@ -127,8 +117,7 @@ struct QLinearWhere : Composite<QLinearWhere, 9, 9> {
 };
 
 // The bias is int32, in the scale of the sums. Without a scale for the result, that is float32.
-struct QGemm : Composite<QGemm, 5, 9> {
-  static constexpr std::string_view kName = "com.microsoft.QGemm";
+struct QGemm : Composite<"com.microsoft.QGemm", 5, 9> {
   enum Input : size_t { kA, kAScale, kAZeroPoint, kB, kBScale, kBZeroPoint, kBias, kYScale };
   float alpha = 1;
   int64_t trans_a = 0;
@@ -156,9 +145,7 @@ Value* scaled_product(const Composer& make, const Values& codes, Value* a_scale,
   return make.plus(make("Mul", {sums, make("Mul", {a_scale, b_scale})}), bias);
 }
 
-struct MatMulIntegerToFloat : Composite<MatMulIntegerToFloat, 4, 7> {
-  static constexpr std::string_view kName = "com.microsoft.MatMulIntegerToFloat";
-
+struct MatMulIntegerToFloat : Composite<"com.microsoft.MatMulIntegerToFloat", 4, 7> {
   Values decompose(Builder& builder, const Values& inputs, size_t /*output_count*/) const override {
     const Composer make(builder, inputs);
     const auto wide = [&](size_t index) { return make.cast(make.input(index), DType::kFloat32); };
@@ -167,9 +154,7 @@ struct MatMulIntegerToFloat : Composite<MatMulIntegerToFloat, 4, 7> {
   }
 };
 
-struct DynamicQuantizeMatMul : Composite<DynamicQuantizeMatMul, 3, 5> {
-  static constexpr std::string_view kName = "com.microsoft.DynamicQuantizeMatMul";
-
+struct DynamicQuantizeMatMul : Composite<"com.microsoft.DynamicQuantizeMatMul", 3, 5> {
   Values decompose(Builder& builder, const Values& inputs, size_t /*output_count*/) const override {
     const Composer make(builder, inputs);
     const Values a = builder.add_multi("DynamicQuantizeLinear", {inputs[0]}, {}, 3);
@@ -179,8 +164,7 @@ struct DynamicQuantizeMatMul : Composite<DynamicQuantizeMatMul, 3, 5> {
 
 // Its weights are transposed, and have scales for each direction or for each of its gates' units. They become floats:
 // the states are not rounded at each step, as ONNX Runtime would round them.
-struct DynamicQuantizeLstm : Composite<DynamicQuantizeLstm, 3, 12, 3> {
-  static constexpr std::string_view kName = "com.microsoft.DynamicQuantizeLSTM";
+struct DynamicQuantizeLstm : Composite<"com.microsoft.DynamicQuantizeLSTM", 3, 12, 3> {
   static constexpr size_t kWScale = 8;
   static constexpr size_t kRScale = 10;
   Recurrent lstm;
@@ -206,8 +190,7 @@ struct DynamicQuantizeLstm : Composite<DynamicQuantizeLstm, 3, 12, 3> {
 };
 
 // Gather from a table whose scales and zero points serve blocks along one axis. Only what is gathered becomes floats.
-struct GatherBlockQuantized : Composite<GatherBlockQuantized, 3, 4> {
-  static constexpr std::string_view kName = "com.microsoft.GatherBlockQuantized";
+struct GatherBlockQuantized : Composite<"com.microsoft.GatherBlockQuantized", 3, 4> {
   enum Input : size_t { kCodes, kIndices, kScales, kZeroPoints };
   int64_t bits = 4;
   int64_t block_size = 128;
@@ -267,9 +250,10 @@ struct GatherBlockQuantized : Composite<GatherBlockQuantized, 3, 4> {
 }  // namespace
 
 void register_microsoft_quantized_ops(OpRegistry& registry) {
-  registry.add<QLinearBinary<true>, QLinearBinary<false>, QLinearSigmoid, QLinearLeakyRelu, QLinearSoftmax,
-               QLinearPool<Pool>, QLinearPool<GlobalPool>, QLinearConcat, QLinearWhere, QGemm, MatMulIntegerToFloat,
-               DynamicQuantizeMatMul, DynamicQuantizeLstm, GatherBlockQuantized>();
+  registry.add<QLinearBinary<"com.microsoft.QLinearAdd", true>, QLinearBinary<"com.microsoft.QLinearMul", false>,
+               QLinearSigmoid, QLinearLeakyRelu, QLinearSoftmax, QLinearPool<"com.microsoft.QLinearAveragePool", Pool>,
+               QLinearPool<"com.microsoft.QLinearGlobalAveragePool", GlobalPool>, QLinearConcat, QLinearWhere, QGemm,
+               MatMulIntegerToFloat, DynamicQuantizeMatMul, DynamicQuantizeLstm, GatherBlockQuantized>();
 }
 
 }  // namespace fractile

@@ -14,15 +14,13 @@ struct ControlFlowOp : Op {
 };
 
 // Inputs: the condition. Sub-graphs: then, else.
-struct If : Named<If, ControlFlowOp> {
-  static constexpr std::string_view kName = "If";
+struct If : Named<"If", ControlFlowOp> {
   void infer(Inference& facts) const override;
   void reference(Evaluation& tensors) const override;
 };
 
 // Inputs: trip count and condition, both optional, then the carried values.
-struct Loop : Named<Loop, ControlFlowOp> {
-  static constexpr std::string_view kName = "Loop";
+struct Loop : Named<"Loop", ControlFlowOp> {
   int64_t carried_count = 0;
   Fact iteration;  // The body's first two inputs.
   Fact condition;
@@ -33,8 +31,7 @@ struct Loop : Named<Loop, ControlFlowOp> {
 };
 
 // Inputs: the states, then the scanned tensors.
-struct Scan : Named<Scan, ControlFlowOp> {
-  static constexpr std::string_view kName = "Scan";
+struct Scan : Named<"Scan", ControlFlowOp> {
   int64_t num_scan_inputs = 0;
   std::vector<int64_t> scan_input_axes;
   std::vector<int64_t> scan_input_directions;
@@ -53,8 +50,7 @@ struct Scan : Named<Scan, ControlFlowOp> {
   std::vector<Data> scan(DynamicIo& io, std::span<const Data> inputs) const;
 };
 
-struct SequenceMap : Named<SequenceMap, ControlFlowOp> {
-  static constexpr std::string_view kName = "SequenceMap";
+struct SequenceMap : Named<"SequenceMap", ControlFlowOp> {
   int64_t mapped_count = 0;
 
   void infer(Inference& facts) const override;

@@ -11,8 +11,7 @@ Data element_of(const Evaluation& tensors) {
   return inputs[0].is_tensor() ? copy_of(view_of(inputs[0].tensor())) : inputs[0];
 }
 
-struct Optional : Named<Optional> {
-  static constexpr std::string_view kName = "Optional";
+struct Optional : Named<"Optional"> {
   std::vector<int64_t> type;  // Of an absent element: its dtype, and whether it is a sequence.
 
   Traits traits() const override { return {.min_inputs = 0, .kind = Traits::Kind::kDynamic}; }
@@ -34,9 +33,7 @@ struct Optional : Named<Optional> {
   }
 };
 
-struct OptionalHasElement : Named<OptionalHasElement> {
-  static constexpr std::string_view kName = "OptionalHasElement";
-
+struct OptionalHasElement : Named<"OptionalHasElement"> {
   Traits traits() const override { return {.min_inputs = 0, .kind = Traits::Kind::kDynamic}; }
   void infer(Inference& facts) const override { facts.set(0, DType::kBool, {}); }
 
@@ -46,9 +43,7 @@ struct OptionalHasElement : Named<OptionalHasElement> {
   }
 };
 
-struct OptionalGetElement : Named<OptionalGetElement> {
-  static constexpr std::string_view kName = "OptionalGetElement";
-
+struct OptionalGetElement : Named<"OptionalGetElement"> {
   Traits traits() const override { return {.kind = Traits::Kind::kDynamic}; }
 
   void infer(Inference& facts) const override {

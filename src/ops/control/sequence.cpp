@@ -50,8 +50,7 @@ int64_t position_in(const Evaluation& tensors, size_t input, int64_t last) {
   return position < 0 ? position + length : position;
 }
 
-struct SequenceEmpty : Named<SequenceEmpty> {
-  static constexpr std::string_view kName = "SequenceEmpty";
+struct SequenceEmpty : Named<"SequenceEmpty"> {
   DType dtype = DType::kFloat32;
 
   Traits traits() const override { return dynamic_traits(0, 0); }
@@ -60,9 +59,7 @@ struct SequenceEmpty : Named<SequenceEmpty> {
   void reference(Evaluation& tensors) const override { tensors.dynamic().outputs[0] = Sequence(); }
 };
 
-struct SequenceConstruct : Named<SequenceConstruct> {
-  static constexpr std::string_view kName = "SequenceConstruct";
-
+struct SequenceConstruct : Named<"SequenceConstruct"> {
   Traits traits() const override { return dynamic_traits(1, Traits::kAny); }
 
   void infer(Inference& facts) const override {
@@ -81,9 +78,7 @@ struct SequenceConstruct : Named<SequenceConstruct> {
 };
 
 // Inputs: sequence, tensor, [position].
-struct SequenceInsert : Named<SequenceInsert> {
-  static constexpr std::string_view kName = "SequenceInsert";
-
+struct SequenceInsert : Named<"SequenceInsert"> {
   Traits traits() const override { return dynamic_traits(2, 3); }
 
   void infer(Inference& facts) const override {
@@ -103,9 +98,7 @@ struct SequenceInsert : Named<SequenceInsert> {
 };
 
 // Inputs: sequence, [position].
-struct SequenceErase : Named<SequenceErase> {
-  static constexpr std::string_view kName = "SequenceErase";
-
+struct SequenceErase : Named<"SequenceErase"> {
   Traits traits() const override { return dynamic_traits(1, 2); }
 
   void infer(Inference& facts) const override {
@@ -121,9 +114,7 @@ struct SequenceErase : Named<SequenceErase> {
   }
 };
 
-struct SequenceLength : Named<SequenceLength> {
-  static constexpr std::string_view kName = "SequenceLength";
-
+struct SequenceLength : Named<"SequenceLength"> {
   Traits traits() const override { return dynamic_traits(1, 1); }
 
   void infer(Inference& facts) const override {
@@ -137,8 +128,7 @@ struct SequenceLength : Named<SequenceLength> {
 };
 
 // Inputs: data, [one length for all parts, or a list of lengths].
-struct SplitToSequence : Named<SplitToSequence> {
-  static constexpr std::string_view kName = "SplitToSequence";
+struct SplitToSequence : Named<"SplitToSequence"> {
   int64_t axis = 0;
   bool keepdims = true;
 
@@ -195,8 +185,7 @@ struct SplitToSequence : Named<SplitToSequence> {
   static constexpr int64_t kMostParts = int64_t{1} << 24;
 };
 
-struct ConcatFromSequence : Named<ConcatFromSequence> {
-  static constexpr std::string_view kName = "ConcatFromSequence";
+struct ConcatFromSequence : Named<"ConcatFromSequence"> {
   int64_t axis = 0;
   bool new_axis = false;
 
@@ -229,9 +218,7 @@ struct ConcatFromSequence : Named<ConcatFromSequence> {
 };
 
 // A SequenceAt that only a run can resolve. Inputs: sequence, position.
-struct SequenceElement : Named<SequenceElement> {
-  static constexpr std::string_view kName = "fractile.SequenceElement";
-
+struct SequenceElement : Named<"fractile.SequenceElement"> {
   Traits traits() const override { return dynamic_traits(2, 2); }
 
   void infer(Inference& facts) const override {
@@ -246,9 +233,7 @@ struct SequenceElement : Named<SequenceElement> {
 };
 
 // Exporters write a split as a sequence and its elements. Looking through the sequence keeps the elements' shapes.
-struct SequenceAt : Named<SequenceAt> {
-  static constexpr std::string_view kName = "SequenceAt";
-
+struct SequenceAt : Named<"SequenceAt"> {
   Traits traits() const override { return {.min_inputs = 2, .max_inputs = 2, .kind = Traits::Kind::kComposite}; }
 
   Values decompose(Builder& builder, const Values& inputs, size_t /*output_count*/) const override {

@@ -21,8 +21,7 @@ std::optional<kernels::Activation> as_activation(const Node& node);
 std::optional<kernels::Activation> as_activation(const Unary& op);
 
 // activation(convolution(X, W) + Bias + Residual). Bias is [M], Residual has the result's shape, and both are optional.
-struct FusedConv : Named<FusedConv> {
-  static constexpr std::string_view kName = "fractile.FusedConv";
+struct FusedConv : Named<"fractile.FusedConv"> {
   enum Input : size_t { kX, kW, kBias, kResidual };
   std::variant<Conv, ConvTranspose> convolution;
   kernels::Activation activation;
@@ -38,8 +37,7 @@ struct FusedConv : Named<FusedConv> {
 
 // activation(alpha * MatMul(A, B) + Bias + Residual). A and B have two axes or more, and their leading ones broadcast.
 // Bias is [N], Residual has the result's shape, and both are optional.
-struct FusedMatMul : Named<FusedMatMul> {
-  static constexpr std::string_view kName = "fractile.FusedMatMul";
+struct FusedMatMul : Named<"fractile.FusedMatMul"> {
   enum Input : size_t { kA, kB, kBias, kResidual };
   bool transposed_b = false;  // B is a matrix stored as [N, K].
   float alpha = 1;
@@ -58,8 +56,7 @@ struct FusedMatMul : Named<FusedMatMul> {
 //   Q [batch, heads, queries, head_size]     K [batch, kv_heads, keys, head_size]
 //   V [batch, kv_heads, keys, value_size]    Mask and Fill, optional, broadcast to [batch, heads, queries, keys]
 // The result is [batch, queries, heads, value_size]. Consecutive heads share one of K and V.
-struct FusedAttention : Named<FusedAttention> {
-  static constexpr std::string_view kName = "fractile.FusedAttention";
+struct FusedAttention : Named<"fractile.FusedAttention"> {
   enum Input : size_t { kQuery, kKey, kValue, kMask, kFill };
   float scale = 1;
   // As in an attention operator: a query whose scores are all -Inf gives zeros, and a value that a Fill of -Inf hides
@@ -82,8 +79,7 @@ struct FusedAttention : Named<FusedAttention> {
 
 // Unary, Binary, Clip and Where operators in one pass, with NumPy's broadcasting. The last step gives the result;
 // earlier ones may give bool.
-struct FusedElementwise : Named<FusedElementwise> {
-  static constexpr std::string_view kName = "fractile.Elementwise";
+struct FusedElementwise : Named<"fractile.Elementwise"> {
   static constexpr int64_t kAbsent = -1;  // A bound that Clip lacks.
   struct Step {
     OpPtr op;
@@ -103,8 +99,7 @@ struct FusedElementwise : Named<FusedElementwise> {
 };
 
 // Integers that follow from its inputs' shapes: all the shape arithmetic that leads to one tensor.
-struct ShapeValues : Named<ShapeValues> {
-  static constexpr std::string_view kName = "fractile.ShapeValues";
+struct ShapeValues : Named<"fractile.ShapeValues"> {
   DType dtype = DType::kInt64;
   std::vector<int64_t> shape;
   Dims values;  // Over the symbols that extent() gives.

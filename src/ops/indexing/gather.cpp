@@ -34,8 +34,7 @@ void gather_runs(const Evaluation& tensors, const Runs& runs) {
   }
 }
 
-struct GatherElements : Named<GatherElements> {
-  static constexpr std::string_view kName = "GatherElements";
+struct GatherElements : Named<"GatherElements"> {
   int64_t axis = 0;
 
   Traits traits() const override { return {.min_inputs = 2, .max_inputs = 2}; }
@@ -44,8 +43,7 @@ struct GatherElements : Named<GatherElements> {
   void reference(Evaluation& tensors) const override { gather_runs(tensors, locate_elements(tensors, axis)); }
 };
 
-struct GatherND : Named<GatherND> {
-  static constexpr std::string_view kName = "GatherND";
+struct GatherND : Named<"GatherND"> {
   int64_t batch_dims = 0;
 
   Traits traits() const override { return {.min_inputs = 2, .max_inputs = 2}; }

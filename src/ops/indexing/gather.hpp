@@ -5,8 +5,7 @@
 namespace fractile {
 
 // Inputs: data, indices. A negative index counts from the end, and one out of range is an error.
-struct Gather : Named<Gather> {
-  static constexpr std::string_view kName = "Gather";
+struct Gather : Named<"Gather"> {
   int64_t axis = 0;
 
   Traits traits() const override { return {.min_inputs = 2, .max_inputs = 2, .form = Traits::Form::kMovement}; }

@@ -89,8 +89,7 @@ struct Scatter : Op {
   }
 };
 
-struct ScatterElements : Named<ScatterElements, Scatter> {
-  static constexpr std::string_view kName = "ScatterElements";
+struct ScatterElements : Named<"ScatterElements", Scatter> {
   int64_t axis = 0;
 
   void attributes(AttributeVisitor& visit) override {
@@ -101,16 +100,13 @@ struct ScatterElements : Named<ScatterElements, Scatter> {
   Runs locate(Evaluation& tensors) const override { return locate_elements(tensors, axis); }
 };
 
-struct ScatterND : Named<ScatterND, Scatter> {
-  static constexpr std::string_view kName = "ScatterND";
-
+struct ScatterND : Named<"ScatterND", Scatter> {
   Dims shape_of_updates(const Inference& facts) const override { return shape_of_slices(facts, 0); }
   Runs locate(Evaluation& tensors) const override { return locate_slices(tensors, 0); }
 };
 
 // Inputs: cache, update, [the write position of each sample].
-struct TensorScatter : Named<TensorScatter> {
-  static constexpr std::string_view kName = "TensorScatter";
+struct TensorScatter : Named<"TensorScatter"> {
   enum class Mode { kLinear, kCircular };
   int64_t axis = -2;
   Mode mode = Mode::kLinear;

@@ -33,9 +33,7 @@ struct Search : Op {
   }
 };
 
-struct NonZero : Named<NonZero, Search> {
-  static constexpr std::string_view kName = "NonZero";
-
+struct NonZero : Named<"NonZero", Search> {
   Traits traits() const override { return {.kind = Traits::Kind::kDynamic}; }
 
   void infer(Inference& facts) const override {
@@ -84,9 +82,7 @@ struct SliceSearch : Search {
 };
 
 // Inputs: data, condition.
-struct Compress : Named<Compress, SliceSearch> {
-  static constexpr std::string_view kName = "Compress";
-
+struct Compress : Named<"Compress", SliceSearch> {
   Traits traits() const override { return {.min_inputs = 2, .max_inputs = 2, .kind = Traits::Kind::kDynamic}; }
 
   void infer(Inference& facts) const override {
@@ -107,8 +103,7 @@ struct Compress : Named<Compress, SliceSearch> {
 };
 
 // Outputs: the distinct slices, where each first occurs, which of them each input slice is, and how often each occurs.
-struct Unique : Named<Unique, SliceSearch> {
-  static constexpr std::string_view kName = "Unique";
+struct Unique : Named<"Unique", SliceSearch> {
   bool sorted = true;
 
   Traits traits() const override { return {.max_outputs = 4, .kind = Traits::Kind::kDynamic}; }

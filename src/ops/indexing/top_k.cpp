@@ -8,8 +8,7 @@ namespace fractile {
 namespace {
 
 // Inputs: data, k. Of equal elements, the earlier comes first.
-struct TopK : Named<TopK> {
-  static constexpr std::string_view kName = "TopK";
+struct TopK : Named<"TopK"> {
   int64_t axis = -1;
   bool largest = true;
 

@@ -69,8 +69,7 @@ Masks masks_of(const Composer& make, const DotProductAttention& core, const Valu
 
 Value* is_minus_infinity(const Composer& make, Value* x) { return make("Equal", {x, make.like(x, -HUGE_VAL)}); }
 
-struct Attention : Composite<Attention, 3, 7, 4> {
-  static constexpr std::string_view kName = "Attention";
+struct Attention : Composite<"Attention", 3, 7, 4> {
   enum Input : size_t { kQuery, kKey, kValue, kMask, kPastKey, kPastValue, kLengths };
   DotProductAttention core;
   bool is_causal = false;
@@ -144,8 +143,7 @@ struct Attention : Composite<Attention, 3, 7, 4> {
   }
 };
 
-struct RotaryEmbedding : Composite<RotaryEmbedding, 3, 4> {
-  static constexpr std::string_view kName = "RotaryEmbedding";
+struct RotaryEmbedding : Composite<"RotaryEmbedding", 3, 4> {
   Rotary rotary;
 
   void attributes(AttributeVisitor& visit) override { rotary.attributes(visit); }

@@ -12,8 +12,7 @@ namespace {
 
 // Each head has a state S [key size, value size]. A token decays it, adds k u^T, and reads q^T S, where u is v or,
 // under the delta rule, beta * (v - S^T k).
-struct LinearAttention : Named<LinearAttention> {
-  static constexpr std::string_view kName = "LinearAttention";
+struct LinearAttention : Named<"LinearAttention"> {
   enum Input : size_t { kQuery, kKey, kValue, kPastState, kDecay, kBeta };
   enum class Rule { kLinear, kGated, kDelta, kGatedDelta };
   Rule update_rule = Rule::kGatedDelta;
@@ -139,8 +138,7 @@ struct LinearAttention : Named<LinearAttention> {
 };
 
 // A depthwise convolution of X [N, C, L] that looks only back, into a state of the samples before X.
-struct CausalConvWithState : Composite<CausalConvWithState, 2, 4, 2> {
-  static constexpr std::string_view kName = "CausalConvWithState";
+struct CausalConvWithState : Composite<"CausalConvWithState", 2, 4, 2> {
   enum Input : size_t { kX, kW, kB, kPastState };
   enum class Activation { kNone, kSilu, kSwish };
   Activation activation = Activation::kNone;

@@ -34,8 +34,7 @@ void require_target(DType to) {
   if (to == DType::kUndefined) throw invalid_model("attribute \"to\" names no element type");
 }
 
-struct CastLike : Named<CastLike> {
-  static constexpr std::string_view kName = "CastLike";
+struct CastLike : Named<"CastLike"> {
   Cast cast;
 
   Traits traits() const override { return {.min_inputs = 2, .max_inputs = 2, .kind = Traits::Kind::kComposite}; }
@@ -47,8 +46,7 @@ struct CastLike : Named<CastLike> {
   }
 };
 
-struct BitCast : Named<BitCast> {
-  static constexpr std::string_view kName = "BitCast";
+struct BitCast : Named<"BitCast"> {
   DType to = DType::kUndefined;
 
   Traits traits() const override { return {.zero_sign_inputs = 0b1}; }

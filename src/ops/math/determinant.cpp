@@ -29,9 +29,7 @@ double determinant(double* matrix, int64_t n) {
   return result;
 }
 
-struct Det : Named<Det> {
-  static constexpr std::string_view kName = "Det";
-
+struct Det : Named<"Det"> {
   void infer(Inference& facts) const override {
     require_float(facts, 0);
     const Dims& x = facts.shape(0);

@@ -168,8 +168,7 @@ class Contraction {
   Composer make_;
 };
 
-struct Einsum : Composite<Einsum, 1, Traits::kAny> {
-  static constexpr std::string_view kName = "Einsum";
+struct Einsum : Composite<"Einsum", 1, Traits::kAny> {
   static constexpr size_t kMostOperands = 256;
   std::string equation;
 

@@ -108,18 +108,14 @@ struct Binary : Op {
 };
 
 // min(max(x, low), high). The bounds are inputs 1 and 2: each has one element, or is absent.
-struct Clip : Named<Clip> {
-  static constexpr std::string_view kName = "Clip";
-
+struct Clip : Named<"Clip"> {
   Traits traits() const override { return {.max_inputs = 3, .form = Traits::Form::kElementwise, .keeps_masks = true}; }
   void infer(Inference& facts) const override;
   void reference(Evaluation& tensors) const override;
 };
 
 // condition ? x : y, with NumPy's broadcasting.
-struct Where : Named<Where> {
-  static constexpr std::string_view kName = "Where";
-
+struct Where : Named<"Where"> {
   Traits traits() const override {
     return {.min_inputs = 3, .max_inputs = 3, .form = Traits::Form::kElementwise, .keeps_masks = true};
   }
@@ -127,8 +123,7 @@ struct Where : Named<Where> {
   void reference(Evaluation& tensors) const override;
 };
 
-struct Cast : Named<Cast> {
-  static constexpr std::string_view kName = "Cast";
+struct Cast : Named<"Cast"> {
   enum class RoundMode { kUp, kDown, kNearest };
   DType to;
   bool saturate = true;                   // For 8-bit floats alone.

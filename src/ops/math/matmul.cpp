@@ -35,8 +35,7 @@ void evaluate_product(Evaluation& tensors) {
 }
 
 // alpha * A' * B' + beta * C.
-struct Gemm : Composite<Gemm, 2, 3> {
-  static constexpr std::string_view kName = "Gemm";
+struct Gemm : Composite<"Gemm", 2, 3> {
   float alpha = 1;
   float beta = 1;
   bool trans_a = false;
@@ -66,8 +65,7 @@ struct Gemm : Composite<Gemm, 2, 3> {
 };
 
 // Y[m, s] = X[m] * W[indices[m, s]] + B[indices[m, s]]: the product of a mixture of experts.
-struct GroupedMatMul : Named<GroupedMatMul> {
-  static constexpr std::string_view kName = "GroupedMatMul";
+struct GroupedMatMul : Named<"GroupedMatMul"> {
   enum Input : size_t { kX, kW, kIndices, kB };
   bool trans_b = false;
 

@@ -35,9 +35,7 @@ template <class T>
 void multiply(const MatMulGeometry& geometry, const T* a, const T* b, T* y);
 
 // Gemm is expressed through this, Transpose, Mul and Add.
-struct MatMul : Named<MatMul> {
-  static constexpr std::string_view kName = "MatMul";
-
+struct MatMul : Named<"MatMul"> {
   Traits traits() const override { return {.min_inputs = 2, .max_inputs = 2, .form = Traits::Form::kProduct}; }
   void infer(Inference& facts) const override;
   void reference(Evaluation& tensors) const override;

@@ -102,9 +102,7 @@ struct RandomFill : RandomOp {
   }
 };
 
-struct Bernoulli : Named<Bernoulli, RandomOp> {
-  static constexpr std::string_view kName = "Bernoulli";
-
+struct Bernoulli : Named<"Bernoulli", RandomOp> {
   void infer(Inference& facts) const override {
     require_float(facts, 0);
     facts.set_dtype(0, output_dtype(facts));
@@ -119,8 +117,7 @@ struct Bernoulli : Named<Bernoulli, RandomOp> {
 };
 
 // From unnormalised log-probabilities [batch, classes] to classes [batch, sample_size].
-struct Multinomial : Named<Multinomial, RandomOp> {
-  static constexpr std::string_view kName = "Multinomial";
+struct Multinomial : Named<"Multinomial", RandomOp> {
   int64_t sample_size = 1;
 
   Multinomial() { dtype = DType::kInt32; }

@@ -32,8 +32,7 @@ Dim one_side(const Dim& length) { return floor_div(length, 2) + 1; }
 
 Complex sample(const double* at, int64_t parts) { return {at[0], parts == 2 ? at[1] : 0}; }
 
-struct Dft : Named<Dft> {
-  static constexpr std::string_view kName = "DFT";
+struct Dft : Named<"DFT"> {
   enum Input : size_t { kSignal, kLength, kAxis };
   bool inverse = false;
   bool onesided = false;
@@ -101,8 +100,7 @@ struct Dft : Named<Dft> {
   }
 };
 
-struct Stft : Named<Stft> {
-  static constexpr std::string_view kName = "STFT";
+struct Stft : Named<"STFT"> {
   enum Input : size_t { kSignal, kStep, kWindow, kLength };
   bool onesided = true;
 
@@ -198,8 +196,7 @@ struct CosineWindow : Op {
 };
 
 // Triangles with corners at whole bins, as [bins, bands].
-struct MelWeightMatrix : Named<MelWeightMatrix> {
-  static constexpr std::string_view kName = "MelWeightMatrix";
+struct MelWeightMatrix : Named<"MelWeightMatrix"> {
   enum Input : size_t { kBands, kDftLength, kSampleRate, kLowHertz, kHighHertz };
   DType dtype = DType::kFloat32;
 

@@ -21,8 +21,7 @@ void require_list(std::string_view name, const std::vector<int64_t>& list, size_
 }
 
 // Sums the columns [N, C * cells of a block, places of a block] into an image [N, C, ...].
-struct Col2Im : Named<Col2Im> {
-  static constexpr std::string_view kName = "Col2Im";
+struct Col2Im : Named<"Col2Im"> {
   std::vector<int64_t> dilations;
   std::vector<int64_t> pads;
   std::vector<int64_t> strides;

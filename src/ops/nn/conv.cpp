@@ -97,8 +97,7 @@ double interpolate(const double* plane, const Shape& extents, const double* poin
 }
 
 // A convolution in which each tap of each window is moved by an offset of its own, and weighted by a mask.
-struct DeformConv : Named<DeformConv> {
-  static constexpr std::string_view kName = "DeformConv";
+struct DeformConv : Named<"DeformConv"> {
   enum Input : size_t { kX, kW, kOffset, kB, kMask };
   Conv conv;
   int64_t offset_group = 1;

@@ -5,8 +5,7 @@
 namespace fractile {
 
 // X [N, C, spatial...], W [M, C / group, kernel...] and an optional B [M].
-struct Conv : Named<Conv> {
-  static constexpr std::string_view kName = "Conv";
+struct Conv : Named<"Conv"> {
   Window window;
   int64_t group = 1;
 
@@ -26,8 +25,7 @@ struct Conv : Named<Conv> {
 };
 
 // X [N, C, spatial...], W [C, M / group, kernel...] and an optional B [M].
-struct ConvTranspose : Named<ConvTranspose> {
-  static constexpr std::string_view kName = "ConvTranspose";
+struct ConvTranspose : Named<"ConvTranspose"> {
   Window window;
   int64_t group = 1;
   std::vector<int64_t> output_padding;

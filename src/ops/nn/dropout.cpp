@@ -11,8 +11,7 @@ namespace {
 enum DropoutInput : size_t { kData, kRatio, kTrainingMode };
 
 // A Dropout whose training_mode is, or may be, set.
-struct RandomDropout : Named<RandomDropout, DrawingOp> {
-  static constexpr std::string_view kName = "fractile.RandomDropout";
+struct RandomDropout : Named<"fractile.RandomDropout", DrawingOp> {
   std::optional<int64_t> seed;
 
   Traits traits() const override { return {.max_inputs = 3, .max_outputs = 2, .is_random = true}; }
@@ -51,8 +50,7 @@ struct RandomDropout : Named<RandomDropout, DrawingOp> {
   }
 };
 
-struct Dropout : Named<Dropout> {
-  static constexpr std::string_view kName = "Dropout";
+struct Dropout : Named<"Dropout"> {
   RandomDropout training;
 
   Traits traits() const override { return {.max_inputs = 3, .max_outputs = 2, .kind = Traits::Kind::kComposite}; }

@@ -9,8 +9,7 @@ namespace {
 enum LossInput : size_t { kScores, kLabels, kWeights };
 
 // Scores [N, classes, ...], Labels [N, ...] and optional Weights [classes].
-struct NegativeLogLikelihoodLoss : Named<NegativeLogLikelihoodLoss> {
-  static constexpr std::string_view kName = "NegativeLogLikelihoodLoss";
+struct NegativeLogLikelihoodLoss : Named<"NegativeLogLikelihoodLoss"> {
   enum class Reduction { kNone, kSum, kMean };
   Reduction reduction = Reduction::kMean;
   std::optional<int64_t> ignore_index;
@@ -59,8 +58,7 @@ struct NegativeLogLikelihoodLoss : Named<NegativeLogLikelihoodLoss> {
 };
 
 // The second output is the log-probabilities.
-struct SoftmaxCrossEntropyLoss : Composite<SoftmaxCrossEntropyLoss, 2, 3, 2> {
-  static constexpr std::string_view kName = "SoftmaxCrossEntropyLoss";
+struct SoftmaxCrossEntropyLoss : Composite<"SoftmaxCrossEntropyLoss", 2, 3, 2> {
   NegativeLogLikelihoodLoss loss;
 
   void attributes(AttributeVisitor& visit) override { loss.attributes(visit); }

@@ -81,8 +81,7 @@ void require_per_channel(const Inference& facts, size_t least_rank) {
 }
 
 // An instance normalisation in which each group of channels is one plane.
-struct GroupNormalization : Composite<GroupNormalization, 3, 3> {
-  static constexpr std::string_view kName = "GroupNormalization";
+struct GroupNormalization : Composite<"GroupNormalization", 3, 3> {
   int64_t num_groups = 1;
   float epsilon = 1e-5F;
   bool per_group = false;  // The scale and the bias are per group, as they were before opset 21.
@@ -117,8 +116,7 @@ struct GroupNormalization : Composite<GroupNormalization, 3, 3> {
 };
 
 // (X - mean) / (deviation + epsilon) over any axes.
-struct MeanVarianceNormalization : Composite<MeanVarianceNormalization, 1, 1> {
-  static constexpr std::string_view kName = "MeanVarianceNormalization";
+struct MeanVarianceNormalization : Composite<"MeanVarianceNormalization", 1, 1> {
   std::vector<int64_t> axes = {0, 2, 3};
   float epsilon = 1e-9F;
 
@@ -139,8 +137,7 @@ struct MeanVarianceNormalization : Composite<MeanVarianceNormalization, 1, 1> {
 };
 
 // X over its Lp norm along one axis, and zero where that is zero.
-struct LpNormalization : Named<LpNormalization> {
-  static constexpr std::string_view kName = "LpNormalization";
+struct LpNormalization : Named<"LpNormalization"> {
   int64_t axis = -1;
   int64_t p = 2;
 
@@ -181,8 +178,7 @@ struct LpNormalization : Named<LpNormalization> {
 };
 
 // Local response normalisation, over `size` neighbouring channels.
-struct Lrn : Named<Lrn> {
-  static constexpr std::string_view kName = "LRN";
+struct Lrn : Named<"LRN"> {
   float alpha = 1e-4F;
   float beta = 0.75F;
   float bias = 1;

@@ -14,8 +14,7 @@ Value* subtract_mean(Builder& builder, Value* x, Value* axes);
 
 // (X - mean) / sqrt(variance + epsilon) * Scale + B over the axes from `axis` on. Scale and the optional B broadcast
 // to X. The optional outputs are the mean and the inverse standard deviation.
-struct LayerNormalization : Named<LayerNormalization> {
-  static constexpr std::string_view kName = "LayerNormalization";
+struct LayerNormalization : Named<"LayerNormalization"> {
   int64_t axis = -1;
   float epsilon = 1e-5F;
   DType stash_type = DType::kFloat32;  // Of the optional outputs.
@@ -34,8 +33,7 @@ struct LayerNormalization : Named<LayerNormalization> {
 };
 
 // X / sqrt(mean(X * X) + epsilon) * Scale over the axes from `axis` on. Scale broadcasts to X, and gives Y its dtype.
-struct RMSNormalization : Named<RMSNormalization> {
-  static constexpr std::string_view kName = "RMSNormalization";
+struct RMSNormalization : Named<"RMSNormalization"> {
   int64_t axis = -1;
   float epsilon = 1e-5F;
 
@@ -48,8 +46,7 @@ struct RMSNormalization : Named<RMSNormalization> {
 };
 
 // Normalises each plane of X [N, C, spatial...], then applies Scale [C] and B [C].
-struct InstanceNormalization : Named<InstanceNormalization> {
-  static constexpr std::string_view kName = "InstanceNormalization";
+struct InstanceNormalization : Named<"InstanceNormalization"> {
   float epsilon = 1e-5F;
 
   Traits traits() const override {
@@ -62,8 +59,7 @@ struct InstanceNormalization : Named<InstanceNormalization> {
 
 // (X - Mean) / sqrt(Variance + epsilon) * Scale + B, with inputs X [N, C, ...], Scale, B, Mean and Variance, each [C].
 // X [N] has one channel. In training mode the statistics are the batch's, and the running ones are outputs.
-struct BatchNormalization : Named<BatchNormalization> {
-  static constexpr std::string_view kName = "BatchNormalization";
+struct BatchNormalization : Named<"BatchNormalization"> {
   float epsilon = 1e-5F;
   float momentum = 0.9F;
   bool training_mode = false;

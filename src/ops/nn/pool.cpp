@@ -84,8 +84,7 @@ int64_t to_column_major(int64_t offset, const Shape& extents) {
 }
 
 // Puts each element of X where MaxPool's indices say, among zeros.
-struct MaxUnpool : Named<MaxUnpool> {
-  static constexpr std::string_view kName = "MaxUnpool";
+struct MaxUnpool : Named<"MaxUnpool"> {
   Window window;
 
   Traits traits() const override { return {.min_inputs = 2, .max_inputs = 3, .shape_inputs = 1U << 2}; }

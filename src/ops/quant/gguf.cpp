@@ -174,8 +174,7 @@ constexpr Format kFormats[] = {
     {"gguf:nvfp4", 64, 36, 8, 16, kMiddle, nvfp4},
 };
 
-struct DequantizePacked : Named<DequantizePacked, Dequantizer> {
-  static constexpr std::string_view kName = "DequantizePacked";
+struct DequantizePacked : Named<"DequantizePacked", Dequantizer> {
   std::string format;
   std::vector<int64_t> shape;
   DType output_dtype = DType::kFloat32;

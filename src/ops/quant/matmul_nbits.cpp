@@ -14,8 +14,7 @@ int code_at(const std::uint8_t* bytes, int64_t index, int64_t bits) {
   return (bytes[index * bits >> 3] >> (index * bits & 7)) & ((1 << bits) - 1);
 }
 
-struct MatMulNBits : Composite<MatMulNBits, 3, 6> {
-  static constexpr std::string_view kName = "com.microsoft.MatMulNBits";
+struct MatMulNBits : Composite<"com.microsoft.MatMulNBits", 3, 6> {
   enum Input : size_t { kA, kB, kScales, kZeroPoints, kGroups, kBias };
   DequantizeNBits weights;
   int64_t weight_prepacked = 0;

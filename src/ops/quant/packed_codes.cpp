@@ -74,8 +74,7 @@ struct Packing : Op {
   }
 };
 
-struct Pack : Named<Pack, Packing> {
-  static constexpr std::string_view kName = "Pack";
+struct Pack : Named<"Pack", Packing> {
   DType output_type = DType::kUInt8;
 
   void attributes(AttributeVisitor& visit) override {
@@ -113,9 +112,7 @@ struct Pack : Named<Pack, Packing> {
 };
 
 // Inputs: words, the number of codes in a line.
-struct Unpack : Named<Unpack, Packing> {
-  static constexpr std::string_view kName = "Unpack";
-
+struct Unpack : Named<"Unpack", Packing> {
   Traits traits() const override { return {.min_inputs = 2, .max_inputs = 2, .shape_inputs = 0b10}; }
 
   void infer(Inference& facts) const override {

@@ -17,8 +17,7 @@ struct Granularity {
 };
 
 // saturate(round(X / Scale) + ZeroPoint), with ties to even. Floats are not rounded to integers first.
-struct QuantizeLinear : Named<QuantizeLinear> {
-  static constexpr std::string_view kName = "QuantizeLinear";
+struct QuantizeLinear : Named<"QuantizeLinear"> {
   enum Input : size_t { kX, kScale, kZeroPoint };
   Granularity granularity;
   DType output_dtype = DType::kUndefined;  // The zero point's, or else uint8.
@@ -33,8 +32,7 @@ struct QuantizeLinear : Named<QuantizeLinear> {
   Encoding rounding(const Node& node) const;
 };
 
-struct DequantizeLinear : Named<DequantizeLinear, Dequantizer> {
-  static constexpr std::string_view kName = "DequantizeLinear";
+struct DequantizeLinear : Named<"DequantizeLinear", Dequantizer> {
   enum Input : size_t { kX, kScale, kZeroPoint };
   Granularity granularity;
   DType output_dtype = DType::kUndefined;  // The scale's.
@@ -48,8 +46,7 @@ struct DequantizeLinear : Named<DequantizeLinear, Dequantizer> {
 };
 
 // From float32 to uint8, with the one scale and zero point that cover X and 0.
-struct DynamicQuantizeLinear : Named<DynamicQuantizeLinear> {
-  static constexpr std::string_view kName = "DynamicQuantizeLinear";
+struct DynamicQuantizeLinear : Named<"DynamicQuantizeLinear"> {
   enum Output : size_t { kY, kScale, kZeroPoint };
 
   Traits traits() const override { return {.max_outputs = 3}; }
@@ -61,8 +58,7 @@ struct DynamicQuantizeLinear : Named<DynamicQuantizeLinear> {
 // each column of B ([N] or [..., 1, N]).
 
 // MatMul(A - AZeroPoint, B - BZeroPoint), from int8 or uint8 to int32.
-struct MatMulInteger : Named<MatMulInteger> {
-  static constexpr std::string_view kName = "MatMulInteger";
+struct MatMulInteger : Named<"MatMulInteger"> {
   enum Input : size_t { kA, kB, kAZeroPoint, kBZeroPoint };
 
   Traits traits() const override { return {.min_inputs = 2, .max_inputs = 4}; }
@@ -72,8 +68,7 @@ struct MatMulInteger : Named<MatMulInteger> {
 };
 
 // Each exact sum is multiplied by AScale * BScale / YScale in float32, and then rounded as by QuantizeLinear.
-struct QLinearMatMul : Named<QLinearMatMul> {
-  static constexpr std::string_view kName = "QLinearMatMul";
+struct QLinearMatMul : Named<"QLinearMatMul"> {
   enum Input : size_t { kA, kAScale, kAZeroPoint, kB, kBScale, kBZeroPoint, kYScale, kYZeroPoint };
 
   Traits traits() const override { return {.min_inputs = 8, .max_inputs = 8}; }
@@ -86,8 +81,7 @@ struct QLinearMatMul : Named<QLinearMatMul> {
 // Padding stands for the real number 0.
 
 // Conv(X - XZeroPoint, W - WZeroPoint), from int8 or uint8 to int32.
-struct ConvInteger : Named<ConvInteger> {
-  static constexpr std::string_view kName = "ConvInteger";
+struct ConvInteger : Named<"ConvInteger"> {
   enum Input : size_t { kX, kW, kXZeroPoint, kWZeroPoint };
   Conv conv;
 
@@ -99,8 +93,7 @@ struct ConvInteger : Named<ConvInteger> {
 };
 
 // The int32 Bias is added to the exact sums, which are then scaled as by QLinearMatMul.
-struct QLinearConv : Named<QLinearConv> {
-  static constexpr std::string_view kName = "QLinearConv";
+struct QLinearConv : Named<"QLinearConv"> {
   enum Input : size_t { kX, kXScale, kXZeroPoint, kW, kWScale, kWZeroPoint, kYScale, kYZeroPoint, kBias };
   Conv conv;
 
@@ -117,8 +110,7 @@ struct QLinearConv : Named<QLinearConv> {
 //   Scales      [n, blocks], of the result's dtype
 //   ZeroPoints  like Scales, or uint8 codes with each row padded to a whole byte; 2^(bits - 1) if absent
 //   Groups      optional int32 [k], or padded to whole blocks: the block whose scale each column takes
-struct DequantizeNBits : Named<DequantizeNBits, Dequantizer> {
-  static constexpr std::string_view kName = "fractile.DequantizeNBits";
+struct DequantizeNBits : Named<"fractile.DequantizeNBits", Dequantizer> {
   enum Input : size_t { kCodes, kScales, kZeroPoints, kGroups };
   int64_t n = 0;
   int64_t k = 0;

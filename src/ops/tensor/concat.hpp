@@ -4,8 +4,7 @@
 
 namespace fractile {
 
-struct Concat : Named<Concat> {
-  static constexpr std::string_view kName = "Concat";
+struct Concat : Named<"Concat"> {
   int64_t axis = 0;
 
   Traits traits() const override { return {.max_inputs = Traits::kAny, .form = Traits::Form::kMovement}; }

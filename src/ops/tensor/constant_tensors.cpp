@@ -8,8 +8,7 @@
 namespace fractile {
 namespace {
 
-struct ConstantOfShape : Named<ConstantOfShape> {
-  static constexpr std::string_view kName = "ConstantOfShape";
+struct ConstantOfShape : Named<"ConstantOfShape"> {
   Tensor value = zeros(DType::kFloat32, {1});
 
   Traits traits() const override { return {.shape_inputs = 0b1}; }
@@ -25,9 +24,7 @@ struct ConstantOfShape : Named<ConstantOfShape> {
 };
 
 // Inputs: start, limit, delta.
-struct Range : Named<Range> {
-  static constexpr std::string_view kName = "Range";
-
+struct Range : Named<"Range"> {
   Traits traits() const override { return {.min_inputs = 3, .max_inputs = 3, .shape_inputs = 0b111}; }
   // Each element is computed on its own in double, which is at least what any stash_type asks for.
   void attributes(AttributeVisitor& visit) override { visit.ignore("stash_type"); }
@@ -78,8 +75,7 @@ struct Range : Named<Range> {
 };
 
 // Inputs: indices, depth, [off, on].
-struct OneHot : Named<OneHot> {
-  static constexpr std::string_view kName = "OneHot";
+struct OneHot : Named<"OneHot"> {
   int64_t axis = -1;
 
   Traits traits() const override { return {.min_inputs = 3, .max_inputs = 3, .shape_inputs = 0b10}; }
@@ -118,8 +114,7 @@ struct OneHot : Named<OneHot> {
   }
 };
 
-struct EyeLike : Named<EyeLike> {
-  static constexpr std::string_view kName = "EyeLike";
+struct EyeLike : Named<"EyeLike"> {
   std::optional<DType> dtype;
   int64_t k = 0;
 

@@ -36,8 +36,7 @@ void extend_axis(const Pad& pad, const TensorView& y, const Interior& interior, 
 }
 
 // Inputs: data, shape.
-struct CenterCropPad : Named<CenterCropPad> {
-  static constexpr std::string_view kName = "CenterCropPad";
+struct CenterCropPad : Named<"CenterCropPad"> {
   std::vector<int64_t> axes;
 
   Traits traits() const override { return {.min_inputs = 2, .max_inputs = 2, .shape_inputs = 0b10}; }

@@ -15,8 +15,7 @@ struct Interior {
 
 // Inputs: data, pads, [value], [axes]. `pads` has every axis's leading amount, then every trailing one. A negative
 // amount crops, before anything is added.
-struct Pad : Named<Pad> {
-  static constexpr std::string_view kName = "Pad";
+struct Pad : Named<"Pad"> {
   enum Input : size_t { kData, kPads, kValue, kAxes };
   enum class Mode { kConstant, kReflect, kEdge, kWrap };
   Mode mode = Mode::kConstant;

@@ -11,9 +11,7 @@ namespace fractile {
 namespace {
 
 // Inputs: data, repeats.
-struct Tile : Named<Tile, Rearranging> {
-  static constexpr std::string_view kName = "Tile";
-
+struct Tile : Named<"Tile", Rearranging> {
   Traits traits() const override {
     return {.min_inputs = 2, .max_inputs = 2, .shape_inputs = 0b10, .keeps_masks = true};
   }
@@ -81,9 +79,7 @@ struct BlockShuffle : Rearranging {
   }
 };
 
-struct DepthToSpace : Named<DepthToSpace, BlockShuffle> {
-  static constexpr std::string_view kName = "DepthToSpace";
-
+struct DepthToSpace : Named<"DepthToSpace", BlockShuffle> {
   void infer(Inference& facts) const override {
     const Dims x = input_shape(facts);
     facts.set(0, facts.dtype(0), {x[0], divided(x[1], Dim(blocksize) * blocksize), x[2] * blocksize, x[3] * blocksize});
@@ -95,9 +91,7 @@ struct DepthToSpace : Named<DepthToSpace, BlockShuffle> {
   }
 };
 
-struct SpaceToDepth : Named<SpaceToDepth, BlockShuffle> {
-  static constexpr std::string_view kName = "SpaceToDepth";
-
+struct SpaceToDepth : Named<"SpaceToDepth", BlockShuffle> {
   void infer(Inference& facts) const override {
     const Dims x = input_shape(facts);
     facts.set(0, facts.dtype(0),
@@ -111,8 +105,7 @@ struct SpaceToDepth : Named<SpaceToDepth, BlockShuffle> {
 };
 
 // Inputs: data, [diagonal].
-struct Trilu : Named<Trilu> {
-  static constexpr std::string_view kName = "Trilu";
+struct Trilu : Named<"Trilu"> {
   bool upper = true;
 
   Traits traits() const override { return {.max_inputs = 2, .keeps_masks = true}; }
@@ -143,8 +136,7 @@ struct Trilu : Named<Trilu> {
 };
 
 // Inputs: data, the length of each sample.
-struct ReverseSequence : Named<ReverseSequence> {
-  static constexpr std::string_view kName = "ReverseSequence";
+struct ReverseSequence : Named<"ReverseSequence"> {
   int64_t batch_axis = 1;
   int64_t time_axis = 0;
 

@@ -6,8 +6,7 @@
 namespace fractile {
 
 // The extents of axes [start, end), which count and clamp as in a slice.
-struct ShapeOf : Named<ShapeOf> {
-  static constexpr std::string_view kName = "Shape";
+struct ShapeOf : Named<"Shape"> {
   int64_t start = 0;
   std::optional<int64_t> end;
 
@@ -20,9 +19,7 @@ struct ShapeOf : Named<ShapeOf> {
   void reference(Evaluation& tensors) const override;
 };
 
-struct SizeOf : Named<SizeOf> {
-  static constexpr std::string_view kName = "Size";
-
+struct SizeOf : Named<"Size"> {
   Traits traits() const override { return {.kind = Traits::Kind::kShapeOnly}; }
   void infer(Inference& facts) const override;
   void reference(Evaluation& tensors) const override;

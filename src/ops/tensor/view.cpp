@@ -23,9 +23,7 @@ Dims viewed_contents(const Dims& contents, const Shape& shape, const Strided& vi
   return viewed;
 }
 
-struct Identity : Named<Identity> {
-  static constexpr std::string_view kName = "Identity";
-
+struct Identity : Named<"Identity"> {
   Traits traits() const override { return {.kind = Traits::Kind::kComposite}; }
   Values decompose(Builder& /*builder*/, const Values& inputs, size_t /*output_count*/) const override {
     return inputs;

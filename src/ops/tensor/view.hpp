@@ -30,8 +30,7 @@ struct Reshaping : ViewOp {
 };
 
 // Inputs: data, shape.
-struct Reshape : Named<Reshape, Reshaping> {
-  static constexpr std::string_view kName = "Reshape";
+struct Reshape : Named<"Reshape", Reshaping> {
   bool allowzero = false;
 
   Traits traits() const override { return view_traits(2, 2); }
@@ -39,8 +38,7 @@ struct Reshape : Named<Reshape, Reshaping> {
   Dims new_shape(const Inference& facts) const override;
 };
 
-struct Flatten : Named<Flatten, Reshaping> {
-  static constexpr std::string_view kName = "Flatten";
+struct Flatten : Named<"Flatten", Reshaping> {
   int64_t axis = 1;
 
   Traits traits() const override { return view_traits(1, 1); }
@@ -49,23 +47,18 @@ struct Flatten : Named<Flatten, Reshaping> {
 };
 
 // Inputs: data, [axes].
-struct Squeeze : Named<Squeeze, Reshaping> {
-  static constexpr std::string_view kName = "Squeeze";
-
+struct Squeeze : Named<"Squeeze", Reshaping> {
   Traits traits() const override { return view_traits(1, 2); }
   Dims new_shape(const Inference& facts) const override;
 };
 
 // Inputs: data, axes.
-struct Unsqueeze : Named<Unsqueeze, Reshaping> {
-  static constexpr std::string_view kName = "Unsqueeze";
-
+struct Unsqueeze : Named<"Unsqueeze", Reshaping> {
   Traits traits() const override { return view_traits(2, 2); }
   Dims new_shape(const Inference& facts) const override;
 };
 
-struct Transpose : Named<Transpose, ViewOp> {
-  static constexpr std::string_view kName = "Transpose";
+struct Transpose : Named<"Transpose", ViewOp> {
   std::vector<int64_t> perm;  // Empty to reverse the axes.
 
   // Output axis i is input axis permutation(rank)[i].
@@ -78,17 +71,14 @@ struct Transpose : Named<Transpose, ViewOp> {
 };
 
 // Inputs: data, starts, ends, [axes], [steps]. A negative step gives a negative stride.
-struct Slice : Named<Slice, ViewOp> {
-  static constexpr std::string_view kName = "Slice";
-
+struct Slice : Named<"Slice", ViewOp> {
   Traits traits() const override { return view_traits(3, 5); }
   void infer(Inference& facts) const override;
   std::optional<Strided> view(const Shape& input_strides, const Evaluation& tensors, size_t slot) const override;
 };
 
 // Inputs: data, [lengths]. Without lengths the parts are equal, but for a shorter last one.
-struct Split : Named<Split, ViewOp> {
-  static constexpr std::string_view kName = "Split";
+struct Split : Named<"Split", ViewOp> {
   int64_t axis = 0;
   std::optional<int64_t> num_outputs;  // If absent, the parts must be exactly equal.
 
@@ -102,9 +92,7 @@ struct Split : Named<Split, ViewOp> {
 };
 
 // Inputs: data, shape. A repeated axis has stride 0.
-struct Expand : Named<Expand, ViewOp> {
-  static constexpr std::string_view kName = "Expand";
-
+struct Expand : Named<"Expand", ViewOp> {
   Traits traits() const override { return view_traits(2, 2); }
   void infer(Inference& facts) const override;
   std::optional<Strided> view(const Shape& input_strides, const Evaluation& tensors, size_t slot) const override;

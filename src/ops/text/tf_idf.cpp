@@ -7,8 +7,7 @@ namespace fractile {
 namespace {
 
 // Counts the n-grams of a pool in each row of integers.
-struct TfIdfVectorizer : Named<TfIdfVectorizer> {
-  static constexpr std::string_view kName = "TfIdfVectorizer";
+struct TfIdfVectorizer : Named<"TfIdfVectorizer"> {
   enum class Mode { kTf, kIdf, kTfIdf };
   Mode mode = Mode::kTf;
   int64_t min_length = 1;

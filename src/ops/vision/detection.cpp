@@ -42,8 +42,7 @@ float scale_edge(double edge, float spatial_scale) {
 }
 
 // The maximum of the whole pixels in each bin of each region, and zero if there are none.
-struct MaxRoiPool : Named<MaxRoiPool> {
-  static constexpr std::string_view kName = "MaxRoiPool";
+struct MaxRoiPool : Named<"MaxRoiPool"> {
   std::vector<int64_t> pooled_shape;
   float spatial_scale = 1;
 
@@ -89,8 +88,7 @@ struct MaxRoiPool : Named<MaxRoiPool> {
 };
 
 // Chooses boxes by falling score, and drops each that overlaps a chosen one too much. Gives rows of batch, class, box.
-struct NonMaxSuppression : Named<NonMaxSuppression> {
-  static constexpr std::string_view kName = "NonMaxSuppression";
+struct NonMaxSuppression : Named<"NonMaxSuppression"> {
   enum Input : size_t { kBoxes, kScores, kMostPerClass, kIouThreshold, kScoreThreshold };
   bool center_point_box = false;
 

@@ -8,8 +8,7 @@ namespace fractile {
 
 // Pools bilinear samples of each bin of each region: from X [N, C, H, W], the regions [R, 4] and each one's image [R],
 // to Y [R, C, output_height, output_width].
-struct RoiAlign : Named<RoiAlign> {
-  static constexpr std::string_view kName = "RoiAlign";
+struct RoiAlign : Named<"RoiAlign"> {
   enum class Mode { kAverage, kMax };
   enum class Coordinates { kHalfPixel, kOutputHalfPixel };
   Mode mode = Mode::kAverage;

@@ -51,8 +51,7 @@ std::span<const Tap> find_taps(const GridSample& op, const double* point, const 
 }
 
 // The grid that applies the affine maps Theta [N, axes, axes + 1] to images of the given size.
-struct AffineGrid : Named<AffineGrid> {
-  static constexpr std::string_view kName = "AffineGrid";
+struct AffineGrid : Named<"AffineGrid"> {
   bool align_corners = false;
 
   Traits traits() const override { return {.min_inputs = 2, .max_inputs = 2, .shape_inputs = 1U << 1}; }

@@ -6,8 +6,7 @@ namespace fractile {
 
 // X [N, C, spatial...] at the points of Grid [N, output..., axes]. A point's coordinates run from -1 to 1, and name
 // the last axis first.
-struct GridSample : Named<GridSample> {
-  static constexpr std::string_view kName = "GridSample";
+struct GridSample : Named<"GridSample"> {
   static constexpr size_t kMostAxisTaps = 4;
   enum class Mode { kLinear, kNearest, kCubic };
   enum class Padding { kZeros, kBorder, kReflection };

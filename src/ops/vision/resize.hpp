@@ -16,8 +16,7 @@ struct ResizeAxis {
 };
 
 // The inputs are X, and optionally roi, scales and sizes, with one of the last two present and not empty.
-struct Resize : Named<Resize> {
-  static constexpr std::string_view kName = "Resize";
+struct Resize : Named<"Resize"> {
   enum Input : size_t { kX, kRoi, kScales, kSizes };
   enum class Mode { kNearest, kLinear, kCubic };
   enum class Coordinates { kHalfPixel, kHalfPixelSymmetric, kPytorch, kAlignCorners, kAsymmetric, kTfNearest, kTfCrop };

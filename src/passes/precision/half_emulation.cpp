@@ -30,10 +30,10 @@ class HalfRounding {
   kernels::ElementCast widen_;
 };
 
-struct RoundToHalf : Named<RoundToHalf> {
-  static constexpr std::string_view kName = kRoundToHalf;
+struct RoundToHalf : Op {
   bool saturate = false;
 
+  std::string_view name() const override { return kRoundToHalf; }
   Traits traits() const override { return {.keeps_masks = true}; }
   void attributes(AttributeVisitor& visit) override { visit("saturate", saturate); }
   void infer(Inference& facts) const override { facts.set_fact(0, facts.fact(0).type()); }

@@ -9,7 +9,7 @@
 #include "compile/compile.hpp"
 #include "device/stream.hpp"
 #include "device/stream_delays.hpp"
-#include "ir/text.hpp"
+#include "graph_text.hpp"
 #include "ops/builder.hpp"
 #include "runtime/engine.hpp"
 

@@ -9,7 +9,7 @@
 
 #include "device/provider.hpp"
 
-// The one test of every kernel. A case is a node in the text form (ir/text.hpp), with types for its inputs:
+// The one test of every kernel. A case is a node in the text form (graph_text.hpp), with types for its inputs:
 //
 //   check_simd("fractile.FusedConv(f32[N,8,6,6], f32[16,8,3,3]{...}) {pads = [1,1,1,1]}", {.offers = {"conv.direct"}});
 //   check_simd("Gather(f32[50,8]{...}, i64[2,7])", {.ranges = {{1, {-50, 49}}}, .exact = true});

@@ -4,8 +4,8 @@
 #include <cmath>
 #include <random>
 
+#include "graph_text.hpp"
 #include "ir/constants.hpp"
-#include "ir/text.hpp"
 #include "ops/builder.hpp"
 #include "ops/fused/fused.hpp"
 #include "ops/quant/quantize.hpp"

@@ -1,5 +1,5 @@
+#include "graph_text.hpp"
 #include "harness.hpp"
-#include "ir/text.hpp"
 
 namespace fractile::testing {
 namespace {

@@ -85,10 +85,9 @@ void for_each_block(const PanelForm& form,
 }
 
 // In an array of [groups, taps, rows, kGroup].
-std::byte* row_of(const Tensor& array, int64_t output, int64_t tap, int64_t row) {
-  const int64_t index =
-      ((output / kGroup * array.shape()[1] + tap) * array.shape()[2] + row) * kGroup + output % kGroup;
-  return view_of(array).bytes() + index * size_of(array.dtype());
+std::byte* row_of(const TensorView& array, int64_t output, int64_t tap, int64_t row) {
+  const int64_t index = ((output / kGroup * array.shape[1] + tap) * array.shape[2] + row) * kGroup + output % kGroup;
+  return array.bytes() + index * size_of(array.dtype);
 }
 
 void pack_blocks(const PanelForm& form, const EncodedWeight& weight, std::byte* panels) {
@@ -134,10 +133,11 @@ void pack_panels(const PanelForm& form, const EncodedWeight& weight, std::byte* 
   if (form.is(Encoding::Scheme::kBlocks)) return pack_blocks(form, weight, panels);
   const int64_t depth = weight.elements.shape()[2];
   const auto read = [&](Range outputs, Range channels, int64_t tap, float* values) {
-    record_routines().widen_block(weight.elements.dtype(), row_of(weight.elements, outputs.begin, tap, channels.begin),
+    record_routines().widen_block(weight.elements.dtype(),
+                                  row_of(view_of(weight.elements), outputs.begin, tap, channels.begin),
                                   std::min(kScaleBlock, depth - channels.begin), values);
     const std::byte* scales =
-        weight.scales ? row_of(weight.scales, outputs.begin, tap, channels.begin / kScaleBlock) : nullptr;
+        weight.scales ? row_of(view_of(weight.scales), outputs.begin, tap, channels.begin / kScaleBlock) : nullptr;
     return reinterpret_cast<const float*>(scales);
   };
   pack_panels(form, read, panels);
@@ -162,38 +162,36 @@ EncodedWeight encode_weight(const Tensor& weights, const Encoding& encoding) {
   for_each_block(form, [&](Range outputs, Range channels, int64_t depth, int64_t tap, float* values) {
     const float* first = floats + outputs.begin * strides.output + channels.begin * strides.channel + tap;
     product_kernels().pack({first, strides.channel, strides.output}, channels.size(), outputs.size(), values);
-    std::byte* elements = row_of(encoded.elements, outputs.begin, tap, channels.begin);
+    std::byte* elements = row_of(view_of(encoded.elements), outputs.begin, tap, channels.begin);
     if (!is_rotated)
       return record_routines().encode_block(encoding.codes, values, channels.size(), nullptr, elements, nullptr);
     record_routines().encode_block(
         encoding.codes, values, depth, static_cast<const float*>(encoded.factors.data()) + channels.begin, elements,
-        reinterpret_cast<float*>(row_of(encoded.scales, outputs.begin, tap, channels.begin / kScaleBlock)));
+        reinterpret_cast<float*>(row_of(view_of(encoded.scales), outputs.begin, tap, channels.begin / kScaleBlock)));
   });
   return encoded;
 }
 
-std::vector<float> decode_channels(const EncodedWeight& weight, int64_t output, int64_t tap) {
-  const auto read = [](const Tensor& array, const std::byte* element) {
-    float value = 0;
-    convert(array.dtype(), element, DType::kFloat32, &value, 1);
-    return value;
-  };
-  const int64_t depth = weight.elements.shape()[2];
-  std::vector<float> values(depth);
-  for (int64_t c = 0; c < depth; ++c) values[c] = read(weight.elements, row_of(weight.elements, output, tap, c));
-  for (int64_t first = 0; weight.scales && first < depth; first += kScaleBlock) {
-    const int64_t end = std::min(depth, first + kScaleBlock);
-    // The rotation is its own inverse, but for a factor that the scale holds.
-    for (int64_t distance = 1; distance < rotation_size(end - first); distance *= 2) {
-      for (int64_t c = first; c < end; ++c) {
-        if ((c & distance) == 0) values[c] += std::exchange(values[c + distance], values[c] - values[c + distance]);
-      }
+void decode_channels(const RoundedArrays& weight, int64_t output, int64_t tap, std::span<float> values) {
+  const auto row = [&](const TensorView& array, int64_t index) { return row_of(array, output, tap, index); };
+  for (int64_t first = 0; first < std::ssize(values); first += kScaleBlock) {
+    const int64_t size = std::min(kScaleBlock, weight.elements.shape[2] - first);
+    const int64_t wanted = std::min(size, std::ssize(values) - first);
+    if (!weight.scales) {
+      for (int64_t c = first; c < first + wanted; ++c)
+        convert(DType::kBFloat16, row(weight.elements, c), DType::kFloat32, &values[c], 1);
+      continue;
     }
-    const float scale = read(weight.scales, row_of(weight.scales, output, tap, first / kScaleBlock));
-    for (int64_t c = first; c < end; ++c)
-      values[c] *= scale * read(weight.factors, view_of(weight.factors).bytes() + c * sizeof(float));
+    std::array<float, kScaleBlock> block;
+    const auto* codes = reinterpret_cast<const std::int8_t*>(row(weight.elements, first));
+    for (int64_t c = 0; c < size; ++c) block[c] = codes[c * kGroup];
+    // The rotation is its own inverse, but for a factor that the scale holds.
+    record_routines().rotate(block.data(), size);
+    float scale = 0;
+    std::memcpy(&scale, row(weight.scales, first / kScaleBlock), sizeof scale);
+    std::memcpy(&values[first], weight.factors.bytes() + first * sizeof(float), wanted * sizeof(float));
+    for (int64_t c = 0; c < wanted; ++c) values[first + c] = block[c] * (scale * values[first + c]);
   }
-  return values;
 }
 
 }  // namespace fractile::kernels

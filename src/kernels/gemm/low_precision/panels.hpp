@@ -26,7 +26,12 @@ void pack_panels(const PanelForm& form, const EncodedWeight& weight, std::byte* 
 
 // Rounds a float32 matrix or filter to kBFloat16 or kRotated. Every instruction set gives the same bits.
 EncodedWeight encode_weight(const Tensor& weights, const Encoding& encoding);
-// What such a weight stands for at one output and tap. The channels may be followed by padding.
-std::vector<float> decode_channels(const EncodedWeight& weight, int64_t output, int64_t tap);
+
+// The arrays of such a weight, wherever they lie.
+struct RoundedArrays {
+  TensorView elements, scales, factors;
+};
+// Gives what the weight stands for at one output and tap, for its first channels. It allocates nothing.
+void decode_channels(const RoundedArrays& weight, int64_t output, int64_t tap, std::span<float> values);
 
 }  // namespace fractile::kernels

@@ -86,6 +86,11 @@ void rotate_vectors(float* values, int64_t size, int64_t first, int64_t last) {
   }
 }
 
+void rotate(float* block, int64_t size) {
+  for (int64_t c = 0; c < size; c += kLanes) store(rotate_lanes(load(block + c)), block + c);
+  rotate_vectors(block, size, kLanes, rotation_size(size) / 2);
+}
+
 // As integers, magnitudes keep their order, and NaN is the greatest.
 HWY_INLINE Words magnitude(Floats x) { return hn::And(as_words(x), splat_integer(0x7FFFFFFF)); }
 
@@ -310,8 +315,8 @@ void store_output(const Output& output, const TileSite& site, float* sums) {
 }  // namespace
 
 const RecordRoutines& target_record_routines() {
-  static constexpr RecordRoutines kRoutines{make_records, encode_block,    widen_block,
-                                            pack_block,   prefetch_output, store_output};
+  static constexpr RecordRoutines kRoutines{make_records, encode_block,    widen_block, pack_block,
+                                            rotate,       prefetch_output, store_output};
   return kRoutines;
 }
 

@@ -32,6 +32,7 @@ struct RecordRoutines {
   // This packs such numbers, or rounds floats to bfloat16, and advances the cursor.
   void (*pack_block)(const PanelForm& form, const float* values, int64_t depth, const float* scales,
                      PanelCursor& cursor);
+  void (*rotate)(float* block, int64_t size);
   void (*prefetch_output)(const Output& output, const TileSite& site);
   void (*store_output)(const Output& output, const TileSite& site, float* sums);
 };

@@ -1,18 +1,16 @@
+#pragma once
+
 #include <cctype>
 #include <charconv>
-#include <unordered_map>
 
 #include "ir/text.hpp"
 
 namespace fractile {
-namespace {
 
-constexpr int64_t kTypicalExtent = 16;
-
-// Reads everything but graphs.
-class Reader {
+// Reads attributes and extents. Its errors give the line and what it expected.
+class TextReader {
  public:
-  explicit Reader(std::string_view source) : rest_(source) {}
+  explicit TextReader(std::string_view source) : rest_(source) {}
 
   void expect_end() {
     if (peek() != '\0') throw unexpected("the end");
@@ -118,21 +116,6 @@ class Reader {
     return values;
   }
 
-  Fact type() {
-    Fact fact;
-    fact.is_optional = accept("optional<");
-    fact.is_sequence = accept("sequence<");
-    fact.dtype = parse_dtype(word());
-    expect("[");
-    if (!accept("*]")) {
-      fact.shape.emplace();
-      items("]", [&] { fact.shape->push_back(dim()); });
-    }
-    if (fact.is_sequence) expect(">");
-    if (fact.is_optional) expect(">");
-    return fact;
-  }
-
   // Without `omitted`, the elements are required.
   Tensor tensor(const FunctionRef<Tensor(DType, const Shape&)>* omitted = nullptr) {
     const DType dtype = parse_dtype(word());
@@ -145,6 +128,8 @@ class Reader {
   }
 
  private:
+  static constexpr int64_t kTypicalExtent = 16;
+
   template <class T>
   Tensor elements(DType dtype, const Shape& shape) {
     const std::vector<T> values = numbers<T>("}");
@@ -195,106 +180,5 @@ class Reader {
   std::string_view rest_;
   size_t line_ = 1;
 };
-
-class GraphReader : public Reader {
- public:
-  GraphReader(std::string_view source, const ParseHooks& hooks) : Reader(source), hooks_(hooks) {}
-
-  std::unique_ptr<Graph> graph(size_t depth) {
-    if (depth > limits::kNesting) throw unsupported("sub-graphs nest deeper than {}", limits::kNesting);
-    Scope scope{std::make_unique<Graph>()};
-    expect("graph(");
-    items(")", [&] {
-      const std::string name = value_name();
-      expect(":");
-      scope.values[name] = scope.graph->add_input(name, type());
-    });
-    expect("{");
-    while (!accept("return")) statement(scope, depth);
-    items("}", [&] {
-      Value* value = operand(scope);
-      if (value == nullptr) throw unexpected("a value to return");
-      scope.graph->add_output(value->name, value);
-    });
-    return std::move(scope.graph);
-  }
-
- private:
-  struct Scope {
-    std::unique_ptr<Graph> graph;
-    std::unordered_map<std::string, Value*> values;
-  };
-
-  std::string value_name() {
-    expect("%");
-    return word();
-  }
-
-  void statement(Scope& scope, size_t depth) {
-    std::vector<std::string> names;
-    items("=", [&] {
-      names.push_back(value_name());
-      if (accept(":")) type();
-    });
-    const bool is_constant = next_is_number() || next_is_tensor() || peek() == '[';
-    if (names.empty() || (is_constant && names.size() > 1)) throw unexpected("one name for each result");
-    const Values results = is_constant ? Values{operand(scope)} : node(scope, names, depth);
-    for (size_t i = 0; i < names.size(); ++i) {
-      if (results[i]->name.empty()) results[i]->name = names[i];
-      scope.values[names[i]] = results[i];
-    }
-  }
-
-  Values node(Scope& scope, const std::vector<std::string>& names, size_t depth) {
-    ParsedNode node{.name = names[0], .op = word(), .output_count = names.size()};
-    expect("(");
-    items(")", [&] { node.inputs.push_back(operand(scope)); });
-    node.attributes = attributes();
-    while (next_is("graph(")) node.subgraphs.push_back(graph(depth + 1));
-    return hooks_.add_node(*scope.graph, std::move(node));
-  }
-
-  Value* operand(Scope& scope) {
-    if (accept("_")) return nullptr;
-    if (peek() != '%') return scope.graph->add_constant(constant());
-    const std::string name = value_name();
-    const auto found = scope.values.find(name);
-    if (found == scope.values.end()) throw unexpected(text("%{} to be defined before this", name));
-    return found->second;
-  }
-
-  Tensor constant() {
-    if (next_is_float()) return make_tensor<float>({}, {number<float>()});
-    if (next_is_number()) return make_tensor<int64_t>({}, {number<int64_t>()});
-    if (!accept("[")) return tensor(&hooks_.omitted_constant);
-    const std::vector<int64_t> values = numbers<int64_t>("]");
-    return make_tensor({std::ssize(values)}, values);
-  }
-
-  const ParseHooks& hooks_;
-};
-
-}  // namespace
-
-std::unique_ptr<Graph> parse_graph(std::string_view source, const ParseHooks& hooks) {
-  GraphReader reader(source, hooks);
-  std::unique_ptr<Graph> graph = reader.graph(0);
-  reader.expect_end();
-  return graph;
-}
-
-Attributes parse_attributes(std::string_view source) {
-  Reader reader(source);
-  Attributes attributes = reader.attributes();
-  reader.expect_end();
-  return attributes;
-}
-
-Dim parse_dim(std::string_view source) {
-  Reader reader(source);
-  Dim dim = reader.dim();
-  reader.expect_end();
-  return dim;
-}
 
 }  // namespace fractile
