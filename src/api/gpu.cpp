@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "api/errors.hpp"
 #include "api/session_state.hpp"
 #include "api/targets.hpp"
 

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "tools/steps.hpp"
 #include "tools/wording.hpp"
 
 namespace fractile {

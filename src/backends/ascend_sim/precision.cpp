@@ -1,6 +1,5 @@
 #include "backends/ascend_sim/precision.hpp"
 
-#include <algorithm>
 #include <map>
 #include <set>
 

@@ -1,6 +1,5 @@
 #include "compile/plan_file/plan_file.hpp"
 
-#include <algorithm>
 #include <atomic>
 #include <cstring>
 

@@ -1,5 +1,4 @@
 // Sequences of tensors. A tensor is copied as it enters one, since the runtime only lends it, and shared from then on.
-#include <algorithm>
 
 #include "ops/builder.hpp"
 #include "ops/indexing/gather.hpp"

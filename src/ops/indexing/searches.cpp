@@ -5,7 +5,6 @@
 #include "ops/indexing/addressing.hpp"
 #include "ops/indexing/sort_keys.hpp"
 #include "ops/registry.hpp"
-#include "ops/tensor/movement.hpp"
 
 namespace fractile {
 namespace {

@@ -4,7 +4,6 @@
 #include "ops/composer.hpp"
 #include "ops/quant/quantize.hpp"
 #include "ops/registry.hpp"
-#include "ops/rules.hpp"
 
 namespace fractile {
 namespace {

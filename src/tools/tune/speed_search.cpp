@@ -3,7 +3,6 @@
 #include <numeric>
 
 #include "tools/explain/profile.hpp"
-#include "tools/steps.hpp"
 #include "tools/tune/judge.hpp"
 
 namespace fractile {

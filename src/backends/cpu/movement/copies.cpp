@@ -1,5 +1,4 @@
 // The operators that are one strided copy.
-#include "backends/cpu/families.hpp"
 #include "backends/cpu/movement/box_copies.hpp"
 #include "backends/cpu/wiring.hpp"
 #include "ops/math/elementwise.hpp"

@@ -2,8 +2,6 @@
 
 #include <cstring>
 
-#include "backends/cpu/families.hpp"
-#include "backends/cpu/movement/box_copies.hpp"
 #include "backends/cpu/wiring.hpp"
 #include "kernels/gemm/low_precision/panels.hpp"
 #include "ops/rules.hpp"

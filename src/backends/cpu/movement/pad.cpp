@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "backends/cpu/families.hpp"
 #include "backends/cpu/movement/box_copies.hpp"
 #include "backends/cpu/wiring.hpp"
 

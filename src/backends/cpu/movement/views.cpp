@@ -2,7 +2,6 @@
 #include <algorithm>
 #include <numeric>
 
-#include "backends/cpu/families.hpp"
 #include "backends/cpu/movement/box_copies.hpp"
 #include "backends/cpu/wiring.hpp"
 #include "ops/tensor/view.hpp"

@@ -1,7 +1,6 @@
 // Fused attention, which reads its heads where the projections left them.
 #include "kernels/attention/attention.hpp"
 
-#include "backends/cpu/families.hpp"
 #include "backends/cpu/wiring.hpp"
 #include "kernels/attention/bfloat16.hpp"
 #include "ops/fused/fused.hpp"

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "backends/cpu/families.hpp"
 #include "base/platform/memory.hpp"
 #include "kernels/cpu/isa.hpp"
 #include "kernels/cpu/machine.hpp"

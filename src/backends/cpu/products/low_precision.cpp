@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cstring>
 
-#include "backends/cpu/families.hpp"
 #include "backends/cpu/products/conv.hpp"
 #include "backends/cpu/products/matmul.hpp"
 #include "backends/cpu/wiring.hpp"

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "backends/cpu/families.hpp"
 #include "backends/cpu/wiring.hpp"
 #include "ops/math/matmul.hpp"
 

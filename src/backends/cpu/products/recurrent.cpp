@@ -1,7 +1,6 @@
 // RNN, GRU and LSTM with constant weights, on the packed matrix product.
 #include "kernels/vector/recurrent.hpp"
 
-#include "backends/cpu/families.hpp"
 #include "backends/cpu/wiring.hpp"
 #include "ops/nn/recurrent.hpp"
 

@@ -1,7 +1,6 @@
 // Element-wise operators, alone or fused, in any of the image layouts.
 #include <algorithm>
 
-#include "backends/cpu/families.hpp"
 #include "backends/cpu/vector/element_program.hpp"
 #include "backends/cpu/wiring.hpp"
 #include "kernels/copy/trans_data.hpp"

@@ -1,7 +1,6 @@
 // Arithmetic, comparisons and Where on int32 and int64.
 #include "kernels/vector/integers.hpp"
 
-#include "backends/cpu/families.hpp"
 #include "backends/cpu/wiring.hpp"
 #include "ops/math/elementwise.hpp"
 #include "ops/runs.hpp"

@@ -1,7 +1,6 @@
 // Normalisation of rows and of channels, and softmax.
 #include "ops/nn/normalization.hpp"
 
-#include "backends/cpu/families.hpp"
 #include "backends/cpu/wiring.hpp"
 #include "kernels/vector/normalize.hpp"
 #include "kernels/vector/softmax.hpp"

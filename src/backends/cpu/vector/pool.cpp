@@ -1,7 +1,6 @@
 // Pooling over up to three spatial axes.
 #include "kernels/image/pool.hpp"
 
-#include "backends/cpu/families.hpp"
 #include "backends/cpu/wiring.hpp"
 #include "ops/nn/pool.hpp"
 

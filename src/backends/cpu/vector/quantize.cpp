@@ -3,7 +3,6 @@
 
 #include <cstring>
 
-#include "backends/cpu/families.hpp"
 #include "backends/cpu/wiring.hpp"
 #include "kernels/vector/quantize.hpp"
 #include "ops/rules.hpp"

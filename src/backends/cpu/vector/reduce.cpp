@@ -1,7 +1,6 @@
 // Reductions over any axes, global pooling, ArgMax and ArgMin.
 #include "kernels/vector/reduce.hpp"
 
-#include "backends/cpu/families.hpp"
 #include "backends/cpu/wiring.hpp"
 #include "ops/math/reduce.hpp"
 #include "ops/nn/pool.hpp"

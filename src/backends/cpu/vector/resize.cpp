@@ -1,7 +1,6 @@
 // Nearest and linear resizing of up to three spatial axes.
 #include "kernels/image/resize.hpp"
 
-#include "backends/cpu/families.hpp"
 #include "backends/cpu/wiring.hpp"
 #include "ops/rules.hpp"
 #include "ops/vision/resize.hpp"

@@ -1,5 +1,4 @@
 // GridSample of images, and RoiAlign that averages.
-#include "backends/cpu/families.hpp"
 #include "backends/cpu/wiring.hpp"
 #include "base/convert_elements.hpp"
 #include "base/platform/memory.hpp"

@@ -6,7 +6,6 @@
 #include <cstring>
 #include <numeric>
 #include <random>
-#include <utility>
 
 #include "base/platform/memory.hpp"
 #include "kernels/cpu/isa.hpp"
