@@ -1,6 +1,7 @@
 #include "fractile/generator.hpp"
 
 #include "api/errors.hpp"
+#include "api/front_ends.hpp"
 #include "api/targets.hpp"
 #include "base/spelling.hpp"
 #include "generate/continuation.hpp"
@@ -20,11 +21,11 @@ Generator::Generator(const std::string& path, const SessionOptions& options, std
   const ModelFolder folder = reporting("", [&] { return ModelFolder(path); });
   state_ = reporting(folder.model_path, [&] {
     const Threads threads = threads_for(options);
-    const onnx::Blob bytes = onnx::map_file(folder.model_path);
+    const Blob bytes = map_file(folder.model_path);
     refuse_lfs_pointer(bytes.bytes);
     if (is_plan(bytes.bytes)) throw unsupported("it is a plan, and a generator needs the model itself");
     const ModelSource source(folder.model_path, bytes, options.external_data);
-    const OpenModel model(source.load(bytes));
+    const OpenModel model(source.load(bytes), read_model);
     const auto compile = [&](const Configuration& configuration) {
       return compile_model(model, configuration, threads, options.map_weights);
     };

@@ -7,7 +7,6 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <cstdint>
 #include <cstring>
 #include <map>
 #include <mutex>
@@ -65,6 +64,15 @@ MappedFile::~MappedFile() {
   const std::lock_guard lock(mappings().mutex);
   mappings().begin_by_end.erase(bytes_.data() + bytes_.size());
   munmap(const_cast<char*>(bytes_.data()), bytes_.size());
+}
+
+std::shared_ptr<const std::string> hold_file(const std::string& path) {
+  const int number = open(path.c_str(), O_RDONLY | O_CLOEXEC);
+  if (number < 0) throw io_error("open", path);
+  const auto held = std::make_shared<std::pair<Descriptor, std::string>>();
+  held->first.number = number;
+  held->second = text("/proc/self/fd/{}", number);
+  return {held, &held->second};
 }
 
 std::string file_stamp(const std::string& path) {

@@ -38,8 +38,7 @@ struct QuantisedCache {
 };
 
 // Attention over a cache in which each sample has a length of its own.
-struct GroupQueryAttention : Composite<GroupQueryAttention, 1, 17, 4> {
-  static constexpr std::string_view kName = "com.microsoft.GroupQueryAttention";
+struct GroupQueryAttention : Composite<"com.microsoft.GroupQueryAttention", 1, 17, 4> {
   enum Input : size_t {
     kQuery,
     kKey,

@@ -100,8 +100,7 @@ struct MultiHead {
 };
 
 // Self-attention with its input projection.
-struct Attention : Composite<Attention, 2, 7, 2> {
-  static constexpr std::string_view kName = "com.microsoft.Attention";
+struct Attention : Composite<"com.microsoft.Attention", 2, 7, 2> {
   enum Input : size_t { kX, kWeights, kBias, kMask, kPast, kAttentionBias, kPastLength };
   MultiHead heads;
   std::vector<int64_t> qkv_hidden_sizes;
@@ -155,8 +154,7 @@ struct Attention : Composite<Attention, 2, 7, 2> {
 };
 
 // Attention whose input and weights are 8-bit codes.
-struct QAttention : Composite<QAttention, 5, 9, 2> {
-  static constexpr std::string_view kName = "com.microsoft.QAttention";
+struct QAttention : Composite<"com.microsoft.QAttention", 5, 9, 2> {
   enum Input : size_t { kX, kWeights, kBias, kXScale, kWeightScale, kMask, kXZeroPoint, kWeightZeroPoint, kPast };
   Attention attention;
 
@@ -174,8 +172,7 @@ struct QAttention : Composite<QAttention, 5, 9, 2> {
   }
 };
 
-struct MultiHeadAttention : Composite<MultiHeadAttention, 1, 10, 4> {
-  static constexpr std::string_view kName = "com.microsoft.MultiHeadAttention";
+struct MultiHeadAttention : Composite<"com.microsoft.MultiHeadAttention", 1, 10, 4> {
   enum Input : size_t { kQuery, kKey, kValue, kBias, kMask, kAttentionBias, kPastKey, kPastValue, kPastLength, kBeams };
   MultiHead heads;
 
@@ -275,8 +272,7 @@ struct MultiHeadAttention : Composite<MultiHeadAttention, 1, 10, 4> {
   }
 };
 
-struct RotaryEmbedding : Composite<RotaryEmbedding, 4, 4> {
-  static constexpr std::string_view kName = "com.microsoft.RotaryEmbedding";
+struct RotaryEmbedding : Composite<"com.microsoft.RotaryEmbedding", 4, 4> {
   enum Input : size_t { kX, kPositions, kCos, kSin };
   Rotary rotary;
 

@@ -5,7 +5,6 @@
 #include "ops/indexing/addressing.hpp"
 #include "ops/indexing/sort_keys.hpp"
 #include "ops/registry.hpp"
-#include "ops/tensor/movement.hpp"
 
 namespace fractile {
 namespace {
@@ -33,9 +32,7 @@ struct Search : Op {
   }
 };
 
-struct NonZero : Named<NonZero, Search> {
-  static constexpr std::string_view kName = "NonZero";
-
+struct NonZero : Named<"NonZero", Search> {
   Traits traits() const override { return {.kind = Traits::Kind::kDynamic}; }
 
   void infer(Inference& facts) const override {
@@ -84,9 +81,7 @@ struct SliceSearch : Search {
 };
 
 // Inputs: data, condition.
-struct Compress : Named<Compress, SliceSearch> {
-  static constexpr std::string_view kName = "Compress";
-
+struct Compress : Named<"Compress", SliceSearch> {
   Traits traits() const override { return {.min_inputs = 2, .max_inputs = 2, .kind = Traits::Kind::kDynamic}; }
 
   void infer(Inference& facts) const override {
@@ -107,8 +102,7 @@ struct Compress : Named<Compress, SliceSearch> {
 };
 
 // Outputs: the distinct slices, where each first occurs, which of them each input slice is, and how often each occurs.
-struct Unique : Named<Unique, SliceSearch> {
-  static constexpr std::string_view kName = "Unique";
+struct Unique : Named<"Unique", SliceSearch> {
   bool sorted = true;
 
   Traits traits() const override { return {.max_outputs = 4, .kind = Traits::Kind::kDynamic}; }

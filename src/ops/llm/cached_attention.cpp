@@ -12,8 +12,7 @@ namespace {
 using enum CachedAttention::Input;
 
 // For each sample, the first Starts[b] rows of Past, then New, then zeros: in all Length rows, or as many as Past has.
-struct AppendToCache : Named<AppendToCache> {
-  static constexpr std::string_view kName = "fractile.AppendToCache";
+struct AppendToCache : Named<"fractile.AppendToCache"> {
   enum Input : size_t { kNew, kStarts, kLength, kPast };
 
   Traits traits() const override { return {.min_inputs = 3, .max_inputs = 4, .shape_inputs = 1U << kLength}; }

@@ -14,8 +14,7 @@ namespace fractile {
 //   Bias, which broadcasts to [batch, heads, queries, Lengths or more]    Sinks [heads], each a score with no value
 // The results are Y [batch, queries, heads, value size] and, if there is a K, PresentKey and PresentValue. Their rows
 // after the new ones are zeros, or keep what they held if the present takes the place of the past.
-struct CachedAttention : Named<CachedAttention> {
-  static constexpr std::string_view kName = "fractile.CachedAttention";
+struct CachedAttention : Named<"fractile.CachedAttention"> {
   enum Input : size_t {
     kQuery,
     kKey,

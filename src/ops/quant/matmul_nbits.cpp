@@ -5,7 +5,6 @@
 #include "ops/composer.hpp"
 #include "ops/quant/quantize.hpp"
 #include "ops/registry.hpp"
-#include "ops/rules.hpp"
 
 namespace fractile {
 namespace {
@@ -31,8 +30,7 @@ DType narrowest_exact_type(const Value& scales) {
   return fits_bfloat16 ? DType::kBFloat16 : fits_float16 ? DType::kFloat16 : DType::kFloat32;
 }
 
-struct MatMulNBits : Composite<MatMulNBits, 3, 6> {
-  static constexpr std::string_view kName = "com.microsoft.MatMulNBits";
+struct MatMulNBits : Composite<"com.microsoft.MatMulNBits", 3, 6> {
   enum Input : size_t { kA, kB, kScales, kZeroPoints, kGroups, kBias };
   DequantizeNBits weights;
   int64_t weight_prepacked = 0;
