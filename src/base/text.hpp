@@ -42,11 +42,4 @@ std::string join(const Range& items, std::string_view separator = ", ") {
   return joined;
 }
 
-template <class T, class Spell>
-std::string joined(const std::vector<T>& items, Spell spell, std::string_view separator = ",") {
-  std::vector<std::string> parts;
-  for (const T& item : items) parts.push_back(spell(item));
-  return join(parts, separator);
-}
-
 }  // namespace fractile
