@@ -9,7 +9,7 @@
 #include "backends/cpu/cpu.hpp"
 #include "base/expect_error.hpp"
 #include "compile/compile.hpp"
-#include "ir/text.hpp"
+#include "graph_text.hpp"
 #include "ops/builder.hpp"
 #include "passes/rewrite.hpp"
 #include "runtime/engine.hpp"
