@@ -1,5 +1,6 @@
 #include "tools/compare/compare.hpp"
 
+#include "api/errors.hpp"
 #include "api/session_state.hpp"
 #include "api/targets.hpp"
 #include "fractile/tools.hpp"

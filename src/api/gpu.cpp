@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "api/errors.hpp"
 #include "api/session_state.hpp"
 #include "api/targets.hpp"
 

@@ -1,5 +1,6 @@
 #include <filesystem>
 
+#include "api/errors.hpp"
 #include "api/session_state.hpp"
 #include "base/platform/file_writer.hpp"
 #include "tools/explain/explain.hpp"

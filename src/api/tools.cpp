@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <fstream>
 
+#include "api/errors.hpp"
 #include "api/session_state.hpp"
 #include "base/io/file_name.hpp"
 #include "base/io/npy.hpp"

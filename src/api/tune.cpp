@@ -2,6 +2,7 @@
 
 #include <filesystem>
 
+#include "api/errors.hpp"
 #include "api/session_state.hpp"
 #include "api/targets.hpp"
 #include "base/platform/file_writer.hpp"

@@ -1,5 +1,6 @@
 #include "api/watch.hpp"
 
+#include "api/errors.hpp"
 #include "api/session_state.hpp"
 #include "tools/dump/dump.hpp"
 #include "tools/overflow.hpp"

@@ -2,6 +2,7 @@
 
 #include "base/error.hpp"
 #include "base/platform/memory.hpp"
+#include "base/tensor.hpp"
 #include "kernels/copy/trans_data.hpp"
 
 namespace fractile {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "ir/graph.hpp"
 #include "kernels/copy/strided_copy.hpp"
 #include "ops/rules.hpp"
 
