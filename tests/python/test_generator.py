@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 
 import fractile
+import language_models
 import numpy as np
 import pytest
 from decoder_folders import (
@@ -311,3 +312,21 @@ def test_a_missing_folder_and_a_length_past_the_context(tmp_path):
         fractile.Generator(tmp_path / "nowhere")
     with pytest.raises(fractile.Error, match=f"max_length is 701, but the model's context holds {CONTEXT}"):
         fractile.Generator(write_folder(tmp_path), max_length=701)
+
+
+@pytest.mark.parametrize("family", language_models.FAMILIES)
+def test_each_family_of_the_genai_builder(tmp_path, family):
+    """The prompts lie on both sides of Phi-3's short context and of the windows."""
+    described = language_models.FAMILIES[family]
+    loop = PlainLoop(language_models.language_model(described))
+    write_folder(tmp_path, "genai", language_models.language_model(described, slides=described.has_window))
+    generator = fractile.Generator(tmp_path, max_length=language_models.CONTEXT)
+    prompts = [([3, 1, 4] * 40)[:length] for length in (8, 100, 7, 13, 12)]
+    expected = [loop.greedy(each, 30) for each in prompts]
+    assert [greedy(generator, each, 30) for each in prompts] == expected
+    assert generator.generate_batch(prompts, max_tokens=30, stop=[]) == expected
+    before = generator.runs
+    assert generator.generate_batch(prompts[:3:2], max_tokens=5, stop=[]) == [each[:5] for each in expected[:3:2]]
+    assert generator.runs - before == 2 + 4
+    loop.start()
+    assert_close(generator.logits(prompts[1])[-1], loop.read(prompts[1]))
