@@ -4,6 +4,7 @@
 
 #include "generate/logit_rows.hpp"
 #include "ops/builder.hpp"
+#include "passes/fuse/caches.hpp"
 
 namespace fractile {
 namespace {
@@ -211,6 +212,17 @@ void find_abilities(const Graph& graph, DecoderForm& form) {
   }
 }
 
+// Gives a cache that grows the form of buffers, where its graph allows that.
+void append_in_place(Graph& graph, DecoderForm& form) {
+  if (form.has_buffers || form.misnames_lengths) return;
+  std::vector<CacheNames> caches;
+  for (const DecoderForm::State& state : form.states)
+    caches.push_back({graph.inputs()[state.input]->name, graph.outputs()[state.output].name});
+  append_to_caches_in_place(graph, caches);
+  form.has_buffers = graph.inputs().size() > form.inputs.size();
+  form.inputs.resize(graph.inputs().size(), {Role::kHeld, DType::kFloat32, 2});
+}
+
 void edit_logits(Graph& graph, DecoderForm& form) {
   const auto logits = [&] { return graph.outputs()[form.logits_output].value; };
   Value* rows = graph.add_input("fractile.logit_rows", {DType::kInt64, Dims{Dim::unknown(1)}});
@@ -253,6 +265,7 @@ DecoderForm DecoderForm::adopt(Graph& graph, const ModelFolder& folder) {
   find_states(graph, folder, form);
   find_abilities(graph, form);
   edit_logits(graph, form);
+  append_in_place(graph, form);
   return form;
 }
 

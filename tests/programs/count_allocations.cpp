@@ -2,9 +2,11 @@
 // outputs given and without, and how often making those outputs alone does.
 // Given the inputs of several runs, it prints for each run in turn how much more often it does so than its outputs
 // need.
+// count_allocations generate FOLDER: prints how often each generated token does so.
 #include <atomic>
 #include <cstdio>
 
+#include "fractile/generator.hpp"
 #include "fractile/tools.hpp"
 
 namespace {
@@ -43,9 +45,26 @@ void count_runs(const fractile::Session& session, std::span<const fractile::Data
   }
 }
 
+void count_tokens(const fractile::Generator& generator) {
+  const std::vector<fractile::Token> prompt{1, 2, 3};
+  fractile::Generation generation = generator.generate(prompt, {.max_tokens = 300,
+                                                                .temperature = 1,
+                                                                .top_k = 50,
+                                                                .top_p = 0.9,
+                                                                .repetition_penalty = 1.1,
+                                                                .stop = std::vector<fractile::Token>(),
+                                                                .draft = false});
+  while (generation.end() == fractile::Generation::End::kNotYet)
+    std::printf("%ld\n", count([&] { generation.next(); }));
+}
+
 }  // namespace
 
 int main(int argc, char** argv) {
+  if (argv[1] == std::string_view("generate")) {
+    count_tokens(fractile::Generator(argv[2], {.threads = 2}));
+    return 0;
+  }
   const fractile::Session session(argv[2], {.target = argv[1], .threads = 2});
   std::vector<fractile::Data> inputs;
   for (int i = 3; i < argc; ++i) inputs.emplace_back(fractile::load_npy(argv[i]));

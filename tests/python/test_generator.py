@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
@@ -330,3 +331,13 @@ def test_each_family_of_the_genai_builder(tmp_path, family):
     assert generator.runs - before == 2 + 4
     loop.start()
     assert_close(generator.logits(prompts[1])[-1], loop.read(prompts[1]))
+
+
+@pytest.mark.parametrize("name", ["genai", "opset24", "optimum", "transformers.js", "half-cache", "opset23"])
+def test_a_decoded_token_binds_nothing(tmp_path, build_folder, name):
+    """Binding takes hundreds of allocations. A cache that grows needs only two small inputs of a new shape."""
+    words = [build_folder / "tests/count_allocations", "generate", write_folder(tmp_path, name)]
+    counts = np.array(subprocess.check_output(words).split(), int)
+    usual, ranges = (0, 0) if name in ("genai", "opset24") else (6, 4)
+    assert len(counts) == 300
+    assert (counts[2:] > usual).sum() <= ranges
