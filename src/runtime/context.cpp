@@ -10,6 +10,14 @@ namespace {
 // A caller that is blocked on a stream's full queue could not see a cancellation.
 constexpr size_t kMostTasksAhead = 128;
 
+// SplitMix64.
+constexpr std::uint64_t kSeedStep = 0x9E3779B97F4A7C15;
+std::uint64_t mixed(std::uint64_t bits) {
+  bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9;
+  bits = (bits ^ bits >> 27) * 0x94D049BB133111EB;
+  return bits ^ bits >> 31;
+}
+
 }  // namespace
 
 Context::Context(const Program& program) : values_(program.plan_count), device_(program.target.device.get()) {
@@ -25,13 +33,7 @@ void Context::drop_values() {
   for (std::vector<Data>& values : values_) values.clear();
 }
 
-// SplitMix64.
-std::uint64_t Context::next_seed() {
-  std::uint64_t bits = seed_ += 0x9E3779B97F4A7C15;
-  bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9;
-  bits = (bits ^ bits >> 27) * 0x94D049BB133111EB;
-  return bits ^ bits >> 31;
-}
+std::uint64_t Context::next_seed() { return mixed(seed_ += kSeedStep); }
 
 void Context::perform(void* call) {
   const auto& [plan, task, launch, has_failed] = *static_cast<const Call*>(call);
@@ -66,24 +68,26 @@ void Context::prepare(const Plan& plan, const Segment& segment, const Binding& b
     const auto [base, offset] = binding.locations[i];
     addresses_[i] = address_of({base, offset - slope_bytes * shortfall_}, bases_);
   }
-  if (calls_.size() < binding.tasks.size()) calls_.resize(binding.tasks.size());
   if (binding.stream_count == 0) return;
+  if (calls_.size() < binding.tasks.size()) calls_.resize(binding.tasks.size());
   while (lanes_.size() <= binding.stream_count) lanes_.push_back({Scratch(), device_->create_stream()});
   while (events_.size() < binding.tasks.size()) events_.push_back(device_->create_event());
 }
 
-Context::Call& Context::call_for(const Plan& plan, const Binding& binding, size_t index) {
+Context::Call Context::call_for(const Plan& plan, const Binding& binding, size_t index) {
   const BoundTask& task = binding.tasks[index];
   Lane& lane = lanes_[task.stream];
   void* const* inputs = addresses_.data() + task.first_location;
+  // It follows from the step, as two bindings of one segment may differ in their tasks.
+  const std::uint64_t seed = mixed(segment_seed_ + task.step * kSeedStep);
   const Launch launch{inputs,
                       inputs + task.input_count,
                       addresses_[task.workspace_location()],
                       &lane.scratch,
-                      next_seed(),
+                      seed,
                       lane.stream.get(),
                       shortfall_};
-  return calls_[index] = {&plan, &task, launch, &has_failed_};
+  return {&plan, &task, launch, &has_failed_};
 }
 
 void Context::await_task(const Binding& binding, size_t index, const RunControl& control) {
@@ -95,8 +99,13 @@ void Context::await_task(const Binding& binding, size_t index, const RunControl&
 void Context::start(const Plan& plan, const Binding& binding, size_t index, const RunControl& control) {
   if (index > 0) control.poll();
   const BoundTask& task = binding.tasks[index];
+  // Kernels that stream weights leave nothing else in the caches, so the next task is fetched while this one runs.
+  if (index + 1 < binding.tasks.size()) {
+    __builtin_prefetch(&(&task)[1].run);
+    __builtin_prefetch(&(&task)[1].waits_for);
+  }
   const Lane& lane = lanes_[task.stream];
-  Call& call = call_for(plan, binding, index);
+  Call call = call_for(plan, binding, index);
   if (!lane.stream) {
     for (size_t writer : task.waits_for) {
       const size_t stream = binding.tasks[writer].stream;
@@ -108,7 +117,7 @@ void Context::start(const Plan& plan, const Binding& binding, size_t index, cons
     return perform(&call);
   }
   for (size_t writer : task.waits_for) lane.stream->wait(*events_[writer]);
-  lane.stream->enqueue(perform, &call);
+  lane.stream->enqueue(perform, &(calls_[index] = call));
   lane.stream->record(*events_[index]);
 }
 
@@ -141,7 +150,8 @@ void Context::start_recorded(const Plan& plan, const Segment& segment, const Bin
   const auto perform_task = [&](size_t task) {
     if (binding.tasks[task].stream == 0) control.poll();  // The others are only queued, or recorded.
     has_failed_ = false;  // A task that failed only while it was recorded is tried again.
-    perform(&call_for(plan, binding, task));
+    Call call = call_for(plan, binding, task);
+    perform(&call);
   };
   device_replay_->run({plan, segment, binding, bases_, addresses_, *lanes_[1].stream, perform_task});
 }
@@ -160,6 +170,7 @@ void Context::synchronize(std::exception_ptr failure) {
 void Context::replay(const Plan& plan, const Segment& segment, const BindingAt& bound, const RunControl& control) {
   const Binding& binding = *bound.binding;
   shortfall_ = bound.shortfall;
+  segment_seed_ = next_seed();
   prepare(plan, segment, binding);
   has_failed_ = false;
   try {

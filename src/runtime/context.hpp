@@ -56,7 +56,7 @@ class Context {
 
   static void perform(void* call);
   void prepare(const Plan& plan, const Segment& segment, const Binding& binding);
-  Call& call_for(const Plan& plan, const Binding& binding, size_t index);
+  Call call_for(const Plan& plan, const Binding& binding, size_t index);
   void start(const Plan& plan, const Binding& binding, size_t index, const RunControl& control);
   void await_task(const Binding& binding, size_t index, const RunControl& control);
   void start_all(const Plan& plan, const Binding& binding, const RunControl& control);
@@ -69,12 +69,13 @@ class Context {
   BindingKey key_;
   int64_t shortfall_ = 0;  // Of the segment that is running.
   std::uint64_t seed_ = 0;
+  std::uint64_t segment_seed_ = 0;
   Recycler recycler_;
   Arena host_arena_;
   Arena device_arena_;
   std::vector<std::byte*> bases_;
   std::vector<void*> addresses_;
-  std::vector<Call> calls_;                     // By task.
+  std::vector<Call> calls_;                     // By task, for those on streams.
   std::vector<std::unique_ptr<Event>> events_;  // By task.
   std::vector<Lane> lanes_{1};
   std::optional<DeviceReplay> device_replay_;  // For a device with a command queue, which has one stream.

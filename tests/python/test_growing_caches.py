@@ -91,6 +91,15 @@ def test_a_length_given_as_a_number_is_followed(build_folder, tmp_path):
     assert len(runs_that_allocate(build_folder, tmp_path, serialised, all_feeds[:45])) == 2
 
 
+def test_random_numbers_do_not_depend_on_the_kind_of_binding():
+    nodes = [node("Shape", "x", "n"), node("Expand", "x n", "e"), node("RandomUniformLike", "e", "y")]
+    serialised = model(nodes, {"x": (F32, ["length"])}, "n y")
+    ranged, exact = (fractile.Session(serialised, seed=3) for _ in range(2))
+    for length in range(4, 10):
+        exact.trim()
+        assert_close(ranged.run({"x": normal(length)}), exact.run({"x": normal(length)}), 0)
+
+
 def test_threads_share_a_range_at_different_lengths():
     session = fractile.Session(concat_decoder())
     all_feeds = [decoder_feeds(past) for past in range(5, 60)]

@@ -11,6 +11,7 @@ namespace {
 constexpr int64_t kNarrowestSpan = 2;  // It takes three lengths to check a line.
 constexpr int64_t kShortestWantedSpan = 64;
 constexpr int64_t kWidestSpan = int64_t{1} << 16;
+constexpr int64_t kFreeGrowthBytes = int64_t{4} << 20;
 
 void require(bool condition) {
   if (!condition) throw unsupported("no binding can serve a range of these lengths");
@@ -31,23 +32,32 @@ class RangeFinder {
       const Trend* trend = range_.trend_of(slot);
       if (trend == nullptr) continue;
       require(trend->extents.empty() || !fact.constant);
-      range_.span = std::max(range_.span, std::min(growing_extent(slot), kWidestSpan));
+      range_.span = std::max(range_.span, std::min(length_in(slot, *trend), kWidestSpan));
     }
+    for (const auto& [slot, trend] : range_.trends) check_growth(slot, trend);
     for (size_t step = segment.first_step; step < segment.end_step; ++step) add_step(plan_.steps[step]);
     return std::move(range_);
   }
 
  private:
-  // At the least length, or 0 if none grows. Extents of 0 and 1 have rules of their own, so they start no range.
-  int64_t growing_extent(SlotId slot) const {
-    const Shape& slopes = range_.trends.at(slot).extents;
-    if (slopes.empty()) return 0;
-    const int64_t* slope = std::max_element(slopes.begin(), slopes.end());
-    const int64_t extent = (*least_.at(slot).shape)[slope - slopes.begin()].value();
+  // An extent or a value that grows, at the least length.
+  int64_t length_in(SlotId slot, const Trend& trend) const {
+    const Fact& fact = least_.at(slot);
+    if (trend.extents.empty())
+      return to_vector<int64_t>(fact.constant)[std::ranges::max_element(trend.values) - trend.values.begin()];
+    return (*fact.shape)[std::ranges::max_element(trend.extents) - trend.extents.begin()].value();
+  }
+
+  // Extents of 0 and 1 have rules of their own, so they start no range. A large tensor at most doubles.
+  void check_growth(SlotId slot, const Trend& trend) {
+    if (trend.extents.empty()) return;
+    const int64_t slope = std::ranges::max(trend.extents);
+    const int64_t extent = length_in(slot, trend);
     const Storage& storage = plan_.slots[slot].storage;
-    require(*slope > 0 && std::ranges::count(slopes, 0) + 1 == std::ssize(slopes) && extent >= 2);
+    require(slope > 0 && std::ranges::count(trend.extents, 0) + 1 == std::ssize(trend.extents) && extent >= 2);
     require(storage.layout.is_plain() && storage.device == nullptr && !storage.encoding);
-    return extent;
+    const auto bytes = static_cast<int64_t>(storage.size_bytes(concrete(*least_.at(slot).shape)));
+    if (bytes > 0) narrow_to(std::min(range_.span, std::max(bytes, kFreeGrowthBytes) / (bytes / extent) / slope));
   }
 
   const Fact* least_fact(SlotId slot) const {
@@ -131,8 +141,8 @@ class RangeFinder {
       require(trend.values.empty() || is_integer(symbolic.dtype));
     }
     if (trend.extents.empty() && trend.values.empty()) return;
+    check_growth(slot, trend);
     range_.trends[slot] = std::move(trend);
-    growing_extent(slot);
   }
 
   bool follows_trends(const KernelInfo& step, int64_t increment) const {

@@ -105,6 +105,22 @@ TEST(Caches, OneBindingServesARangeAndCopiesNoCache) {
   EXPECT_LE(ids.size(), 6U);
 }
 
+TEST(Caches, ARangeAtMostDoublesLargeTensors) {
+  const Engine engine = engine_for(*layer({}));
+  const Plan& plan = engine.program().plan;
+  BindingCache bindings(1, Threads());
+  BindingKey key;
+  BindingAt bound;
+  constexpr int64_t kBatch = 1 << 16;
+  for (const int64_t held : {4, 5}) {
+    const std::vector<Shape> shapes{{kBatch, 2, 1, 4}, {kBatch, 1, 1, held + 1}, {kBatch, 2, held, 4}};
+    std::vector<Data> values(plan.slots.size());
+    for (size_t i = 0; i < shapes.size(); ++i) values[plan.inputs[i]] = Tensor(DType::kFloat32, shapes[i]);
+    bound = bindings.get(plan, plan.segments[0], values, true, key);
+  }
+  EXPECT_EQ(bound.shortfall, 5);
+}
+
 TEST(Caches, APairOfAnotherFormLeavesTheGraphAlone) {
   EXPECT_EQ(layer({{"past", "present"}, {"x", "y"}})->inputs().size(), 3U);
 }
