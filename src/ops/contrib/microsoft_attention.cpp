@@ -79,10 +79,11 @@ struct MultiHead {
     Value* key = qkv[1];
     DotProductAttention core{.scale = given_scale()};
     if (unidirectional) {
-      // A lone query sees every key.
-      Value* is_lone = make("Equal", {make.extent(query, 2), make.integer(1)});
-      Value* offset = make("Where", {is_lone, make.extent(key, 2), held != nullptr ? held : make.integer(0)});
-      core.add_mask(make, visible_keys(make, query, key, offset, -1, 0));
+      // The last query sees every key, even if there are more new keys than queries.
+      Value* last = make("Sub", {make.extent(query, 2), make.integer(1)});
+      Value* is_last = make("Equal", {make.unsqueeze(make.positions(query, 2), {1}), last});
+      Value* offsets = make("Where", {is_last, make.extent(key, 2), held != nullptr ? held : make.integer(0)});
+      core.add_mask(make, visible_keys(make, query, key, offsets, -1, 0));
     }
     Value* not_late = core.visible;
     if (mask != nullptr) add_padding(make, core, query, unpadded_keys(make, mask, key));
@@ -190,7 +191,7 @@ struct MultiHeadAttention : Composite<MultiHeadAttention, 1, 10, 4> {
     }
     const size_t first = qkv[kKey] != nullptr ? kKey : kQuery;
     Value* packed = make.input(first, 5);
-    unify(packed->shape()[3], static_cast<int64_t>(3 - first), "the parts of a packed input");
+    unify(packed->shape()[3].value(), static_cast<int64_t>(3 - first), "the parts of a packed input");
     for (size_t i = first; i < qkv.size(); ++i) {
       qkv[i] = pack_heads(make, make("Gather", {packed, make.integer(static_cast<int64_t>(i - first))}, {{"axis", 3}}));
     }

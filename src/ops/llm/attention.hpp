@@ -24,7 +24,7 @@ Value* pad_last_axis(const Composer& make, Value* x, Value* extent, double fill)
 
 // Which keys each query may see, as bool [..., queries, keys]; null if all. Query i stands at key `offset` + i, and
 // sees `before` keys before that and `after` after it: all of them if that is negative. `offset` is null for 0, or
-// broadcasts to [batch, 1, 1, 1].
+// broadcasts to [batch, 1, queries, 1].
 Value* visible_keys(const Composer& make, Value* query, Value* key, Value* offset, int64_t before, int64_t after);
 // The first lengths[b] keys of each sample, as bool [batch, 1, 1, keys].
 Value* leading_keys(const Composer& make, Value* key, Value* lengths);

@@ -11,11 +11,19 @@ namespace {
 
 using enum CachedAttention::Input;
 
+void require_room(const Dim& capacity, int64_t window) {
+  if (capacity.is_constant() && capacity.value() < window) {
+    throw invalid_model("a sliding cache of {} tokens cannot hold a window of {}", capacity, window);
+  }
+}
+
 // For each sample, the first Starts[b] rows of Past, then New, then zeros: in all Length rows, or as many as Past has.
 struct AppendToCache : Named<AppendToCache> {
   static constexpr std::string_view kName = "fractile.AppendToCache";
   enum Input : size_t { kNew, kStarts, kLength, kPast };
+  int64_t window = 0;  // That Past must have room for.
 
+  void attributes(AttributeVisitor& visit) override { visit("window", window); }
   Traits traits() const override { return {.min_inputs = 3, .max_inputs = 4, .shape_inputs = 1U << kLength}; }
 
   void infer(Inference& facts) const override {
@@ -25,6 +33,7 @@ struct AppendToCache : Named<AppendToCache> {
     require_shape(facts, kStarts, {cache[0]});
     cache[2] = facts.has(kPast) ? facts.shape_of_rank(kPast, 4)[2] : 0;
     require_shape(facts, kPast, cache);
+    require_room(cache[2], window);
     cache[2] = max(cache[2], facts.dims(kLength)[0]);
     facts.set(0, facts.dtype(kNew), cache);
   }
@@ -155,9 +164,7 @@ void CachedAttention::infer(Inference& facts) const {
   facts.set(kY, facts.dtype(kQuery), {query[0], query[2], query[1], value[3]});
 
   Dim capacity = unify(key[2], value[2], "the lengths of the past keys and values");
-  if (slides && capacity.is_constant() && capacity.value() < window) {
-    throw invalid_model("a sliding cache of {} tokens cannot hold a window of {}", capacity, window);
-  }
+  if (slides) require_room(capacity, window);
   if (!facts.has(kKey)) return;
   const Dim added = unify(facts.shape_of_rank(kKey, 4)[2], facts.shape_of_rank(kValue, 4)[2], "the lengths of K and V");
   if (!slides && !facts.has(kLengths)) capacity = capacity + added;
@@ -208,13 +215,15 @@ Values CachedAttention::spell_out(Builder& builder, const Values& inputs, const 
     if (bias != nullptr) bias = shifted(make, bias, 3, base, grown);
   }
   Value* total = slides || is_full ? grown : make.input(kTotal) != nullptr ? inputs[kTotal] : capacity;
+  AppendToCache append;
+  append.window = slides ? window : 0;
   Values results(3, nullptr);
   for (size_t side : {0, 1}) {
     if (fresh[side] != nullptr) {
       Value* stored = detours.store ? detours.store(fresh[side], side) : fresh[side];
       if (cache[side] != nullptr) stored = make.cast(stored, cache[side]->dtype());
       Value*& present = results[kPresentKey + side];
-      present = cache[side] = builder.add(AppendToCache(), {stored, kept, total, cache[side]});
+      present = cache[side] = builder.add(append, {stored, kept, total, cache[side]});
       if (slides) {
         // Appending nothing clears the rows after the last.
         present = builder.add(AppendToCache(), {make.slice(stored, 2, 0, 0), make("Sub", {lengths, dropped}), capacity,
