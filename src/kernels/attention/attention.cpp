@@ -16,7 +16,13 @@ FRACTILE_BEGIN_TARGET
 
 // A few queries run at the speed at which the keys and values can be read, and many at that of a matrix product.
 Attention::Method attention_method(const AttentionProblem& p, bool few_queries) {
-  if (few_queries) return {attend_row, 1, 1, row_scratch_floats(p)};
+  const bool is_dense = p.key.column == 1 && (p.keys <= 1 || (p.key.row == p.head_size && p.value.row == p.value_size));
+  // The two ask for the same scratch memory, since strides may change with the number of keys.
+  const int64_t few_floats = std::max(row_scratch_floats(p), stream_scratch_floats(p));
+  if (is_dense && !p.has_fill && p.queries <= kMostStreamedQueries) {
+    return {attend_stream, kMostStreamedQueries, kMostStreamedQueries, few_floats};
+  }
+  if (few_queries) return {attend_row, 1, 1, few_floats};
   return {attend_tiles, kLanes, kMaxTiles * kTileQueries, tiles_scratch_floats(p)};
 }
 

@@ -10,25 +10,41 @@ FRACTILE_BEGIN_TARGET
 namespace {
 
 static_assert(kTileQueries <= kMostTileRows);
-
-// The keys of one step of the running softmax. Their scores, for a whole tile, stay in the first-level cache.
-constexpr int64_t kBlockKeys = 96;
 static_assert(kBlockKeys % kLanes == 0 && kBlockKeys % kRows == 0);
-// Beyond this many rows, a query in each lane takes fewer instructions than sums across lanes do.
-constexpr int64_t kMostStreamedRows = kLanes * 3 / 4;
 
 int64_t scratch_floats(int64_t head_size, int64_t value_size) {
   return kTileQueries * (kBlockKeys + 1 + round_up(value_size, kRows) + head_size) +
          kBlockKeys * std::max(head_size, value_size);
 }
 
-// `count` keys or values as floats: where they lie, or else widened into `spare`.
-const float* floats_of(const CacheTile& tile, const std::byte* rows, int64_t size, int64_t first, int64_t count,
-                       float* spare) {
-  if (tile.widen == nullptr) return reinterpret_cast<const float*>(rows) + first * size;
-  tile.widen->run(rows + first * size * sizeof(Half), reinterpret_cast<std::byte*>(spare), count * size);
-  return spare;
-}
+// Some of a tile's keys or values, as the cache holds them.
+struct Rows {
+  Rows(const CacheTile& tile, const std::byte* all, int64_t row_size, int64_t first)
+      : widen(tile.widen),
+        size(row_size),
+        row_bytes(size * static_cast<int64_t>(widen != nullptr ? sizeof(Half) : sizeof(float))),
+        count(std::clamp<int64_t>(tile.key_count - first, 0, kBlockKeys)),
+        data(all + std::min(first, tile.key_count) * row_bytes) {}
+
+  // Where they lie, or else widened into `spare`.
+  Matrix as_floats(float* spare) const {
+    if (widen != nullptr) widen->run(data, reinterpret_cast<std::byte*>(spare), count * size);
+    return {widen != nullptr ? spare : reinterpret_cast<const float*>(data), count, size, size, 1};
+  }
+  // Their bytes, for fetching.
+  Matrix as_lines() const {
+    return {reinterpret_cast<const float*>(data), count * row_bytes / kLineBytes, kLineFloats, kLineFloats, 1};
+  }
+
+  const ElementCast* widen;
+  int64_t size;
+  int64_t row_bytes;
+  int64_t count;
+  const std::byte* data;
+};
+
+Rows keys_of(const CacheTile& tile, int64_t first) { return {tile, tile.keys, tile.head_size, first}; }
+Rows values_of(const CacheTile& tile, int64_t first) { return {tile, tile.values, tile.value_size, first}; }
 
 HWY_FLATTEN HWY_NOINLINE void cap(float* scores, int64_t size, float softcap) {
   for_vectors(size, [&](int64_t i, Part part) HWY_ATTR {
@@ -69,23 +85,23 @@ void attend_streaming(const CacheTile& tile, const PartialSoftmax& result, float
   float* scores = scratch;
   float* spare = scores + kTileQueries * kBlockKeys;
   fill(result.sums, tile.rows * tile.value_size, 0);
-  const auto with_block = [&](const std::byte* rows, int64_t size, int64_t first, int64_t count,
-                              const auto& body) HWY_ATTR {
+  const auto with_block = [&](const Rows& rows, const Rows& next, const auto& body) HWY_ATTR {
+    const std::byte* ahead = next.count > 0 ? next.data : rows.data;
     if constexpr (kReadsHalves) {
-      if (tile.widen != nullptr && size % kLanes == 0) {
-        return body(Block<Half>{reinterpret_cast<const Half*>(rows) + first * size, count, size});
+      if (rows.widen != nullptr && rows.size % kLanes == 0) {
+        return body(Block<Half>{reinterpret_cast<const Half*>(rows.data), rows.count, rows.size, ahead});
       }
     }
-    body(Block<float>{floats_of(tile, rows, size, first, count, spare), count, size});
+    body(Block<float>{rows.as_floats(spare).data, rows.count, rows.size, ahead});
   };
   for (int64_t first = 0; first < tile.key_count; first += kBlockKeys) {
-    const int64_t count = std::min(kBlockKeys, tile.key_count - first);
-    with_block(tile.keys, tile.head_size, first, count, [&](const auto& keys) HWY_ATTR {
-      score_keys(keys, tile.queries, tile.rows, tile.scale, scores, kBlockKeys);
+    const Rows values = values_of(tile, first);
+    with_block(keys_of(tile, first), values, [&](const auto& block) HWY_ATTR {
+      score_keys(block, tile.queries, tile.rows, tile.scale, scores, kBlockKeys);
     });
-    for (int64_t r = 0; r < tile.rows; ++r) weigh_row(tile, r, first, count, scores + r * kBlockKeys, result);
-    with_block(tile.values, tile.value_size, first, count,
-               [&](const auto& values) HWY_ATTR { add_values(values, scores, kBlockKeys, tile.rows, result.sums); });
+    for (int64_t r = 0; r < tile.rows; ++r) weigh_row(tile, r, first, values.count, scores + r * kBlockKeys, result);
+    with_block(values, keys_of(tile, first + kBlockKeys),
+               [&](const auto& block) HWY_ATTR { add_values(block, scores, kBlockKeys, tile.rows, result.sums); });
   }
 }
 
@@ -153,28 +169,18 @@ void attend_in_lanes(const CacheTile& tile, const PartialSoftmax& result, float*
   float* spare = queries + tile.head_size * width;
   rows_to_lanes({tile.queries, tile.rows, tile.head_size, tile.head_size, 1}, tile.scale, queries, width);
   const auto product = width == kLanes ? multiply<1> : width == 2 * kLanes ? multiply<2> : multiply<kMaxVectors>;
-  const auto block = [&](const std::byte* rows, int64_t size, int64_t first, int64_t count) HWY_ATTR {
-    return Matrix{floats_of(tile, rows, size, first, count, spare), count, size, size, 1};
-  };
-  // The bytes of a block, as lines to fetch.
-  const auto lines = [&](const std::byte* rows, int64_t size, int64_t first) {
-    const int64_t row_bytes = size * static_cast<int64_t>(tile.widen != nullptr ? sizeof(Half) : sizeof(float));
-    const int64_t count = std::clamp<int64_t>(tile.key_count - first, 0, kBlockKeys);
-    return Matrix{reinterpret_cast<const float*>(rows + std::min(first, tile.key_count) * row_bytes),
-                  count * row_bytes / kLineBytes, kLineFloats, kLineFloats, 1};
-  };
   for (int64_t first = 0; first < tile.key_count; first += kBlockKeys) {
-    const int64_t count = std::min(kBlockKeys, tile.key_count - first);
-    product(block(tile.keys, tile.head_size, first, count), queries, nullptr, scores,
-            lines(tile.values, tile.value_size, first));
+    const Rows values = values_of(tile, first);
+    const int64_t count = values.count;
+    product(keys_of(tile, first).as_floats(spare), queries, nullptr, scores, values.as_lines());
     if (tile.softcap > 0) cap(scores, count * width, tile.softcap);
     if (tile.has_bias) add_bias_to_lanes(tile, first, count, scores, width);
     hide_from_lanes(tile, first, count, scores, width);
     for (int64_t lane = 0; lane < width; lane += kLanes) {
       weigh_lanes(scores + lane, count, width, result.peaks + lane, result.totals + lane, keep + lane);
     }
-    product(block(tile.values, tile.value_size, first, count).transposed(), scores, first > 0 ? keep : nullptr, sums,
-            lines(tile.keys, tile.head_size, first + kBlockKeys));
+    product(values.as_floats(spare).transposed(), scores, first > 0 ? keep : nullptr, sums,
+            keys_of(tile, first + kBlockKeys).as_lines());
   }
   lanes_to_rows(sums, width, tile.rows, tile.value_size, result.sums);
 }
@@ -182,7 +188,7 @@ void attend_in_lanes(const CacheTile& tile, const PartialSoftmax& result, float*
 void attend(const CacheTile& tile, const PartialSoftmax& result, float* scratch) {
   fill(result.peaks, round_up(tile.rows, kLanes), -kInfinity);
   fill(result.totals, round_up(tile.rows, kLanes), 0);
-  const bool streams = tile.rows <= kMostStreamedRows || tile.key_count == 0;
+  const bool streams = tile.rows <= kMostStreamedQueries || tile.key_count == 0;
   streams ? attend_streaming(tile, result, scratch) : attend_in_lanes(tile, result, scratch);
 }
 

@@ -1,5 +1,6 @@
-// Attention for one query at a time.
+// Attention for a few queries: together if the keys and values are dense, and otherwise one at a time.
 #include "kernels/attention/attention.hpp"
+#include "kernels/attention/stream-inl.hpp"
 
 FRACTILE_BEGIN_TARGET
 namespace {
@@ -81,10 +82,18 @@ HWY_FLATTEN void add_mask(const AttentionProblem& p, const float* mask, float* s
   }
 }
 
-HWY_FLATTEN HWY_NOINLINE float largest(const float* scores, int64_t size) { return fold_row<Maximum>(scores, size); }
+// Masks one query's scores and turns them into weights, whose sum it returns.
+HWY_FLATTEN HWY_NOINLINE float weigh(const AttentionProblem& p, const AttentionOperands& head, int64_t query,
+                                     float* scores) {
+  if (p.has_mask) add_mask(p, head.mask + query * p.mask.row, scores);
+  const float peak = fold_row<Maximum>(scores, p.keys);
+  return peak == -kInfinity ? 0 : exponentiate_row(scores, scores, p.keys, peak);
+}
 
-HWY_FLATTEN HWY_NOINLINE float exponentiate(float* scores, int64_t size, float peak) {
-  return exponentiate_row(scores, scores, size, peak);
+HWY_FLATTEN void write_normalised(const float* sums, int64_t size, float total, float* output) {
+  const Floats factor = splat(1 / total);
+  for_vectors(size,
+              [&](int64_t i, Part part) HWY_ATTR { part.write(hn::Mul(part.read(sums + i), factor), output + i); });
 }
 
 int64_t row_scratch_floats(const AttentionProblem& p) { return round_up(p.head_size, kLanes) + p.keys; }
@@ -108,19 +117,48 @@ void attend_row(const AttentionProblem& p, const AttentionOperands& head, int64_
     fill(scores + first, count, 0);
     vector_times_matrix(keys, p.key.column, p.head_size, count, scaled_query, scores + first);
   });
-  if (p.has_mask) add_mask(p, head.mask + query * p.mask.row, scores);
-
-  const float peak = largest(scores, p.keys);
-  const float total = peak == -kInfinity ? 0 : exponentiate(scores, p.keys, peak);
+  const float total = weigh(p, head, query, scores);
   if (!(total > 0)) return write_weightless_row(p, head, query, total);
   fill(output, p.value_size, 0);
   const auto keeps_value = [](float filled) { return filled != -kInfinity; };
   for_key_runs(p, p.zero_masked_rows ? fills : nullptr, keeps_value, [&](int64_t first, int64_t count) HWY_ATTR {
     vector_times_matrix(head.value + first * p.value.row, p.value.row, count, p.value_size, scores + first, output);
   });
-  const Floats factor = splat(1 / total);
-  for_vectors(p.value_size,
-              [&](int64_t i, Part part) HWY_ATTR { part.write(hn::Mul(part.read(output + i), factor), output + i); });
+  write_normalised(output, p.value_size, total, output);
+}
+
+int64_t stream_scratch_floats(const AttentionProblem& p) {
+  return p.queries * (round_up(p.keys, kLanes) + p.head_size + p.value_size);
+}
+
+void attend_stream(const AttentionProblem& p, const AttentionOperands& head, int64_t first, int64_t count,
+                   float* scratch) {
+  const int64_t stride = round_up(p.keys, kLanes);
+  float* scores = scratch;
+  float* queries = scores + count * stride;
+  float* sums = queries + count * p.head_size;
+  for (int64_t q = 0; q < count; ++q) {
+    const float* query = head.query + (first + q) * p.query.row;
+    for (int64_t i = 0; i < p.head_size; ++i) queries[q * p.head_size + i] = p.scale * query[i * p.query.column];
+  }
+  const auto block = [&](const float* rows, int64_t size, int64_t key) {
+    const int64_t end = std::min(key + kBlockKeys, p.keys);
+    return Block<float>{rows + key * size, end - key, size, end < p.keys ? rows + end * size : head.value};
+  };
+  for (int64_t key = 0; key < p.keys; key += kBlockKeys) {
+    score_keys(block(head.key, p.head_size, key), queries, count, 1, scores + key, stride);
+  }
+  float totals[kMostStreamedQueries];
+  for (int64_t q = 0; q < count; ++q) totals[q] = weigh(p, head, first + q, scores + q * stride);
+  fill(sums, count * p.value_size, 0);
+  for (int64_t key = 0; key < p.keys; key += kBlockKeys) {
+    add_values(block(head.value, p.value_size, key), scores + key, stride, count, sums);
+  }
+  for (int64_t q = 0; q < count; ++q) {
+    float* output = head.output + (first + q) * p.output.row;
+    totals[q] > 0 ? write_normalised(sums + q * p.value_size, p.value_size, totals[q], output)
+                  : write_weightless_row(p, head, first + q, totals[q]);
+  }
 }
 
 }  // namespace
