@@ -45,6 +45,7 @@ set(kernels_sources
     cpu/features.cpp
     cpu/isa.cpp
     cpu/machine.cpp
+    gemm/experts.cpp
     gemm/gemm.cpp
     gemm/low_precision/driver.cpp
     gemm/low_precision/blocks.cpp
@@ -106,7 +107,9 @@ set(ops_sources
     indexing/top_k.cpp
     llm/attention.cpp
     llm/cached_attention.cpp
+    llm/experts.cpp
     llm/linear_attention.cpp
+    llm/moe.cpp
     math/binary.cpp
     math/cast.cpp
     math/composite_activations.cpp
@@ -127,8 +130,10 @@ set(ops_sources
     nn/pool.cpp
     nn/recurrent.cpp
     nn/window.cpp
+    quant/expert_weights.cpp
     quant/gguf.cpp
     quant/integer_products.cpp
+    quant/matmul_bnb4.cpp
     quant/matmul_nbits.cpp
     quant/packed_codes.cpp
     quant/quantize.cpp
@@ -227,6 +232,7 @@ set(backends_sources
     cpu/products/attention.cpp
     cpu/products/cached_attention.cpp
     cpu/products/conv.cpp
+    cpu/products/experts.cpp
     cpu/products/low_precision.cpp
     cpu/products/matmul.cpp
     cpu/products/recurrent.cpp

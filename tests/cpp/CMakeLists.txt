@@ -56,6 +56,7 @@ fractile_tests(passes
 )
 fractile_tests(backends
     cuda_test.cpp
+    experts_test.cpp
     guarded_buffer.cpp
     harness.cpp
     harness_test.cpp

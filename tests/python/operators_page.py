@@ -70,6 +70,12 @@ float32, and for a few sizes takes the neighbouring pixel. |
 | DFT, STFT | Take any length in O(n log n), in float64. |
 | DequantizePacked | Refuses the formats with lattice codebooks: `iq1_*`, `iq2_*` and `iq3_*`. |
 | MatMulNBits | Takes codes of 2, 4 and 8 bits. With `g_idx`, weights become floats. |
+| MatMulBnb4 | The weights become floats at load, eight times their size in the file. `--precision int8` narrows them. |
+| MoE, QMoE | Read only the experts that are chosen, and route as ONNX Runtime does on the CPU: `use_sparse_mixer` has \
+no effect, QMoE always normalises the softmax, and a weight in `router_weights` counts only if it is positive. They \
+also take FC3 and each `swiglu_fusion`. |
+| QMoE | Takes integer codes of 2, 3, 4 and 8 bits, which stay codes. Refuses float codes, and \
+weights that were packed for a GPU. |
 | DynamicQuantizeLSTM, QAttention | Compute in floats. ONNX Runtime also rounds an LSTM's states to 8 bits. |
 | GroupQueryAttention | Rows of the present cache after the new tokens are zeros, or keep what they held if it is \
 updated in place. A quantised cache and `output_qk` run without \

@@ -7,6 +7,7 @@ import fractile
 import models
 import numpy as np
 import pytest
+import test_experts as experts
 import test_microsoft_ops as microsoft
 import test_microsoft_quantized_ops as quantized
 import test_network_ops as network
@@ -20,6 +21,9 @@ CASES = [
     *network.ATTENTION,
     *microsoft.ATTENTION,
     *microsoft.LAYERS,
+    experts.moe(**experts.GPT_OSS),
+    experts.qmoe(zero_points=True)[0],
+    experts.qmoe(block=32, zero_points=True)[0],
     *network.VOLUME_UPSAMPLINGS,
     *quantized.GIVING_FLOATS,
 ]

@@ -136,6 +136,34 @@ def test_matmul_n_bits(case):
     case.check()
 
 
+def bnb4(quant_type, k, n, block_size):
+    inputs = [floats(2, 3, k), fixed(codes(u8, -(-n * k // 2))), scales(-(-n * k // block_size))]
+    return Case("com.microsoft.MatMulBnb4", inputs, K=k, N=n, block_size=block_size, quant_type=quant_type)
+
+
+@pytest.mark.parametrize("quant_type", [0, 1], ids=["FP4", "NF4"])
+@pytest.mark.parametrize(("k", "n", "block_size"), [(37, 5, 16), (256, 96, 64)])
+def test_matmul_bnb4(quant_type, k, n, block_size):
+    bnb4(quant_type, k, n, block_size).check()
+
+
+def test_matmul_bnb4_without_transposing():
+    """ONNX Runtime's results for this form do not follow its own definition, so it only dequantises the weights."""
+    case = bnb4(1, 37, 5, 16)
+    case.inputs[0] = np.eye(37, dtype=np.float32)
+    (transposed,) = case.expected()
+    case.inputs[0] = floats(2, 3, 5)
+    case.attributes |= {"transB": 0, "training_mode": 1}
+    case.check([case.inputs[0] @ transposed.T])
+
+
+def test_matmul_bnb4_refuses_what_does_not_fit():
+    bnb4(2, 32, 4, 16).check_refused("quant_type")
+    case = bnb4(1, 32, 4, 16)
+    case.attributes["N"] = 5
+    case.check_refused("elements")
+
+
 def test_matmul_n_bits_takes_the_zero_point_of_each_columns_group():
     """ONNX Runtime takes 8 here, whatever the zero points are."""
     groups = np.arange(48, dtype=np.int32) % 3
