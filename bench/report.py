@@ -39,14 +39,16 @@ class Column:
     values: Sequence[float]
     pattern: str
     has_mean: bool = False
+    left_out: Sequence[int] = ()  # The rows that the mean does not count.
 
     def cells(self) -> list[str]:
-        mean = self.pattern.format(geometric_mean(self.values)) if self.has_mean else ""
+        counted = [value for row, value in enumerate(self.values) if row not in self.left_out]
+        mean = self.pattern.format(geometric_mean(counted)) if self.has_mean and counted else ""
         return [self.title, *map(self.pattern.format, self.values), mean]
 
 
-def markdown(rows: Sequence[str], columns: Sequence[Column]) -> str:
-    names = ["row", *rows, "geometric mean"]
+def markdown(rows: Sequence[str], columns: Sequence[Column], mean: str = "geometric mean") -> str:
+    names = ["row", *rows, mean]
     padded = [[name.ljust(max(map(len, names))) for name in names]]
     for cells in (column.cells() for column in columns):
         padded.append([cell.rjust(max(map(len, cells))) for cell in cells])

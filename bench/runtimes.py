@@ -43,7 +43,7 @@ def onnxruntime_options(threads: int = 0, optimise: bool = True) -> Any:
     return options
 
 
-def onnxruntime_session(path: Path, options: Any) -> Any:
+def onnxruntime_session(path: Path | bytes, options: Any) -> Any:
     import onnxruntime
 
     return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])

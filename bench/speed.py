@@ -87,7 +87,10 @@ def peer_names(text: str) -> list[str]:
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
-        prog="./dev bench", description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter
+        prog="./dev bench",
+        description=__doc__,
+        epilog="./dev bench generation measures language models.",
+        formatter_class=argparse.ArgumentDefaultsHelpFormatter,
     )
     add = parser.add_argument
     add("models", nargs="*", metavar="MODEL", default=STANDARD_MODELS, help="a zoo model, or a row like minilm:1x128")

@@ -1,0 +1,1 @@
+"""The benchmark of text generation, beside onnxruntime-genai and llama.cpp."""
