@@ -4,6 +4,8 @@ The graph has the form that onnxruntime-genai's builder gives it. That builder c
 but it needs PyTorch, and this needs only NumPy and onnx.
 """
 
+# mypy: disable-error-code="no-untyped-call"
+
 import json
 import os
 import shutil

@@ -1,6 +1,6 @@
 """Builds llama.cpp for this processor, in the cache, and writes the models in its format."""
 
-# mypy: disable-error-code="import-not-found, import-untyped"
+# mypy: disable-error-code="import-not-found, no-untyped-call"
 
 import ctypes
 import json
@@ -12,6 +12,7 @@ from functools import cache as once
 from pathlib import Path
 from typing import Any
 
+import gguf
 import ml_dtypes
 import numpy as np
 import safetensors
@@ -70,8 +71,6 @@ def system_info() -> str:
 
 def write_float32(model: Model, path: Path) -> None:
     """The file has no tokenizer, since the benchmark deals in token ids."""
-    import gguf
-
     folder = model.download()
     config = json.loads((folder / "config.json").read_text())
     head_size = config["hidden_size"] // config["num_attention_heads"]
@@ -93,7 +92,7 @@ def write_float32(model: Model, path: Path) -> None:
         tensor = np.frombuffer(stored["data"], ml_dtypes.bfloat16).astype(np.float32).reshape(stored["shape"])
         if name.endswith(("q_proj.weight", "k_proj.weight")):  # llama.cpp rotates neighbours, and not a head's halves.
             tensor = tensor.reshape(-1, 2, head_size // 2, tensor.shape[1]).swapaxes(1, 2).reshape(tensor.shape)
-        writer.add_tensor(names.get_name(name, try_suffixes=(".weight",)), tensor)
+        writer.add_tensor(f"{names[name.removesuffix('.weight')]}.weight", tensor)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()

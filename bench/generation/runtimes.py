@@ -1,7 +1,5 @@
 """Fractile, onnxruntime-genai and llama.cpp behind one interface. A library is imported when it is first opened."""
 
-# mypy: disable-error-code="import-not-found, import-untyped"
-
 import json
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -49,8 +47,7 @@ class Fractile:
 
 class Genai:
     def __init__(self, model: Model, threads: int, max_length: int) -> None:
-        import onnxruntime_genai as genai
-
+        genai = import_module("onnxruntime_genai")
         config = genai.Config(str(model.folder))
         config.overlay(json.dumps({"model": {"decoder": {"session_options": {"intra_op_num_threads": threads}}}}))
         self.model = genai.Model(config)

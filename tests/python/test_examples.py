@@ -100,3 +100,11 @@ def test_embeds_a_data_set_without_losing_a_row_when_a_worker_is_killed(tmp_path
     assert result.select(["id", "text"]) == table
     embeddings = np.array(result["embedding"].to_pylist(), np.float32)
     assert_close(embeddings, embed_with_onnxruntime(minilm, tokenizer_path, texts), 1e-4)
+
+
+def test_the_converted_smollm2_answers_a_question(tmp_path, monkeypatch):
+    monkeypatch.setenv("FRACTILE_CACHE", str(tmp_path))
+    (folder,) = run_example("convert_smollm2.py")
+    question = ["--prompt=What is the capital of France?", "--temperature=0", "--max-tokens=12"]
+    done = subprocess.run([sys.executable, "-m", "fractile", "generate", folder, *question], capture_output=True)
+    assert b"Paris" in done.stdout, done.stderr

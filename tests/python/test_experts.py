@@ -202,7 +202,7 @@ def test_router_weights(normalize):
         (changed(qmoe()[0], {3: fixed(floats(EXPERTS, 2 * INNER, 3))}), "do not fit"),
         (changed(qmoe()[0], {6: None}), "FC2"),
         (changed(qmoe()[0], quant_type="fp4"), "quant_type"),
-        (changed(qmoe()[0], weights_prepacked=1), "packed for a device"),
+        (changed(qmoe()[0], weights_prepacked=1), "packed for an accelerator"),
         (changed(qmoe()[0], expert_weight_bits=5), "5 bits"),
     ],
     ids=str,

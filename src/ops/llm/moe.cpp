@@ -134,7 +134,7 @@ struct QMoE : Composite<QMoE, 3, 21> {
 
   Values decompose(Builder& builder, const Values& inputs, size_t /*output_count*/) const override {
     if (quant_type != "int") throw unsupported("a \"quant_type\" of \"{}\" is not supported", quant_type);
-    if (weights_prepacked == 1) throw unsupported("weights that were packed for a device are not supported");
+    if (weights_prepacked == 1) throw unsupported("weights that were packed for an accelerator are not supported");
     const Composer make(builder, inputs);
     for (size_t input = kFirstFloat8Scale; input < inputs.size(); ++input) make.refuse(input, "a global scale");
     const auto layer = [&](size_t index) {
