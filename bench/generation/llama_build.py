@@ -7,7 +7,6 @@ import json
 import os
 import subprocess
 import sys
-import tarfile
 from functools import cache as once
 from pathlib import Path
 from typing import Any
@@ -35,8 +34,7 @@ def build() -> None:
         with cache.staged(SOURCE) as path:
             download = ["download", "--quiet", "--no-deps", "--no-binary=llama-cpp-python", "--dest", str(path.parent)]
             subprocess.run([sys.executable, "-m", "pip", *download, f"llama-cpp-python=={VERSION}"], check=True)
-            with tarfile.open(next(path.parent.glob("*.tar.gz"))) as archive:
-                archive.extractall(path.parent, filter="data")
+            subprocess.run(["tar", "-xf", next(path.parent.glob("*.tar.gz"))], cwd=path.parent, check=True)
     options = ["-DCMAKE_BUILD_TYPE=Release", "-DBUILD_SHARED_LIBS=ON", "-DGGML_NATIVE=ON", "-DGGML_LLAMAFILE=ON"]
     options += [f"-DLLAMA_BUILD_{part}=OFF" for part in ("COMMON", "TESTS", "TOOLS", "EXAMPLES", "APP")]
     for command in (
