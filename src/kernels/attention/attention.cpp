@@ -20,7 +20,7 @@ Attention::Method attention_method(const AttentionProblem& p, bool few_queries) 
   // The two ask for the same scratch memory, since strides may change with the number of keys.
   const int64_t few_floats = std::max(row_scratch_floats(p), stream_scratch_floats(p));
   if (is_dense && !p.has_fill && p.queries <= kMostStreamedQueries) {
-    return {attend_stream, kMostStreamedQueries, kMostStreamedQueries, few_floats};
+    return {attend_stream, 1, kMostStreamedQueries, few_floats, true};
   }
   if (few_queries) return {attend_row, 1, 1, few_floats};
   return {attend_tiles, kLanes, kMaxTiles * kTileQueries, tiles_scratch_floats(p)};
@@ -137,7 +137,8 @@ Attention::Attention(const AttentionProblem& given, Threads threads)
                   problem.output.column == 1);
   method_ = FRACTILE_DISPATCH(attention_method)(problem, has_few_queries(problem));
   // Larger tiles read the keys and values less often, and smaller ones balance the threads.
-  const int64_t wanted_tasks = threads_.count() == 1 ? 1 : kTasksPerThread * threads_.count();
+  const int64_t wanted_tasks =
+      threads_.count() * (threads_.count() == 1 || method_.waits_for_memory ? 1 : kTasksPerThread);
   const int64_t wanted_tiles = ceil_div(wanted_tasks, std::max<int64_t>(problem.batch * problem.heads, 1));
   tiles_ = std::max(ceil_div(problem.queries, method_.max_queries),
                     std::min(wanted_tiles, ceil_div(problem.queries, 2 * method_.grain)));

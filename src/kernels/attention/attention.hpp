@@ -69,6 +69,7 @@ class Attention {
     int64_t grain;        // It computes this many queries at once, whether or not they exist.
     int64_t max_queries;  // In one call.
     int64_t scratch_floats;
+    bool waits_for_memory = false;  // Then a head is split only for threads that would have none.
   };
 
   Attention(const AttentionProblem& problem, Threads threads);

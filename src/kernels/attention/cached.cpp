@@ -19,12 +19,19 @@ constexpr int64_t kTasksPerThread = 4;
 constexpr int64_t kLeastSplitKeys = 32;
 constexpr int64_t kLeastSplitKeysPerRow = 4;
 constexpr int64_t kUpdateTaskRows = 256;
+constexpr int64_t kLeadTokens = 8;
 
 size_t aligned(size_t bytes) { return round_up(static_cast<int64_t>(bytes), kAlignment); }
 int64_t aligned_floats(int64_t floats) { return round_up(floats, kAlignment / sizeof(float)); }
 
 double row_pair_ns(const CachedAttentionProblem& p) {
   return static_cast<double>((p.head_size + p.value_size) * size_of(p.cache_dtype)) * Machine::kMemoryNsPerByte;
+}
+
+// The heads of consecutive tokens lie far apart, which defeats the hardware's prefetcher.
+void fetch(const float* head, int64_t size) {
+  for (int64_t i = 0; i < size; i += kLineFloats) __builtin_prefetch(head + i, 0, 2);
+  asm volatile("");  // GCC would drop a call that does nothing else.
 }
 
 // One sample's step. Positions count all its tokens, whether or not the cache still holds them.
@@ -181,6 +188,7 @@ class CachedAttention::Run {
     for (int64_t position = std::max(first, step.kept); position < end; ++position) {
       const int64_t token = position - step.kept;
       std::byte* row = to + (position - first) * side.row_bytes;
+      if (position + kLeadTokens < end) fetch(side.fresh + (token + kLeadTokens) * side.fresh_stride, side.size);
       const bool narrows = !kernel_.narrow_.is_identity();
       float* floats = narrows ? worker_floats(worker) : reinterpret_cast<float*>(row);
       kernel_.routines_.rotate(side.fresh + token * side.fresh_stride, side.size,
@@ -238,6 +246,12 @@ class CachedAttention::Run {
     }
   }
 
+  const float* query_of(const Query& query) const {
+    return io_.query + query.sample * p_.query.batch + query.head * p_.query.head + query.token * p_.query.row;
+  }
+  float* output_of(const Query& query) const {
+    return io_.output + ((query.sample * p_.queries + query.token) * p_.heads + query.head) * p_.value_size;
+  }
   const float* bias_of(const Query& query) const {
     const HeadStrides& strides = io_.bias_strides;
     return io_.bias + query.sample * strides.batch + query.head * strides.head + query.token * strides.row;
@@ -275,12 +289,19 @@ class CachedAttention::Run {
     tile.key_count = lowest + count * (split + 1) / splits - first_key;
     tile.has_bias = io_.bias != nullptr;
     for_rows(head, first_row, rows, step, [&](int64_t r, const Query& q) {
-      const float* query = io_.query + q.sample * p_.query.batch + q.head * p_.query.head + q.token * p_.query.row;
-      kernel_.routines_.rotate(query, p_.head_size, rotation_of(q.sample, q.token), queries + r * p_.head_size);
+      kernel_.routines_.rotate(query_of(q), p_.head_size, rotation_of(q.sample, q.token), queries + r * p_.head_size);
       tile.first_seen[r] = q.first_seen - first_key;
       tile.end_seen[r] = q.end_seen - first_key;
       if (tile.has_bias) tile.bias[r] = bias_of(q) + first_key;
     });
+
+    if (first_row > 0) {
+      // This thread is likely to take the tile before this one next.
+      for_rows(head, first_row - kernel_.tile_rows_, kernel_.tile_rows_, step, [&](int64_t /*r*/, const Query& q) {
+        fetch(query_of(q), p_.head_size);
+        fetch(output_of(q), p_.value_size);
+      });
+    }
 
     float* shared = reinterpret_cast<float*>(workspace_ + kernel_.partials_offset_);
     float* partials = splits == 1 ? own_partial : shared + unit * splits * kernel_.partial_floats_;
@@ -309,7 +330,7 @@ class CachedAttention::Run {
       const PartialSoftmax partial = partial_of(partials, s);
       total += weight(partial.peaks[r]) * partial.totals[r];
     }
-    float* output = io_.output + ((query.sample * p_.queries + query.token) * p_.heads + query.head) * p_.value_size;
+    float* output = output_of(query);
     if (!(total > 0)) {
       std::fill_n(output, p_.value_size, total == 0 || is_hidden_by_bias(query) ? 0 : NAN);
       return;

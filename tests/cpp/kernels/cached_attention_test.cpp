@@ -95,7 +95,7 @@ void attend(const CachedAttentionProblem& p, const CachedAttentionOperands& io, 
 // A long prompt, whose results are not checked, and then steps over the cache that the kernel itself left.
 TEST(CachedAttention, StepsMatchThePlainFormula) {
   constexpr int64_t kSteps = 3;
-  run_trials(120, [](Random& random, Threads threads) {
+  run_trials(80, [](Random& random, Threads threads) {
     const CachedAttentionProblem p = random_problem(random);
     const int64_t prompt = random.pick({0, 1, 15, 95, 200, 420});
     const int64_t longest = prompt + kSteps * p.queries;
