@@ -4,6 +4,8 @@
 #include "api/front_ends.hpp"
 #include "api/targets.hpp"
 #include "base/spelling.hpp"
+#include "compile/model_source.hpp"
+#include "compile/plan_file/plan_file.hpp"
 #include "generate/continuation.hpp"
 
 namespace fractile {
