@@ -48,19 +48,27 @@ Task with_launch_shapes(Task task, std::span<const BoundSlot> inputs, std::span<
                         Threads threads) {
   static_assert(std::is_trivially_destructible_v<Operand>);
   if (!task.run_at) throw unsupported("its kernel takes no shapes at launch");
-  std::vector<BoundSlot> slots(inputs.begin(), inputs.end());
-  slots.insert(slots.end(), outputs.begin(), outputs.end());
+  std::vector<Operand> greatest;
+  std::vector<std::pair<size_t, Slopes>> slopes;
+  for (const auto& slots : {inputs, outputs}) {
+    for (const BoundSlot& slot : slots) {
+      if (slot.slopes) slopes.emplace_back(greatest.size(), *slot.slopes);
+      greatest.push_back(slot.operand);
+      if (slot.has_changing_values) greatest.back().constant = nullptr;
+    }
+  }
   Workspace workspace;
   workspace.reserve(task.workspace_bytes);
-  const size_t offset = workspace.reserve(slots.size() * sizeof(Operand));
+  const size_t offset = workspace.reserve(slopes.empty() ? 0 : greatest.size() * sizeof(Operand));
   task.workspace_bytes = workspace.bytes();
-  task.run = [run_at = std::move(task.run_at), slots = std::move(slots), input_count = inputs.size(), offset,
-              threads](const Launch& launch) {
-    const std::span operands(static_cast<Operand*>(Workspace::at(launch.workspace, offset)), slots.size());
-    for (size_t i = 0; i < slots.size(); ++i) {
-      Operand& operand = *std::construct_at(&operands[i], slots[i].operand);
-      if (slots[i].slopes) shrink(operand, *slots[i].slopes, launch.shortfall);
-      if (i < input_count && slots[i].has_changing_values) operand.constant = launch.inputs[i];
+  task.run = [run_at = std::move(task.run_at), greatest = std::move(greatest), slopes = std::move(slopes),
+              input_count = inputs.size(), offset, threads](const Launch& launch) {
+    std::span<const Operand> operands = greatest;
+    if (!slopes.empty()) {
+      auto* const copies = static_cast<Operand*>(Workspace::at(launch.workspace, offset));
+      std::uninitialized_copy(greatest.begin(), greatest.end(), copies);
+      for (const auto& [i, slope] : slopes) shrink(copies[i], slope, launch.shortfall);
+      operands = {copies, greatest.size()};
     }
     run_at(launch, {operands.first(input_count), operands.subspan(input_count), threads});
   };

@@ -15,7 +15,8 @@ std::shared_ptr<const Slopes> dense_slopes(const Shape& shape, const Shape& exte
 // in bytes. Throws Error if they are not in line.
 std::shared_ptr<const Slopes> view_slopes(const BoundSlot& view, std::span<const Strided> places, int64_t span);
 
-// Makes a task call its `run_at` with the operands of each launch. Throws Error if it has none.
+// Makes a task call its `run_at` with the operands of each launch. Contents that change are not among their constants,
+// so it reads those from the launch. Throws Error if it has no `run_at`.
 Task with_launch_shapes(Task task, std::span<const BoundSlot> inputs, std::span<const BoundSlot> outputs,
                         Threads threads);
 
