@@ -11,6 +11,11 @@ void OpRegistry::add_function(std::string_view name, Op* (*construct)()) {
   add(name, [construct] { return std::shared_ptr<Op>(construct()); });
 }
 
+Traits OpRegistry::traits(std::string_view name) const {
+  const auto entry = factories_.find(name);
+  return entry != factories_.end() ? entry->second()->traits() : Traits();
+}
+
 OpPtr OpRegistry::create(std::string_view name, Attributes attributes) const {
   const auto entry = factories_.find(name);
   if (entry == factories_.end()) throw unsupported("operator {} is not supported", name);
