@@ -2,10 +2,15 @@
 
 #include <algorithm>
 
+#include "kernels/attention/cached.hpp"
+
 namespace fractile {
 namespace {
 
 using End = Generation::End;
+
+// A run that checks a draft then gives the very logits of single steps.
+static_assert(Drafter::kLongest + 1 <= kernels::CachedAttention::kMostStepQueries);
 
 // More rows than this add memory, but little speed.
 constexpr size_t kLargestBatch = 16;

@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "base/platform/fork_safe_mutex.hpp"
+#include "kernels/attention/cached.hpp"
 
 namespace fractile {
 namespace {
@@ -11,6 +12,11 @@ namespace {
 // Enough rows for products to run at their peak, and few enough that a run's tensors stay small.
 constexpr size_t kChunk = 256;
 constexpr size_t kLogitsChunk = 64;
+// Attention rounds a prompt's tokens alike in all runs of at least this many. So no run of a longer prompt is shorter,
+// and then its answer does not depend on how much of it an earlier call left in the cache.
+constexpr size_t kLeastChunk = kernels::CachedAttention::kMostStepQueries + 1;
+
+size_t next_chunk(size_t left, size_t most) { return left > most ? std::min(most, left - kLeastChunk) : left; }
 // A decoder that adds one token at a time would sooner start again than add more than this many.
 constexpr size_t kMostAddedSingly = 16;
 constexpr int64_t kLeastCapacity = 256;
@@ -49,6 +55,10 @@ void Transcript::keep_shared(std::span<const Token> text) {
 void Transcript::prepare(std::span<const Token> text, int64_t capacity) {
   const bool has_same_tables = form_.is_short(reader_.prompt_length) == form_.is_short(std::ssize(text));
   keep_shared(text.first(has_same_tables ? text.size() : 0));
+  if (form_.reads_many_later) {
+    const size_t kept = std::min(held_.size(), text.size() - std::min(text.size(), kLeastChunk));
+    keep_shared(text.first(kept >= kLeastChunk ? kept : 0));
+  }
   reader_.prompt_length = std::ssize(text);
   reader_.cache.reserve(capacity);
   held_.reserve(capacity);
@@ -60,7 +70,7 @@ std::span<float> Transcript::read(std::span<const Token> text, int64_t wanted, c
   while (held_.size() < text.size()) {
     const size_t left = text.size() - held_.size();
     size_t count = held_.empty() && form_.reads_many_at_first ? left : 1;
-    if (form_.reads_many_later) count = left > kChunk ? std::min(kChunk, left - wanted) : left;
+    if (form_.reads_many_later) count = next_chunk(left, kChunk);
     const std::span<const Token> chunk = text.subspan(held_.size(), count);
     logits = reader_.read(chunk, count == left ? wanted : 0, is_cancelled);
     held_.insert(held_.end(), chunk.begin(), chunk.end());
@@ -111,10 +121,10 @@ Tensor LanguageModel::logits(std::span<const Token> tokens, const IsCancelled& i
   const Tensor result(DType::kFloat32, {std::ssize(tokens), form.vocabulary});
   const Lease transcript = lease();
   transcript->prepare(tokens, capacity_for(std::ssize(tokens)));
-  size_t chunk = form.reads_many_later ? kLogitsChunk : tokens.size();
-  if (!form.reads_many_at_first || form.logits == DecoderForm::Logits::kLast) chunk = 1;
-  for (size_t done = 0; done < tokens.size(); done += chunk) {
-    const size_t count = std::min(chunk, tokens.size() - done);
+  const bool gives_one_row = !form.reads_many_at_first || form.logits == DecoderForm::Logits::kLast;
+  const size_t chunk = form.reads_many_later ? kLogitsChunk : tokens.size();
+  for (size_t done = 0, count = 0; done < tokens.size(); done += count) {
+    count = gives_one_row ? 1 : next_chunk(tokens.size() - done, chunk);
     std::ranges::copy(transcript->read(tokens.first(done + count), static_cast<int64_t>(count), is_cancelled),
                       &result.elements<float>()[done * form.vocabulary]);
   }

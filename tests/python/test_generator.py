@@ -94,7 +94,12 @@ def test_a_shared_start_is_read_once(opened, name):
     generator, loop = opened(name)
     first = prompt(200)
     answer = greedy(generator, first, 10, draft=False)
-    for second, unread in ((first + answer + prompt(6), 7), (first[:190] + prompt(4), 4), (first[:100], 1)):
+    # At least nine tokens are read, except by a merged decoder, which adds them singly.
+    for second, unread in (
+        (first + answer + prompt(12), 13),
+        (first[:190] + prompt(9), 9),
+        (first[:100], 1 if FORMS[name].is_merged else 9),
+    ):
         before = generator.tokens_read
         assert greedy(generator, second, 90, draft=False) == loop.greedy(second, 90)
         assert generator.tokens_read - before == unread + 89
@@ -208,7 +213,7 @@ def test_a_closed_iterator_leaves_its_cache(opened):
     generation.close()
     assert (list(generation), generation.end) == ([], None)
     next(generator.generate(prompt(100)))
-    assert generator.tokens_read == 101
+    assert generator.tokens_read == 100 + 9
 
 
 @pytest.mark.parametrize("name", BOTH_CACHES)
@@ -341,3 +346,25 @@ def test_a_decoded_token_binds_nothing(tmp_path, build_folder, name):
     usual, ranges = (0, 0) if name in ("genai", "opset24") else (6, 4)
     assert len(counts) == 300
     assert (counts[2:] > usual).sum() <= ranges
+
+
+@pytest.mark.parametrize("family", ["llama3", "qwen2.5", "gemma3", "gpt-oss"])
+def test_a_token_has_the_same_bits_in_any_company(family):
+    """Drafts, batches and a kept cache rely on this to change nothing in a model that rounds to 8 bits."""
+    described = language_models.FAMILIES[family]
+    session = fractile.Session(language_models.language_model(described), threads=2)
+    tokens = np.random.default_rng(0).integers(0, language_models.VOCABULARY, 250)
+
+    def logits(counts, rows=1):
+        shape = (rows, described.kv_heads, 0, described.head_size)
+        cache, done, results = {past: np.zeros(shape, np.float32) for past in language_models.cache_names()}, 0, []
+        for count in counts:
+            ids, done = np.tile(tokens[done : done + count], (rows, 1)), done + count
+            outputs = session.run(cache | {"input_ids": ids, "attention_mask": np.ones((rows, done), np.int64)})
+            cache = {past: outputs[present] for past, present in language_models.cache_names().items()}
+            results.append(outputs["logits"][-1])
+        return np.concatenate(results)
+
+    alone = logits([230] + [1] * 20)
+    np.testing.assert_array_equal(logits([9, 101, 17, 103, 8, 4, 2, 6]), alone)
+    np.testing.assert_array_equal(logits([230] + [1] * 20, rows=5), alone)

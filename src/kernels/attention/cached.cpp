@@ -44,6 +44,8 @@ struct Step {
   int64_t present_base;  // of the present,
   int64_t staged_base;   // and of the workspace's copy, which is made if the present drops keys that a query needs.
   bool is_staged;
+
+  int64_t oldest() const { return is_staged ? staged_base : present_base; }  // That a query can read.
 };
 
 // The keys or the values of one head.
@@ -106,15 +108,23 @@ class CachedAttention::Run {
     for (int64_t sample = 0; sample < p_.batch; ++sample) most_keys = std::max(most_keys, step_of(sample).length);
     if (p_.window > 0) most_keys = std::min(most_keys, p_.window + p_.queries);
     const Threads threads = kernel_.threads_.for_work(estimate_ns(p_, most_keys));
-    const int64_t least_keys = std::max(kLeastSplitKeys, kLeastSplitKeysPerRow * kernel_.tile_rows_);
-    int64_t splits = threads.count() == 1 ? 1 : std::clamp<int64_t>(most_keys / least_keys, 1, kernel_.most_splits_);
-    if (splits > kernel_.split_step_) splits -= splits % kernel_.split_step_;
+    const int64_t splits = splits_for(most_keys);
     if (splits > 1) std::fill_n(counters(), kernel_.units_, 0);
     threads.run(kernel_.units_ * splits,
                 [&](int64_t task, int worker) { attend_split(task / splits, task % splits, splits, worker); });
   }
 
  private:
+  // What suits a lone step over that many keys. It never falls as they grow.
+  int64_t splits_for(int64_t keys) const {
+    CachedAttentionProblem lone = p_;
+    lone.batch = lone.queries = 1;
+    if (kernel_.most_splits_ == 1 || kernel_.threads_.for_work(estimate_ns(lone, keys)).count() == 1) return 1;
+    const int64_t least_keys = std::max(kLeastSplitKeys, kLeastSplitKeysPerRow * kernel_.tile_rows_);
+    const int64_t splits = std::clamp<int64_t>(keys / least_keys, 1, kernel_.most_splits_);
+    return splits > kernel_.split_step_ ? splits - splits % kernel_.split_step_ : splits;
+  }
+
   int64_t capacity() const { return io_.present_key != nullptr ? io_.present_capacity : io_.past_capacity; }
   int64_t start_of(int64_t sample) const { return io_.starts != nullptr ? io_.starts[sample] : io_.past_capacity; }
   int64_t length_of(int64_t sample) const {
@@ -229,7 +239,7 @@ class CachedAttention::Run {
 
   Query seeing(Query query, const Step& step) const {
     const int64_t after = step.start + query.token + 1;
-    const int64_t oldest = step.is_staged ? step.staged_base : step.present_base;
+    const int64_t oldest = step.oldest();
     query.end_seen = std::clamp(p_.is_causal ? after : step.length, oldest, step.length);
     query.first_seen = std::clamp(p_.window > 0 ? after - p_.window : 0, oldest, query.end_seen);
     return query;
@@ -257,14 +267,20 @@ class CachedAttention::Run {
     return io_.bias + query.sample * strides.batch + query.head * strides.head + query.token * strides.row;
   }
 
-  void attend_split(int64_t unit, int64_t split, int64_t splits, int worker) const {
+  void attend_split(int64_t unit, int64_t split, int64_t most_splits, int worker) const {
     const int64_t head = unit / kernel_.tiles_;
     // The last tokens see the most keys, and short tasks at the end balance the threads.
-    const int64_t first_row = (kernel_.tiles_ - 1 - unit % kernel_.tiles_) * kernel_.tile_rows_;
-    const int64_t rows = std::min(kernel_.tile_rows_, kernel_.rows_ - first_row);
+    const int64_t index = kernel_.tiles_ - 1 - unit % kernel_.tiles_;
+    const int64_t row_in_band = index % kernel_.band_tiles_ * kernel_.tile_rows_;
+    const int64_t first_row = index / kernel_.band_tiles_ * kernel_.band_rows_ + row_in_band;
+    const int64_t rows = std::min(kernel_.tile_rows_, kernel_.band_rows_ - row_in_band);
     const Step step = step_of(head / p_.kv_heads);
-    const int64_t lowest = first_query(head, first_row, step).first_seen;
+    int64_t lowest = first_query(head, first_row, step).first_seen;
+    // A prompt's blocks of keys start at the same positions for every tile.
+    if (!kernel_.is_step_) lowest = std::max(lowest - lowest % kCacheBlockKeys, step.oldest());
     const int64_t count = first_query(head, first_row + rows - 1, step).end_seen - lowest;
+    const int64_t splits = std::min(splits_for(count), most_splits);
+    if (split >= splits) return;
     const int64_t first_key = lowest + count * split / splits;
 
     float* own_partial = worker_floats(worker);
@@ -282,6 +298,7 @@ class CachedAttention::Run {
     tile.value_size = p_.value_size;
     tile.scale = p_.scale;
     tile.softcap = p_.softcap;
+    tile.is_step = kernel_.is_step_;
     tile.queries = queries;
     tile.keys = rows_from(true);
     tile.values = rows_from(false);
@@ -304,7 +321,7 @@ class CachedAttention::Run {
     }
 
     float* shared = reinterpret_cast<float*>(workspace_ + kernel_.partials_offset_);
-    float* partials = splits == 1 ? own_partial : shared + unit * splits * kernel_.partial_floats_;
+    float* partials = splits == 1 ? own_partial : shared + unit * most_splits * kernel_.partial_floats_;
     kernel_.routines_.attend(tile, partial_of(partials, split), scratch);
     // Whichever split ends last joins them all, in their own order.
     if (splits > 1 && std::atomic_ref(counters()[unit]).fetch_add(1, std::memory_order_acq_rel) != splits - 1) return;
@@ -357,15 +374,18 @@ CachedAttention::CachedAttention(const CachedAttentionProblem& problem, Threads 
       widen_(problem.cache_dtype, DType::kFloat32, Overflow::kInfinity) {
   const CachedAttentionProblem& p = problem_;
   FRACTILE_ASSERT(p.kv_heads > 0 && p.heads % p.kv_heads == 0 && (!p.slides || p.window > 0));
-  rows_ = p.queries * (p.heads / p.kv_heads);
-  tiles_ = ceil_div(rows_, routines_.tile_rows);
-  tile_rows_ = tiles_ <= 1 ? rows_ : round_up(ceil_div(rows_, tiles_), float_lanes());
+  is_step_ = p.queries <= kMostStepQueries;
+  band_rows_ = (is_step_ ? 1 : p.queries) * (p.heads / p.kv_heads);
+  band_tiles_ = ceil_div(band_rows_, routines_.tile_rows);
+  tile_rows_ = band_tiles_ <= 1 ? band_rows_ : round_up(ceil_div(band_rows_, band_tiles_), float_lanes());
+  tiles_ = (is_step_ ? p.queries : 1) * band_tiles_;
   units_ = p.batch * p.kv_heads * tiles_;
-  split_step_ = threads.count() / std::gcd<int64_t>(units_, threads.count());
-  const int64_t wanted_splits = ceil_div(kTasksPerThread * threads.count(), std::max<int64_t>(units_, 1));
-  most_splits_ = threads.count() == 1 || wanted_splits == 1 ? 1
-                 : split_step_ <= 2 * wanted_splits         ? round_up(wanted_splits, split_step_)
-                                                            : wanted_splits;
+  const int64_t lone_units = p.kv_heads * band_tiles_;
+  split_step_ = threads.count() / std::gcd<int64_t>(lone_units, threads.count());
+  const int64_t wanted_splits = ceil_div(kTasksPerThread * threads.count(), std::max<int64_t>(lone_units, 1));
+  most_splits_ = !is_step_ || threads.count() == 1 || wanted_splits == 1 ? 1
+                 : split_step_ <= 2 * wanted_splits                      ? round_up(wanted_splits, split_step_)
+                                                                         : wanted_splits;
 
   partial_floats_ = aligned_floats(PartialSoftmax::floats(aligned_floats(tile_rows_), p.value_size));
   worker_floats_ = partial_floats_ + aligned_floats(tile_rows_ * p.head_size) +

@@ -62,8 +62,13 @@ struct CachedAttentionOperands {
   const float* sinks = nullptr;  // [heads]
 };
 
+// A causal query's result has the same bits whatever else is in its run, so long as the run stays on the same side of
+// kMostStepQueries. Products that round their inputs to 8 bits would turn a last bit into another token.
 class CachedAttention {
  public:
+  // Up to this many queries are each taken as a decoding step. More are a prompt.
+  static constexpr int64_t kMostStepQueries = 8;
+
   CachedAttention(const CachedAttentionProblem& problem, Threads threads);
   // On one thread, over a cache that holds `keys` tokens.
   static double estimate_ns(const CachedAttentionProblem& problem, int64_t keys);
@@ -81,12 +86,15 @@ class CachedAttention {
   ElementCast narrow_;
   ElementCast widen_;
 
-  // The queries that share a key head are its rows, token by token. A unit of work is one tile of them.
-  int64_t rows_;
+  // The queries that share a key head are its rows, token by token. A unit of work is one tile of them, and lies in
+  // one band. A band is the rows of a step's token, or all those of a prompt.
+  bool is_step_;
+  int64_t band_rows_;
+  int64_t band_tiles_;
   int64_t tile_rows_;
   int64_t tiles_;
   int64_t units_;
-  // Where units are too few to go round the threads, each one's keys are split too.
+  // Where a lone step's units are too few to go round the threads, each one's keys are split too.
   int64_t split_step_;
   int64_t most_splits_;
 

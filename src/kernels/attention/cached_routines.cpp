@@ -10,7 +10,7 @@ FRACTILE_BEGIN_TARGET
 namespace {
 
 static_assert(kTileQueries <= kMostTileRows);
-static_assert(kBlockKeys % kLanes == 0 && kBlockKeys % kRows == 0);
+static_assert(kBlockKeys == kCacheBlockKeys && kBlockKeys % kLanes == 0 && kBlockKeys % kRows == 0);
 
 int64_t scratch_floats(int64_t head_size, int64_t value_size) {
   return kTileQueries * (kBlockKeys + 1 + round_up(value_size, kRows) + head_size) +
@@ -176,8 +176,11 @@ void attend_in_lanes(const CacheTile& tile, const PartialSoftmax& result, float*
     if (tile.softcap > 0) cap(scores, count * width, tile.softcap);
     if (tile.has_bias) add_bias_to_lanes(tile, first, count, scores, width);
     hide_from_lanes(tile, first, count, scores, width);
+    // Weights are summed in fours, and a row's sum must not depend on where the tile's keys end.
+    const int64_t padded = round_up(count, 4);
+    fill(scores + count * width, (padded - count) * width, -kInfinity);
     for (int64_t lane = 0; lane < width; lane += kLanes) {
-      weigh_lanes(scores + lane, count, width, result.peaks + lane, result.totals + lane, keep + lane);
+      weigh_lanes(scores + lane, padded, width, result.peaks + lane, result.totals + lane, keep + lane);
     }
     product(values.as_floats(spare).transposed(), scores, first > 0 ? keep : nullptr, sums,
             keys_of(tile, first + kBlockKeys).as_lines());
@@ -188,7 +191,7 @@ void attend_in_lanes(const CacheTile& tile, const PartialSoftmax& result, float*
 void attend(const CacheTile& tile, const PartialSoftmax& result, float* scratch) {
   fill(result.peaks, round_up(tile.rows, kLanes), -kInfinity);
   fill(result.totals, round_up(tile.rows, kLanes), 0);
-  const bool streams = tile.rows <= kMostStreamedQueries || tile.key_count == 0;
+  const bool streams = (tile.is_step && tile.rows <= kMostStreamedQueries) || tile.key_count == 0;
   streams ? attend_streaming(tile, result, scratch) : attend_in_lanes(tile, result, scratch);
 }
 

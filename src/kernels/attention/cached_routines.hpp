@@ -6,6 +6,8 @@
 namespace fractile::kernels {
 
 inline constexpr int64_t kMostTileRows = 48;
+// The keys of one step of the running softmax.
+inline constexpr int64_t kCacheBlockKeys = 96;
 
 // Queries that share a key head, and the keys that they are to take in.
 struct CacheTile {
@@ -14,6 +16,7 @@ struct CacheTile {
   int64_t value_size;
   float scale;
   float softcap;
+  bool is_step;          // Its few rows may take another path than those of a prompt, which rounds otherwise.
   const float* queries;  // [rows, head_size]
 
   // Dense rows, of float32 unless there is a cast that widens them from float16.
