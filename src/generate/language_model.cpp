@@ -5,6 +5,7 @@
 
 #include "base/platform/fork_safe_mutex.hpp"
 #include "kernels/attention/cached.hpp"
+#include "ops/llm/cached_attention.hpp"
 
 namespace fractile {
 namespace {
@@ -22,6 +23,18 @@ constexpr size_t kMostAddedSingly = 16;
 constexpr int64_t kLeastCapacity = 256;
 constexpr int64_t kUnstatedContext = 4096;
 
+// Rounding the inputs of products turns a last bit into another token. Only attention over a cache whose rows start
+// together gives a token the same bits alone and beside others.
+bool depends_on_company(const Program& program, const DecoderForm& form) {
+  bool rounds = false;
+  bool is_steady = false;
+  for_each_step(program.plan, [&](const Plan&, const KernelInfo& step) {
+    rounds |= step.signature.precision == Precision::kInt8 || step.signature.precision == Precision::kBFloat16;
+    is_steady |= step.node != nullptr && step.node->op_if<CachedAttention>() != nullptr && !form.pads_rows;
+  });
+  return rounds && !is_steady;
+}
+
 std::unique_ptr<Decoder> compile_decoder(const ModelFolder& folder, Configuration configuration,
                                          LanguageModel::Compile compile, Threads threads) {
   DecoderForm form;
@@ -32,6 +45,7 @@ std::unique_ptr<Decoder> compile_decoder(const ModelFolder& folder, Configuratio
     configuration.trust_dimension_names = false;
     program = compile(configuration);
   }
+  if (depends_on_company(*program, form)) form.can_draft = form.can_batch = false;
   return std::unique_ptr<Decoder>(new Decoder{std::move(form), Engine(std::move(program), threads)});
 }
 

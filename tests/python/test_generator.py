@@ -368,3 +368,15 @@ def test_a_token_has_the_same_bits_in_any_company(family):
     alone = logits([230] + [1] * 20)
     np.testing.assert_array_equal(logits([9, 101, 17, 103, 8, 4, 2, 6]), alone)
     np.testing.assert_array_equal(logits([230] + [1] * 20, rows=5), alone)
+
+
+@pytest.mark.parametrize("name", BOTH_CACHES)
+def test_drafts_and_batches_change_nothing_in_int8(opened, name):
+    generator, loop = opened(name, precision="int8")
+    prompts = [prompt(3, seed) * 30 for seed in range(4)]
+    assert not np.allclose(generator.logits(prompts[0]), loop.logits(prompts[0]), atol=1e-3)
+    alone = [greedy(generator, each, 200, draft=False) for each in prompts]
+    before = generator.runs
+    assert generator.generate_batch(prompts, max_tokens=200, stop=[]) == alone
+    assert generator.runs - before == (4 + 199 if name == "genai-pruned" else 4 * 200)
+    assert [greedy(generator, each, 200) for each in prompts] == alone
