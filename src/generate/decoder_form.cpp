@@ -146,10 +146,10 @@ bool is_only_counted(const Value& mask, std::optional<int64_t>& short_context) {
 }
 
 // One scale for a whole tensor makes each token's result depend on the others in its run.
-bool mixes_tokens(const Graph& graph) {
+bool quantizes_whole_tensors(const Graph& graph) {
   return std::ranges::any_of(graph.nodes(), [](const Node& node) {
     return node.op().name().find("DynamicQuantize") != std::string_view::npos ||
-           std::ranges::any_of(node.subgraphs, [](const auto& subgraph) { return mixes_tokens(*subgraph); });
+           std::ranges::any_of(node.subgraphs, [](const auto& subgraph) { return quantizes_whole_tensors(*subgraph); });
   });
 }
 
@@ -199,12 +199,12 @@ void find_abilities(const Graph& graph, DecoderForm& form) {
   // The branch with a past was often traced on one token, and so has no causal mask.
   form.reads_many_later = form.reads_many_at_first && input_for(Role::kHasPast) == nullptr;
 
-  const bool is_mixed = mixes_tokens(graph);
-  form.can_draft = form.reads_many_later && !is_mixed;
+  form.mixes_tokens = quantizes_whole_tensors(graph);
+  form.can_draft = form.reads_many_later;
   // In buffers each row has its own length. Rows that grow are padded on the left, which needs a mask and positions.
   const bool has_own_positions = positions != nullptr ? positions->rank() == 2 : form.has_buffers;
-  form.can_batch = !ids.shape()[0].is_constant() && !is_mixed && has_own_positions &&
-                   (form.has_buffers ? form.pads_mask : mask != nullptr);
+  form.can_batch =
+      !ids.shape()[0].is_constant() && has_own_positions && (form.has_buffers ? form.pads_mask : mask != nullptr);
   for (const Role role : {Role::kStarts, Role::kLengths, Role::kLastPositions}) {
     const Value* counts = input_for(role);
     if (counts != nullptr && (!form.has_buffers || counts->rank() == 0 || counts->shape()[0].is_constant()))

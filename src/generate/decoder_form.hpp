@@ -56,6 +56,9 @@ struct DecoderForm {
   std::optional<int64_t> short_context;
   bool reads_many_at_first = true;  // A run may read several tokens into an empty cache.
   bool reads_many_later = true;     // It may also add several to others.
+  // A token's result depends on the others in its run, by more than a last bit. Such a model neither drafts nor
+  // batches.
+  bool mixes_tokens = false;
   bool can_draft = true;
   bool can_batch = true;
   bool misnames_lengths = false;  // It gives one name to the new tokens' extent and to the cache's or the mask's.

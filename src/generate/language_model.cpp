@@ -45,7 +45,8 @@ std::unique_ptr<Decoder> compile_decoder(const ModelFolder& folder, Configuratio
     configuration.trust_dimension_names = false;
     program = compile(configuration);
   }
-  if (depends_on_company(*program, form)) form.can_draft = form.can_batch = false;
+  form.mixes_tokens |= depends_on_company(*program, form);
+  if (form.mixes_tokens) form.can_draft = form.can_batch = false;
   return std::unique_ptr<Decoder>(new Decoder{std::move(form), Engine(std::move(program), threads)});
 }
 
@@ -64,6 +65,7 @@ void Transcript::keep_shared(std::span<const Token> text) {
   if (form_.reads_many_at_first && !form_.reads_many_later && text.size() - shared > kMostAddedSingly) shared = 0;
   reader_.cache.truncate(static_cast<int64_t>(shared));
   held_.resize(shared);
+  in_whole_chunks_ = std::min(in_whole_chunks_, shared - shared % kChunk);
 }
 
 void Transcript::prepare(std::span<const Token> text, int64_t capacity) {
@@ -73,6 +75,8 @@ void Transcript::prepare(std::span<const Token> text, int64_t capacity) {
     const size_t kept = std::min(held_.size(), text.size() - std::min(text.size(), kLeastChunk));
     keep_shared(text.first(kept >= kLeastChunk ? kept : 0));
   }
+  // Only these are cut as they would be if the cache were empty.
+  if (form_.mixes_tokens) keep_shared(text.first(form_.reads_many_later ? in_whole_chunks_ : 0));
   reader_.prompt_length = std::ssize(text);
   reader_.cache.reserve(capacity);
   held_.reserve(capacity);
@@ -87,6 +91,7 @@ std::span<float> Transcript::read(std::span<const Token> text, int64_t wanted, c
     if (form_.reads_many_later) count = next_chunk(left, kChunk);
     const std::span<const Token> chunk = text.subspan(held_.size(), count);
     logits = reader_.read(chunk, count == left ? wanted : 0, is_cancelled);
+    if (count == kChunk && held_.size() == in_whole_chunks_) in_whole_chunks_ += kChunk;
     held_.insert(held_.end(), chunk.begin(), chunk.end());
   }
   return logits;

@@ -23,6 +23,7 @@ class Transcript {
   const DecoderForm& form_;
   Reader reader_;
   std::vector<Token> held_;
+  size_t in_whole_chunks_ = 0;  // How many at the start were read in them.
 };
 
 // A folder's decoder, and the transcript of the last call, whose start the next call may share. Any thread may use it.

@@ -24,6 +24,7 @@ from decoder_folders import (
     write_folder,
 )
 from models import assert_close, model, node
+from onnxruntime.quantization import quantize_dynamic
 
 EXACT = [name for name in FORMS if name != "half-cache"]
 BOTH_CACHES = ["genai-pruned", "optimum"]
@@ -380,3 +381,23 @@ def test_drafts_and_batches_change_nothing_in_int8(opened, name):
     assert generator.generate_batch(prompts, max_tokens=200, stop=[]) == alone
     assert generator.runs - before == (4 + 199 if name == "genai-pruned" else 4 * 200)
     assert [greedy(generator, each, 200) for each in prompts] == alone
+    long = prompt(300)
+    answer, before = greedy(generator, long, 20), generator.tokens_read
+    assert greedy(generator, long, 20, draft=False) == answer
+    assert generator.tokens_read - before == (9 if name == "genai-pruned" else 300 - 256) + 19
+
+
+def test_a_model_with_one_scale_for_all_its_tokens_reads_them_as_a_plain_loop_does(tmp_path):
+    path = write_folder(tmp_path, "optimum") / "model_quantized.onnx"
+    quantize_dynamic(tmp_path / "model.onnx", path, ["MatMul"], extra_options={"DefaultTensorType": 1})
+    generator, expected = fractile.Generator(path), PlainLoop(path.read_bytes()).greedy(prompt(3) * 9, 30)
+    assert greedy(generator, prompt(3) * 9, 30) == expected
+    assert generator.generate_batch([prompt(3) * 9] * 2, max_tokens=30, stop=[]) == [expected] * 2
+    assert generator.runs == 3 * 30
+
+
+def test_a_float16_model_gives_float32_logits(tmp_path):
+    half = language_models.language_model(language_models.FAMILIES["llama3"], np.float16)
+    generator = fractile.Generator(write_folder(tmp_path, "genai", half), max_length=language_models.CONTEXT)
+    tokens = list(range(80))
+    assert_close(generator.logits(tokens), PlainLoop(half).logits(tokens).astype(np.float32), 5e-3)
