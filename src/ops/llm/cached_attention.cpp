@@ -18,18 +18,19 @@ void require_room(const Dim& capacity, int64_t window) {
 }
 
 // For each sample, the first Starts[b] rows of Past, then New, then zeros: in all Length rows, or as many as Past has.
+// Ends, if given, says where each sample's tokens end, which must be among the new rows.
 struct AppendToCache : Named<"fractile.AppendToCache"> {
-  enum Input : size_t { kNew, kStarts, kLength, kPast };
+  enum Input : size_t { kNew, kStarts, kLength, kPast, kEnds };
   int64_t window = 0;  // That Past must have room for.
 
   void attributes(AttributeVisitor& visit) override { visit("window", window); }
-  Traits traits() const override { return {.min_inputs = 3, .max_inputs = 4, .shape_inputs = 1U << kLength}; }
+  Traits traits() const override { return {.min_inputs = 3, .max_inputs = 5, .shape_inputs = 1U << kLength}; }
 
   void infer(Inference& facts) const override {
     require_dtype(facts, kPast, facts.dtype(kNew));
     require_element_count(facts, kLength, 1);
     Dims cache = facts.shape_of_rank(kNew, 4);
-    require_shape(facts, kStarts, {cache[0]});
+    for (size_t input : {kStarts, kEnds}) require_shape(facts, input, {cache[0]});
     cache[2] = facts.has(kPast) ? facts.shape_of_rank(kPast, 4)[2] : 0;
     require_shape(facts, kPast, cache);
     require_room(cache[2], window);
@@ -40,6 +41,7 @@ struct AppendToCache : Named<"fractile.AppendToCache"> {
   void reference(Evaluation& tensors) const override {
     const TensorView& cache = tensors.output(0);
     const auto starts = tensors.read<int64_t>(kStarts);
+    const auto ends = tensors.read<int64_t>(tensors.has(kEnds) ? kEnds : kStarts);
     const int64_t added = tensors.input(kNew).shape[2];
     const int64_t held = tensors.has(kPast) ? tensors.input(kPast).shape[2] : 0;
     const size_t row_bytes = cache.shape[3] * size_of(cache.dtype);
@@ -48,6 +50,9 @@ struct AppendToCache : Named<"fractile.AppendToCache"> {
       if (start < 0 || start > held || start + added > cache.shape[2]) {
         throw invalid_argument("{} tokens cannot follow token {} in a cache that goes from {} to {} tokens", added,
                                start, held, cache.shape[2]);
+      }
+      if (const int64_t end = ends[head / cache.shape[1]]; end < start || end > start + added) {
+        throw invalid_argument("{} tokens cannot follow token {} to make {}", added, start, end);
       }
       std::byte* rows = cache.bytes() + head * cache.shape[2] * row_bytes;
       if (start > 0) std::memcpy(rows, tensors.input(kPast).bytes() + head * held * row_bytes, start * row_bytes);
@@ -186,6 +191,12 @@ Values CachedAttention::spell_out(Builder& builder, const Values& inputs, const 
   Values cache = {make.input(kPastKey), make.input(kPastValue)};
   Value* capacity = cache[0] != nullptr ? make.extent(cache[0], 2) : make.ints({0});
   Value* added = fresh[0] != nullptr ? make.extent(fresh[0], 2) : make.ints({0});
+  // Where only a run gives the lengths, this refuses values that are not as many as their keys.
+  for (Values* pair : {&fresh, &cache}) {
+    Value*& values = (*pair)[1];
+    if (values == nullptr) continue;
+    values = make.reshape_to(values, {make.extents(values, 0, 2), make.extent((*pair)[0], 2), make.extent(values, 3)});
+  }
   Value* grown = make.plus(capacity, added);
   const bool is_full = make.input(kLengths) == nullptr;
   Value* starts = is_full ? make("Expand", {capacity, make.extent(query, 0)}) : inputs[kStarts];
@@ -222,7 +233,7 @@ Values CachedAttention::spell_out(Builder& builder, const Values& inputs, const 
       Value* stored = detours.store ? detours.store(fresh[side], side) : fresh[side];
       if (cache[side] != nullptr) stored = make.cast(stored, cache[side]->dtype());
       Value*& present = results[kPresentKey + side];
-      present = cache[side] = builder.add(append, {stored, kept, total, cache[side]});
+      present = cache[side] = builder.add(append, {stored, kept, total, cache[side], lengths});
       if (slides) {
         // Appending nothing clears the rows after the last.
         present = builder.add(AppendToCache(), {make.slice(stored, 2, 0, 0), make("Sub", {lengths, dropped}), capacity,
