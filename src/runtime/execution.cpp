@@ -77,7 +77,7 @@ void Execution::run(const Plan& plan, std::span<const Data> inputs, std::span<Da
 
 void Execution::run_static(const Plan& plan, const Segment& segment, std::span<Data> values) {
   const bool may_serve_range = context_.allows_ranges() && control_.observer == nullptr;
-  const BindingAt bound = bindings_.get(plan, segment, values, may_serve_range, context_.key());
+  const BindingAt bound = bindings_.get(plan, segment, values, may_serve_range, context_.key(), shared_.candidates());
   for (const auto& [id, input, output] : shared_.candidates()) {
     if (id == segment.id && !std::ranges::binary_search(bound.binding->in_place, std::pair(input, output)))
       values[input] = deep_copy(values[input]);

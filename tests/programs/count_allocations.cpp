@@ -47,6 +47,8 @@ void count_runs(const fractile::Session& session, std::span<const fractile::Data
 
 void count_tokens(const fractile::Generator& generator) {
   const std::vector<fractile::Token> prompt{1, 2, 3};
+  // A short answer first, so that the cache has to grow.
+  generator.generate_batch({&prompt, 1}, {.max_tokens = 3, .stop = std::vector<fractile::Token>()});
   fractile::Generation generation = generator.generate(prompt, {.max_tokens = 300,
                                                                 .temperature = 1,
                                                                 .top_k = 50,

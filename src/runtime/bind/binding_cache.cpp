@@ -108,8 +108,13 @@ void BindingCache::Known::note_attempt(const Direction& direction, bool has_succ
 }
 
 BindingAt BindingCache::get(const Plan& plan, const Segment& segment, std::span<const Data> values,
-                            bool may_serve_range, BindingKey& key) {
+                            bool may_serve_range, BindingKey& key, std::span<const SharedArguments::Candidate> shared) {
   write_key(segment, values, key);
+  for (const SharedArguments::Candidate& candidate : shared) {
+    if (candidate.segment != segment.id) continue;
+    const std::span<const int64_t> shape = values[candidate.input].tensor().shape();
+    key.rest.append(reinterpret_cast<const char*>(shape.data()), shape.size_bytes());
+  }
   Known& known = segments_[segment.id];
   std::vector<Entry>& entries = known.entries;
   std::unique_lock lock(ForkSafeMutex<BindingCache>::get());

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "runtime/bind/binding.hpp"
+#include "runtime/shared_arguments.hpp"
 
 namespace fractile {
 
@@ -24,9 +25,10 @@ class BindingCache {
   BindingCache(size_t segment_count, Threads threads) : segments_(segment_count), threads_(threads) {}
 
   // If `may_serve_range`, inputs that differ from earlier ones by one increment get a binding for a range of lengths.
+  // No input that is `shared` with an output grows in that range, since then it could not be updated in place.
   // Allocates nothing if it has a binding and `key`, which is scratch memory, has been used for it before.
   BindingAt get(const Plan& plan, const Segment& segment, std::span<const Data> values, bool may_serve_range,
-                BindingKey& key);
+                BindingKey& key, std::span<const SharedArguments::Candidate> shared = {});
   void clear();
 
  private:
