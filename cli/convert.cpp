@@ -12,7 +12,8 @@ Report convert_command(const Arguments& arguments) {
 
   const std::string dtype = to_string(written.dtype());
   std::string extents;
-  for (const std::int64_t extent : written.shape()) extents += (extents.empty() ? "" : ",") + std::to_string(extent);
+  for (const std::int64_t extent : written.shape())
+    extents.append(extents.empty() ? "" : ",") += std::to_string(extent);
   return {"wrote " + arguments.output + ": " + dtype + " [" + extents + "] in " + conversion.to + "\n",
           R"({"dtype": ")" + dtype + R"(", "shape": [)" + extents + "]}\n"};
 }

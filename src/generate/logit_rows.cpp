@@ -1,6 +1,7 @@
 #include "generate/logit_rows.hpp"
 
 #include <algorithm>
+#include <map>
 #include <utility>
 
 #include "ops/builder.hpp"

@@ -27,7 +27,9 @@ constexpr ModeName kModeNames[] = {
 PrecisionMode parse_precision_mode(std::string_view name) {
   const auto spelling = [](std::string_view mode) {
     std::string word = plain_word(mode);
-    for (size_t at = 0; (at = word.find("float")) != std::string::npos;) word.replace(at, 5, "fp");
+    for (size_t at = 0; (at = word.find("float")) != std::string::npos;) {
+      word = word.substr(0, at) + "fp" + word.substr(at + 5);
+    }
     return word;
   };
   std::vector<std::string_view> names;

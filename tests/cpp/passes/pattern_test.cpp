@@ -37,7 +37,7 @@ TEST(Pattern, OnlyRoundedConstantsMayDiffer) {
 }
 
 TEST(Pattern, AnAlternativeThatFailsBindsNothing) {
-  const Pattern formula = either({x - x, z - Pattern()});
+  const Pattern formula = either({x - x, z - Pattern()});  // NOLINT(misc-redundant-expression)
   EXPECT_EQ(found(formula, "%y = Sub(%p, %q)", x), "none");
   EXPECT_EQ(found(formula, "%y = Sub(%p, %q)", z), "p");
 }
