@@ -138,8 +138,9 @@ Programs plan_programs(const OpenModel& model, const Configuration& configuratio
                        FunctionRef<void(Programs&, WeightStore&)> finish) {
   std::vector<ValueInfo> inputs = model->declared.overridable;
   // Integers, such as axes, are the likeliest to be refused, and the search is shorter if they lie together.
-  std::ranges::stable_partition(
-      inputs, [](DType dtype) { return dtype != DType::kUndefined && is_float(dtype); }, &ValueInfo::dtype);
+  std::stable_partition(inputs.begin(), inputs.end(), [](const ValueInfo& input) {
+    return input.dtype != DType::kUndefined && is_float(input.dtype);
+  });
   Names overridable;
   for (const ValueInfo& input : inputs) overridable.push_back(input.name);
   Configuration wary = configuration;
