@@ -277,7 +277,8 @@ def test_bad_options_are_refused(options, message):
 
 @pytest.mark.parametrize("fuse", [True, False])
 @pytest.mark.parametrize("magnitude", [1, 1e-3])
-def test_the_sums_of_a_dynamically_quantised_model_are_scaled_before_they_are_narrowed(fuse, magnitude):
+@pytest.mark.parametrize("outputs", ["y", "y sums scaled"])
+def test_the_sums_of_a_dynamically_quantised_model_are_scaled_before_they_are_narrowed(outputs, fuse, magnitude):
     nodes = [
         node("DynamicQuantizeLinear", "x", "codes scale zero"),
         node("MatMulInteger", "codes w zero", "sums"),
@@ -288,5 +289,5 @@ def test_the_sums_of_a_dynamically_quantised_model_are_scaled_before_they_are_na
     ]
     feeds = {"x": normal(4, 1024) * np.float32(magnitude)}
     weights = {"w": (normal(1024, 16) * 30).clip(-63, 63).astype(np.int8), "w_scale": np.float32(1e-3)}
-    serialised = model(nodes, feeds, "y", weights)
+    serialised = model(nodes, feeds, outputs, weights)
     assert_close(npu(serialised, fuse=fuse).run(feeds), run_onnxruntime(serialised, feeds), 2e-3)

@@ -50,6 +50,7 @@ Overflow parse_overflow_mode(std::string_view name) {
 // This adds the nodes that carry either.
 void add_dequantisation(const Value& sums, std::set<const Node*>& nodes) {
   for (const Use& use : sums.uses()) {
+    if (use.node == nullptr) continue;
     const Node& reader = *use.node;
     const std::string_view op = reader.op().name();
     const bool scales = op == "Mul" || op == "Div";
@@ -61,7 +62,7 @@ void add_dequantisation(const Value& sums, std::set<const Node*>& nodes) {
     }
     for (const Value* factor : reader.inputs()) nodes.insert(factor->producer());
     for (const Use& next : reader.output()->uses()) {
-      if (next.node->op().name() == "Mul") nodes.insert(next.node);
+      if (next.node != nullptr && next.node->op().name() == "Mul") nodes.insert(next.node);
     }
   }
 }
