@@ -91,10 +91,13 @@ class Bench {
            [&, kernel = ChannelNorm(norm, threads_)] {
              kernel.run({input_, input_, input_, output_}, workspace_);
            });
-    std::vector<ResizeTap> taps(side);
-    for (int64_t i = 0; i < side; ++i) taps[i] = {i / 2, std::min(i / 2 + 1, side / 2 - 1), 0.25F};
     for (bool linear : {false, true}) {
-      const ResizeProblem resize{linear, small, large, taps, taps};
+      ResizeTaps taps{linear ? 2 : 1};
+      for (int64_t i = 0; i < side * taps.taps; ++i) {
+        taps.indices.push_back(std::min(i / taps.taps / 2 + i % taps.taps, side / 2 - 1));
+        taps.weights.push_back(0.5F);
+      }
+      const ResizeProblem resize{DType::kFloat32, small, large, taps, taps};
       report((linear ? "linear resize " : "nearest resize ") + shape, Resize::estimate_ns(resize), 0,
              large.size() + small.size(),
              [&, kernel = Resize(resize, threads_)] { kernel.run(input_, output_, workspace_); });

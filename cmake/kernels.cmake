@@ -13,3 +13,7 @@ else()
   target_compile_options(fractile_kernels PRIVATE -march=armv8-a+crypto)
 endif()
 target_compile_definitions(fractile_kernels PRIVATE "HWY_DISABLED_TARGETS=(~(HWY_AVX3|HWY_AVX2|HWY_BASELINE_TARGETS))")
+
+# The compiler vectorises the plain loops of these files, but not a choice between floats while it must keep their flags.
+set_property(SOURCE src/kernels/copy/cast.cpp src/kernels/image/grid.cpp src/kernels/image/resize.cpp
+                    src/kernels/typed/loops.cpp APPEND PROPERTY COMPILE_OPTIONS -fno-trapping-math)

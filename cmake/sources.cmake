@@ -38,6 +38,7 @@ set(kernels_sources
     conv/winograd_guard.cpp
     conv/winograd_line.cpp
     copy/cast.cpp
+    copy/gather.cpp
     copy/strided_copy.cpp
     copy/tile_copy.cpp
     copy/trans_data.cpp
@@ -61,16 +62,22 @@ set(kernels_sources
     gemm/x86/avx512_bf16.cpp
     gemm/x86/avx512_vnni.cpp
     image/blend.cpp
+    image/byte_pool.cpp
+    image/grid.cpp
     image/pool.cpp
     image/resize.cpp
+    typed/loops.cpp
+    typed/map.cpp
+    typed/product.cpp
+    typed/reduce.cpp
     vector/elementwise.cpp
-    vector/integers.cpp
     vector/normalize.cpp
     vector/quantize.cpp
     vector/recurrent.cpp
     vector/reduce.cpp
     vector/routines.cpp
     vector/softmax.cpp
+    vector/tiling.cpp
 )
 
 set(ir_sources
@@ -111,6 +118,7 @@ set(ops_sources
     math/binary.cpp
     math/cast.cpp
     math/composite_activations.cpp
+    math/cumulative.cpp
     math/determinant.cpp
     math/einsum.cpp
     math/fft.cpp
@@ -128,6 +136,7 @@ set(ops_sources
     nn/pool.cpp
     nn/recurrent.cpp
     nn/window.cpp
+    pieces.cpp
     quant/expert_weights.cpp
     quant/gguf.cpp
     quant/integer_products.cpp
@@ -151,7 +160,9 @@ set(ops_sources
     text/tf_idf.cpp
     vision/detection.cpp
     vision/grid.cpp
+    vision/resample.cpp
     vision/resize.cpp
+    vision/suppression.cpp
 )
 
 set(device_sources
@@ -236,9 +247,10 @@ set(backends_sources
     cpu/products/low_precision.cpp
     cpu/products/matmul.cpp
     cpu/products/recurrent.cpp
+    cpu/typed/map.cpp
+    cpu/typed/product.cpp
     cpu/vector/element_program.cpp
     cpu/vector/elementwise.cpp
-    cpu/vector/integers.cpp
     cpu/vector/normalization.cpp
     cpu/vector/pool.cpp
     cpu/vector/quantize.cpp

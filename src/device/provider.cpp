@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "ops/pieces.hpp"
+
 namespace fractile {
 namespace {
 
@@ -23,13 +25,14 @@ std::vector<TensorView> typical_views(const Values& values) {
 
 // `view` gives the dtype and shape of each input and then of each output.
 template <class View>
-void run_reference(const Op& op, const Launch& launch, size_t input_count, size_t count, View view) {
+void run_reference(const Op& op, const Launch& launch, size_t input_count, size_t count, Threads threads, View view) {
   launch.scratch->reset();  // An evaluation that threw has left it in use.
   const std::span placed(static_cast<TensorView*>(launch.scratch->take(count * sizeof(TensorView))), count);
   for (size_t i = 0; i < count; ++i)
     std::construct_at(&placed[i], view(i))->data = i < input_count ? launch.inputs[i] : launch.outputs[i - input_count];
   Evaluation tensors(placed.first(input_count), placed.subspan(input_count), *launch.scratch, launch.seed);
-  op.reference(tensors);
+  const auto* threaded = threads.count() > 1 ? dynamic_cast<const Threaded*>(&op) : nullptr;
+  threaded != nullptr ? threaded->evaluate(tensors, threads) : op.reference(tensors);
   tensors.finish();
 }
 
@@ -46,13 +49,13 @@ Task bind_reference(const OpPtr& op, const BindArguments& arguments) {
   const size_t count = input_count + arguments.outputs.size();
   if (arguments.is_range()) {
     return {.run_at = [=](const Launch& launch, const BindArguments& now) {
-      run_reference(*op, launch, input_count, count, [&](size_t i) { return view_among(now, i); });
+      run_reference(*op, launch, input_count, count, now.threads, [&](size_t i) { return view_among(now, i); });
     }};
   }
   std::vector<TensorView> views;
   for (size_t i = 0; i < count; ++i) views.push_back(view_among(arguments, i));
-  return {[=, views = std::move(views)](const Launch& launch) {
-    run_reference(*op, launch, input_count, count, [&](size_t i) { return views[i]; });
+  return {[=, views = std::move(views), threads = arguments.threads](const Launch& launch) {
+    run_reference(*op, launch, input_count, count, threads, [&](size_t i) { return views[i]; });
   }};
 }
 

@@ -13,7 +13,9 @@ struct Reduction {
   Finish finish = Finish::kNone;
 
   bool operator==(const Reduction&) const = default;
-  bool has_vector_code() const { return fold <= Fold::kMin && term <= Term::kMagnitude && finish <= Finish::kLog; }
+  bool has_vector_code() const {
+    return fold <= Fold::kLogSumExp && fold != Fold::kProduct && term <= Term::kMagnitude && finish <= Finish::kLog;
+  }
   bool keeps_zero() const { return fold <= Fold::kProduct && finish <= Finish::kRoot; }  // Zeros reduce to zero.
 
   static const Reduction kSum, kMean, kMax, kMin;

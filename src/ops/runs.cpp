@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "kernels/copy/cast.hpp"
+
 namespace fractile {
 namespace {
 
@@ -33,6 +35,13 @@ struct Walk {
 };
 
 }  // namespace
+
+void convert_run(DType from, const void* source, DType to, void* destination, int64_t count, Overflow overflow) {
+  constexpr int64_t kLeastVectorised = 16;
+  if (count < kLeastVectorised) return convert(from, source, to, destination, count, overflow);
+  kernels::ElementCast(from, to, overflow)
+      .run(static_cast<const std::byte*>(source), static_cast<std::byte*>(destination), count);
+}
 
 void for_each_run(const Shape& shape, std::initializer_list<Shape> operands, FunctionRef<void(const Run&)> visit,
                   int64_t longest) {

@@ -27,6 +27,7 @@ fractile_tests(base
 fractile_tests(kernels
     attention_test.cpp
     cached_attention_test.cpp
+    cast_test.cpp
     conv_test.cpp
     elementwise_test.cpp
     gemm_test.cpp
@@ -65,6 +66,7 @@ fractile_tests(backends
     problem.cpp
     product_test.cpp
     quantized_test.cpp
+    typed_test.cpp
     vector_test.cpp
 )
 fractile_tests(compile

@@ -15,6 +15,14 @@ bool is_all_float32(const Node& node) {
   return std::ranges::all_of(node.outputs(), [](const Value* output) { return output->dtype() == DType::kFloat32; });
 }
 
+bool has_plain_rows(const Shape& shape, const Shape& strides) {
+  constexpr int64_t kLeastCopiedElements = 256;
+  for (size_t axis = shape.size(); axis-- > 0;) {
+    if (shape[axis] > 1) return strides[axis] <= 1 || shape.product() < kLeastCopiedElements;
+  }
+  return true;
+}
+
 std::vector<Layout> image_layouts(const Fact& fact) {
   const size_t rank = fact.shape ? fact.shape->size() : 0;
   if (rank < 3 || rank > 5 || !(*fact.shape)[1].is_constant()) return {Layout()};
@@ -72,7 +80,7 @@ void add_offer(Offers& offers, const Node& node, Signature signature, Estimate e
   offers.add(std::move(signature));
 }
 
-Task chained(Task first, int64_t middle_floats, Task second) {
+Task chained(Task first, size_t middle_bytes, Task second) {
   const size_t offset =
       round_up(static_cast<int64_t>(std::max(first.workspace_bytes, second.workspace_bytes)), kAlignment);
   return {[first = std::move(first.run), second = std::move(second.run), offset](const Launch& launch) {
@@ -80,7 +88,7 @@ Task chained(Task first, int64_t middle_floats, Task second) {
             first({launch.inputs, &middle, launch.workspace});
             second({&middle, launch.outputs, launch.workspace});
           },
-          offset + checked_bytes({middle_floats}, sizeof(float))};
+          offset + middle_bytes};
 }
 
 }  // namespace fractile::cpu

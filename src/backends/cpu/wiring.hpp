@@ -13,6 +13,9 @@ using kernels::copy_ns;
 // Whether the outputs are float32, and so are the inputs that are present and are not shape inputs.
 bool is_all_float32(const Node& node);
 
+// A StrideRule for element-wise kernels: a transposed view is better copied in tiles than read an element at a time.
+bool has_plain_rows(const Shape& shape, const Shape& strides);
+
 // Plain first, and then the layouts of convolutional networks if the tensor could be an image.
 std::vector<Layout> image_layouts(const Fact& fact);
 // [N, C, spatial...] in one of those. All spatial axes but the last count as the height.
@@ -35,20 +38,30 @@ std::vector<Operand> typical_operands(const Values& values, const std::vector<Po
 double typical_cost_ns(const Node& node, const Signature& signature, Estimate estimate);
 void add_offer(Offers& offers, const Node& node, Signature signature, Estimate estimate, Bind bind);
 
-// The task of a kernel that reads floats from input 0 and writes floats to output 0, with or without a workspace.
-template <class FloatKernel>
-Task task_of(FloatKernel kernel, std::vector<Overlap> overlaps = {}) {
-  constexpr bool kHasWorkspace = requires(const FloatKernel& any) { any.workspace_bytes(); };
+// Becomes a pointer to whatever elements a kernel takes.
+struct Address {
+  void* address;
+
+  template <class T>
+  operator T*() const {
+    return static_cast<T*>(address);
+  }
+};
+
+// The task of a kernel that reads input 0 and writes output 0, with or without a workspace.
+template <class UnaryKernel>
+Task task_of(UnaryKernel kernel, std::vector<Overlap> overlaps = {}) {
+  constexpr bool kHasWorkspace = requires(const UnaryKernel& any) { any.workspace_bytes(); };
   Task task{.overlaps = std::move(overlaps)};
   if constexpr (kHasWorkspace) task.workspace_bytes = kernel.workspace_bytes();
   task.run = [kernel = std::move(kernel)](const Launch& launch) {
-    if constexpr (kHasWorkspace) kernel.run(launch.input<float>(0), launch.output<float>(), launch.workspace);
-    if constexpr (!kHasWorkspace) kernel.run(launch.input<float>(0), launch.output<float>());
+    if constexpr (kHasWorkspace) kernel.run(Address{launch.inputs[0]}, Address{launch.outputs[0]}, launch.workspace);
+    if constexpr (!kHasWorkspace) kernel.run(Address{launch.inputs[0]}, Address{launch.outputs[0]});
   };
   return task;
 }
 
 // Runs `first` into the workspace, and then `second` on that result. Each has one input and one output.
-Task chained(Task first, int64_t middle_floats, Task second);
+Task chained(Task first, size_t middle_bytes, Task second);
 
 }  // namespace fractile::cpu

@@ -7,8 +7,8 @@
 
 namespace fractile::kernels {
 
-// convert() for one pair of dtypes, with the same bits. It uses vectors between float32 and float16 or bfloat16, which
-// keep a bfloat16 denormal even where the thread flushes them, and from int32, bytes and bool to float32.
+// convert() for one pair of dtypes, with the same bits. It uses vectors among bool, whole-byte integers, float32 and
+// float64, and for most casts of float16 and bfloat16. A bfloat16 denormal is kept even where the thread flushes them.
 class ElementCast {
  public:
   using Function = void (*)(const std::byte* source, std::byte* destination, int64_t count);

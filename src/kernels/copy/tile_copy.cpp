@@ -153,6 +153,37 @@ HWY_NOINLINE void fill_rows(Grid grid) {
   }
 }
 
+// These two move between planes and pixels of so few channels that no patch fits. The compiler vectorises them.
+template <class T, int kChannels>
+HWY_NOINLINE void take_channel(const uint8_t* __restrict from, int64_t count, uint8_t* __restrict to) {
+  for (int64_t i = 0; i < count; ++i) std::memcpy(to + i * sizeof(T), from + i * kChannels * sizeof(T), sizeof(T));
+}
+
+template <class T, int kChannels>
+HWY_NOINLINE void join_planes(const uint8_t* __restrict from, int64_t plane_stride, int64_t count,
+                              uint8_t* __restrict to) {
+  for (int64_t i = 0; i < count; ++i) {
+    FRACTILE_UNROLL for (int c = 0; c < kChannels; ++c)
+        std::memcpy(to + (i * kChannels + c) * sizeof(T), from + c * plane_stride + i * sizeof(T), sizeof(T));
+  }
+}
+
+template <class T, int kChannels>
+bool move_pixels(const Grid& grid) {
+  constexpr int64_t kBytes = sizeof(T);
+  const auto& [inner, outer, source, destination] = grid;
+  if (inner.source_stride == kChannels * kBytes && inner.count >= kBlockBytes) {
+    for (int64_t row = 0; row < outer.count; ++row)
+      take_channel<T, kChannels>(source + row * outer.source_stride, inner.count,
+                                 destination + row * outer.destination_stride);
+    return true;
+  }
+  const bool joins =
+      inner.count == kChannels && outer.source_stride == kBytes && outer.destination_stride == kChannels * kBytes;
+  if (joins) join_planes<T, kChannels>(source, inner.source_stride, outer.count, destination);
+  return joins;
+}
+
 template <class T>
 void move_lanes(const Grid& grid) {
   constexpr int64_t kBytes = sizeof(T);
@@ -162,6 +193,9 @@ void move_lanes(const Grid& grid) {
     if (grid.inner.source_stride == 0 && is_wide) return fill_rows<T>(grid);
     if (grid.outer.source_stride == kBytes && grid.outer.count >= kSide && grid.inner.count >= kSide) {
       return is_wide ? transpose(Wide<T>(), grid) : transpose(hn::CappedTag<T, kSide>(), grid);
+    }
+    if constexpr (kBytes <= 4) {
+      if (move_pixels<T, 2>(grid) || move_pixels<T, 3>(grid) || move_pixels<T, 4>(grid)) return;
     }
   }
   move_cells<kBytes>(grid);

@@ -7,22 +7,15 @@ namespace fractile::kernels {
 
 namespace {
 
-// The taps of the window at `start` that fall in [low, high).
-Pool::Window taps_within(const PoolAxis& axis, int64_t start, int64_t low, int64_t high) {
-  const int64_t first = ceil_div(std::max<int64_t>(low - start, 0), axis.dilation);
-  const int64_t end = std::min(axis.kernel, ceil_div(std::max<int64_t>(high - start, 0), axis.dilation));
-  return end > first ? Pool::Window{start + first * axis.dilation, end - first} : Pool::Window{};
-}
-
 void place_windows(const PoolAxis& axis, int64_t inputs, int64_t outputs, bool count_padding,
                    std::vector<Pool::Window>& windows, std::vector<float>& weights) {
   windows.resize(outputs);
   weights.resize(outputs);
   for (int64_t i = 0; i < outputs; ++i) {
     const int64_t start = i * axis.stride - axis.pad_begin;
-    windows[i] = taps_within(axis, start, 0, inputs);
+    windows[i] = Pool::taps_within(axis, start, 0, inputs);
     const Pool::Window counted =
-        count_padding ? taps_within(axis, start, -axis.pad_begin, inputs + axis.pad_end) : windows[i];
+        count_padding ? Pool::taps_within(axis, start, -axis.pad_begin, inputs + axis.pad_end) : windows[i];
     weights[i] = 1 / static_cast<float>(counted.taps);
   }
 }
@@ -56,6 +49,12 @@ std::pair<Pool::Plan::Method, double> best_method(const PoolProblem& p) {
 }
 
 }  // namespace
+
+Pool::Window Pool::taps_within(const PoolAxis& axis, int64_t start, int64_t low, int64_t high) {
+  const int64_t first = ceil_div(std::max<int64_t>(low - start, 0), axis.dilation);
+  const int64_t end = std::min(axis.kernel, ceil_div(std::max<int64_t>(high - start, 0), axis.dilation));
+  return end > first ? Window{start + first * axis.dilation, end - first} : Window{};
+}
 
 Pool::Pool(const PoolProblem& problem, Threads threads)
     : plan_{.problem = problem, .method = best_method(problem).first},

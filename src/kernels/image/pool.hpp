@@ -53,6 +53,8 @@ class Pool {
 
   Pool(const PoolProblem& problem, Threads threads);
   static double estimate_ns(const PoolProblem& problem);  // On one thread.
+  // The taps of the window at `start` that fall in [low, high).
+  static Window taps_within(const PoolAxis& axis, int64_t start, int64_t low, int64_t high);
 
   size_t workspace_bytes() const { return threads_.count() * plan_.scratch_floats * sizeof(float); }
   void run(const float* input, float* output, void* workspace) const;

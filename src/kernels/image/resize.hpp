@@ -2,45 +2,57 @@
 
 #include <vector>
 
+#include "base/dtype.hpp"
 #include "base/platform/threads.hpp"
 #include "kernels/image/image.hpp"
 
 namespace fractile::kernels {
 
-// An output position along one axis: (1 - weight) * input[first] + weight * input[second], or for nearest-neighbour
-// resizing input[first].
-struct ResizeTap {
-  int64_t first = 0;
-  int64_t second = 0;
-  float weight = 0;
+// Along one axis, output[o] is the sum over t of weights[o, t] * input[indices[o, t]]. The indices of one output lie
+// within `taps` of each other. An axis of one tap takes the nearest element, or keeps each if it has no table.
+struct ResizeTaps {
+  int64_t taps = 1;
+  std::vector<int64_t> indices;
+  std::vector<float> weights;
+
+  int64_t index(int64_t output, int64_t tap = 0) const {
+    return indices.empty() ? output : indices[output * taps + tap];
+  }
 };
 
-// The images differ only in height, width and strides.
+// The images are dense, and differ only in height and width. Any dtype may be moved. Float32, uint8 and int8 may be
+// blended too, which is done in float32, and rounded to the nearest byte once.
 struct ResizeProblem {
-  bool linear = false;
+  DType dtype = DType::kFloat32;
   Image input;
   Image output;
-  std::vector<ResizeTap> rows;     // One per output row.
-  std::vector<ResizeTap> columns;  // One per output column.
+  ResizeTaps rows;
+  ResizeTaps columns;
+
+  bool blends() const { return rows.taps > 1 || columns.taps > 1; }
 };
 
 class Resize {
  public:
+  struct Plan : ResizeProblem {
+    bool blends_rows_first = false;
+    bool doubles_columns = false;  // Each pixel is taken twice.
+  };
   // Computes rows [begin, end) of one plane.
-  using Routine = void (*)(const ResizeProblem&, const float* input, float* output, int64_t begin, int64_t end,
-                           float* scratch);
+  using Routine = void (*)(const Plan&, const void* input, void* output, int64_t begin, int64_t end,
+                           std::byte* scratch);
 
   Resize(ResizeProblem problem, Threads threads);
   static double estimate_ns(const ResizeProblem& problem);  // On one thread. Does not read the tables.
 
-  size_t workspace_bytes() const { return threads_.count() * scratch_floats_ * sizeof(float); }
-  void run(const float* input, float* output, void* workspace) const;
+  size_t workspace_bytes() const { return threads_.count() * scratch_bytes_; }
+  void run(const void* input, void* output, void* workspace) const;
 
  private:
-  ResizeProblem problem_;
+  Plan plan_;
   Threads threads_;
   Routine routine_;
-  int64_t scratch_floats_ = 0;
+  int64_t scratch_bytes_ = 0;
 };
 
 }  // namespace fractile::kernels

@@ -59,6 +59,28 @@ constexpr ElementFunction periodic_row(std::string_view name, double ns, Functio
 
 HWY_INLINE Floats if_negative(Floats x, Floats then) { return hn::IfThenElse(hn::Lt(x, zeros()), then, x); }
 
+// Highway's form holds from just above -1, and for finite numbers.
+HWY_INLINE Floats log1p(Floats x) {
+  return hn::IfThenElse(hn::Lt(hn::Abs(x), splat(0.5F)), hn::Log1p(kFloats, x), log(x + splat(1)));
+}
+
+// log(x + sqrt(x^2 +- 1)), given x + sqrt(x^2 +- 1) - 1. Where the square may overflow, the root is x.
+HWY_INLINE Floats area(Floats x, Floats less_one) {
+  const auto is_large = hn::Gt(x, splat(1e9F));
+  return log1p(hn::IfThenElse(is_large, x, less_one)) + hn::IfThenElseZero(is_large, splat(0.693147181F));
+}
+
+// A double holds the product of a float and a quotient below 2^29 exactly, which saves the library's long division.
+void truncated_remainders(Tile tile) {
+  for (int64_t i = 0; i < tile.count; ++i) {
+    const float a = tile.operands[0][i];
+    const float b = tile.operands[1][i];
+    const double quotient = static_cast<double>(a) / b;
+    const bool is_short = std::abs(quotient) < 0x1p28 && std::isfinite(b);
+    tile.result[i] = is_short ? std::copysign(static_cast<float>(a - std::trunc(quotient) * b), a) : std::fmod(a, b);
+  }
+}
+
 std::span<const ElementFunction> element_functions() {
   using V = Floats;
   constexpr double kSimple = ElementFunction::kSimpleNs, kDivision = ElementFunction::kDivisionNs;
@@ -87,6 +109,30 @@ std::span<const ElementFunction> element_functions() {
         const V inverse = splat(1) / root;
         return splat(0.5F) * root * root + splat(0.5F) * inverse * inverse;
       }),
+      row("Sinh", kSeries + kExponential, [](V x) HWY_ATTR {
+        const V grown = expm1(splat(0.5F) * hn::Abs(x));
+        const V root = grown + splat(1);
+        const V half = splat(0.5F) * (grown + hn::IfThenElseZero(hn::Lt(root, splat(kInfinity)), grown / root));
+        return hn::CopySignToAbs(half * (root + splat(1) / root), x);  // 2 sinh(x / 2) cosh(x / 2)
+      }),
+      row("Asin", kSeries, [](V x) HWY_ATTR { return hn::Asin(kFloats, x); }),
+      row("Acos", kSeries, [](V x) HWY_ATTR { return hn::Acos(kFloats, x); }),
+      row("Asinh", kPower, [](V x) HWY_ATTR {
+        const V size = hn::Abs(x);
+        return hn::CopySignToAbs(area(size, size + x * x / (hn::Sqrt(x * x + splat(1)) + splat(1))), x);
+      }),
+      row("Acosh", kPower, [](V x) HWY_ATTR {
+        const V above = x - splat(1);
+        return area(x, above + hn::Sqrt(above) * hn::Sqrt(x + splat(1)));
+      }),
+      row("Atanh", kPower, [](V x) HWY_ATTR {
+        const V size = hn::Abs(x);
+        return hn::CopySign(splat(0.5F) * log1p((size + size) / (splat(1) - size)), x);
+      }),
+      row("Log1p", kPower, [](V x) HWY_ATTR { return log1p(x); }),
+      row("Shrink", kSimple, [](V x, V alpha, V beta) HWY_ATTR {
+        return hn::IfThenElse(hn::Lt(x, hn::Neg(alpha)), x + beta, hn::IfThenElseZero(hn::Gt(x, alpha), x - beta));
+      }),
       row("Softplus", kPower, [](V x) HWY_ATTR { return softplus(x); }),
       row("Mish", kPower + kExponential, [](V x) HWY_ATTR { return x * tanh(softplus(x)); }),
       row("Softsign", kDivision, [](V x) HWY_ATTR { return x / (hn::Abs(x) + splat(1)); }),
@@ -107,6 +153,7 @@ std::span<const ElementFunction> element_functions() {
       row("Max", kSimple, [](V a, V b) HWY_ATTR { return Maximum::combine(a, b); }),
       row("PRelu", kSimple, [](V a, V b) HWY_ATTR { return if_negative(a, a * b); }),
       row("Pow", kPower, [](V a, V b) HWY_ATTR { return power(a, b); }),
+      {"Fmod", 2, kPower, truncated_remainders},
       row("Equal", kSimple, [](V a, V b) HWY_ATTR { return truth(hn::Eq(a, b)); }),
       row("Less", kSimple, [](V a, V b) HWY_ATTR { return truth(hn::Lt(a, b)); }),
       row("LessOrEqual", kSimple, [](V a, V b) HWY_ATTR { return truth(hn::Le(a, b)); }),
@@ -121,8 +168,8 @@ std::span<const ElementFunction> element_functions() {
   return kRows;
 }
 
-HWY_FLATTEN void copy_rows(const void* source, Elementwise::TileStrides from_strides, void* destination,
-                           Elementwise::TileStrides to_strides, int64_t rows, int64_t columns) {
+HWY_FLATTEN void copy_rows(const void* source, TileStrides from_strides, void* destination, TileStrides to_strides,
+                           int64_t rows, int64_t columns) {
   const auto* from = static_cast<const float*>(source);
   auto* to = static_cast<float*>(destination);
   if (columns == kLanes && from_strides.column == 1 && to_strides.column == 1) {
@@ -142,8 +189,8 @@ HWY_FLATTEN void copy_rows(const void* source, Elementwise::TileStrides from_str
 
 constexpr hn::Rebind<std::uint8_t, FloatTag> kBytes;
 
-HWY_FLATTEN void widen_rows(const void* source, Elementwise::TileStrides from_strides, void* destination,
-                            Elementwise::TileStrides to_strides, int64_t rows, int64_t columns) {
+HWY_FLATTEN void widen_rows(const void* source, TileStrides from_strides, void* destination, TileStrides to_strides,
+                            int64_t rows, int64_t columns) {
   const auto* from = static_cast<const std::uint8_t*>(source);
   auto* to = static_cast<float*>(destination);
   for (int64_t row = 0; row < rows; ++row, from += from_strides.row, to += to_strides.row) {
@@ -155,8 +202,8 @@ HWY_FLATTEN void widen_rows(const void* source, Elementwise::TileStrides from_st
   }
 }
 
-HWY_FLATTEN void make_records(const void* source, Elementwise::TileStrides from_strides, void* destination,
-                              Elementwise::TileStrides to_strides, int64_t rows, int64_t columns) {
+HWY_FLATTEN void make_records(const void* source, TileStrides from_strides, void* destination, TileStrides to_strides,
+                              int64_t rows, int64_t columns) {
   const auto* from = static_cast<const float*>(source);
   auto* to = static_cast<std::uint8_t*>(destination);
   for (int64_t row = 0; row < rows; ++row, from += from_strides.row, to += to_strides.row) {

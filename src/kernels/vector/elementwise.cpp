@@ -26,6 +26,15 @@ double step_ns_per_vector(const ElementwiseProgram::Step& step) {
   return is_exponential ? ElementFunction::kExponentialNs : ElementFunction::kSimpleNs;
 }
 
+// A program that ends in an input or a constant gets a step that copies it.
+std::vector<ElementwiseProgram::Step> steps_to_run(const ElementwiseProgram& program) {
+  std::vector<ElementwiseProgram::Step> steps = program.steps();
+  FRACTILE_ASSERT(!steps.empty() && steps.size() <= ElementwiseProgram::kMaxSteps);
+  if (steps.back().kind == StepKind::kInput || steps.back().kind == StepKind::kConstant)
+    steps.push_back({.kind = StepKind::kActivation, .operands = {static_cast<int>(steps.size()) - 1}});
+  return steps;
+}
+
 }  // namespace
 
 const ElementFunction* find_element_function(std::string_view name) {
@@ -81,125 +90,70 @@ bool ElementwiseProgram::keeps_zero() const {
   return results.back() == 0 && !std::signbit(results.back());
 }
 
-// Every step sees dense operands. An input that is not dense over the tile is first copied to a buffer, which the
-// next tiles reuse for as long as they start at the same address: a broadcast operand costs next to nothing.
+// Every step sees dense operands. An input that is not dense over the tile is first copied to a buffer.
 class Elementwise::TileRunner {
  public:
   TileRunner(const Elementwise& kernel, const void* const* inputs, void* output)
-      : kernel_(kernel), inputs_(inputs), output_(output), row_axis_(kernel.shape_.size() - 2) {
-    std::fill_n(buffered_.begin(), kernel.steps_.size(), Buffered{nullptr, 0});
+      : kernel_(kernel), tiling_(kernel.tiling_), inputs_(inputs), output_(output) {
+    std::fill_n(buffered_.begin(), kernel.steps_.size(), BufferedTile{nullptr, 0});
   }
 
-  void run(int64_t begin, int64_t end) {
-    Shape tile = kernel_.tile_grid_;
-    int64_t rest = begin;
-    for (size_t axis = tile.size(); axis-- > 0; rest /= kernel_.tile_grid_[axis]) {
-      tile[axis] = rest % kernel_.tile_grid_[axis];
-    }
-    for (int64_t i = begin; i < end; ++i, next_index(tile, kernel_.tile_grid_)) run_tile(tile);
-  }
-
- private:
-  struct Buffered {
-    const void* source;
-    int64_t count;
-  };
-
-  void run_tile(const Shape& tile) {
-    corner_ = tile;
-    corner_[row_axis_] *= kernel_.tile_rows_;
-    corner_.back() *= kernel_.tile_columns_;
-    rows_ = std::min(kernel_.tile_rows_, kernel_.shape_[row_axis_] - corner_[row_axis_]);
-    columns_ = std::min(kernel_.tile_columns_, kernel_.shape_.back() - corner_.back());
-
-    const Shape& output_strides = kernel_.strides_.back();
-    const int64_t offset = offset_of(corner_, output_strides);
+  void run(const Tiling::Tile& tile) {
+    const int64_t offset = tiling_.offset(tile, tiling_.output());
     const size_t last = kernel_.steps_.size() - 1;
-    for (size_t i = 0; i < last; ++i) values_[i] = evaluate(i, buffer(i));
+    for (size_t i = 0; i < last; ++i) values_[i] = evaluate(tile, i, buffer(i));
     const auto write = [&](CopyRoutine copy, auto* output) {
-      copy(evaluate(last, buffer(last)), {columns_, 1}, output + offset, tile_strides(output_strides), rows_, columns_);
+      copy(evaluate(tile, last, buffer(last)), {tile.columns, 1}, output + offset, tiling_.strides(tiling_.output()),
+           tile.rows, tile.columns);
     };
     if (kernel_.narrow_ != nullptr) {
       write(kernel_.narrow_, static_cast<std::uint8_t*>(output_));
-    } else if (is_dense_tile(output_strides)) {
-      evaluate(last, static_cast<float*>(output_) + offset);
+    } else if (tiling_.is_dense(tile, tiling_.output())) {
+      evaluate(tile, last, static_cast<float*>(output_) + offset);
     } else {
       write(kernel_.copy_, static_cast<float*>(output_));
     }
   }
 
-  const float* evaluate(size_t position, float* result) {
+ private:
+  const float* evaluate(const Tiling::Tile& tile, size_t position, float* result) {
     const ElementwiseProgram::Step& step = kernel_.steps_[position];
     if (step.kind == StepKind::kInput) {
-      const Shape& strides = kernel_.strides_[step.operands[0]];
-      const void* source = static_cast<const std::byte*>(inputs_[step.operands[0]]) +
-                           offset_of(corner_, strides) * (step.is_bool ? 1 : sizeof(float));
-      if (!step.is_bool && is_dense_tile(strides)) return static_cast<const float*>(source);
+      const size_t input = step.operands[0];
+      const void* source = static_cast<const std::byte*>(inputs_[input]) +
+                           tiling_.offset(tile, input) * (step.is_bool ? 1 : sizeof(float));
+      if (!step.is_bool && tiling_.is_dense(tile, input)) return static_cast<const float*>(source);
       const CopyRoutine copy = step.is_bool ? kernel_.widen_ : kernel_.copy_;
-      if (needs_refill(position, source)) copy(source, tile_strides(strides), result, {columns_, 1}, rows_, columns_);
-    } else if (step.kind != StepKind::kConstant || needs_refill(position, nullptr)) {
-      kernel_.routine_(step, values_.data(), result, rows_ * columns_);
+      if (buffered_[position].needs_refill(source, tile.size()))
+        copy(source, tiling_.strides(input), result, {tile.columns, 1}, tile.rows, tile.columns);
+    } else if (step.kind != StepKind::kConstant || buffered_[position].needs_refill(nullptr, tile.size())) {
+      kernel_.routine_(step, values_.data(), result, tile.size());
     }
     return result;
   }
 
-  bool needs_refill(size_t position, const void* source) {
-    if (buffered_[position].source == source && buffered_[position].count >= rows_ * columns_) return false;
-    buffered_[position] = {source, rows_ * columns_};
-    return true;
-  }
-
-  TileStrides tile_strides(const Shape& strides) const { return {strides[row_axis_], strides.back()}; }
-  bool is_dense_tile(const Shape& strides) const {
-    return strides.back() == 1 && (rows_ == 1 || strides[row_axis_] == columns_);
-  }
-  float* buffer(size_t position) {
-    return &scratch_[position * round_up(kernel_.tile_rows_ * kernel_.tile_columns_, kLineFloats)];
-  }
+  float* buffer(size_t position) { return &scratch_[position * round_up(tiling_.largest_size(), kLineFloats)]; }
 
   alignas(kAlignment) std::array<float, kScratchFloats> scratch_;
   const Elementwise& kernel_;
+  const Tiling& tiling_;
   const void* const* inputs_;
   void* output_;
-  size_t row_axis_;
-  Shape corner_;
-  int64_t rows_ = 0;
-  int64_t columns_ = 0;
-  // One more than a program's steps, for the copy that the constructor may append.
+  // One more than a program's steps, for the copy that steps_to_run() may append.
   std::array<const float*, ElementwiseProgram::kMaxSteps + 1> values_;
-  std::array<Buffered, ElementwiseProgram::kMaxSteps + 1> buffered_;
+  std::array<BufferedTile, ElementwiseProgram::kMaxSteps + 1> buffered_;
 };
 
 Elementwise::Elementwise(const ElementwiseProblem& problem, Threads threads)
-    : steps_(problem.program.steps()),
+    : steps_(steps_to_run(problem.program)),
       threads_(threads.for_work(estimate_ns(problem))),
       routine_(vector_routines().evaluate_step),
       copy_(vector_routines().copy_rows),
       widen_(vector_routines().widen_rows),
       narrow_(problem.bool_output ? vector_routines().make_records : nullptr),
-      strides_(problem.input_strides.size() + 1) {
-  FRACTILE_ASSERT(!steps_.empty() && steps_.size() <= ElementwiseProgram::kMaxSteps);
+      tiling_(problem.shape, problem.input_strides, problem.output_strides,
+              std::min(kMaxTileFloats, kScratchFloats / std::ssize(steps_) / kLineFloats * kLineFloats)) {
   FRACTILE_ASSERT(std::ssize(problem.input_strides) == problem.program.inputs());
-  if (steps_.back().kind == StepKind::kInput || steps_.back().kind == StepKind::kConstant) {
-    steps_.push_back({.kind = StepKind::kActivation, .operands = {static_cast<int>(steps_.size()) - 1}});
-  }
-
-  for (size_t axis = 0; axis < problem.shape.size(); ++axis) add_axis(problem, axis);
-  while (shape_.size() < 2) {
-    shape_.insert(0, 1);
-    for (Shape& strides : strides_) strides.insert(0, 1);
-  }
-
-  choose_row_axis();
-
-  const size_t row_axis = shape_.size() - 2;
-  const int64_t tile_floats = std::min(kMaxTileFloats, kScratchFloats / std::ssize(steps_) / kLineFloats * kLineFloats);
-  tile_columns_ = std::clamp<int64_t>(shape_.back(), 1, tile_floats);
-  tile_rows_ = tile_floats / tile_columns_;
-  tile_grid_ = shape_;
-  tile_grid_[row_axis] = ceil_div(shape_[row_axis], tile_rows_);
-  tile_grid_.back() = ceil_div(shape_.back(), tile_columns_);
-
   if (problem.padding && problem.shape.product() > 0) {
     const auto [block_axis, used_lanes] = *problem.padding;
     padding_strides_ = problem.output_strides;
@@ -209,34 +163,6 @@ Elementwise::Elementwise(const ElementwiseProblem& problem, Threads threads)
     padding_shape_.back() -= used_lanes;
     FRACTILE_ASSERT(padding_strides_.back() == 1 && padding_shape_.back() >= 0);
   }
-}
-
-// Merges the axis into the previous one if every operand steps through both as through one.
-void Elementwise::add_axis(const ElementwiseProblem& problem, size_t axis) {
-  const int64_t extent = problem.shape[axis];
-  if (extent == 1) return;
-  const auto stride = [&](size_t operand) {
-    return (operand < problem.input_strides.size() ? problem.input_strides[operand] : problem.output_strides)[axis];
-  };
-  bool merges = !shape_.empty();
-  for (size_t i = 0; merges && i < strides_.size(); ++i) merges = strides_[i].back() == stride(i) * extent;
-  if (!merges) {
-    shape_.push_back(1);
-    for (Shape& strides : strides_) strides.push_back(0);
-  }
-  shape_.back() *= extent;
-  for (size_t i = 0; i < strides_.size(); ++i) strides_[i].back() = stride(i);
-}
-
-// Where the last two axes would make tiny tiles, the longest other axis supplies the rows.
-void Elementwise::choose_row_axis() {
-  constexpr int64_t kLeastTileFloats = 128;
-  const size_t row_axis = shape_.size() - 2;
-  if (shape_.product(row_axis) >= kLeastTileFloats) return;
-  const size_t longest = std::max_element(shape_.begin(), shape_.end() - 1) - shape_.begin();
-  if (shape_[longest] < 2 * shape_[row_axis]) return;
-  std::swap(shape_[longest], shape_[row_axis]);
-  for (Shape& strides : strides_) std::swap(strides[longest], strides[row_axis]);
 }
 
 double Elementwise::estimate_ns(const ElementwiseProblem& problem) {
@@ -255,9 +181,11 @@ double Elementwise::estimate_ns(const ElementwiseProblem& problem) {
 }
 
 void Elementwise::run(const void* const* inputs, void* output) const {
-  if (tile_grid_.product() == 0) return;
-  threads_.run_ranges(tile_grid_.product(), 1,
-                      [&](int64_t begin, int64_t end, int) { TileRunner(*this, inputs, output).run(begin, end); });
+  if (tiling_.count() == 0) return;
+  threads_.run_ranges(tiling_.count(), 1, [&](int64_t begin, int64_t end, int) {
+    TileRunner runner(*this, inputs, output);
+    tiling_.for_each(begin, end, [&](const Tiling::Tile& tile) { runner.run(tile); });
+  });
   zero_padding(static_cast<float*>(output));
 }
 

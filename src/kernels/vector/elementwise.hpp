@@ -8,6 +8,7 @@
 #include "base/platform/threads.hpp"
 #include "base/shape.hpp"
 #include "kernels/activation.hpp"
+#include "kernels/vector/tiling.hpp"
 
 namespace fractile::kernels {
 
@@ -81,10 +82,6 @@ struct ElementwiseProblem {
 class Elementwise {
  public:
   using Routine = void (*)(const ElementwiseProgram::Step&, const float* const* values, float* result, int64_t count);
-  struct TileStrides {
-    int64_t row;
-    int64_t column;
-  };
   // Between floats and floats, or between dense floats and bytes.
   using CopyRoutine = void (*)(const void* from, TileStrides from_strides, void* to, TileStrides to_strides,
                                int64_t rows, int64_t columns);
@@ -98,8 +95,6 @@ class Elementwise {
  private:
   class TileRunner;
 
-  void add_axis(const ElementwiseProblem& problem, size_t axis);
-  void choose_row_axis();
   void zero_padding(float* output) const;
 
   std::vector<ElementwiseProgram::Step> steps_;
@@ -108,12 +103,7 @@ class Elementwise {
   CopyRoutine copy_;
   CopyRoutine widen_;
   CopyRoutine narrow_;  // Null for an output of floats.
-  // Merged axes, at least two. A tile is whole rows of the last two, or a part of one row.
-  Shape shape_;
-  std::vector<Shape> strides_;  // Of each input, then of the output.
-  Shape tile_grid_;
-  int64_t tile_rows_ = 1;
-  int64_t tile_columns_ = 1;
+  Tiling tiling_;
   // The output's padding lanes, as a view of it.
   int64_t padding_offset_ = 0;
   Shape padding_shape_{0};

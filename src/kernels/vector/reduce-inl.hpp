@@ -58,6 +58,30 @@ void fold_with(const ReduceProblem& p, const float* input, float* output, int64_
   reduce_with<Fold, Itself>(p, input, output, begin, end);
 }
 
+// Turns the maximum of each line into the logarithm of the sum of its exponentials.
+HWY_FLATTEN void add_log_sums(const ReduceProblem& p, const float* input, float* peaks, int64_t begin, int64_t end) {
+  for (; p.inner == 1 && begin < end; ++begin) {
+    const float* row = input + begin * p.axis;
+    const Floats peak = splat(peaks[begin]);
+    if (!std::isfinite(peaks[begin])) continue;
+    peaks[begin] += std::log(fold_run<Sum>(
+        p.axis, [&](int64_t i, Part part) HWY_ATTR { return exp_below_zero(hn::Sub(part.read(row + i), peak)); }));
+  }
+  while (begin < end) {
+    const int64_t column = begin % p.inner;
+    const int64_t columns = std::min(p.inner - column, end - begin);
+    const float* top = input + (begin - column) * p.axis + column;
+    for_vectors(columns, [&](int64_t i, Part part) HWY_ATTR {
+      const Floats peak = part.read(peaks + begin + i);
+      const Floats sum = fold_terms<Sum>(p.axis, [&](int64_t row) HWY_ATTR {
+        return exp_below_zero(hn::Sub(part.read(top + row * p.inner + i), peak));
+      });
+      part.write(hn::Add(peak, hn::IfThenElseZero(hn::IsFinite(peak), log(sum))), peaks + begin + i);
+    });
+    begin += columns;
+  }
+}
+
 HWY_FLATTEN void finish(const ReduceProblem& p, float* totals, int64_t size) {
   using enum Reduction::Finish;
   for_vectors(size, [&](int64_t i, Part part) HWY_ATTR {
@@ -72,6 +96,10 @@ void reduce(const ReduceProblem& p, const float* input, float* output, int64_t b
   if (p.reduction.fold == Reduction::Fold::kSum) fold_with<Sum>(p, input, output, begin, end);
   if (p.reduction.fold == Reduction::Fold::kMax) fold_with<Maximum>(p, input, output, begin, end);
   if (p.reduction.fold == Reduction::Fold::kMin) fold_with<Minimum>(p, input, output, begin, end);
+  if (p.reduction.fold == Reduction::Fold::kLogSumExp) {
+    fold_with<Maximum>(p, input, output, begin, end);
+    add_log_sums(p, input, output, begin, end);
+  }
   if (p.reduction.finish != Reduction::Finish::kNone) finish(p, output + begin, end - begin);
 }
 

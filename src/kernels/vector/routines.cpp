@@ -5,7 +5,6 @@
 #include "kernels/cpu/each_target-inl.hpp"
 #include "kernels/cpu/functions-inl.hpp"
 #include "kernels/image/pool-inl.hpp"
-#include "kernels/image/resize-inl.hpp"
 #include "kernels/vector/elementwise-inl.hpp"
 #include "kernels/vector/normalize-inl.hpp"
 #include "kernels/vector/recurrent-inl.hpp"
@@ -16,7 +15,7 @@ FRACTILE_BEGIN_TARGET
 
 VectorRoutines target_vector_routines() {
   return {element_functions(), evaluate_step, copy_rows,   widen_rows, make_records, layer_norm, measure_strip,
-          normalize_strip,     pool,          update_cell, reduce,     find_extreme, resize,     softmax};
+          normalize_strip,     pool,          update_cell, reduce,     find_extreme, softmax};
 }
 
 FRACTILE_END_TARGET

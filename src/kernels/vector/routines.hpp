@@ -2,7 +2,6 @@
 
 #include "kernels/cpu/machine.hpp"
 #include "kernels/image/pool.hpp"
-#include "kernels/image/resize.hpp"
 #include "kernels/vector/elementwise.hpp"
 #include "kernels/vector/normalize.hpp"
 #include "kernels/vector/recurrent.hpp"
@@ -25,7 +24,6 @@ struct VectorRoutines {
   Recurrent::Routine update_cell;
   Reduce::Routine reduce;
   FindExtreme::Routine find_extreme;
-  Resize::Routine resize;
   Softmax::Routine softmax;
 };
 

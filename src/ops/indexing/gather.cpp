@@ -1,9 +1,10 @@
 #include "ops/indexing/gather.hpp"
 
+#include "kernels/copy/gather.hpp"
 #include "ops/indexing/addressing.hpp"
+#include "ops/pieces.hpp"
 #include "ops/registry.hpp"
 #include "ops/rules.hpp"
-#include "ops/tensor/movement.hpp"
 
 namespace fractile {
 namespace {
@@ -23,33 +24,36 @@ void follow_contents(Inference& facts, size_t axis) {
   facts.set_values(0, std::move(gathered));
 }
 
-void gather_runs(const Evaluation& tensors, const Runs& runs) {
-  const size_t element_bytes = size_of(tensors.input(0).dtype);
-  const size_t run_bytes = runs.length * element_bytes;
-  const std::byte* source = tensors.input(0).bytes();
-  std::byte* destination = tensors.output(0).bytes();
-  for (int64_t start : runs.starts) {
-    copy_bytes(destination, source + start * element_bytes, run_bytes);
-    destination += run_bytes;
-  }
+void gather_addressed(const Evaluation& tensors, const Addressing& addressing, Threads threads) {
+  const auto bytes = static_cast<int64_t>(addressing.cell_elements() * size_of(tensors.input(0).dtype));
+  share(threads, addressing.count(), addressing.cell_elements(), [&](int64_t begin, int64_t end, int) {
+    addressing.for_each(begin, end, [&](int64_t first, std::span<const int64_t> cells) {
+      kernels::gather_cells(tensors.input(0).bytes(), cells.data(), std::ssize(cells), bytes,
+                            tensors.output(0).bytes() + first * bytes);
+    });
+  });
 }
 
-struct GatherElements : Named<"GatherElements"> {
+struct GatherElements : Named<"GatherElements", Threaded> {
   int64_t axis = 0;
 
   Traits traits() const override { return {.min_inputs = 2, .max_inputs = 2}; }
   void attributes(AttributeVisitor& visit) override { visit("axis", axis); }
   void infer(Inference& facts) const override { facts.set(0, facts.dtype(0), shape_of_elements(facts, axis)); }
-  void reference(Evaluation& tensors) const override { gather_runs(tensors, locate_elements(tensors, axis)); }
+  void evaluate(Evaluation& tensors, Threads threads) const override {
+    gather_addressed(tensors, Addressing::of_elements(tensors, axis), threads);
+  }
 };
 
-struct GatherND : Named<"GatherND"> {
+struct GatherND : Named<"GatherND", Threaded> {
   int64_t batch_dims = 0;
 
   Traits traits() const override { return {.min_inputs = 2, .max_inputs = 2}; }
   void attributes(AttributeVisitor& visit) override { visit("batch_dims", batch_dims); }
   void infer(Inference& facts) const override { facts.set(0, facts.dtype(0), shape_of_slices(facts, batch_dims)); }
-  void reference(Evaluation& tensors) const override { gather_runs(tensors, locate_slices(tensors, batch_dims)); }
+  void evaluate(Evaluation& tensors, Threads threads) const override {
+    gather_addressed(tensors, Addressing::of_slices(tensors, batch_dims), threads);
+  }
 };
 
 }  // namespace
@@ -66,11 +70,7 @@ void Gather::infer(Inference& facts) const {
 
 void Gather::reference(Evaluation& tensors) const {
   const TensorView& data = tensors.input(0);
-  const size_t along = resolve_axis(axis, data.rank());
-  const auto indices = tensors.read<int64_t>(1);
-  const auto resolved = tensors.scratch<int64_t>(std::ssize(indices));
-  for (size_t i = 0; i < indices.size(); ++i) resolved[i] = resolve_index(indices[i], data.shape[along]);
-  gather_along(data, along, resolved, tensors.output(0));
+  gather_along(data, resolve_axis(axis, data.rank()), tensors.input(1), tensors.output(0).data, Threads());
 }
 
 std::optional<Strided> Gather::view(const Shape& input_strides, const Evaluation& tensors, size_t /*slot*/) const {

@@ -1,7 +1,10 @@
 #include <algorithm>
 
+#include "kernels/copy/gather.hpp"
 #include "ops/indexing/addressing.hpp"
+#include "ops/indexing/sort_keys.hpp"
 #include "ops/math/arithmetic.hpp"
+#include "ops/pieces.hpp"
 #include "ops/registry.hpp"
 #include "ops/rules.hpp"
 #include "ops/tensor/movement.hpp"
@@ -12,63 +15,75 @@ namespace {
 enum class Reduction { kNone, kAdd, kMul, kMax, kMin, kMean };
 __extension__ using Int128 = __int128;
 
-// Integers wrap, and NaN spreads.
-template <class T>
-T combine(Reduction reduction, T a, T b) {
-  if (reduction == Reduction::kAdd) return arithmetic::add(a, b);
-  if (reduction == Reduction::kMul) return arithmetic::multiply(a, b);
-  return reduction == Reduction::kMax ? arithmetic::maximum(b, a) : arithmetic::minimum(b, a);
-}
-
 long double mean_of(long double sum, int64_t count) { return sum / count; }
 Int128 mean_of(Int128 sum, int64_t count) { return sum / count - (sum % count < 0 ? 1 : 0); }
 
+// The updates are sorted by their cell, so that only one sum is open at a time.
 template <class T>
-void scatter_mean(Evaluation& tensors, const Runs& runs, const T* update, std::span<T> y) {
+void scatter_mean(Evaluation& tensors, const Addressing& addressing, const T* updates, T* y) {
   using Sum = std::conditional_t<std::is_integral_v<T>, Int128, long double>;  // No sum of T overflows it.
-  const auto sums = tensors.scratch<Sum>(std::ssize(y));
-  const auto counts = tensors.scratch<int64_t>(std::ssize(y));
-  std::copy(y.begin(), y.end(), sums.begin());
-  std::fill(counts.begin(), counts.end(), 1);
-  for (int64_t start : runs.starts) {
-    for (int64_t i = start; i < start + runs.length; ++i) {
-      sums[i] += *update++;
-      ++counts[i];
+  const auto ranks = tensors.scratch<WideRank>(addressing.count());
+  addressing.for_each(0, addressing.count(), [&](int64_t update, std::span<const int64_t> cells) {
+    for (size_t i = 0; i < cells.size(); ++i) ranks[update + i] = rank_of<std::uint64_t>(cells[i], update + i);
+  });
+  sort_ranks(ranks, tensors.scratch<WideRank>(addressing.count()).data());
+  const int64_t length = addressing.cell_elements();
+  for (size_t first = 0, end = 0; first < ranks.size(); first = end) {
+    const auto cell = static_cast<int64_t>(ranks[first] >> 64);
+    while (end < ranks.size() && static_cast<int64_t>(ranks[end] >> 64) == cell) ++end;
+    for (int64_t i = 0; i < length; ++i) {
+      Sum sum = y[cell * length + i];
+      for (size_t at = first; at < end; ++at) sum += updates[index_of(ranks[at]) * length + i];
+      y[cell * length + i] = static_cast<T>(mean_of(sum, static_cast<int64_t>(1 + end - first)));
     }
   }
-  for (size_t i = 0; i < y.size(); ++i) y[i] = static_cast<T>(mean_of(sums[i], counts[i]));
 }
 
+template <class T, class Combine>
+void scatter_with(const Addressing& addressing, const T* updates, T* y, Combine combine) {
+  addressing.for_each(0, addressing.count(), [&](int64_t first, std::span<const int64_t> cells) {
+    const int64_t length = addressing.cell_elements();
+    const T* update = updates + first * length;
+    for (int64_t cell : cells) {
+      T* to = y + cell * length;
+      if (length == 1) *to = combine(*to, *update);
+      for (int64_t i = 0; length > 1 && i < length; ++i) to[i] = combine(to[i], update[i]);
+      update += length;
+    }
+  });
+}
+
+// Integers wrap, and NaN spreads. Adding bools is their disjunction.
 template <class T>
-void scatter_reduce(Evaluation& tensors, const Runs& runs, Reduction reduction) {
+void scatter_reduce(Evaluation& tensors, const Addressing& addressing, Reduction reduction) {
+  using enum Reduction;
   const TensorView& data = tensors.input(0);
-  const T* update = tensors.read<T>(2).data();
-  const auto y = tensors.write<T>(0);
-  convert(data.dtype, data.data, dtype_of<T>(), y.data(), data.size());
-  if (reduction == Reduction::kMean) return scatter_mean(tensors, runs, update, y);
-  for (int64_t start : runs.starts) {
-    for (int64_t i = start; i < start + runs.length; ++i) y[i] = combine(reduction, y[i], *update++);
-  }
+  const T* updates = tensors.read<T>(2).data();
+  T* y = tensors.write<T>(0).data();
+  convert(data.dtype, data.data, dtype_of<T>(), y, data.size());
+  if (data.dtype == DType::kBool && reduction == kAdd) reduction = kMax;
+  if (reduction == kAdd) scatter_with(addressing, updates, y, [](T a, T b) { return arithmetic::add(a, b); });
+  if (reduction == kMul) scatter_with(addressing, updates, y, [](T a, T b) { return arithmetic::multiply(a, b); });
+  if (reduction == kMax) scatter_with(addressing, updates, y, [](T a, T b) { return arithmetic::maximum(b, a); });
+  if (reduction == kMin) scatter_with(addressing, updates, y, [](T a, T b) { return arithmetic::minimum(b, a); });
+  if (reduction == kMean) scatter_mean(tensors, addressing, updates, y);
 }
 
-void scatter_replace(const Evaluation& tensors, const Runs& runs) {
+void scatter_replace(const Evaluation& tensors, const Addressing& addressing, Threads threads) {
   const TensorView& y = tensors.output(0);
-  copy_elements(tensors.input(0), y);
-  const size_t element_bytes = size_of(y.dtype);
-  const size_t run_bytes = runs.length * element_bytes;
-  const std::byte* update = tensors.input(2).bytes();
-  for (int64_t start : runs.starts) {
-    copy_bytes(y.bytes() + start * element_bytes, update, run_bytes);
-    update += run_bytes;
-  }
+  copy_elements(tensors.input(0), y, threads);
+  const auto bytes = static_cast<int64_t>(addressing.cell_elements() * size_of(y.dtype));
+  addressing.for_each(0, addressing.count(), [&](int64_t first, std::span<const int64_t> cells) {
+    kernels::scatter_cells(tensors.input(2).bytes() + first * bytes, cells.data(), std::ssize(cells), bytes, y.bytes());
+  });
 }
 
 // Inputs: data, indices, updates.
-struct Scatter : Op {
+struct Scatter : Threaded {
   Reduction reduction = Reduction::kNone;
 
   virtual Dims shape_of_updates(const Inference& facts) const = 0;
-  virtual Runs locate(Evaluation& tensors) const = 0;
+  virtual Addressing locate(const Evaluation& tensors) const = 0;
 
   Traits traits() const override { return {.min_inputs = 3, .max_inputs = 3, .keeps_masks = true}; }
   void attributes(AttributeVisitor& visit) override {
@@ -82,10 +97,10 @@ struct Scatter : Op {
     require_shape(facts, 2, shape_of_updates(facts));
   }
 
-  void reference(Evaluation& tensors) const override {
-    const Runs runs = locate(tensors);
-    if (reduction == Reduction::kNone) return scatter_replace(tensors, runs);
-    with_wide_type(tensors.input(0).dtype, [&]<class T>(T) { scatter_reduce<T>(tensors, runs, reduction); });
+  void evaluate(Evaluation& tensors, Threads threads) const override {
+    const Addressing addressing = locate(tensors);
+    if (reduction == Reduction::kNone) return scatter_replace(tensors, addressing, threads);
+    with_own_type(tensors.input(0).dtype, [&]<class T>(T) { scatter_reduce<T>(tensors, addressing, reduction); });
   }
 };
 
@@ -97,12 +112,12 @@ struct ScatterElements : Named<"ScatterElements", Scatter> {
     Scatter::attributes(visit);
   }
   Dims shape_of_updates(const Inference& facts) const override { return shape_of_elements(facts, axis); }
-  Runs locate(Evaluation& tensors) const override { return locate_elements(tensors, axis); }
+  Addressing locate(const Evaluation& tensors) const override { return Addressing::of_elements(tensors, axis); }
 };
 
 struct ScatterND : Named<"ScatterND", Scatter> {
   Dims shape_of_updates(const Inference& facts) const override { return shape_of_slices(facts, 0); }
-  Runs locate(Evaluation& tensors) const override { return locate_slices(tensors, 0); }
+  Addressing locate(const Evaluation& tensors) const override { return Addressing::of_slices(tensors, 0); }
 };
 
 // Inputs: cache, update, [the write position of each sample].

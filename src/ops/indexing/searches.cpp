@@ -1,13 +1,68 @@
 // NonZero, Compress and Unique: the lengths of their results depend on what they find.
 #include <algorithm>
+#include <cstring>
 #include <numeric>
 
+#include "kernels/copy/cast.hpp"
+#include "kernels/copy/gather.hpp"
 #include "ops/indexing/addressing.hpp"
 #include "ops/indexing/sort_keys.hpp"
+#include "ops/pieces.hpp"
 #include "ops/registry.hpp"
 
 namespace fractile {
 namespace {
+
+// The elements of a tensor that are not zero, a block at a time.
+class NonZeros {
+ public:
+  explicit NonZeros(const TensorView& tensor)
+      : tensor_(tensor),
+        to_flags_(tensor.dtype == DType::kBool ? DType::kUInt8 : tensor.dtype, DType::kBool, Overflow::kInfinity) {}
+
+  int64_t count() const {
+    int64_t total = 0;
+    for_each_block([&](int64_t, const std::uint8_t* flags, int64_t length) {
+      total += std::accumulate(flags, flags + length, std::uint16_t{0}, std::plus<std::uint16_t>());
+    });
+    return total;
+  }
+
+  void for_each(FunctionRef<void(std::span<const int64_t> positions)> visit) const {
+    for_each_block([&](int64_t first, const std::uint8_t* flags, int64_t length) {
+      std::array<int64_t, kBlock> positions;
+      size_t found = 0;
+      for (int64_t word = 0; word < length; word += kWord) {
+        std::uint64_t bits;
+        std::memcpy(&bits, flags + word, kWord);
+        if (bits == 0) continue;
+        // Without a branch, which could not be predicted.
+        for (int64_t i = word; i < word + kWord; found += flags[i++]) positions[found] = first + i;
+      }
+      if (found > 0) visit({positions.data(), found});
+    });
+  }
+
+ private:
+  static constexpr int64_t kBlock = 1024;
+  static constexpr int64_t kWord = 8;
+
+  // The flags are 0 or 1, and are padded with zeros to whole words.
+  template <class Visit>
+  void for_each_block(const Visit& visit) const {
+    std::array<std::uint8_t, kBlock> flags;
+    for (int64_t first = 0, size = tensor_.size(); first < size; first += kBlock) {
+      const int64_t length = std::min(kBlock, size - first);
+      std::fill_n(flags.data() + length, round_up(length, kWord) - length, 0);
+      to_flags_.run(tensor_.bytes() + first * size_of(tensor_.dtype), reinterpret_cast<std::byte*>(flags.data()),
+                    length);
+      visit(first, flags.data(), length);
+    }
+  }
+
+  const TensorView& tensor_;
+  kernels::ElementCast to_flags_;
+};
 
 // The base of the operators whose outputs' lengths depend on the contents of their inputs.
 struct Search : Op {
@@ -17,18 +72,10 @@ struct Search : Op {
     }
   }
 
-  static void put_integers(Evaluation& tensors, size_t output, const Shape& shape, const std::vector<int64_t>& values) {
-    if (output >= tensors.output_count()) return;
-    std::copy(values.begin(), values.end(), static_cast<int64_t*>(tensors.allocate(output, DType::kInt64, shape).data));
-  }
-
-  static std::vector<int64_t> nonzero_positions(Evaluation& tensors, size_t input) {
-    const auto is_set = tensors.read<bool>(input);
-    std::vector<int64_t> positions;
-    for (int64_t i = 0; i < std::ssize(is_set); ++i) {
-      if (is_set[i]) positions.push_back(i);
-    }
-    return positions;
+  // Empty for an output that the node lacks.
+  static std::span<int64_t> integers(Evaluation& tensors, size_t output, const Shape& shape) {
+    if (output < tensors.output_count()) tensors.allocate(output, DType::kInt64, shape);
+    return tensors.write<int64_t>(output);
   }
 };
 
@@ -43,13 +90,32 @@ struct NonZero : Named<"NonZero", Search> {
 
   void reference(Evaluation& tensors) const override {
     const Shape& shape = tensors.input(0).shape;
+    const NonZeros found(tensors.input(0));
+    const int64_t count = found.count();
+    const std::span<int64_t> y = integers(tensors, 0, {std::ssize(shape), count});
+    if (y.empty()) return;
     const Shape strides = dense_strides(shape);
-    const std::vector<int64_t> positions = nonzero_positions(tensors, 0);
-    std::vector<int64_t> coordinates;
-    for (size_t axis = 0; axis < shape.size(); ++axis) {
-      for (int64_t position : positions) coordinates.push_back(position / strides[axis] % shape[axis]);
+    int64_t done = 0;
+    found.for_each([&](std::span<const int64_t> positions) {
+      // Each axis takes its coordinate out of the positions, and leaves the rest in the place of the last axis.
+      int64_t* rest = &y[(shape.size() - 1) * count + done];
+      std::ranges::copy(positions, rest);
+      for (size_t axis = 0; axis + 1 < shape.size(); ++axis)
+        divide(rest, std::ssize(positions), strides[axis], &y[axis * count + done]);
+      done += std::ssize(positions);
+    });
+  }
+
+  // Neighbours mostly share their quotient, or have the next.
+  static void divide(int64_t* rest, int64_t count, int64_t divisor, int64_t* quotients) {
+    for (int64_t i = 0, quotient = 0, base = 0; i < count; ++i) {
+      if (static_cast<std::uint64_t>(rest[i] - base) >= static_cast<std::uint64_t>(divisor)) {
+        quotient = rest[i] / divisor;
+        base = quotient * divisor;
+      }
+      quotients[i] = quotient;
+      rest[i] -= base;
     }
-    put_integers(tensors, 0, {std::ssize(shape), std::ssize(positions)}, coordinates);
   }
 };
 
@@ -72,11 +138,10 @@ struct SliceSearch : Search {
     return {{x.dtype, {x.size()}, x.data}, 0};
   }
 
-  void keep(Evaluation& tensors, const std::vector<int64_t>& slices) const {
-    const auto [x, along] = data_and_axis(tensors);
-    Shape shape = x.shape;
-    shape[along] = std::ssize(slices);
-    gather_along(x, along, slices, tensors.allocate(0, x.dtype, shape));
+  const TensorView& allocate_kept(Evaluation& tensors, int64_t count) const {
+    auto [x, along] = data_and_axis(tensors);
+    x.shape[along] = count;
+    return tensors.allocate(0, x.dtype, x.shape);
   }
 };
 
@@ -92,13 +157,121 @@ struct Compress : Named<"Compress", SliceSearch> {
   }
 
   void reference(Evaluation& tensors) const override {
-    const auto [x, along] = data_and_axis(tensors);
-    const std::vector<int64_t> slices = nonzero_positions(tensors, 1);
-    if (!slices.empty() && slices.back() >= x.shape[along]) {
-      throw invalid_argument("the condition selects slice {} of {}", slices.back(), x.shape[along]);
-    }
-    keep(tensors, slices);
+    const auto [data, along] = data_and_axis(tensors);
+    const std::byte* x = data.bytes();
+    const AxisSplit split(data.shape, along);
+    const NonZeros kept(tensors.input(1));
+    const int64_t count = kept.count();
+    std::byte* y = allocate_kept(tensors, count).bytes();
+    const auto bytes = static_cast<int64_t>(split.inner * size_of(data.dtype));
+    kept.for_each([&](std::span<const int64_t> slices) {
+      if (slices.back() >= split.extent)
+        throw invalid_argument("the condition selects slice {} of {}", slices.back(), split.extent);
+      for (int64_t outer = 0; bytes > 0 && outer < split.outer; ++outer)
+        kernels::gather_cells(x + outer * split.extent * bytes, slices.data(), std::ssize(slices), bytes,
+                              y + outer * count * bytes);
+      if (split.outer > 0) y += slices.size() * bytes;
+    });
   }
+};
+
+// Groups equal slices in a hash table, so that memory grows only with the distinct ones.
+class DistinctSlices {
+ public:
+  struct Group {
+    std::uint64_t hash;  // That of a single element identifies it.
+    int64_t first;
+    int64_t count;
+  };
+
+  DistinctSlices(Evaluation& tensors, const AxisSplit& split) : split_(split), seed_(tensors.seed()) {
+    with_own_type(tensors.input(0).dtype, [&]<class T>(T) {
+      elements_ = tensors.read<T>(0).data();
+      key_at_ = [](const void* all, int64_t i) -> std::uint64_t { return key_of(static_cast<const T*>(all)[i]); };
+    });
+  }
+
+  const std::vector<Group>& groups() const { return groups_; }
+
+  // Gives the slice's group. Groups are numbered as they first occur.
+  int64_t add(int64_t slice) {
+    if (2 * groups_.size() >= table_.size()) grow();
+    const bool is_element = split_.outer * split_.inner == 1;
+    const std::uint64_t hash = hash_of(slice);
+    size_t at = hash & (table_.size() - 1);
+    for (; table_[at] != kEmpty; at = (at + 1) & (table_.size() - 1)) {
+      Group& group = groups_[table_[at]];
+      if (group.hash != hash || (!is_element && std::is_neq(compare(group.first, slice)))) continue;
+      ++group.count;
+      return table_[at];
+    }
+    groups_.push_back({hash, slice, 1});
+    return table_[at] = std::ssize(groups_) - 1;
+  }
+
+  // The groups in ascending order of value.
+  std::vector<int64_t> sorted() const {
+    const bool is_empty = split_.outer * split_.inner == 0;
+    std::vector<WideRank> ranks(2 * groups_.size());
+    std::vector<int64_t> order(groups_.size());
+    for (size_t i = 0; i < order.size(); ++i)
+      ranks[i] = rank_of(is_empty ? 0 : key(groups_[i].first, 0, 0), static_cast<int64_t>(i));
+    sort_ranks(std::span(ranks).first(order.size()), ranks.data() + order.size());
+    // Slices that start alike are then put in order by the rest.
+    for (size_t start = 0, i = 0; i < order.size(); ++i) {
+      order[i] = index_of(ranks[i]);
+      if (i + 1 < order.size() && (ranks[i] ^ ranks[i + 1]) >> 64 == 0) continue;
+      std::sort(order.begin() + std::exchange(start, i + 1), order.begin() + i + 1,
+                [&](int64_t a, int64_t b) { return std::is_lt(compare(groups_[a].first, groups_[b].first)); });
+    }
+    return order;
+  }
+
+ private:
+  static constexpr int64_t kEmpty = -1;
+
+  std::uint64_t key(int64_t slice, int64_t outer, int64_t inner) const {
+    return key_at_(elements_, (outer * split_.extent + slice) * split_.inner + inner);
+  }
+
+  // Each step is a bijection. The seed keeps an input from being made to collide.
+  std::uint64_t hash_of(int64_t slice) const {
+    std::uint64_t hash = seed_;
+    for (int64_t outer = 0; split_.inner > 0 && outer < split_.outer; ++outer) {
+      for (int64_t inner = 0; inner < split_.inner; ++inner) {
+        hash ^= key(slice, outer, inner);
+        hash = (hash ^ hash >> 32) * 0xBF58476D1CE4E5B9;
+        hash = (hash ^ hash >> 29) * 0x94D049BB133111EB;
+        hash ^= hash >> 32;
+      }
+    }
+    return hash;
+  }
+
+  std::strong_ordering compare(int64_t a, int64_t b) const {
+    for (int64_t outer = 0; split_.inner > 0 && outer < split_.outer; ++outer) {
+      for (int64_t inner = 0; inner < split_.inner; ++inner) {
+        if (const auto order = key(a, outer, inner) <=> key(b, outer, inner); std::is_neq(order)) return order;
+      }
+    }
+    return std::strong_ordering::equal;
+  }
+
+  void grow() {
+    table_.assign(std::max<size_t>(2 * table_.size(), 1024), kEmpty);
+    for (int64_t group = 0; group < std::ssize(groups_); ++group) {
+      size_t at = groups_[group].hash & (table_.size() - 1);
+      while (table_[at] != kEmpty) at = (at + 1) & (table_.size() - 1);
+      table_[at] = group;
+    }
+  }
+
+  AxisSplit split_;
+  std::uint64_t seed_;
+  const void* elements_ = nullptr;
+  std::uint64_t (*key_at_)(const void* elements, int64_t index) = nullptr;
+  std::vector<Group> groups_;
+  std::vector<int64_t> table_;
 };
 
 // Outputs: the distinct slices, where each first occurs, which of them each input slice is, and how often each occurs.
@@ -121,39 +294,26 @@ struct Unique : Named<"Unique", SliceSearch> {
   void reference(Evaluation& tensors) const override {
     const auto [x, along] = data_and_axis(tensors);
     const AxisSplit split(x.shape, along);
-    const auto earliest = tensors.scratch<int64_t>(split.extent);
-    std::vector<int64_t> firsts = find_distinct(tensors, split, earliest);
-    if (!sorted) std::sort(firsts.begin(), firsts.end());
-    std::vector<int64_t> inverse(split.extent);
-    std::vector<int64_t> counts(firsts.size());
-    for (int64_t group = 0; group < std::ssize(firsts); ++group) inverse[firsts[group]] = group;
-    for (int64_t slice = 0; slice < split.extent; ++slice) ++counts[inverse[slice] = inverse[earliest[slice]]];
-    keep(tensors, firsts);
-    put_integers(tensors, 1, {std::ssize(firsts)}, firsts);
-    put_integers(tensors, 2, {split.extent}, inverse);
-    put_integers(tensors, 3, {std::ssize(counts)}, counts);
-  }
-
-  // The first occurrence of each distinct slice, in ascending order of value. `earliest` gets that of every slice.
-  static std::vector<int64_t> find_distinct(Evaluation& tensors, const AxisSplit& split, std::span<int64_t> earliest) {
-    const auto keys = sort_keys(tensors);
-    const auto compare = [&](int64_t a, int64_t b) {
-      for (const SortKey* row = keys.data(); row != keys.data() + keys.size(); row += split.extent * split.inner) {
-        const SortKey* left = row + a * split.inner;
-        const auto [x, y] = std::mismatch(left, left + split.inner, row + b * split.inner);
-        if (x != left + split.inner) return *x <=> *y;
-      }
-      return std::strong_ordering::equal;
-    };
-    std::vector<int64_t> order(split.extent);
-    std::iota(order.begin(), order.end(), 0);
-    std::stable_sort(order.begin(), order.end(), [&](int64_t a, int64_t b) { return std::is_lt(compare(a, b)); });
-    std::vector<int64_t> firsts;
-    for (int64_t slice : order) {
-      if (firsts.empty() || std::is_neq(compare(firsts.back(), slice))) firsts.push_back(slice);
-      earliest[slice] = firsts.back();
+    const std::span<int64_t> inverse = integers(tensors, 2, {split.extent});
+    DistinctSlices distinct(tensors, split);
+    for (int64_t slice = 0; slice < split.extent; ++slice) {
+      const int64_t group = distinct.add(slice);
+      if (!inverse.empty()) inverse[slice] = group;
     }
-    return firsts;
+    const int64_t count = std::ssize(distinct.groups());
+    const std::vector<int64_t> order = sorted ? distinct.sorted() : std::vector<int64_t>();
+    const std::span<int64_t> firsts =
+        tensors.output_count() > 1 ? integers(tensors, 1, {count}) : tensors.scratch<int64_t>(count);
+    const std::span<int64_t> counts = integers(tensors, 3, {count});
+    const std::span<int64_t> places = tensors.scratch<int64_t>(count);
+    for (int64_t place = 0; place < count; ++place) {
+      const int64_t group = sorted ? order[place] : place;
+      places[group] = place;
+      firsts[place] = distinct.groups()[group].first;
+      if (!counts.empty()) counts[place] = distinct.groups()[group].count;
+    }
+    for (int64_t& group : inverse) group = places[group];
+    gather_along(x, along, {DType::kInt64, {count}, firsts.data()}, allocate_kept(tensors, count).data, Threads());
   }
 };
 

@@ -1,14 +1,90 @@
 #include <algorithm>
 
 #include "ops/indexing/sort_keys.hpp"
+#include "ops/pieces.hpp"
 #include "ops/registry.hpp"
 #include "ops/tensor/movement.hpp"
 
 namespace fractile {
 namespace {
 
+// Finds the best k elements of a line. Once it holds k, only an element that beats the worst of them is looked at.
+template <class T>
+class Selection {
+ public:
+  using Key = SortKey<T>;
+  // Up to this many are kept in order as they come. More are thinned out whenever their room is full.
+  static constexpr int64_t kMostInserted = 32;
+
+  Selection(int64_t extent, int64_t k, bool largest) : extent_(extent), k_(k), largest_(largest) {}
+
+  int64_t room() const { return k_ <= kMostInserted ? k_ : 4 * k_ >= extent_ ? extent_ : 2 * k_; }
+  // With the spare ones that sorting needs.
+  int64_t ranks_needed() const { return std::max(room(), 2 * k_); }
+
+  // Leaves them at the start of `ranks`, best first.
+  void select(const T* x, Rank<Key>* ranks) const {
+    const int64_t most = room();
+    int64_t held = most;
+    for (int64_t i = 0; i < held; ++i) ranks[i] = rank(x, i);
+    const auto thin = [&] {
+      if (held > k_) std::nth_element(ranks, ranks + k_ - 1, ranks + held);
+      held = k_;
+    };
+    const bool inserts = k_ <= kMostInserted;
+    inserts ? std::sort(ranks, ranks + k_) : thin();
+    for (int64_t i = most; (i = next_rival(x, i, x[index_of(ranks[k_ - 1])])) < extent_; ++i) {
+      const Rank<Key> rival = rank(x, i);
+      if (rival > ranks[k_ - 1]) continue;
+      if (inserts) {
+        int64_t place = k_ - 1;
+        for (; place > 0 && ranks[place - 1] > rival; --place) ranks[place] = ranks[place - 1];
+        ranks[place] = rival;
+      } else {
+        ranks[held++] = rival;
+        if (held == most) thin();
+      }
+    }
+    if (inserts) return;
+    thin();
+    sort_ranks(std::span(ranks, k_), ranks + k_);
+  }
+
+ private:
+  Rank<Key> rank(const T* x, int64_t i) const { return rank_of<Key>(largest_ ? ~key_of(x[i]) : key_of(x[i]), i); }
+
+  int64_t next_rival(const T* x, int64_t i, T worst) const {
+    return largest_ ? find(x, i, [=](T value) { return !(value <= worst); })
+                    : find(x, i, [=](T value) { return !(value >= worst); });
+  }
+
+  // Whole blocks are tested at once, which the compiler does with vectors.
+  template <class Test>
+  int64_t find(const T* x, int64_t i, Test passes) const {
+    constexpr int64_t kBlock = 16;
+    for (; i + kBlock <= extent_; i += kBlock) {
+      if constexpr (sizeof(T) == 8) {
+        for (int64_t j = i; j < i + kBlock; ++j) {
+          if (passes(x[j])) return j;
+        }
+      } else {
+        std::conditional_t<sizeof(T) == 4, int, T> count = 0;
+#pragma GCC unroll 1
+        for (int64_t j = 0; j < kBlock; ++j) count += passes(x[i + j]) ? 1 : 0;
+        if (count != 0) break;
+      }
+    }
+    while (i < extent_ && !passes(x[i])) ++i;
+    return i;
+  }
+
+  int64_t extent_;
+  int64_t k_;
+  bool largest_;
+};
+
 // Inputs: data, k. Of equal elements, the earlier comes first.
-struct TopK : Named<"TopK"> {
+struct TopK : Named<"TopK", Threaded> {
   int64_t axis = -1;
   bool largest = true;
 
@@ -34,29 +110,26 @@ struct TopK : Named<"TopK"> {
     facts.set(1, DType::kInt64, shape);
   }
 
-  void reference(Evaluation& tensors) const override {
+  void evaluate(Evaluation& tensors, Threads threads) const override {
     const TensorView& x = tensors.input(0);
-    const TensorView& y = tensors.output(0);
-    if (y.size() == 0) return;
+    if (tensors.output(0).size() == 0) return;
     const size_t along = resolve_axis(axis, x.rank());
-    const auto [outer, extent, inner] = AxisSplit(x.shape, along);
-    const int64_t k = y.shape[along];
-    const size_t element_bytes = size_of(x.dtype);
-    const auto keys = sort_keys(tensors);
-    const auto indices = tensors.write<int64_t>(1);
-    const auto ranking = tensors.scratch<std::pair<SortKey, int64_t>>(extent);
-    for (int64_t line = 0; line < outer * inner; ++line) {
-      const int64_t from = line / inner * extent * inner + line % inner;
-      const int64_t to = line / inner * k * inner + line % inner;
-      for (int64_t i = 0; i < extent; ++i) ranking[i] = {largest ? ~keys[from + i * inner] : keys[from + i * inner], i};
-      std::partial_sort(ranking.begin(), ranking.begin() + k, ranking.end());
-      for (int64_t i = 0; i < k; ++i) {
-        const int64_t index = ranking[i].second;
-        copy_bytes(y.bytes() + (to + i * inner) * element_bytes, x.bytes() + (from + index * inner) * element_bytes,
-                   element_bytes);
-        if (!indices.empty()) indices[to + i * inner] = index;
-      }
-    }
+    if (x.shape[along] > UINT32_MAX)
+      throw unsupported("an axis of {} elements is past the limit of {}", x.shape[along], UINT32_MAX);
+    const AxisSplit split(x.shape, along);
+    const int64_t k = tensors.output(0).shape[along];
+    threads = Threads(static_cast<int>(std::min<int64_t>(threads.count(), split.outer * split.inner)));
+    with_own_type(x.dtype, [&]<class T>(T) {
+      const Selection<T> selection(split.extent, k, largest);
+      const PerWorker<Rank<SortKey<T>>> ranks(tensors, threads, selection.ranks_needed());
+      for_each_line(tensors, threads, split, {dtype_of<T>(), dtype_of<T>(), DType::kInt64}, [&](const Line& line) {
+        auto* best = ranks[line.worker].data();
+        selection.select(line.x<T>(), best);
+        for (int64_t i = 0; i < k; ++i) line.y<T>()[i] = line.x<T>()[index_of(best[i])];
+        if (line.y<int64_t>(1) != nullptr)
+          std::transform(best, best + k, line.y<int64_t>(1), index_of<Rank<SortKey<T>>>);
+      });
+    });
   }
 };
 

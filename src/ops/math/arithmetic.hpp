@@ -1,10 +1,11 @@
 #pragma once
 
+#include <cmath>
 #include <cstdint>
 #include <limits>
 #include <type_traits>
 
-// Arithmetic on double, int64_t and uint64_t that is defined for all operands: integers wrap around and never trap.
+// Arithmetic on floats and integers that is defined for all operands: integers wrap around and never trap.
 namespace fractile::arithmetic {
 
 template <class T>
@@ -70,6 +71,12 @@ T minimum(T a, T b) {
 template <class T>
 T maximum(T a, T b) {
   return a > b || __builtin_isnan(static_cast<double>(a)) ? a : b;
+}
+
+// log(exp(a) + exp(b)), without overflow.
+inline double log_add_exp(double a, double b) {
+  const double larger = maximum(a, b);
+  return std::isinf(larger) ? larger : larger + std::log1p(std::exp(-std::abs(a - b)));
 }
 
 }  // namespace fractile::arithmetic

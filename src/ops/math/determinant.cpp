@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "ops/pieces.hpp"
 #include "ops/registry.hpp"
 #include "ops/rules.hpp"
 
@@ -29,7 +30,7 @@ double determinant(double* matrix, int64_t n) {
   return result;
 }
 
-struct Det : Named<"Det"> {
+struct Det : Named<"Det", Threaded> {
   void infer(Inference& facts) const override {
     require_float(facts, 0);
     const Dims& x = facts.shape(0);
@@ -39,15 +40,15 @@ struct Det : Named<"Det"> {
     facts.set(0, facts.dtype(0), {x.begin(), x.end() - 2});
   }
 
-  void reference(Evaluation& tensors) const override {
-    const TensorView& x = tensors.input(0);
-    const int64_t n = x.shape.back();
-    double* matrix = tensors.scratch<double>(x.size()).data();
-    convert(x.dtype, x.data, DType::kFloat64, matrix, x.size());
-    for (double& y : tensors.write<double>(0)) {
-      y = determinant(matrix, n);
-      matrix += n * n;
-    }
+  void evaluate(Evaluation& tensors, Threads threads) const override {
+    const Shape& shape = tensors.input(0).shape;
+    const AxisSplit split = trailing_lines(shape, shape.size() - 2);
+    if (split.outer == 0) return;
+    const PerWorker<double> matrices(tensors, threads, split.extent);
+    for_each_line(tensors, threads, split, {DType::kFloat64, DType::kFloat64}, [&](const Line& line) {
+      std::copy_n(line.x<double>(), split.extent, matrices[line.worker].data());
+      *line.y<double>() = determinant(matrices[line.worker].data(), shape.back());
+    });
   }
 };
 

@@ -5,8 +5,10 @@
 #include <cmath>
 #include <utility>
 
+#include "ops/pieces.hpp"
 #include "ops/registry.hpp"
 #include "ops/rules.hpp"
+#include "ops/runs.hpp"
 
 namespace fractile {
 namespace {
@@ -98,7 +100,8 @@ struct RandomFill : RandomOp {
   void reference(Evaluation& tensors) const override {
     Generator draw = generator(tensors);
     const double width = is_normal ? high_or_scale : static_cast<double>(high_or_scale) - low_or_mean;
-    for (double& y : tensors.write<double>(0)) y = low_or_mean + width * (is_normal ? draw.normal() : draw.uniform());
+    generate_elements<double>(
+        tensors.output(0), [&](int64_t) { return low_or_mean + width * (is_normal ? draw.normal() : draw.uniform()); });
   }
 };
 
@@ -111,8 +114,8 @@ struct Bernoulli : Named<"Bernoulli", RandomOp> {
 
   void reference(Evaluation& tensors) const override {
     Generator draw = generator(tensors);
-    std::ranges::transform(tensors.read<double>(0), tensors.write<bool>(0).begin(),
-                           [&](double probability) { return draw.uniform() < probability; });
+    map_elements<double>(tensors.input(0), tensors.output(0),
+                         [&](double probability) { return draw.uniform() < probability ? 1 : 0; });
   }
 };
 
@@ -136,19 +139,17 @@ struct Multinomial : Named<"Multinomial", RandomOp> {
 
   void reference(Evaluation& tensors) const override {
     Generator draw = generator(tensors);
-    const auto logits = tensors.read<double>(0);
-    const auto cumulative = tensors.scratch<double>(tensors.input(0).shape[1]);
-    int64_t* y = tensors.write<int64_t>(0).data();
-    for (size_t first = 0; first < logits.size(); first += cumulative.size()) {
-      const auto row = logits.subspan(first, cumulative.size());
+    const AxisSplit split(tensors.input(0).shape, 1);
+    const auto cumulative = tensors.scratch<double>(split.extent);
+    for_each_line(tensors, Threads(), split, {DType::kFloat64, DType::kInt64}, [&](const Line& line) {
+      const std::span row(line.x<double>(), cumulative.size());
       const double largest = std::ranges::max(row);
       double total = 0;
       for (size_t i = 0; i < row.size(); ++i) cumulative[i] = total += std::exp(row[i] - largest);
-      if (std::isnan(total)) throw invalid_argument("row {} has NaN, +Inf or no finite logit", first / row.size());
-      for (int64_t sample = 0; sample < sample_size; ++sample) {
-        *y++ = std::upper_bound(cumulative.begin(), cumulative.end() - 1, draw.uniform() * total) - cumulative.begin();
-      }
-    }
+      if (std::isnan(total)) throw invalid_argument("row {} has NaN, +Inf or no finite logit", line.index);
+      for (int64_t& drawn : std::span(line.y<int64_t>(), sample_size))
+        drawn = std::upper_bound(cumulative.begin(), cumulative.end() - 1, draw.uniform() * total) - cumulative.begin();
+    });
   }
 };
 

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "ops/math/arithmetic.hpp"
+#include "ops/pieces.hpp"
 #include "ops/registry.hpp"
 #include "ops/rules.hpp"
 #include "ops/runs.hpp"
@@ -35,12 +36,6 @@ constexpr Row kRows[] = {
     {"ReduceLogSumExp", {Fold::kLogSumExp}},
 };
 
-// log(exp(a) + exp(b)), without overflow.
-double log_add_exp(double a, double b) {
-  const double larger = arithmetic::maximum(a, b);
-  return std::isinf(larger) ? larger : larger + std::log1p(std::exp(-std::abs(a - b)));
-}
-
 // A running total: where it starts, and how it takes in an element.
 template <class T>
 struct Total {
@@ -62,7 +57,7 @@ Total<T> total_of(Fold fold, DType dtype) {
   if (fold == Fold::kMin) return {end_of_range<T>(dtype, true), arithmetic::minimum<T>};
   if (fold == Fold::kProduct) return {1, arithmetic::multiply<T>};
   if constexpr (std::is_floating_point_v<T>) {
-    if (fold == Fold::kLogSumExp) return {arithmetic::least<T>(), log_add_exp};
+    if (fold == Fold::kLogSumExp) return {arithmetic::least<T>(), arithmetic::log_add_exp};
   }
   return {0, arithmetic::add<T>};
 }
@@ -113,69 +108,17 @@ Dims open_shape(const Inference& facts, bool keepdims) {
 }
 
 template <class T>
-int64_t find_extreme(const ArgExtreme& op, const T* x, int64_t extent, int64_t stride) {
+int64_t find_extreme(const ArgExtreme& op, const T* x, int64_t extent) {
   // Walking backwards, the first that is found is the last.
   const int64_t direction = op.select_last_index ? -1 : 1;
   int64_t best = op.select_last_index ? extent - 1 : 0;
   for (int64_t i = best; i >= 0 && i < extent; i += direction) {
-    const T value = x[i * stride];
+    const T value = x[i];
     if (std::isnan(value)) return i;
-    if (op.is_max ? value > x[best * stride] : value < x[best * stride]) best = i;
+    if (op.is_max ? value > x[best] : value < x[best]) best = i;
   }
   return best;
 }
-
-// Running totals along an axis.
-struct Cumulative : Op {
-  Fold kind;
-  bool exclusive = false;
-  bool reverse = false;
-  int64_t axis = 0;  // Of LogCumSumExp. The others take it as input 1.
-
-  explicit Cumulative(Fold kind) : kind(kind) {}
-  bool is_log() const { return kind == Fold::kLogSumExp; }
-
-  std::string_view name() const override {
-    return is_log() ? "LogCumSumExp" : kind == Fold::kSum ? "CumSum" : "CumProd";
-  }
-  Traits traits() const override { return is_log() ? Traits() : Traits{.min_inputs = 2, .max_inputs = 2}; }
-  void attributes(AttributeVisitor& visit) override {
-    if (is_log()) return visit("axis", axis);
-    visit("exclusive", exclusive);
-    visit("reverse", reverse);
-  }
-
-  void infer(Inference& facts) const override {
-    is_log() ? require_float(facts, 0) : require_number(facts, 0);
-    require_integer(facts, 1);
-    require_element_count(facts, 1, 1);
-    if (is_log()) resolve_axis(axis, facts.rank(0));
-    facts.set(0, facts.dtype(0), facts.shape(0));
-  }
-
-  void reference(Evaluation& tensors) const override {
-    const TensorView& x = tensors.input(0);
-    const AxisSplit split(x.shape, resolve_axis(tensors.scalar<int64_t>(1, axis), x.rank()));
-    if (x.size() == 0) return;
-    with_wide_type(x.dtype, [&]<class T>(T) {
-      accumulate(total_of<T>(kind, x.dtype), split, tensors.read<T>(0).data(), tensors.write<T>(0).data());
-    });
-  }
-
-  template <class T>
-  void accumulate(const Total<T>& fold, const AxisSplit& split, const T* x, T* y) const {
-    const int64_t stride = reverse ? -split.inner : split.inner;
-    for (int64_t outer = 0; outer < split.outer; ++outer) {
-      int64_t row = (outer * split.extent + (reverse ? split.extent - 1 : 0)) * split.inner;
-      for (int64_t i = row; i < row + split.inner; ++i) y[i] = exclusive ? fold.initial : x[i];
-      for (int64_t step = 1; step < split.extent; ++step) {
-        row += stride;
-        for (int64_t i = row; i < row + split.inner; ++i)
-          y[i] = fold.step(y[i - stride], x[exclusive ? i - stride : i]);
-      }
-    }
-  }
-};
 
 }  // namespace
 
@@ -238,20 +181,14 @@ void ArgExtreme::reference(Evaluation& tensors) const {
   const TensorView& input = tensors.input(0);
   if (input.size() == 0) return;
   const AxisSplit split(input.shape, resolve_axis(axis, input.rank()));
-  const auto search = [&]<class T>(T) {
-    const T* x = tensors.read<T>(0).data();
-    int64_t* y = tensors.write<int64_t>(0).data();
-    for (int64_t outer = 0; outer < split.outer; ++outer, x += split.extent * split.inner) {
-      for (int64_t inner = 0; inner < split.inner; ++inner)
-        *y++ = find_extreme(*this, x + inner, split.extent, split.inner);
-    }
-  };
-  input.dtype == DType::kFloat32 ? search(float()) : with_wide_type(input.dtype, search);
+  with_own_type(input.dtype, [&]<class T>(T) {
+    for_each_line(tensors, Threads(), split, {dtype_of<T>(), DType::kInt64},
+                  [&](const Line& line) { *line.y<int64_t>() = find_extreme(*this, line.x<T>(), split.extent); });
+  });
 }
 
 void register_reduce_ops(OpRegistry& registry) {
   for (const Row& row : kRows) registry.add_prototype(Reduce(row.reduction));
-  for (Fold fold : {Fold::kSum, Fold::kProduct, Fold::kLogSumExp}) registry.add_prototype(Cumulative(fold));
   for (bool is_max : {true, false}) {
     ArgExtreme op;
     op.is_max = is_max;

@@ -3,10 +3,12 @@
 #include <cmath>
 #include <numbers>
 
+#include "kernels/copy/strided_copy.hpp"
 #include "ops/math/fft.hpp"
 #include "ops/operands.hpp"
 #include "ops/registry.hpp"
 #include "ops/rules.hpp"
+#include "ops/runs.hpp"
 
 namespace fractile {
 namespace {
@@ -69,32 +71,40 @@ struct Dft : Named<"DFT"> {
     const AxisSplit from(x_shape, axis);
     const AxisSplit to(y_shape, axis);
     const Fft fft(tensors, length, x_shape.back() == 1);
-    const double* x = tensors.read<double>(kSignal).data();
-    double* y = tensors.write<double>(0).data();
-    const double factor = inverse ? 1 / static_cast<double>(length) : 1;
+    const TensorView& x = tensors.input(kSignal);
+    const TensorView& y = tensors.output(0);
+    const int64_t parts = x_shape.back();
+    const Shape read{std::min(from.extent, length), parts};
+    const Shape written{to.extent, y_shape.back()};
+    const kernels::StridedCopy widen(read, {x.dtype, DType::kFloat64, Overflow::kInfinity}, {from.inner, 1},
+                                     {parts, 1});
+    const kernels::StridedCopy narrow(written, {DType::kFloat64, y.dtype, Overflow::kInfinity}, {2, 1}, {to.inner, 1});
+    const auto samples = tensors.scratch<double>(read.product());
+    const std::span<Complex> values = fft.values();
     for (int64_t outer = 0; outer < from.outer; ++outer) {
-      for (int64_t line = 0; line < from.inner / x_shape.back(); ++line) {
-        load(x + outer * from.extent * from.inner + line * x_shape.back(), from, x_shape.back(), fft.values());
+      for (int64_t line = 0; line < from.inner / parts; ++line) {
+        if (!samples.empty())
+          widen.run(x.bytes() + (outer * from.extent * from.inner + line * parts) * size_of(x.dtype), samples.data());
+        load(samples, parts, values);
         fft.transform();
-        double* next = y + outer * to.extent * to.inner + line * y_shape.back();
-        for (int64_t k = 0; k < to.extent; ++k, next += to.inner) {
-          // The inverse transform is the forward one, read backwards.
-          const Complex value = fft.values()[inverse && k > 0 ? length - k : k] * factor;
-          next[0] = value.real;
-          if (!gives_real()) next[1] = value.imaginary;
+        if (inverse) {  // It is the forward transform, read backwards.
+          std::reverse(values.begin() + 1, values.end());
+          for (Complex& value : values) value = value * (1 / static_cast<double>(length));
         }
+        narrow.run(values.data(),
+                   y.bytes() + (outer * to.extent * to.inner + line * y_shape.back()) * size_of(y.dtype));
       }
     }
   }
 
   // Cuts or pads a line to the transform's length, and completes a one-sided spectrum with its mirror image.
-  void load(const double* line, const AxisSplit& split, int64_t parts, std::span<Complex> values) const {
+  void load(std::span<const double> line, int64_t parts, std::span<Complex> values) const {
     const auto length = std::ssize(values);
     for (int64_t i = 0; i < length; ++i) {
       if (gives_real() && 2 * i > length) {
         values[i] = values[length - i].conjugate();
       } else {
-        values[i] = i < split.extent ? sample(line + i * split.inner, parts) : Complex{};
+        values[i] = i * parts < std::ssize(line) ? sample(&line[i * parts], parts) : Complex{};
       }
     }
   }
@@ -137,18 +147,18 @@ struct Stft : Named<"STFT"> {
     const auto step = tensors.scalar<int64_t>(kStep);
     const auto length = tensors.scalar<int64_t>(kLength, window.empty() ? x_shape[1] : std::ssize(window));
     const Fft fft(tensors, length, parts == 1);
-    const double* x = tensors.read<double>(kSignal).data();
-    double* y = tensors.write<double>(0).data();
+    const TensorView& x = tensors.input(kSignal);
+    const TensorView& y = tensors.output(0);
+    const auto samples = tensors.scratch<double>(length * parts);
     for (int64_t frame = 0; frame < y_shape.product(0, 2); ++frame) {
-      const double* first = x + (frame / y_shape[1] * x_shape[1] + frame % y_shape[1] * step) * parts;
+      const int64_t first = (frame / y_shape[1] * x_shape[1] + frame % y_shape[1] * step) * parts;
+      convert_run(x.dtype, x.bytes() + first * size_of(x.dtype), DType::kFloat64, samples.data(), length * parts);
       for (int64_t i = 0; i < length; ++i) {
-        fft.values()[i] = sample(first + i * parts, parts) * (window.empty() ? 1 : window[i]);
+        fft.values()[i] = sample(&samples[i * parts], parts) * (window.empty() ? 1 : window[i]);
       }
       fft.transform();
-      for (const Complex& value : fft.values().first(y_shape[2])) {
-        *y++ = value.real;
-        *y++ = value.imaginary;
-      }
+      convert_run(DType::kFloat64, fft.values().data(), y.dtype, y.bytes() + frame * 2 * y_shape[2] * size_of(y.dtype),
+                  2 * y_shape[2]);
     }
   }
 };

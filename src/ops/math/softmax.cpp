@@ -1,5 +1,6 @@
 #include "ops/math/softmax.hpp"
 
+#include <algorithm>
 #include <cmath>
 
 #include "ops/registry.hpp"
@@ -8,23 +9,29 @@
 namespace fractile {
 namespace {
 
-void normalize(Softmax::Kind kind, const double* x, double* y, int64_t extent, int64_t stride) {
-  int64_t largest = 0;
-  for (int64_t i = 1; i < extent; ++i) {
-    if (x[i * stride] > x[largest * stride]) largest = i;
+template <class T>
+int64_t first_largest(const T* x, int64_t extent) {
+  // The value is found first, in chains that do not wait for each other.
+  std::array<T, 8> chains;
+  chains.fill(x[0]);
+  int64_t i = 0;
+  for (; i + std::ssize(chains) <= extent; i += std::ssize(chains)) {
+    for (size_t c = 0; c < chains.size(); ++c) chains[c] = std::max(chains[c], x[i + c]);
   }
+  for (; i < extent; ++i) chains[0] = std::max(chains[0], x[i]);
+  return std::isnan(x[0]) ? 0 : std::find(x, x + extent, std::ranges::max(chains)) - x;
+}
+
+void normalize(bool is_log, const double* x, double* y, int64_t extent) {
+  const int64_t largest = first_largest(x, extent);
   // The sum less 1, so that a logarithm near zero keeps its digits.
-  double rest = 0;
+  double rest = std::expm1(x[largest] - x[largest]);
   for (int64_t i = 0; i < extent; ++i) {
-    const double shifted = x[i * stride] - x[largest * stride];
-    rest += i == largest ? std::expm1(shifted) : std::exp(shifted);
+    y[i] = std::exp(x[i] - x[largest]);
+    if (i != largest) rest += y[i];
   }
-  for (int64_t i = 0; i < extent; ++i) {
-    const double shifted = x[i * stride] - x[largest * stride];
-    if (kind == Softmax::Kind::kSoftmax) y[i * stride] = std::exp(shifted) / (1 + rest);
-    if (kind == Softmax::Kind::kLog) y[i * stride] = shifted - std::log1p(rest);
-    if (kind == Softmax::Kind::kHard) y[i * stride] = i == largest ? 1 : 0;
-  }
+  const double logarithm = std::log1p(rest);
+  for (int64_t i = 0; i < extent; ++i) y[i] = is_log ? x[i] - x[largest] - logarithm : y[i] / (1 + rest);
 }
 
 }  // namespace
@@ -47,14 +54,19 @@ void Softmax::infer(Inference& facts) const {
   facts.set(0, facts.dtype(0), facts.shape(0));
 }
 
-void Softmax::reference(Evaluation& tensors) const {
+void Softmax::evaluate(Evaluation& tensors, Threads threads) const {
   const AxisSplit split(tensors.input(0).shape, resolve_axis(axis, tensors.input(0).rank()));
-  const auto x = tensors.read<double>(0);
-  const auto y = tensors.write<double>(0);
-  for (int64_t row = 0; !y.empty() && row < split.outer * split.inner; ++row) {
-    const int64_t start = row / split.inner * split.extent * split.inner + row % split.inner;
-    normalize(kind, &x[start], &y[start], split.extent, split.inner);
+  if (kind != Kind::kHard) {
+    return for_each_line(tensors, threads, split, {DType::kFloat64, DType::kFloat64}, [&](const Line& line) {
+      normalize(kind == Kind::kLog, line.x<double>(), line.y<double>(), split.extent);
+    });
   }
+  with_float_type(tensors.input(0).dtype, [&]<class T>(T) {
+    for_each_line(tensors, threads, split, {dtype_of<T>(), dtype_of<T>()}, [&](const Line& line) {
+      std::fill_n(line.y<T>(), split.extent, 0);
+      line.y<T>()[first_largest(line.x<T>(), split.extent)] = 1;
+    });
+  });
 }
 
 void register_softmax_ops(OpRegistry& registry) {

@@ -1,5 +1,7 @@
 #include <algorithm>
 
+#include "ops/math/arithmetic.hpp"
+#include "ops/pieces.hpp"
 #include "ops/registry.hpp"
 #include "ops/rules.hpp"
 #include "ops/tensor/movement.hpp"
@@ -21,7 +23,7 @@ void require_list(std::string_view name, const std::vector<int64_t>& list, size_
 }
 
 // Sums the columns [N, C * cells of a block, places of a block] into an image [N, C, ...].
-struct Col2Im : Named<"Col2Im"> {
+struct Col2Im : Named<"Col2Im", Threaded> {
   std::vector<int64_t> dilations;
   std::vector<int64_t> pads;
   std::vector<int64_t> strides;
@@ -57,20 +59,27 @@ struct Col2Im : Named<"Col2Im"> {
     facts.set(0, facts.dtype(kColumns), std::move(shape));
   }
 
-  void reference(Evaluation& tensors) const override {
+  void evaluate(Evaluation& tensors, Threads threads) const override {
     if (tensors.output(0).size() == 0) return;
-    const std::span<const int64_t> pixels = pixel_of_each_entry(tensors);
-    const int64_t plane = tensors.output(0).shape.product(2);
-    with_wide_type(tensors.input(kColumns).dtype, [&]<class T>(T) {
-      const T* column = tensors.read<T>(kColumns).data();
-      const auto y = tensors.write<T>(0);
-      std::fill(y.begin(), y.end(), T());
-      for (int64_t base = 0; base < std::ssize(y); base += plane) {
-        for (int64_t pixel : pixels) {
-          if (pixel >= 0) y[base + pixel] += *column;
-          ++column;
+    const Shape image = tensors.output(0).shape.slice(2);
+    const Shape block = read_integers(tensors, kBlockShape);
+    Shape grid;
+    for (size_t axis = 0; axis < image.size(); ++axis) grid.push_back(places(axis, image[axis], block[axis]).value());
+    const int64_t entries = block.product() * grid.product();
+    with_own_type(tensors.input(kColumns).dtype, [&]<class T>(T) {
+      const T* x = tensors.read<T>(kColumns).data();
+      T* y = tensors.write<T>(0).data();
+      share(threads, tensors.output(0).shape.product(0, 2), entries, [&](int64_t begin, int64_t end, int) {
+        for (int64_t plane = begin; plane < end; ++plane) {
+          const T* from = x + plane * entries;
+          T* to = y + plane * image.product();
+          std::fill_n(to, image.product(), T());
+          for_each_row(image, block, grid, [&](int64_t first, int64_t pixel, int64_t step, int64_t count) {
+            for (int64_t i = 0; i < count; ++i)
+              to[pixel + i * step] = arithmetic::add(to[pixel + i * step], from[first + i]);
+          });
         }
-      }
+      });
     });
   }
 
@@ -79,25 +88,33 @@ struct Col2Im : Named<"Col2Im"> {
     return floor_div(padded - (block - 1) * entry(dilations, axis, 1) - 1, entry(strides, axis, 1)) + 1;
   }
 
-  // For one channel, in the order of the columns. An entry in the padding has -1.
-  std::span<const int64_t> pixel_of_each_entry(Evaluation& tensors) const {
-    const Shape image = tensors.output(0).shape.slice(2);
-    const Shape block = read_integers(tensors, kBlockShape);
-    Shape grid;
-    for (size_t axis = 0; axis < image.size(); ++axis) grid.push_back(places(axis, image[axis], block[axis]).value());
-    const auto pixels = tensors.scratch<int64_t>(block.product() * grid.product());
+  // Visits the entries of one channel that lie in the image, a row of places at a time.
+  void for_each_row(const Shape& image, const Shape& block, const Shape& grid,
+                    FunctionRef<void(int64_t first, int64_t pixel, int64_t step, int64_t count)> visit) const {
+    if (image.empty()) return visit(0, 0, 1, 1);
+    const size_t last = image.size() - 1;
+    const int64_t step = entry(strides, last, 1);
+    const Shape rows = grid.slice(0, last);
     Shape cell = Shape::filled(image.size(), 0);
-    Shape place = cell;
-    for (int64_t& pixel : pixels) {
-      pixel = 0;
-      for (size_t axis = 0; axis < image.size() && pixel >= 0; ++axis) {
-        const int64_t position =
-            place[axis] * entry(strides, axis, 1) + cell[axis] * entry(dilations, axis, 1) - entry(pads, axis, 0);
-        pixel = position >= 0 && position < image[axis] ? pixel * image[axis] + position : -1;
-      }
-      if (!next_index(place, grid)) next_index(cell, block);
-    }
-    return pixels;
+    Shape row = Shape::filled(last, 0);
+    const auto origin = [&](size_t axis) { return cell[axis] * entry(dilations, axis, 1) - entry(pads, axis, 0); };
+    int64_t first = 0;
+    do {
+      const auto before = [&](int64_t limit) {
+        return std::min(ceil_div(std::max<int64_t>(limit - origin(last), 0), step), grid[last]);
+      };
+      const int64_t skipped = before(0);
+      const int64_t count = before(image[last]) - skipped;
+      do {
+        int64_t line = 0;
+        for (size_t axis = 0; axis < last && line >= 0; ++axis) {
+          const int64_t position = row[axis] * entry(strides, axis, 1) + origin(axis);
+          line = position >= 0 && position < image[axis] ? line * image[axis] + position : -1;
+        }
+        if (line >= 0) visit(first + skipped, line * image[last] + origin(last) + skipped * step, step, count);
+        first += grid[last];
+      } while (next_index(row, rows));
+    } while (next_index(cell, block));
   }
 };
 

@@ -4,6 +4,7 @@
 #include "ops/math/random.hpp"
 #include "ops/registry.hpp"
 #include "ops/rules.hpp"
+#include "ops/runs.hpp"
 
 namespace fractile {
 namespace {
@@ -30,16 +31,15 @@ struct RandomDropout : Named<"fractile.RandomDropout", DrawingOp> {
   void reference(Evaluation& tensors) const override {
     const double ratio = tensors.scalar<bool>(kTrainingMode) ? tensors.scalar<double>(kRatio, 0.5) : 0;
     if (!(ratio >= 0 && ratio < 1)) throw invalid_argument("the ratio must lie in [0, 1), but is {}", ratio);
-    const auto x = tensors.read<double>(kData);
-    const auto y = tensors.write<double>(0);
     const auto mask = tensors.write<bool>(1);
     std::mt19937 engine(
         static_cast<std::uint32_t>(seed ? *seed + next_draw() * 0x9E3779B9 : tensors.seed() ^ (tensors.seed() >> 32)));
-    for (size_t i = 0; i < x.size(); ++i) {
+    size_t next = 0;
+    map_elements<double>(tensors.input(kData), tensors.output(0), [&](double x) {
       const bool is_kept = uniform(engine) >= ratio;
-      y[i] = x[i] * (is_kept ? 1 / (1 - ratio) : 0);
-      if (!mask.empty()) mask[i] = is_kept;
-    }
+      if (!mask.empty()) mask[next++] = is_kept;
+      return x * (is_kept ? 1 / (1 - ratio) : 0);
+    });
   }
 
   // The Mersenne Twister's usual 53-bit draw, so a seed's first mask is the one that ONNX's reference evaluator gives.

@@ -1,5 +1,6 @@
 #include "ops/composer.hpp"
 #include "ops/operands.hpp"
+#include "ops/pieces.hpp"
 #include "ops/registry.hpp"
 #include "ops/rules.hpp"
 
@@ -33,27 +34,37 @@ struct NegativeLogLikelihoodLoss : Named<"NegativeLogLikelihoodLoss"> {
   }
 
   void reference(Evaluation& tensors) const override {
+    with_float_type(tensors.input(kScores).dtype, [&]<class T>(T) { add_losses<T>(tensors); });
+  }
+
+  template <class T>
+  void add_losses(Evaluation& tensors) const {
     const auto [batch, classes, inner] = AxisSplit(tensors.input(kScores).shape, 1);
-    const auto scores = tensors.read<double>(kScores);
+    const auto scores = tensors.read<T>(kScores);
     const auto labels = tensors.read<int64_t>(kLabels);
     const auto weights = tensors.read<double>(kWeights);
-    const auto y = tensors.write<double>(0);
+    const auto y = tensors.write<T>(0);
     double total_loss = 0;
     double total_weight = 0;
-    for (int64_t i = 0; i < batch * inner; ++i) {
+    for (int64_t i = 0, sample = 0, place = 0; i < batch * inner; ++i) {
       const int64_t label = labels[i];
       double loss = 0;
       if (label != ignore_index) {
         if (label < 0 || label >= classes)
           throw invalid_argument("label {} is out of range for {} classes", label, classes);
         const double weight = weights.empty() ? 1 : weights[label];
-        loss = -weight * scores[(i / inner * classes + label) * inner + i % inner];
+        loss = -weight * scores[(sample * classes + label) * inner + place];
         total_weight += weight;
       }
       total_loss += loss;
-      if (reduction == Reduction::kNone) y[i] = loss;
+      if (reduction == Reduction::kNone) y[i] = static_cast<T>(loss);
+      if (++place == inner) {
+        place = 0;
+        ++sample;
+      }
     }
-    if (reduction != Reduction::kNone) y[0] = reduction == Reduction::kSum ? total_loss : total_loss / total_weight;
+    if (reduction != Reduction::kNone)
+      y[0] = static_cast<T>(reduction == Reduction::kSum ? total_loss : total_loss / total_weight);
   }
 };
 

@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "ops/composer.hpp"
 #include "ops/registry.hpp"
 #include "ops/rules.hpp"
+#include "ops/runs.hpp"
 
 namespace fractile {
 namespace {
@@ -17,42 +19,83 @@ struct Moments {
   double inverse_deviation(double epsilon) const { return 1 / std::sqrt(variance + epsilon); }
 };
 
-// Of `runs` runs of `length` elements that begin `stride` apart.
-Moments moments_of(const double* x, int64_t length, int64_t runs = 1, int64_t stride = 0) {
-  const auto average = [&](auto term) {
-    double sum = 0;
-    for (int64_t run = 0; length > 0 && run < runs; ++run) {
-      for (int64_t i = 0; i < length; ++i) sum += term(x[run * stride + i]);
-    }
-    return sum / static_cast<double>(length * runs);
-  };
+constexpr DType kWide = DType::kFloat64;
+
+// In several chains, which do not wait for each other.
+template <class Term>
+double sum_of(const double* x, int64_t length, Term term) {
+  std::array<double, 8> chains{};
+  int64_t i = 0;
+  for (; i + std::ssize(chains) <= length; i += std::ssize(chains)) {
+#pragma GCC unroll 1
+    for (size_t c = 0; c < chains.size(); ++c) chains[c] += term(x[i + c]);
+  }
+  for (; i < length; ++i) chains[0] += term(x[i]);
+  return std::accumulate(chains.begin(), chains.end(), 0.0);
+}
+
+// average(term) gives the mean of a term over the elements.
+template <class Average>
+Moments moments_by(Average average) {
   double mean = average([](double value) { return value; });
   // The second pass takes out the first one's rounding, so that equal elements have their own value as their mean.
   if (std::isfinite(mean)) mean += average([mean](double value) { return value - mean; });
   return {mean, average([mean](double value) { return (value - mean) * (value - mean); })};
 }
 
+Moments moments_of(const double* x, int64_t length) {
+  return moments_by([&](auto term) { return sum_of(x, length, term) / static_cast<double>(length); });
+}
+
+// Over the whole batch of [N, C, ...].
+Moments channel_moments(const TensorView& x, int64_t channel) {
+  const int64_t plane_size = x.shape.product(2);
+  return moments_by([&](auto term) {
+    double sum = 0;
+    for (int64_t plane = channel * plane_size; plane < x.size(); plane += x.shape.product(1)) {
+      for_each_run({plane_size}, {}, [&](const Run& run) {
+        Chunk<double> chunk;
+        load_chunk(x, {plane + run.start}, run.length, chunk);
+        sum += sum_of(chunk.data(), run.length, term);
+      });
+    }
+    return sum / static_cast<double>(x.shape[0] * plane_size);
+  });
+}
+
 void standardize(const double* x, double* y, int64_t length, double mean, double factor, double bias = 0) {
   for (int64_t i = 0; i < length; ++i) y[i] = (x[i] - mean) * factor + bias;
 }
 
-// y = combine(y, operand), where the operand is an input that broadcasts to output 0, or is absent.
-template <class Combine>
-void apply_broadcast(Evaluation& tensors, size_t input, std::span<double> y, Combine combine) {
-  if (!tensors.has(input) || y.empty()) return;
-  const Shape& shape = tensors.output(0).shape;
-  const Shape& operand_shape = tensors.input(input).shape;
-  const Shape strides = broadcast_strides(operand_shape, dense_strides(operand_shape), shape.size());
-  const Shape rows = shape.slice(0, shape.size() - 1);
-  const double* operand = tensors.read<double>(input).data();
-  double* row = y.data();
-  Shape index = Shape::filled(rows.size(), 0);
-  do {
-    const double* values = operand + offset_of(index, strides);
-    for (int64_t i = 0; i < shape.back(); ++i) row[i] = combine(row[i], values[i * strides.back()]);
-    row += shape.back();
-  } while (next_index(index, rows));
-}
+// A scale or a bias, which broadcasts to input 0, or is absent.
+class Parameter {
+ public:
+  Parameter(Evaluation& tensors, size_t input) : values_(tensors.read<double>(input)), shape_(tensors.input(0).shape) {
+    if (values_.empty()) return;
+    const Shape& own = tensors.input(input).shape;
+    strides_ = broadcast_strides(own, dense_strides(own), shape_.size());
+  }
+
+  // y = combine(y, parameter) for `length` elements from element `first` on, which are whole rows.
+  template <class Combine>
+  void apply(int64_t first, int64_t length, double* y, Combine combine) const {
+    const int64_t width = shape_.back();
+    for (int64_t done = 0; !values_.empty() && done < length; done += width, y += width) {
+      const double* row = values_.data();
+      int64_t rest = first + done;
+      for (size_t axis = shape_.size(); std::ssize(values_) != strides_.back() * width && axis-- > 0;
+           rest /= shape_[axis])
+        row += rest % shape_[axis] * strides_[axis];
+      for (int64_t i = 0; strides_.back() == 0 && i < width; ++i) y[i] = combine(y[i], *row);
+      for (int64_t i = 0; strides_.back() != 0 && i < width; ++i) y[i] = combine(y[i], row[i]);
+    }
+  }
+
+ private:
+  std::span<const double> values_;
+  const Shape& shape_;
+  Shape strides_;
+};
 
 void require_floats(const Inference& facts) {
   for (size_t input = 0; input < facts.input_count(); ++input) require_float(facts, input);
@@ -137,7 +180,7 @@ struct MeanVarianceNormalization : Composite<"MeanVarianceNormalization", 1, 1> 
 };
 
 // X over its Lp norm along one axis, and zero where that is zero.
-struct LpNormalization : Named<"LpNormalization"> {
+struct LpNormalization : Named<"LpNormalization", Threaded> {
   int64_t axis = -1;
   int64_t p = 2;
 
@@ -153,32 +196,35 @@ struct LpNormalization : Named<"LpNormalization"> {
     facts.set(0, facts.dtype(0), facts.shape(0));
   }
 
-  void normalize(const double* x, double* y, int64_t extent, int64_t stride) const {
-    // In units of the largest element, no square overflows or vanishes.
-    double unit = 0;
-    for (int64_t i = 0; i < extent; ++i) unit = std::max(unit, std::abs(x[i * stride]));
-    if (unit == 0 || std::isinf(unit)) unit = 1;
-    double sum = 0;
-    for (int64_t i = 0; i < extent; ++i) {
-      const double scaled = std::abs(x[i * stride]) / unit;
-      sum += p == 1 ? scaled : scaled * scaled;
-    }
-    const double norm = p == 1 ? sum : std::sqrt(sum);
-    for (int64_t i = 0; i < extent; ++i) y[i * stride] = norm == 0 ? 0 : x[i * stride] / unit / norm;
+  double norm_of(const double* x, int64_t extent) const {
+    if (p == 1) return sum_of(x, extent, [](double value) { return std::abs(value); });
+    return std::sqrt(sum_of(x, extent, [](double value) { return value * value; }));
   }
 
-  void reference(Evaluation& tensors) const override {
-    const AxisSplit split(tensors.input(0).shape, resolve_axis(axis, tensors.input(0).rank()));
-    const auto x = tensors.read<double>(0);
-    const auto y = tensors.write<double>(0);
-    for (int64_t block = 0; block < std::ssize(y); block += split.extent * split.inner) {
-      for (int64_t i = block; i < block + split.inner; ++i) normalize(&x[i], &y[i], split.extent, split.inner);
+  void normalize(const double* x, double* y, int64_t extent) const {
+    double norm = norm_of(x, extent);
+    if (!(norm > 1e-140 && norm < 1e140)) {
+      // In units of the largest element, no square overflows or vanishes.
+      double unit = 0;
+      for (int64_t i = 0; i < extent; ++i) unit = std::max(unit, std::abs(x[i]));
+      if (unit == 0 || std::isinf(unit)) unit = 1;
+      for (int64_t i = 0; i < extent; ++i) y[i] = x[i] / unit;
+      norm = norm_of(x = y, extent);
     }
+    if (norm == 0) return static_cast<void>(std::fill_n(y, extent, 0));
+    const double factor = 1 / norm;
+    for (int64_t i = 0; i < extent; ++i) y[i] = x[i] * factor;
+  }
+
+  void evaluate(Evaluation& tensors, Threads threads) const override {
+    const AxisSplit split(tensors.input(0).shape, resolve_axis(axis, tensors.input(0).rank()));
+    for_each_line(tensors, threads, split, {kWide, kWide},
+                  [&](const Line& line) { normalize(line.x<double>(), line.y<double>(), split.extent); });
   }
 };
 
 // Local response normalisation, over `size` neighbouring channels.
-struct Lrn : Named<"LRN"> {
+struct Lrn : Named<"LRN", Threaded> {
   float alpha = 1e-4F;
   float beta = 0.75F;
   float bias = 1;
@@ -197,20 +243,25 @@ struct Lrn : Named<"LRN"> {
     facts.set(0, facts.dtype(0), facts.shape(0));
   }
 
-  void reference(Evaluation& tensors) const override {
-    const AxisSplit split(tensors.input(0).shape, 1);
-    const auto x = tensors.read<double>(0);
-    const auto y = tensors.write<double>(0);
-    for (int64_t start = 0; start < std::ssize(y); start += split.inner) {
-      const int64_t channel = start / split.inner % split.extent;
-      const int64_t before = std::min(channel, (size - 1) / 2);
-      const int64_t after = std::min(split.extent - 1 - channel, size / 2);
-      for (int64_t i = start; i < start + split.inner; ++i) {
-        double sum = 0;
-        for (int64_t j = i - before * split.inner; j <= i + after * split.inner; j += split.inner) sum += x[j] * x[j];
-        y[i] = x[i] / std::pow(bias + alpha * sum / static_cast<double>(size), beta);
-      }
+  void normalize(const double* x, double* y, int64_t channels) const {
+    std::fill_n(y, channels, 0);
+    for (int64_t shift = -std::min((size - 1) / 2, channels); shift <= std::min(size / 2, channels); ++shift) {
+      for (int64_t i = std::max<int64_t>(-shift, 0); i < std::min(channels, channels - shift); ++i)
+        y[i] += x[i + shift] * x[i + shift];
     }
+    const auto divide_by = [&, least = bias, factor = alpha / static_cast<double>(size)](auto power) {
+      for (int64_t i = 0; i < channels; ++i) y[i] = x[i] / power(least + factor * y[i]);
+    };
+    // The usual powers are roots, which take a fraction of the time.
+    if (beta == 0.75F) return divide_by([](double sum) { return std::sqrt(sum * std::sqrt(sum)); });
+    if (beta == 0.5F) return divide_by([](double sum) { return std::sqrt(sum); });
+    divide_by([this](double sum) { return std::pow(sum, beta); });
+  }
+
+  void evaluate(Evaluation& tensors, Threads threads) const override {
+    const AxisSplit split(tensors.input(0).shape, 1);
+    for_each_line(tensors, threads, split, {kWide, kWide},
+                  [&](const Line& line) { normalize(line.x<double>(), line.y<double>(), split.extent); });
   }
 };
 
@@ -237,23 +288,19 @@ void LayerNormalization::infer(Inference& facts) const {
   for (size_t output : {1, 2}) facts.set(output, stash_type, shape);
 }
 
-void LayerNormalization::reference(Evaluation& tensors) const {
+void LayerNormalization::evaluate(Evaluation& tensors, Threads threads) const {
   const Shape& shape = tensors.input(0).shape;
-  const size_t first_axis = resolve_axis(axis, shape.size());
-  const int64_t length = shape.product(first_axis);
-  const double* x = tensors.read<double>(0).data();
-  const auto y = tensors.write<double>(0);
-  const auto means = tensors.write<double>(1);
-  const auto inverse_deviations = tensors.write<double>(2);
-  const int64_t rows = y.empty() && means.empty() ? 0 : shape.product(0, first_axis);
-  for (int64_t row = 0; row < rows; ++row) {
-    const Moments moments = moments_of(x + row * length, length);
-    standardize(x + row * length, y.data() + row * length, length, moments.mean, moments.inverse_deviation(epsilon));
-    if (!means.empty()) means[row] = moments.mean;
-    if (!inverse_deviations.empty()) inverse_deviations[row] = moments.inverse_deviation(epsilon);
-  }
-  apply_broadcast(tensors, 1, y, std::multiplies());
-  apply_broadcast(tensors, 2, y, std::plus());
+  const AxisSplit split = trailing_lines(shape, resolve_axis(axis, shape.size()));
+  const Parameter scale(tensors, 1);
+  const Parameter bias(tensors, 2);
+  for_each_line(tensors, threads, split, {kWide, kWide, kWide, kWide}, [&](const Line& line) {
+    const Moments moments = moments_of(line.x<double>(), split.extent);
+    standardize(line.x<double>(), line.y<double>(), split.extent, moments.mean, moments.inverse_deviation(epsilon));
+    scale.apply(line.index * split.extent, split.extent, line.y<double>(), std::multiplies());
+    bias.apply(line.index * split.extent, split.extent, line.y<double>(), std::plus());
+    if (auto* mean = line.y<double>(1)) *mean = moments.mean;
+    if (auto* inverse_deviation = line.y<double>(2)) *inverse_deviation = moments.inverse_deviation(epsilon);
+  });
 }
 
 void RMSNormalization::attributes(AttributeVisitor& visit) {
@@ -268,16 +315,16 @@ void RMSNormalization::infer(Inference& facts) const {
   facts.set(0, facts.dtype(1), facts.shape(0));
 }
 
-void RMSNormalization::reference(Evaluation& tensors) const {
-  const int64_t length = tensors.input(0).shape.product(resolve_axis(axis, tensors.input(0).rank()));
-  const auto x = tensors.read<double>(0);
-  const auto y = tensors.write<double>(0);
-  for (int64_t start = 0; start < std::ssize(y); start += length) {
-    double sum = 0;
-    for (double value : x.subspan(start, length)) sum += value * value;
-    standardize(&x[start], &y[start], length, 0, 1 / std::sqrt(sum / static_cast<double>(length) + epsilon));
-  }
-  apply_broadcast(tensors, 1, y, std::multiplies());
+void RMSNormalization::evaluate(Evaluation& tensors, Threads threads) const {
+  const Shape& shape = tensors.input(0).shape;
+  const AxisSplit split = trailing_lines(shape, resolve_axis(axis, shape.size()));
+  const Parameter scale(tensors, 1);
+  for_each_line(tensors, threads, split, {kWide, kWide}, [&](const Line& line) {
+    const double sum = sum_of(line.x<double>(), split.extent, [](double value) { return value * value; });
+    standardize(line.x<double>(), line.y<double>(), split.extent, 0,
+                1 / std::sqrt(sum / static_cast<double>(split.extent) + epsilon));
+    scale.apply(line.index * split.extent, split.extent, line.y<double>(), std::multiplies());
+  });
 }
 
 void InstanceNormalization::infer(Inference& facts) const {
@@ -285,18 +332,16 @@ void InstanceNormalization::infer(Inference& facts) const {
   facts.set(0, facts.dtype(0), facts.shape(0));
 }
 
-void InstanceNormalization::reference(Evaluation& tensors) const {
-  const AxisSplit split(tensors.input(0).shape, 1);
-  const auto x = tensors.read<double>(0);
+void InstanceNormalization::evaluate(Evaluation& tensors, Threads threads) const {
+  const AxisSplit split = trailing_lines(tensors.input(0).shape, 2);
   const auto scale = tensors.read<double>(1);
   const auto bias = tensors.read<double>(2);
-  const auto y = tensors.write<double>(0);
-  for (int64_t start = 0; start < std::ssize(y); start += split.inner) {
-    const int64_t channel = start / split.inner % split.extent;
-    const Moments moments = moments_of(&x[start], split.inner);
+  for_each_line(tensors, threads, split, {kWide, kWide}, [&](const Line& line) {
+    const int64_t channel = line.index % std::ssize(scale);
+    const Moments moments = moments_of(line.x<double>(), split.extent);
     const double factor = scale[channel] * moments.inverse_deviation(epsilon);
-    standardize(&x[start], &y[start], split.inner, moments.mean, factor, bias[channel]);
-  }
+    standardize(line.x<double>(), line.y<double>(), split.extent, moments.mean, factor, bias[channel]);
+  });
 }
 
 void BatchNormalization::attributes(AttributeVisitor& visit) {
@@ -312,29 +357,30 @@ void BatchNormalization::infer(Inference& facts) const {
   facts.set(0, facts.dtype(0), facts.shape(0));
 }
 
-void BatchNormalization::reference(Evaluation& tensors) const {
-  const auto x = tensors.read<double>(0);
+void BatchNormalization::evaluate(Evaluation& tensors, Threads threads) const {
   const auto scale = tensors.read<double>(1);
   const auto bias = tensors.read<double>(2);
   const auto mean = tensors.read<double>(3);
   const auto variance = tensors.read<double>(4);
-  const auto y = tensors.write<double>(0);
   const auto running_mean = tensors.write<double>(1);
   const auto running_variance = tensors.write<double>(2);
   const auto blend = [this](double running, double current) { return running * momentum + current * (1.0 - momentum); };
-  const Shape& shape = tensors.input(0).shape;
-  const int64_t plane_size = shape.product(2);
-  const int64_t sample_size = shape.product(1);
-  for (int64_t channel = 0; channel < std::ssize(scale); ++channel) {
-    Moments moments{mean[channel], variance[channel]};
-    if (training_mode) moments = moments_of(x.data() + channel * plane_size, plane_size, shape[0], sample_size);
+  const int64_t channels = std::ssize(scale);
+  const auto means = tensors.scratch<double>(channels);
+  const auto factors = tensors.scratch<double>(channels);
+  for (int64_t channel = 0; channel < channels; ++channel) {
+    const Moments moments =
+        training_mode ? channel_moments(tensors.input(0), channel) : Moments{mean[channel], variance[channel]};
     if (!running_mean.empty()) running_mean[channel] = blend(mean[channel], moments.mean);
     if (!running_variance.empty()) running_variance[channel] = blend(variance[channel], moments.variance);
-    const double factor = scale[channel] * moments.inverse_deviation(epsilon);
-    for (int64_t start = channel * plane_size; start < std::ssize(y); start += sample_size) {
-      standardize(&x[start], &y[start], plane_size, moments.mean, factor, bias[channel]);
-    }
+    means[channel] = moments.mean;
+    factors[channel] = scale[channel] * moments.inverse_deviation(epsilon);
   }
+  const AxisSplit split = trailing_lines(tensors.input(0).shape, 2);
+  for_each_line(tensors, threads, split, {kWide, kWide}, [&](const Line& line) {
+    const int64_t channel = line.index % channels;
+    standardize(line.x<double>(), line.y<double>(), split.extent, means[channel], factors[channel], bias[channel]);
+  });
 }
 
 void register_normalization_ops(OpRegistry& registry) {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ir/op.hpp"
+#include "ops/pieces.hpp"
 
 // Statistics are always taken in float32 or better, whatever stash_type says.
 namespace fractile {
@@ -14,7 +14,7 @@ Value* subtract_mean(Builder& builder, Value* x, Value* axes);
 
 // (X - mean) / sqrt(variance + epsilon) * Scale + B over the axes from `axis` on. Scale and the optional B broadcast
 // to X. The optional outputs are the mean and the inverse standard deviation.
-struct LayerNormalization : Named<"LayerNormalization"> {
+struct LayerNormalization : Named<"LayerNormalization", Threaded> {
   int64_t axis = -1;
   float epsilon = 1e-5F;
   DType stash_type = DType::kFloat32;  // Of the optional outputs.
@@ -29,11 +29,11 @@ struct LayerNormalization : Named<"LayerNormalization"> {
   }
   void attributes(AttributeVisitor& visit) override;
   void infer(Inference& facts) const override;
-  void reference(Evaluation& tensors) const override;
+  void evaluate(Evaluation& tensors, Threads threads) const override;
 };
 
 // X / sqrt(mean(X * X) + epsilon) * Scale over the axes from `axis` on. Scale broadcasts to X, and gives Y its dtype.
-struct RMSNormalization : Named<"RMSNormalization"> {
+struct RMSNormalization : Named<"RMSNormalization", Threaded> {
   int64_t axis = -1;
   float epsilon = 1e-5F;
 
@@ -42,11 +42,11 @@ struct RMSNormalization : Named<"RMSNormalization"> {
   }
   void attributes(AttributeVisitor& visit) override;
   void infer(Inference& facts) const override;
-  void reference(Evaluation& tensors) const override;
+  void evaluate(Evaluation& tensors, Threads threads) const override;
 };
 
 // Normalises each plane of X [N, C, spatial...], then applies Scale [C] and B [C].
-struct InstanceNormalization : Named<"InstanceNormalization"> {
+struct InstanceNormalization : Named<"InstanceNormalization", Threaded> {
   float epsilon = 1e-5F;
 
   Traits traits() const override {
@@ -54,12 +54,12 @@ struct InstanceNormalization : Named<"InstanceNormalization"> {
   }
   void attributes(AttributeVisitor& visit) override { visit("epsilon", epsilon); }
   void infer(Inference& facts) const override;
-  void reference(Evaluation& tensors) const override;
+  void evaluate(Evaluation& tensors, Threads threads) const override;
 };
 
 // (X - Mean) / sqrt(Variance + epsilon) * Scale + B, with inputs X [N, C, ...], Scale, B, Mean and Variance, each [C].
 // X [N] has one channel. In training mode the statistics are the batch's, and the running ones are outputs.
-struct BatchNormalization : Named<"BatchNormalization"> {
+struct BatchNormalization : Named<"BatchNormalization", Threaded> {
   float epsilon = 1e-5F;
   float momentum = 0.9F;
   bool training_mode = false;
@@ -70,7 +70,7 @@ struct BatchNormalization : Named<"BatchNormalization"> {
   }
   void attributes(AttributeVisitor& visit) override;
   void infer(Inference& facts) const override;
-  void reference(Evaluation& tensors) const override;
+  void evaluate(Evaluation& tensors, Threads threads) const override;
 };
 
 }  // namespace fractile

@@ -3,8 +3,12 @@
 #include <algorithm>
 #include <cmath>
 
+#include "kernels/copy/gather.hpp"
+#include "ops/math/arithmetic.hpp"
 #include "ops/registry.hpp"
 #include "ops/rules.hpp"
+#include "ops/runs.hpp"
+#include "ops/tensor/movement.hpp"
 
 namespace fractile {
 namespace {
@@ -21,58 +25,88 @@ Dims pooled_shape(const Inference& facts, const Window& window) {
   return facts.shape_of_rank(0, window.kernel_shape.size() + 2);
 }
 
-// The taps of one window that lie in the input.
+// The taps of a window that lie in the input, along one axis.
 struct Taps {
-  std::span<const int64_t> offsets;
-  double padded_count;  // With those in the padding.
+  int64_t first;
+  int64_t count;
+  int64_t padded_count;  // With those in the padding.
 };
 
-// How many of a window's taps lie before `limit`.
-int64_t taps_before(const WindowGeometry& geometry, size_t axis, int64_t start, int64_t limit) {
-  return std::min(ceil_div(std::max<int64_t>(limit - start, 0), geometry.dilations[axis]), geometry.kernel[axis]);
-}
-
 // The window is clipped first, so a kernel that is mostly padding costs nothing.
-Taps find_taps(const WindowGeometry& geometry, const Shape& position, std::span<int64_t> table) {
-  Shape counts;
-  Shape steps = dense_strides(geometry.input);
-  int64_t origin = 0;
+Taps taps_along(const WindowGeometry& geometry, size_t axis, int64_t position) {
+  const int64_t start = geometry.start(axis, position);
+  const int64_t kernel = geometry.kernel[axis];
+  const int64_t dilation = geometry.dilations[axis];
+  if (start >= 0 && start + (kernel - 1) * dilation < geometry.input[axis]) return {start, kernel, kernel};
+  const auto before = [&](int64_t limit) {
+    return std::min(ceil_div(std::max<int64_t>(limit - start, 0), dilation), kernel);
+  };
+  const int64_t count = before(geometry.input[axis]) - before(0);
+  return {count > 0 ? start + before(0) * dilation : 0, count, before(geometry.input[axis] + geometry.pads_end[axis])};
+}
+
+// The input rows under one output row, as offsets into a plane.
+struct Rows {
+  std::span<const int64_t> offsets;
+  double padded_count;
+};
+
+Rows find_rows(const WindowGeometry& geometry, int64_t row, std::span<int64_t> table) {
+  table[0] = 0;
+  int64_t count = 1;
   double padded_count = 1;
-  for (size_t axis = 0; axis < geometry.rank(); ++axis) {
-    const int64_t start = geometry.start(axis, position[axis]);
-    const int64_t skipped = taps_before(geometry, axis, start, 0);
-    counts.push_back(taps_before(geometry, axis, start, geometry.input[axis]) - skipped);
-    if (counts.back() > 0) origin += (start + skipped * geometry.dilations[axis]) * steps[axis];
-    steps[axis] *= geometry.dilations[axis];
-    const int64_t padded_end = geometry.input[axis] + geometry.pads_end[axis];
-    padded_count *= static_cast<double>(taps_before(geometry, axis, start, padded_end));
+  int64_t stride = geometry.input.back();
+  for (size_t axis = geometry.rank() - 1; axis-- > 0; row /= geometry.output[axis], stride *= geometry.input[axis]) {
+    const Taps taps = taps_along(geometry, axis, row % geometry.output[axis]);
+    for (int64_t tap = taps.count; tap-- > 0;) {
+      for (int64_t i = 0; i < count; ++i)
+        table[tap * count + i] = table[i] + (taps.first + tap * geometry.dilations[axis]) * stride;
+    }
+    count *= taps.count;
+    padded_count *= static_cast<double>(taps.padded_count);
   }
-  const auto offsets = table.first(counts.product());
-  Shape tap = Shape::filled(geometry.rank(), 0);
-  for (int64_t& offset : offsets) {
-    offset = origin + offset_of(tap, steps);
-    next_index(tap, counts);
-  }
-  return {offsets, padded_count};
+  return {table.first(count), padded_count};
 }
 
-// The offset of the first largest element. NaN is the largest.
-int64_t find_maximum(const double* plane, std::span<const int64_t> offsets) {
-  int64_t best = kInPadding;
-  for (int64_t offset : offsets) {
-    if (std::isnan(plane[offset])) return offset;
-    if (best == kInPadding || plane[offset] > plane[best]) best = offset;
-  }
-  return best;
-}
+// One window of one plane.
+template <class T>
+struct Patch {
+  const T* plane;
+  std::span<const int64_t> rows;
+  Taps columns;
+  int64_t dilation;
 
-double pool_window(PoolKind kind, int64_t p, DType dtype, const double* plane, std::span<const int64_t> offsets,
-                   double divisor) {
-  if (kind == PoolKind::kMax && offsets.empty()) return is_float(dtype) ? -HUGE_VAL : lowest_value(dtype);
-  if (kind == PoolKind::kMax) return plane[find_maximum(plane, offsets)];
-  double sum = 0;
-  for (int64_t offset : offsets) sum += kind == PoolKind::kLp ? std::pow(std::abs(plane[offset]), p) : plane[offset];
-  return kind == PoolKind::kLp ? std::pow(sum, 1 / static_cast<double>(p)) : sum / divisor;
+  int64_t size() const { return std::ssize(rows) * columns.count; }
+
+  template <class Visit>
+  void for_each(Visit visit) const {
+    for (int64_t row : rows) {
+      for (int64_t i = 0, at = row + columns.first; i < columns.count; ++i, at += dilation) visit(at, plane[at]);
+    }
+  }
+
+  // The offset of the first largest element. NaN is the largest.
+  int64_t find_maximum() const {
+    if (size() == 0) return kInPadding;
+    int64_t best = rows[0] + columns.first;
+    T largest = plane[best];
+    bool has_nan = false;
+    for_each([&](int64_t at, T value) {
+      best += (at - best) & -static_cast<int64_t>(value > largest);  // A branch could not be predicted.
+      largest = std::max(largest, value);
+      has_nan |= std::isnan(value);
+    });
+    if (has_nan)
+      for_each([&](int64_t at, T value) {
+        best = std::isnan(value) && (!std::isnan(plane[best]) || at < best) ? at : best;
+      });
+    return best;
+  }
+};
+
+double lp_term(double x, int64_t p) { return p == 2 ? x * x : p == 1 ? std::abs(x) : std::pow(std::abs(x), p); }
+double lp_root(double sum, int64_t p) {
+  return p == 2 ? std::sqrt(sum) : p == 1 ? sum : std::pow(sum, 1 / static_cast<double>(p));
 }
 
 int64_t to_column_major(int64_t offset, const Shape& extents) {
@@ -81,6 +115,44 @@ int64_t to_column_major(int64_t offset, const Shape& extents) {
     result = result * extents[axis] + offset % extents[axis];
   }
   return result;
+}
+
+template <class T>
+void pool_rows(const Pool& op, Evaluation& tensors, Threads threads) {
+  const T* x = tensors.read<T>(0).data();
+  const auto y = tensors.write<T>(0);
+  const auto indices = tensors.write<int64_t>(1);
+  const WindowGeometry windows = op.geometry(tensors.input(0).shape);
+  const size_t last = windows.rank() - 1;
+  const int64_t width = windows.output.back();
+  const int64_t plane_rows = windows.output.product(0, last);
+  int64_t most_rows = 1;
+  for (size_t axis = 0; axis < last; ++axis)
+    most_rows *= std::clamp<int64_t>(windows.input[axis], 1, windows.kernel[axis]);
+  const PerWorker<int64_t> tables(tensors, threads, most_rows);
+  share(threads, std::ssize(y) / width, width * most_rows, [&](int64_t begin, int64_t end, int worker) {
+    for (int64_t row = begin; row < end; ++row) {
+      const int64_t plane = row / plane_rows * windows.input.product();
+      const Rows rows = find_rows(windows, row % plane_rows, tables[worker]);
+      for (int64_t column = 0, at = row * width; column < width; ++column, ++at) {
+        const Patch<T> patch{x + plane, rows.offsets, taps_along(windows, last, column), windows.dilations[last]};
+        if (op.kind == PoolKind::kMax) {
+          const int64_t best = patch.find_maximum();
+          y[at] = best == kInPadding ? arithmetic::least<T>() : x[plane + best];
+          if (!indices.empty())
+            indices[at] =
+                best == kInPadding ? best : plane + (op.storage_order ? to_column_major(best, windows.input) : best);
+        } else if constexpr (std::is_floating_point_v<T>) {
+          double sum = 0;
+          patch.for_each([&](int64_t, T value) { sum += op.kind == PoolKind::kLp ? lp_term(value, op.p) : value; });
+          const double divisor = op.count_include_pad
+                                     ? rows.padded_count * static_cast<double>(patch.columns.padded_count)
+                                     : static_cast<double>(patch.size());
+          y[at] = static_cast<T>(op.kind == PoolKind::kLp ? lp_root(sum, op.p) : sum / divisor);
+        }
+      }
+    }
+  });
 }
 
 // Puts each element of X where MaxPool's indices say, among zeros.
@@ -110,16 +182,15 @@ struct MaxUnpool : Named<"MaxUnpool"> {
   }
 
   void reference(Evaluation& tensors) const override {
-    const auto x = tensors.read<double>(0);
+    const TensorView& y = tensors.output(0);
     const auto indices = tensors.read<int64_t>(1);
-    const auto y = tensors.write<double>(0);
-    std::ranges::fill(y, 0);
-    for (size_t i = 0; i < x.size(); ++i) {
-      if (indices[i] < 0 || indices[i] >= std::ssize(y)) {
-        throw invalid_argument("index {} is out of range for an output of {} elements", indices[i], y.size());
-      }
-      y[indices[i]] = x[i];
+    for (const int64_t size = y.size(); int64_t index : indices) {
+      if (index < 0 || index >= size)
+        throw invalid_argument("index {} is out of range for an output of {} elements", index, size);
     }
+    fill_with(y, nullptr);
+    kernels::scatter_cells(tensors.input(0).bytes(), indices.data(), std::ssize(indices),
+                           static_cast<int64_t>(size_of(y.dtype)), y.bytes());
   }
 };
 
@@ -152,26 +223,12 @@ double Pool::flops(const Evaluation& shapes) const {
   return taps;
 }
 
-void Pool::reference(Evaluation& tensors) const {
-  const auto y = tensors.write<double>(0);
-  if (y.empty()) return;
-  const auto indices = tensors.write<int64_t>(1);
-  const double* x = tensors.read<double>(0).data();
-  const WindowGeometry windows = geometry(tensors.input(0).shape);
-  const int64_t plane_size = windows.input.product();
-  const int64_t positions = windows.output.product();
-  const auto table = tensors.scratch<int64_t>(plane_size);
-  Shape position = Shape::filled(windows.rank(), 0);
-  for (int64_t i = 0; i < positions; ++i, next_index(position, windows.output)) {
-    const auto [offsets, padded_count] = find_taps(windows, position, table);
-    const double divisor = count_include_pad ? padded_count : static_cast<double>(offsets.size());
-    for (int64_t at = i, plane = 0; at < std::ssize(y); at += positions, plane += plane_size) {
-      y[at] = pool_window(kind, p, tensors.input(0).dtype, x + plane, offsets, divisor);
-      if (indices.empty()) continue;
-      const int64_t best = find_maximum(x + plane, offsets);
-      indices[at] = best == kInPadding ? best : plane + (storage_order ? to_column_major(best, windows.input) : best);
-    }
-  }
+void Pool::evaluate(Evaluation& tensors, Threads threads) const {
+  const DType dtype = tensors.input(0).dtype;
+  if (tensors.output(0).size() == 0) return;
+  if (dtype == DType::kUInt8) return pool_rows<std::uint8_t>(*this, tensors, threads);
+  if (dtype == DType::kInt8) return pool_rows<std::int8_t>(*this, tensors, threads);
+  with_float_type(dtype, [&]<class T>(T) { pool_rows<T>(*this, tensors, threads); });
 }
 
 std::string_view GlobalPool::name() const {
@@ -191,15 +248,20 @@ void GlobalPool::infer(Inference& facts) const {
 }
 
 void GlobalPool::reference(Evaluation& tensors) const {
-  const auto y = tensors.write<double>(0);
-  if (y.empty()) return;
-  const double* plane = tensors.read<double>(0).data();
-  const auto offsets = tensors.scratch<int64_t>(tensors.input(0).shape.product(2));
-  for (int64_t i = 0; i < std::ssize(offsets); ++i) offsets[i] = i;
-  for (double& result : y) {
-    result = pool_window(kind, p, tensors.input(0).dtype, plane, offsets, static_cast<double>(offsets.size()));
-    plane += offsets.size();
-  }
+  const TensorView& x = tensors.input(0);
+  const int64_t size = x.shape.product(2);
+  const double least = is_float(x.dtype) ? -HUGE_VAL : lowest_value(x.dtype);
+  generate_elements<double>(tensors.output(0), [&](int64_t plane) {
+    double total = kind == Kind::kMax ? least : 0;
+    for_each_run({size}, {}, [&](const Run& run) {
+      Chunk<double> chunk;
+      load_chunk(x, {plane * size + run.start}, run.length, chunk);
+      for (double value : std::span(chunk).first(run.length))
+        total = kind == Kind::kMax ? arithmetic::maximum(total, value)
+                                   : total + (kind == Kind::kLp ? lp_term(value, p) : value);
+    });
+    return kind == Kind::kMax ? total : kind == Kind::kLp ? lp_root(total, p) : total / static_cast<double>(size);
+  });
 }
 
 void register_pool_ops(OpRegistry& registry) {

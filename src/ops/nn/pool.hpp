@@ -1,6 +1,7 @@
 #pragma once
 
 #include "ops/nn/window.hpp"
+#include "ops/pieces.hpp"
 
 namespace fractile {
 
@@ -8,7 +9,7 @@ enum class PoolKind { kMax, kAverage, kLp };
 
 // MaxPool, AveragePool and LpPool over X [N, C, spatial...]. MaxPool's second output is where each maximum lies in X.
 // Padding never wins a maximum, and what ceil_mode adds beyond the padding never counts in an average.
-struct Pool : Op {
+struct Pool : Threaded {
   using Kind = PoolKind;
   Kind kind = Kind::kMax;
   Window window;
@@ -22,7 +23,7 @@ struct Pool : Op {
   }
   void attributes(AttributeVisitor& visit) override;
   void infer(Inference& facts) const override;
-  void reference(Evaluation& tensors) const override;
+  void evaluate(Evaluation& tensors, Threads threads) const override;
   double flops(const Evaluation& shapes) const override;
 
   // From the whole shape of X.

@@ -1,14 +1,18 @@
 // Operators that make a tensor from a few numbers.
+#include <algorithm>
 #include <cmath>
+#include <utility>
 
+#include "ops/pieces.hpp"
 #include "ops/registry.hpp"
 #include "ops/rules.hpp"
+#include "ops/runs.hpp"
 #include "ops/tensor/movement.hpp"
 
 namespace fractile {
 namespace {
 
-struct ConstantOfShape : Named<"ConstantOfShape"> {
+struct ConstantOfShape : Named<"ConstantOfShape", Threaded> {
   Tensor value = zeros(DType::kFloat32, {1});
 
   Traits traits() const override { return {.shape_inputs = 0b1}; }
@@ -20,7 +24,9 @@ struct ConstantOfShape : Named<"ConstantOfShape"> {
     facts.set(0, value.dtype(), listed_shape(facts, 0));
   }
 
-  void reference(Evaluation& tensors) const override { fill_with(tensors.output(0), value.data()); }
+  void evaluate(Evaluation& tensors, Threads threads) const override {
+    fill_with(tensors.output(0), value.data(), threads);
+  }
 };
 
 // Inputs: start, limit, delta.
@@ -47,8 +53,7 @@ struct Range : Named<"Range"> {
   static void count_up(Evaluation& tensors) {
     const T start = tensors.scalar<T>(0);
     const T delta = tensors.scalar<T>(2);
-    const auto y = tensors.write<T>(0);
-    for (size_t i = 0; i < y.size(); ++i) y[i] = start + static_cast<T>(i) * delta;
+    generate_elements<T>(tensors.output(0), [=](int64_t i) { return start + static_cast<T>(i) * delta; });
   }
 
   static std::optional<Dim> integer_count(const Inference& facts) {
@@ -75,7 +80,7 @@ struct Range : Named<"Range"> {
 };
 
 // Inputs: indices, depth, [off, on].
-struct OneHot : Named<"OneHot"> {
+struct OneHot : Named<"OneHot", Threaded> {
   int64_t axis = -1;
 
   Traits traits() const override { return {.min_inputs = 3, .max_inputs = 3, .shape_inputs = 0b10}; }
@@ -94,23 +99,30 @@ struct OneHot : Named<"OneHot"> {
     facts.set(0, facts.dtype(2), std::move(shape));
   }
 
-  void reference(Evaluation& tensors) const override {
+  void evaluate(Evaluation& tensors, Threads threads) const override {
+    const TensorView& indices = tensors.input(0);
     const TensorView& y = tensors.output(0);
     if (y.size() == 0) return;
-    const auto [outer, depth, inner] = AxisSplit(y.shape, resolve_axis(axis, y.rank()));
-    const size_t element_bytes = size_of(y.dtype);
+    const AxisSplit split(y.shape, resolve_axis(axis, y.rank()));
+    const size_t bytes = size_of(y.dtype);
     const std::byte* off = tensors.input(2).bytes();
-    fill_with(y, off);
-    const auto indices = tensors.read<int64_t>(0);
-    const int64_t lowest = is_unsigned_integer(tensors.input(0).dtype) ? 0 : -depth;
-    for (int64_t row = 0; row < outer; ++row) {
-      for (int64_t column = 0; column < inner; ++column) {
-        const int64_t index = indices[row * inner + column];
-        if (index < lowest || index >= depth) continue;
-        const int64_t position = (row * depth + (index < 0 ? index + depth : index)) * inner + column;
-        copy_bytes(y.bytes() + position * element_bytes, off + element_bytes, element_bytes);
+    fill_with(y, off, threads);
+    const int64_t lowest = is_unsigned_integer(indices.dtype) ? 0 : -split.extent;
+    share(threads, indices.size(), 1, [&](int64_t begin, int64_t end, int) {
+      Chunk<int64_t> chunk;
+      int64_t column = begin % split.inner;
+      int64_t top = (begin - column) * split.extent;
+      for (; begin < end; begin += kChunkLength) {
+        const int64_t length = std::min(kChunkLength, end - begin);
+        load_chunk(indices, {begin}, length, chunk);
+        for (int64_t index : std::span(chunk).first(length)) {
+          if (index >= lowest && index < split.extent)
+            copy_bytes(y.bytes() + (top + (index < 0 ? index + split.extent : index) * split.inner + column) * bytes,
+                       off + bytes, bytes);
+          if (++column == split.inner) top += std::exchange(column, 0) * split.extent;
+        }
       }
-    }
+    });
   }
 };
 

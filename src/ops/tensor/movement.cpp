@@ -1,6 +1,7 @@
 #include "ops/tensor/movement.hpp"
 
 #include "kernels/copy/strided_copy.hpp"
+#include "ops/pieces.hpp"
 #include "ops/rules.hpp"
 
 namespace fractile {
@@ -65,13 +66,17 @@ void copy_strided(const Shape& shape, DType dtype, const void* source, const Sha
   kernels::StridedCopy(shape, size_of(dtype), source_strides, destination_strides).run(source, destination);
 }
 
-void copy_elements(const TensorView& source, const TensorView& destination) {
-  copy_bytes(destination.bytes(), source.bytes(), source.size_bytes());
+void copy_elements(const TensorView& source, const TensorView& destination, Threads threads) {
+  const size_t bytes = size_of(source.dtype);
+  share(threads, source.size(), 1, [&](int64_t begin, int64_t end, int) {
+    copy_bytes(destination.bytes() + begin * bytes, source.bytes() + begin * bytes, (end - begin) * bytes);
+  });
 }
 
-void fill_with(const TensorView& tensor, const void* element) {
+void fill_with(const TensorView& tensor, const void* element, Threads threads) {
   static constexpr std::uint64_t kZero = 0;
-  copy_strided({tensor.size()}, tensor.dtype, element != nullptr ? element : &kZero, {0}, tensor.data, {1});
+  kernels::StridedCopy({tensor.size()}, size_of(tensor.dtype), {0}, {1}, threads)
+      .run(element != nullptr ? element : &kZero, tensor.data);
 }
 
 }  // namespace fractile

@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "base/platform/threads.hpp"
 #include "ir/op.hpp"
 
 // What the operators that only move elements share.
@@ -24,9 +25,9 @@ Dims unknown_shape_like(const Inference& facts, size_t rank);
 // Copies `shape` elements between two strided views, whose strides are in elements.
 void copy_strided(const Shape& shape, DType dtype, const void* source, const Shape& source_strides, void* destination,
                   const Shape& destination_strides);
-void copy_elements(const TensorView& source, const TensorView& destination);
+void copy_elements(const TensorView& source, const TensorView& destination, Threads threads = Threads());
 // `element` has the tensor's dtype. Null stands for zero.
-void fill_with(const TensorView& tensor, const void* element);
+void fill_with(const TensorView& tensor, const void* element, Threads threads = Threads());
 
 // memcpy, without the call where it moves one element.
 inline void copy_bytes(std::byte* destination, const std::byte* source, size_t bytes) {

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "ops/pieces.hpp"
 #include "ops/registry.hpp"
 #include "ops/rules.hpp"
 #include "ops/tensor/movement.hpp"
@@ -105,7 +106,7 @@ struct SpaceToDepth : Named<"SpaceToDepth", BlockShuffle> {
 };
 
 // Inputs: data, [diagonal].
-struct Trilu : Named<"Trilu"> {
+struct Trilu : Named<"Trilu", Threaded> {
   bool upper = true;
 
   Traits traits() const override { return {.max_inputs = 2, .keeps_masks = true}; }
@@ -118,20 +119,22 @@ struct Trilu : Named<"Trilu"> {
     facts.set(0, facts.dtype(0), facts.shape(0));
   }
 
-  void reference(Evaluation& tensors) const override {
+  void evaluate(Evaluation& tensors, Threads threads) const override {
     const TensorView& y = tensors.output(0);
     if (y.size() == 0) return;
-    copy_elements(tensors.input(0), y);
-    const auto [matrices, rows, columns] = AxisSplit(y.shape, y.rank() - 2);
+    const int64_t rows = y.shape[y.rank() - 2];
+    const int64_t columns = y.shape.back();
     const int64_t diagonal = std::clamp(tensors.scalar<int64_t>(1), -rows, columns);
-    const size_t element_bytes = size_of(y.dtype);
-    std::byte* line = y.bytes();
-    for (int64_t matrix = 0; matrix < matrices; ++matrix) {
-      for (int64_t row = 0; row < rows; ++row, line += columns * element_bytes) {
+    const size_t bytes = size_of(y.dtype);
+    share(threads, y.size() / columns, columns, [&](int64_t begin, int64_t end, int) {
+      for (int64_t line = begin, row = begin % rows; line < end; ++line, row = row + 1 == rows ? 0 : row + 1) {
         const int64_t edge = std::clamp<int64_t>(row + diagonal + (upper ? 0 : 1), 0, columns);
-        std::memset(line + (upper ? 0 : edge) * element_bytes, 0, (upper ? edge : columns - edge) * element_bytes);
+        const size_t kept = (line * columns + (upper ? edge : 0)) * bytes;
+        std::memcpy(y.bytes() + kept, tensors.input(0).bytes() + kept, (upper ? columns - edge : edge) * bytes);
+        std::memset(y.bytes() + (line * columns + (upper ? 0 : edge)) * bytes, 0,
+                    (upper ? edge : columns - edge) * bytes);
       }
-    }
+    });
   }
 };
 

@@ -1,4 +1,4 @@
-// The operators of object detectors: pooling over regions of interest, and choosing among boxes.
+// Pooling over regions of interest.
 #include "ops/vision/detection.hpp"
 
 #include <algorithm>
@@ -29,7 +29,8 @@ void require_image(double index, int64_t images) {
 }
 
 // The image that a region lies in.
-const double* find_image(std::span<const double> x, const Shape& shape, double index) {
+template <class T>
+const T* find_image(std::span<const T> x, const Shape& shape, double index) {
   require_image(index, shape[0]);
   return x.data() + static_cast<int64_t>(index) * shape.product(1);
 }
@@ -42,7 +43,7 @@ float scale_edge(double edge, float spatial_scale) {
 }
 
 // The maximum of the whole pixels in each bin of each region, and zero if there are none.
-struct MaxRoiPool : Named<"MaxRoiPool"> {
+struct MaxRoiPool : Named<"MaxRoiPool", Threaded> {
   std::vector<int64_t> pooled_shape;
   float spatial_scale = 1;
 
@@ -68,112 +69,36 @@ struct MaxRoiPool : Named<"MaxRoiPool"> {
     return {clip(std::floor(static_cast<float>(bin) * size)), clip(std::ceil(static_cast<float>(bin + 1) * size))};
   }
 
-  void reference(Evaluation& tensors) const override {
-    const Shape& shape = tensors.input(0).shape;
-    const auto x = tensors.read<double>(0);
-    const auto regions = tensors.read<double>(1);
-    Shape index = Shape::filled(4, 0);
-    for (double& result : tensors.write<double>(0)) {
-      const double* region = &regions[5 * index[0]];
-      const double* plane = find_image(x, shape, region[0]) + index[1] * shape[2] * shape[3];
-      const auto [top, bottom] = find_pixels(region[2], region[4], index[2], pooled_shape[0], shape[2]);
-      const auto [left, right] = find_pixels(region[1], region[3], index[3], pooled_shape[1], shape[3]);
-      result = top < bottom && left < right ? -kInfinity : 0;
-      for (int64_t row = top; row < bottom; ++row) {
-        for (int64_t column = left; column < right; ++column) result = std::max(result, plane[row * shape[3] + column]);
-      }
-      next_index(index, tensors.output(0).shape);
-    }
-  }
-};
-
-// Chooses boxes by falling score, and drops each that overlaps a chosen one too much. Gives rows of batch, class, box.
-struct NonMaxSuppression : Named<"NonMaxSuppression"> {
-  enum Input : size_t { kBoxes, kScores, kMostPerClass, kIouThreshold, kScoreThreshold };
-  bool center_point_box = false;
-
-  struct Interval {
-    float low;
-    float high;
-  };
-
-  Traits traits() const override { return {.min_inputs = 2, .max_inputs = 5, .kind = Traits::Kind::kDynamic}; }
-  void attributes(AttributeVisitor& visit) override { visit("center_point_box", center_point_box); }
-
-  static void require_shapes(const Dims& boxes, const Dims& scores) {
-    if (boxes.size() != 3 || scores.size() != 3 || differ(boxes[0], scores[0]) || differ(boxes[1], scores[2]) ||
-        differ(boxes[2], 4)) {
-      throw invalid_model("boxes must be [N,boxes,4] and scores [N,classes,boxes], but are {} and {}", boxes, scores);
-    }
-  }
-
-  void infer(Inference& facts) const override {
-    for (size_t input : {kBoxes, kScores, kIouThreshold, kScoreThreshold}) require_float(facts, input);
-    require_integer(facts, kMostPerClass);
-    require_shapes(facts.shape_of_rank(kBoxes, 3), facts.shape_of_rank(kScores, 3));
-    facts.set(0, DType::kInt64, {Dim::unknown(), 3});
-  }
-
-  Interval side(const float* box, size_t axis) const {
-    if (center_point_box) return {box[axis] - box[axis + 2] / 2, box[axis] + box[axis + 2] / 2};
-    return {std::min(box[axis], box[axis + 2]), std::max(box[axis], box[axis + 2])};
-  }
-
-  float intersection_over_union(const float* a, const float* b) const {
-    float area_a = 1;
-    float area_b = 1;
-    float shared = 1;
-    for (size_t axis : {0, 1}) {
-      const Interval p = side(a, axis);
-      const Interval q = side(b, axis);
-      area_a *= p.high - p.low;
-      area_b *= q.high - q.low;
-      shared *= std::max(std::min(p.high, q.high) - std::max(p.low, q.low), 0.0F);
-    }
-    return shared > 0 ? shared / (area_a + area_b - shared) : 0;
-  }
-
-  // An empty tensor counts as absent.
   template <class T>
-  static T setting(const Evaluation& tensors, size_t input, T absent) {
-    return tensors.has(input) && tensors.input(input).size() > 0 ? tensors.scalar<T>(input) : absent;
-  }
-
-  std::vector<int64_t> choose(const Evaluation& tensors, const float* boxes, std::span<const float> scores) const {
-    const auto most = setting<int64_t>(tensors, kMostPerClass, 0);
-    const auto most_overlap = setting<float>(tensors, kIouThreshold, 0);
-    const auto threshold = setting<float>(tensors, kScoreThreshold, NAN);  // No score is at or below NaN.
-    std::vector<int64_t> candidates;
-    for (int64_t box = 0; box < std::ssize(scores); ++box) {
-      if (!std::isnan(scores[box]) && !(scores[box] <= threshold)) candidates.push_back(box);
-    }
-    std::sort(candidates.begin(), candidates.end(),
-              [&](int64_t a, int64_t b) { return scores[a] != scores[b] ? scores[a] > scores[b] : a < b; });
-    std::vector<int64_t> chosen;
-    for (int64_t box : candidates) {
-      if (std::ssize(chosen) >= most) break;
-      const auto overlaps = [&](int64_t other) {
-        return intersection_over_union(boxes + 4 * box, boxes + 4 * other) > most_overlap;
-      };
-      if (std::none_of(chosen.begin(), chosen.end(), overlaps)) chosen.push_back(box);
-    }
-    return chosen;
-  }
-
-  void reference(Evaluation& tensors) const override {
-    const Shape& shape = tensors.input(kScores).shape;
-    require_shapes(to_dims(tensors.input(kBoxes).shape), to_dims(shape));
-    const auto boxes = tensors.read<float>(kBoxes);
-    const auto scores = tensors.read<float>(kScores);
-    std::vector<int64_t> rows;
-    for (int64_t list = 0; !scores.empty() && list < shape[0] * shape[1]; ++list) {
-      const int64_t image = list / shape[1];
-      for (int64_t box : choose(tensors, &boxes[image * shape[2] * 4], scores.subspan(list * shape[2], shape[2]))) {
-        rows.insert(rows.end(), {image, list % shape[1], box});
+  void pool(std::span<const T> x, const Shape& shape, const double* region, T* y) const {
+    const T* image = find_image(x, shape, region[0]);
+    const int64_t bins = pooled_shape[0] * pooled_shape[1];
+    for (int64_t bin = 0; bin < bins; ++bin) {
+      const auto [top, bottom] = find_pixels(region[2], region[4], bin / pooled_shape[1], pooled_shape[0], shape[2]);
+      const auto [left, right] = find_pixels(region[1], region[3], bin % pooled_shape[1], pooled_shape[1], shape[3]);
+      for (int64_t channel = 0; channel < shape[1]; ++channel) {
+        T largest = top < bottom && left < right ? -kInfinity : 0;
+        for (int64_t row = top; row < bottom; ++row) {
+          const T* pixels = image + (channel * shape[2] + row) * shape[3];
+          for (int64_t column = left; column < right; ++column) largest = std::max(largest, pixels[column]);
+        }
+        y[channel * bins + bin] = largest;
       }
     }
-    tensors.allocate(0, DType::kInt64, {std::ssize(rows) / 3, 3});
-    std::ranges::copy(rows, tensors.write<int64_t>(0).begin());
+  }
+
+  void evaluate(Evaluation& tensors, Threads threads) const override {
+    const TensorView& output = tensors.output(0);
+    if (output.size() == 0) return;
+    const auto regions = tensors.read<double>(1);
+    with_float_type(output.dtype, [&]<class T>(T) {
+      const auto x = tensors.read<T>(0);
+      T* y = tensors.write<T>(0).data();
+      share(threads, output.shape[0], output.shape.product(1), [&](int64_t begin, int64_t end, int) {
+        for (int64_t i = begin; i < end; ++i)
+          pool(x, tensors.input(0).shape, &regions[5 * i], y + i * output.shape.product(1));
+      });
+    });
   }
 };
 
@@ -224,7 +149,8 @@ RoiAlign::Bin RoiAlign::sample_bin(double from, double to, int64_t bin, int64_t 
 }
 
 // The maximum is over the weighted corners, not over the interpolated samples: ONNX defines it so.
-double RoiAlign::pool(const double* plane, int64_t width, const Bin& rows, const Bin& columns) const {
+template <class T>
+double RoiAlign::pool(const T* plane, int64_t width, const Bin& rows, const Bin& columns) const {
   const int64_t count = rows.count * columns.count;
   if (count == 0) return 0;
   double sum = 0;
@@ -242,29 +168,35 @@ double RoiAlign::pool(const double* plane, int64_t width, const Bin& rows, const
   return mode == Mode::kMax ? largest : sum / static_cast<double>(count);
 }
 
-void RoiAlign::reference(Evaluation& tensors) const {
+void RoiAlign::evaluate(Evaluation& tensors, Threads threads) const {
+  if (tensors.output(0).size() == 0) return;
   const Shape& shape = tensors.input(0).shape;
-  const auto x = tensors.read<double>(0);
   const auto regions = tensors.read<double>(1);
   const auto images = tensors.read<double>(2);
-  const auto y = tensors.write<double>(0);
-  const auto row_table = tensors.scratch<Sample>(most_inside(shape[2]));
-  const auto column_table = tensors.scratch<Sample>(most_inside(shape[3]));
+  const PerWorker<Sample> row_tables(tensors, threads, most_inside(shape[2]));
+  const PerWorker<Sample> column_tables(tensors, threads, most_inside(shape[3]));
   const int64_t bins = output_height * output_width;
-  for (int64_t region = 0; !y.empty() && region < std::ssize(images); ++region) {
-    const double* image = find_image(x, shape, images[region]);
-    const double* box = &regions[4 * region];
-    for (int64_t bin = 0; bin < bins; ++bin) {
-      const Bin rows = sample_bin(box[1], box[3], bin / output_width, output_height, shape[2], row_table);
-      const Bin columns = sample_bin(box[0], box[2], bin % output_width, output_width, shape[3], column_table);
-      for (int64_t channel = 0; channel < shape[1]; ++channel) {
-        const double* plane = image + channel * shape[2] * shape[3];
-        y[(region * shape[1] + channel) * bins + bin] = pool(plane, shape[3], rows, columns);
+  with_float_type(tensors.input(0).dtype, [&]<class T>(T) {
+    const auto x = tensors.read<T>(0);
+    const auto y = tensors.write<T>(0);
+    share(threads, std::ssize(images) * bins, shape[1], [&](int64_t begin, int64_t end, int worker) {
+      for (int64_t at = begin; at < end; ++at) {
+        const int64_t region = at / bins;
+        const int64_t bin = at % bins;
+        const T* image = find_image(x, shape, images[region]);
+        const double* box = &regions[4 * region];
+        const Bin rows = sample_bin(box[1], box[3], bin / output_width, output_height, shape[2], row_tables[worker]);
+        const Bin columns =
+            sample_bin(box[0], box[2], bin % output_width, output_width, shape[3], column_tables[worker]);
+        for (int64_t channel = 0; channel < shape[1]; ++channel) {
+          const T* plane = image + channel * shape[2] * shape[3];
+          y[(region * shape[1] + channel) * bins + bin] = static_cast<T>(pool(plane, shape[3], rows, columns));
+        }
       }
-    }
-  }
+    });
+  });
 }
 
-void register_detection_ops(OpRegistry& registry) { registry.add<RoiAlign, MaxRoiPool, NonMaxSuppression>(); }
+void register_detection_ops(OpRegistry& registry) { registry.add<RoiAlign, MaxRoiPool>(); }
 
 }  // namespace fractile

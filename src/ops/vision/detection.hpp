@@ -2,13 +2,13 @@
 
 #include <array>
 
-#include "ir/op.hpp"
+#include "ops/pieces.hpp"
 
 namespace fractile {
 
 // Pools bilinear samples of each bin of each region: from X [N, C, H, W], the regions [R, 4] and each one's image [R],
 // to Y [R, C, output_height, output_width].
-struct RoiAlign : Named<"RoiAlign"> {
+struct RoiAlign : Named<"RoiAlign", Threaded> {
   enum class Mode { kAverage, kMax };
   enum class Coordinates { kHalfPixel, kOutputHalfPixel };
   Mode mode = Mode::kAverage;
@@ -31,7 +31,7 @@ struct RoiAlign : Named<"RoiAlign"> {
   Traits traits() const override { return {.min_inputs = 3, .max_inputs = 3}; }
   void attributes(AttributeVisitor& visit) override;
   void infer(Inference& facts) const override;
-  void reference(Evaluation& tensors) const override;
+  void evaluate(Evaluation& tensors, Threads threads) const override;
 
   // Throws for a region that cannot be sampled.
   void check_region(std::span<const float, 4> box, int64_t image, int64_t images) const;
@@ -41,7 +41,8 @@ struct RoiAlign : Named<"RoiAlign"> {
   Bin sample_bin(double from, double to, int64_t bin, int64_t bins, int64_t extent, std::span<Sample> table) const;
 
  private:
-  double pool(const double* plane, int64_t width, const Bin& rows, const Bin& columns) const;
+  template <class T>
+  double pool(const T* plane, int64_t width, const Bin& rows, const Bin& columns) const;
 };
 
 }  // namespace fractile

@@ -3,6 +3,7 @@
 
 #include "ops/registry.hpp"
 #include "ops/rules.hpp"
+#include "ops/runs.hpp"
 #include "ops/vision/interpolation.hpp"
 
 namespace fractile {
@@ -51,7 +52,7 @@ std::span<const Tap> find_taps(const GridSample& op, const double* point, const 
 }
 
 // The grid that applies the affine maps Theta [N, axes, axes + 1] to images of the given size.
-struct AffineGrid : Named<"AffineGrid"> {
+struct AffineGrid : Named<"AffineGrid", Threaded> {
   bool align_corners = false;
 
   Traits traits() const override { return {.min_inputs = 2, .max_inputs = 2, .shape_inputs = 1U << 1}; }
@@ -76,17 +77,29 @@ struct AffineGrid : Named<"AffineGrid"> {
     return align_corners ? 2 * position / std::max(length - 1, 1.0) - 1 : (2 * position + 1) / length - 1;
   }
 
-  void reference(Evaluation& tensors) const override {
+  void evaluate(Evaluation& tensors, Threads threads) const override {
+    if (tensors.output(0).size() == 0) return;
     const auto theta = tensors.read<double>(0);
     const Shape& shape = tensors.output(0).shape;
     const int64_t axes = shape.back();
-    Shape index = Shape::filled(shape.size(), 0);
-    for (double& result : tensors.write<double>(0)) {
-      const double* row = &theta[(index[0] * axes + index.back()) * (axes + 1)];
-      result = row[axes];
-      for (int64_t i = 0; i < axes; ++i) result += row[i] * coordinate(index[axes - i], shape[axes - i]);
-      next_index(index, shape);
-    }
+    const int64_t width = shape[axes];
+    const auto across = tensors.scratch<double>(width);
+    for (int64_t i = 0; i < width; ++i) across[i] = coordinate(i, width);
+    with_float_type(tensors.output(0).dtype, [&]<class T>(T) {
+      T* y = tensors.write<T>(0).data();
+      share(threads, shape.product(0, axes), width * axes, [&](int64_t begin, int64_t end, int) {
+        for (int64_t line = begin; line < end; ++line) {
+          for (int64_t part = 0; part < axes; ++part) {
+            const double* map = &theta[(line / shape.product(1, axes) * axes + part) * (axes + 1)];
+            double base = map[axes];
+            for (int64_t i = 1, rest = line; i < axes; rest /= shape[axes - i++])
+              base += map[i] * coordinate(rest % shape[axes - i], shape[axes - i]);
+            for (int64_t i = 0; i < width; ++i)
+              y[(line * width + i) * axes + part] = static_cast<T>(base + map[0] * across[i]);
+          }
+        }
+      });
+    });
   }
 };
 
@@ -125,25 +138,43 @@ std::span<const Tap> GridSample::axis_taps(double coordinate, int64_t extent,
   return table.first(count);
 }
 
-void GridSample::reference(Evaluation& tensors) const {
-  const auto y = tensors.write<double>(0);
-  if (y.empty()) return;
-  const auto x = tensors.read<double>(0);
-  const auto grid = tensors.read<double>(1);
+// A few points at a time get their taps, which then serve each channel.
+void GridSample::evaluate(Evaluation& tensors, Threads threads) const {
+  const TensorView& grid = tensors.input(1);
+  const TensorView& y = tensors.output(0);
+  if (y.size() == 0) return;
   const Shape extents = tensors.input(0).shape.slice(2);
-  const int64_t plane_size = extents.product();
-  const auto [batch, channels, points] = AxisSplit(tensors.output(0).shape, 1);
-  const auto table = tensors.scratch<Tap>(2 * Shape::filled(extents.size(), taps_per_axis()).product());
-  for (int64_t point = 0; point < batch * points; ++point) {
-    const auto taps = find_taps(*this, &grid[point * extents.size()], extents, table);
-    const int64_t first_plane = point / points * channels;
-    double* result = &y[first_plane * points + point % points];
-    for (int64_t channel = 0; channel < channels; ++channel) {
-      double sum = 0;
-      for (const Tap& tap : taps) sum += tap.weight * x[(first_plane + channel) * plane_size + tap.offset];
-      result[channel * points] = sum;
-    }
-  }
+  const int64_t axes = std::ssize(extents);
+  const int64_t channels = y.shape[1];
+  const int64_t points = y.shape.product(2);
+  const int64_t room = 2 * Shape::filled(axes, taps_per_axis()).product();
+  const int64_t together = std::min(kChunkLength / axes, ceil_div(4 * kChunkLength, room));
+  const int64_t blocks = ceil_div(points, together);
+  const PerWorker<Tap> tables(tensors, threads, together * room);
+  with_own_type(y.dtype, [&]<class T>(T) {
+    const T* x = tensors.read<T>(0).data();
+    share(threads, y.shape[0] * blocks, together * room * channels, [&](int64_t begin, int64_t end, int worker) {
+      for (int64_t block = begin; block < end; ++block) {
+        const int64_t image = block / blocks;
+        const int64_t first = block % blocks * together;
+        const int64_t count = std::min(together, points - first);
+        Chunk<double> values;
+        Chunk<std::span<const Tap>> taps;
+        load_chunk(grid, {(image * points + first) * axes}, count * axes, values);
+        for (int64_t i = 0; i < count; ++i)
+          taps[i] = find_taps(*this, &values[i * axes], extents, tables[worker].subspan(i * room, room));
+        for (int64_t plane = image * channels; plane < (image + 1) * channels; ++plane) {
+          const T* pixels = x + plane * extents.product();
+          for (int64_t i = 0; i < count; ++i) {
+            double sum = 0;
+            for (const Tap& tap : taps[i]) sum += tap.weight * static_cast<double>(pixels[tap.offset]);
+            values[i] = sum;
+          }
+          store_chunk(values, {plane * points + first, count}, y);
+        }
+      }
+    });
+  });
 }
 
 void register_grid_ops(OpRegistry& registry) { registry.add<GridSample, AffineGrid>(); }

@@ -1,12 +1,12 @@
 #pragma once
 
-#include "ir/op.hpp"
+#include "ops/pieces.hpp"
 
 namespace fractile {
 
 // X [N, C, spatial...] at the points of Grid [N, output..., axes]. A point's coordinates run from -1 to 1, and name
 // the last axis first.
-struct GridSample : Named<"GridSample"> {
+struct GridSample : Named<"GridSample", Threaded> {
   static constexpr size_t kMostAxisTaps = 4;
   enum class Mode { kLinear, kNearest, kCubic };
   enum class Padding { kZeros, kBorder, kReflection };
@@ -22,7 +22,7 @@ struct GridSample : Named<"GridSample"> {
   Traits traits() const override { return {.min_inputs = 2, .max_inputs = 2}; }
   void attributes(AttributeVisitor& visit) override;
   void infer(Inference& facts) const override;
-  void reference(Evaluation& tensors) const override;
+  void evaluate(Evaluation& tensors, Threads threads) const override;
 
   int64_t taps_per_axis() const { return mode == Mode::kNearest ? 1 : mode == Mode::kLinear ? 2 : 4; }
   // The pixels that a coordinate reads along one axis, at the start of `table`. None has a weight of zero.

@@ -1,7 +1,8 @@
 #include "ops/vision/resize.hpp"
 
-#include <cstring>
-#include <utility>
+#include <algorithm>
+#include <array>
+#include <cmath>
 
 #include "ops/registry.hpp"
 #include "ops/rules.hpp"
@@ -163,71 +164,6 @@ void tabulate_position(const Resize& op, const ResizeAxis& axis, double coordina
   for (int64_t tap = 0; sum != 0 && tap < axis.taps; ++tap) weights[tap] /= sum;
 }
 
-// One pass along an axis, from [outer, input_extent, inner] to [outer, output_extent, inner].
-struct Pass {
-  ResizeAxis axis;
-  AxisSplit split;
-  std::span<int64_t> indices;
-  std::span<double> weights;
-  bool skips_zeros;  // With antialiasing, taps of weight zero only pad a window, and must not bring in a NaN.
-
-  // Nearest moves bytes, so that no dtype loses a bit.
-  void copy(const std::byte* x, std::byte* y, size_t element_bytes, const void* outside) const {
-    const size_t row_bytes = split.inner * element_bytes;
-    for (int64_t outer = 0; outer < split.outer; ++outer, x += axis.input_extent * row_bytes) {
-      for (int64_t index : indices) {
-        if (index != Resize::kOutside) {
-          std::memcpy(y, x + index * row_bytes, row_bytes);
-        } else {
-          for (size_t at = 0; at < row_bytes; at += element_bytes) std::memcpy(y + at, outside, element_bytes);
-        }
-        y += row_bytes;
-      }
-    }
-  }
-
-  void blend(const double* x, double* y, double outside) const {
-    for (int64_t outer = 0; outer < split.outer; ++outer, x += axis.input_extent * split.inner) {
-      for (size_t first = 0; first < indices.size(); first += axis.taps, y += split.inner) {
-        const bool is_outside = indices[first] == Resize::kOutside;
-        for (int64_t i = 0; i < split.inner; ++i) y[i] = is_outside ? outside : 0;
-        for (size_t tap = first; !is_outside && tap < first + axis.taps; ++tap) {
-          const double* row = x + indices[tap] * split.inner;
-          for (int64_t i = 0; (weights[tap] != 0 || !skips_zeros) && i < split.inner; ++i)
-            y[i] += weights[tap] * row[i];
-        }
-      }
-    }
-  }
-};
-
-// Runs every pass over elements of `dtype`, and gives where the result is.
-const void* resample(const Resize& op, Evaluation& tensors, const void* x, DType dtype) {
-  Shape shape = tensors.input(0).shape;
-  std::array<std::byte, sizeof(double)> outside{};
-  convert(DType::kFloat32, &op.extrapolation_value, dtype, outside.data(), 1);
-  // The axes that shrink go first, so that nothing in between is larger than both X and Y.
-  for (bool grows : {false, true}) {
-    for (size_t index = shape.size(); index-- > 0;) {
-      const ResizeAxis axis = op.resolve(tensors, index);
-      if (axis.is_identity || (axis.output_extent > axis.input_extent) != grows) continue;
-      const int64_t entries = checked_mul(axis.output_extent, axis.taps);
-      const Pass pass{
-          axis, {shape, index}, tensors.scratch<int64_t>(entries), tensors.scratch<double>(entries), op.antialias};
-      op.tabulate(axis, pass.indices, pass.weights);
-      shape[index] = axis.output_extent;
-      if (op.mode == Resize::Mode::kNearest) {
-        std::byte* y = tensors.scratch<std::byte>(shape.product() * size_of(dtype)).data();
-        pass.copy(static_cast<const std::byte*>(std::exchange(x, y)), y, size_of(dtype), outside.data());
-      } else {
-        double* y = tensors.scratch<double>(shape.product()).data();
-        pass.blend(static_cast<const double*>(std::exchange(x, y)), y, op.extrapolation_value);
-      }
-    }
-  }
-  return x;
-}
-
 }  // namespace
 
 void Resize::attributes(AttributeVisitor& visit) {
@@ -315,20 +251,6 @@ void Resize::tabulate(const ResizeAxis& axis, std::span<int64_t> indices, std::s
       tabulate_position(*this, axis, coordinate, &indices[position * axis.taps], &weights[position * axis.taps]);
     }
   }
-}
-
-void Resize::reference(Evaluation& tensors) const {
-  const TensorView& output = tensors.output(0);
-  if (output.size() == 0) return;
-  if (mode == Mode::kNearest) {
-    std::memcpy(output.data, resample(*this, tensors, tensors.input(kX).data, output.dtype), output.size_bytes());
-    return;
-  }
-  const void* result = resample(*this, tensors, tensors.read<double>(kX).data(), DType::kFloat64);
-  const auto y = tensors.write<double>(0);
-  std::memcpy(y.data(), result, y.size_bytes());
-  if (is_float(output.dtype)) return;
-  for (double& value : y) value = std::clamp(std::rint(value), lowest_value(output.dtype), highest_value(output.dtype));
 }
 
 void register_resize_ops(OpRegistry& registry) { registry.add<Resize>(); }

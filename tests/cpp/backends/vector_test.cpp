@@ -36,6 +36,18 @@ TEST(SimdElementwise, EachOperator) {
   }
 }
 
+// One value at a time, so that a large result does not excuse the error of a small one.
+TEST(SimdElementwise, RareFunctionsOverTheirWholeRange) {
+  for (const char* op : {"Sinh", "Asin", "Acos", "Asinh", "Acosh", "Atanh", "Log1p", "Shrink"}) {
+    for (double size :
+         {0.0, 1e-30, 1e-4, 0.4, 0.6, 0.9999, 1.0, 1.0001, 3.0, 89.0, 200.0, 2e9, 3e38, HUGE_VAL, double{NAN}})
+      check_simd(text("{}(f32[2])", op), {.values = {{0, {size, -size}}}});
+  }
+  check_simd("Mod(f32[72], f32[72]) {fmod = 1}", {.values = {{0, {5.5, -7.3, 0, 1e30, INFINITY, NAN, 6, 1e-40, 1e7}},
+                                                             {1, {2, -0.1, 0, INFINITY, 3, 1e-42, NAN, 0.3}}},
+                                                  .exact = true});
+}
+
 TEST(SimdElementwise, StaysInEachLayout) {
   for (int channels : kEdges) {
     for (const char* other :
@@ -54,20 +66,7 @@ TEST(SimdElementwise, Chains) {
   check_simd(R"(fractile.Elementwise(f32[2,20,9,9], f32[2,20,1,1], f32[20,1,1]{...}, 0.5)
                 {steps = ["Sigmoid[1]", "Mul[0,4]", "Add[5,2]", "Greater[6,3]", "Clip[6,-1,3]", "Where[7,0,8]"]})");
   check_simd(R"(fractile.Elementwise(f32[3,2500], f32[2500]) {steps = ["Add[0,1]", "Tanh[2]", "Mul[2,3]"]})");
-  EXPECT_EQ(offer_count("Add(u8[4], u8[4])"), 0);
-  EXPECT_EQ(offer_count("Acosh(f32[4])"), 0);
-}
-
-TEST(SimdElementwise, Integers) {
-  for (const char* op :
-       {"Add", "Sub", "Mul", "Min", "Max", "Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual"}) {
-    for (const char* inputs : {"i64[3,37], i64[37]", "i32[5,1], i32[70]", "i32[2,19], i32[]", "i64[], i64[1]"})
-      check_simd(text("{}({})", op, inputs), {.exact = true});
-    check_simd(text("{}(i64[9], i64[9])", op),
-               {.values = {{0, {0x1p40, -0x1p62, 7}}, {1, {0x1p40 + 1, 0x1p40}}}, .exact = true});
-  }
-  check_simd("Where(bool[4,1], i64[4,9], -1)", {.exact = true});
-  check_simd("Where(bool[9], i32[], i32[2,9])", {.exact = true});
+  EXPECT_EQ(offer_count("Acosh(f64[4])"), 0);
 }
 
 TEST(SimdAttention, AroundEachTile) {
@@ -108,8 +107,8 @@ TEST(SimdNormalization, RowsAndChannels) {
 }
 
 TEST(SimdReduce, AnyAxes) {
-  for (const char* op :
-       {"ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin", "ReduceSumSquare", "ReduceL1", "ReduceL2"}) {
+  for (const char* op : {"ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin", "ReduceSumSquare", "ReduceL1", "ReduceL2",
+                         "ReduceLogSumExp"}) {
     for (const char* axes : {"_", "[1]", "[-1]", "[2,3]", "[0,2]", "[1,3]", "[0]"}) {
       for (int keepdims : {0, 1}) check_simd(text("{}(f32[2,17,3,18], {}) {{keepdims = {}}}", op, axes, keepdims));
     }
@@ -121,6 +120,10 @@ TEST(SimdReduce, AnyAxes) {
   for (int channels : kEdges) {
     for (const char* op : {"GlobalAveragePool", "GlobalMaxPool"}) check_simd(text("{}(f32[2,{},13,11])", op, channels));
   }
+  for (const char* axes : {"[0]", "[1]"})
+    check_simd(text("ReduceLogSumExp(f32[7,2], {})", axes),
+               {.values = {{0, {-INFINITY, -INFINITY, 500, 499, 1, INFINITY}}}});
+  check_simd("GlobalLpPool(f32[2,17,5,5]) {p = 1}");
   check_simd("GlobalAveragePool(f32[1,40,60,60])");
 }
 
@@ -192,17 +195,40 @@ TEST(SimdResize, NearestAndLinear) {
       }
     }
   }
-  EXPECT_EQ(offer_count("Resize(f32[1,3,4,4], _, f32[4]{1,1.2,2,2})"), 0);
+}
+
+TEST(SimdResize, WideFiltersAndOtherAxes) {
+  for (const char* filter : {"mode = \"cubic\"", "mode = \"linear\", antialias = 1",
+                             "mode = \"cubic\", antialias = 1, exclude_outside = 1"}) {
+    for (const char* inputs :
+         {"f32[2,5,23,40], _, _, [2,5,7,9]", "f32[1,9,30,3], _, _, [1,20,11,3]", "f32[7,20], _, _, [3,20]",
+          "f32[4,9,2], _, _, [4,31,2]", "f32[1,3,4,4], _, f32[4]{1,1.2,2,2}", "f32[1,2,70,90], _, _, [1,2,60,99]"})
+      check_simd(text("Resize({}) {{{}}}", inputs, filter), {.reduction_length = 16});
+  }
+  std::vector<double> row(18, 1);
+  row[4] = row[13] = INFINITY;  // Some windows hold them with no weight.
+  check_simd("Resize(f32[1,1,18], _, _, [1,1,6]) {mode = \"linear\", antialias = 1}", {.values = {{0, row}}});
 }
 
 TEST(SimdSampling, Grids) {
   for (const char* mode : {"nearest", "linear", "cubic"}) {
     for (const char* padding : {"zeros", "border", "reflection"}) {
-      for (const char* inputs :
-           {"f32[2,17,5,9], f32[2,3,4,2]", "f32[N,1,1,6], f32[N,7,1,2]", "f32[1,32,9,8], f32[1,40,30,2]"}) {
+      for (const char* inputs : {"f32[2,17,5,9], f32[2,3,4,2]", "f32[N,1,1,6], f32[N,7,1,2]",
+                                 "f32[1,32,9,8], f32[1,40,30,2]", "f32[2,2,7], f32[2,9,1]"}) {
         check_simd(text("GridSample({}) {{mode = \"{}\", padding_mode = \"{}\"}}", inputs, mode, padding),
                    {.offers = {"sample"}, .ranges = {{1, {-1.4, 1.4}}}, .reduction_length = 16});
       }
+    }
+  }
+}
+
+TEST(SimdSampling, VolumesAndFarPoints) {
+  for (const char* padding : {"zeros", "border", "reflection"}) {
+    for (int corners : {0, 1}) {
+      const std::string node = text(
+          "GridSample(f32[1,2,3,4,5], f32[1,3,4,5,3]) {{padding_mode = \"{}\", align_corners = {}}}", padding, corners);
+      check_simd(node, {.ranges = {{1, {-4, 4}}}, .reduction_length = 16});
+      check_simd(node, {.values = {{1, {0.3, NAN, -1, 1, INFINITY, 0, -1e30}}}, .reduction_length = 16});
     }
   }
 }

@@ -1,7 +1,6 @@
-// The kernels that take any image layout: pooling, resizing and group normalisation.
+// The kernels that take any image layout: pooling and group normalisation.
 #include "kernels/expected.hpp"
 #include "kernels/image/pool.hpp"
-#include "kernels/image/resize.hpp"
 #include "kernels/vector/normalize.hpp"
 
 namespace fractile::kernels::numbers {
@@ -99,41 +98,6 @@ TEST(Pool, MatchesALoop) {
     const Pool pool(p, threads);
     pool.run(x.data(), y.data(), Buffer(pool.workspace_bytes() / sizeof(float)).data());
     EXPECT_TRUE(expect_image(p.output, [&](Place place) { return pool_window(p, x.data(), place); }).matches(y, 1e-6));
-  });
-}
-
-std::vector<ResizeTap> random_taps(Random& random, int64_t inputs) {
-  std::vector<ResizeTap> taps(random.between(0, 2 * inputs + 1));
-  for (int64_t i = 0; i < std::ssize(taps); ++i) {
-    const int64_t first = random.chance(8) ? random.between(0, inputs - 1) : i * inputs / std::ssize(taps);
-    taps[i] = {first, std::min(first + 1, inputs - 1), std::abs(random.value())};
-  }
-  return taps;
-}
-
-TEST(Resize, MatchesALoop) {
-  run_trials(100, [](Random& random, Threads threads) {
-    ResizeProblem p{.linear = random.chance(2), .input = random_image(random)};
-    p.rows = random_taps(random, p.input.height);
-    p.columns = random_taps(random, p.input.width);
-    p.output = with_size(p.input, std::ssize(p.rows), std::ssize(p.columns), random);
-    const Buffer x(extent(p.input));
-    const Buffer y(extent(p.output));
-    fill_image(p.input, x, random);
-    const Resize resize(p, threads);
-    resize.run(x.data(), y.data(), Buffer(resize.workspace_bytes() / sizeof(float)).data());
-
-    const auto interpolate = [&](const ResizeTap& tap, FunctionRef<double(int64_t)> value) {
-      return p.linear ? (1.0 - tap.weight) * value(tap.first) + tap.weight * value(tap.second) : value(tap.first);
-    };
-    const Expected expected = expect_image(p.output, [&](Place place) {
-      return interpolate(p.rows[place.y], [&](int64_t row) {
-        return interpolate(p.columns[place.x], [&](int64_t column) {
-          return x.data()[at(p.input, {place.n, place.channel, row, column})];
-        });
-      });
-    });
-    EXPECT_TRUE(expected.matches(y, 1e-6));
   });
 }
 

@@ -1,67 +1,29 @@
 #include "ops/indexing/gather.hpp"
 
-#include <cstring>
+#include <algorithm>
+#include <utility>
 
 #include "backends/cpu/wiring.hpp"
 #include "kernels/gemm/low_precision/panels.hpp"
-#include "ops/rules.hpp"
+#include "ops/indexing/addressing.hpp"
+#include "ops/pieces.hpp"
 
 namespace fractile::cpu {
 namespace {
 
-// The data as [outer, extent, row], and the output as [outer, index_count, row].
-struct Rows {
-  int64_t outer;
-  int64_t extent;
-  int64_t index_count;
-  int64_t bytes;
-
-  double estimate_ns() const {
-    const double count = static_cast<double>(outer) * static_cast<double>(index_count);
-    return count * cost::kGatherRowNs + copy_ns(count * static_cast<double>(bytes));
-  }
-};
-
-Rows rows_of(const BindArguments& arguments, size_t axis) {
+double estimate_ns(const BindArguments& arguments, size_t axis) {
   const Operand& data = arguments.inputs[0];
   const AxisSplit split(data.shape, axis);
-  return {split.outer, split.extent, arguments.inputs[1].shape.product(),
-          split.inner * static_cast<int64_t>(size_of(data.dtype))};
-}
-
-// Rows [begin, end) of the output. A length known here makes each copy one move.
-template <int64_t kBytes>
-void copy_rows(const Rows& rows, const int64_t* indices, int64_t begin, int64_t end, const std::byte* data,
-               std::byte* output) {
-  const int64_t bytes = kBytes != 0 ? kBytes : rows.bytes;
-  for (int64_t outer = begin / rows.index_count; outer * rows.index_count < end; ++outer) {
-    const std::byte* table = data + outer * rows.extent * bytes;
-    const int64_t base = outer * rows.index_count;
-    const int64_t last = std::min(end, base + rows.index_count);
-    for (int64_t row = std::max(begin, base); row < last; ++row)
-      std::memcpy(output + row * bytes, table + indices[row - base] * bytes, bytes);
-  }
-}
-
-// `copy` makes the rows of the output from `begin` to `end`.
-template <class Copy>
-Task gather_task(const BindArguments& arguments, const Rows& rows, Copy copy) {
-  const Threads threads = arguments.threads.for_work(rows.estimate_ns());
-  const auto run = [=, index_dtype = arguments.inputs[1].dtype](const Launch& launch) {
-    // A worker must not throw, so the indices are checked first.
-    auto* indices = static_cast<int64_t*>(launch.workspace);
-    convert(index_dtype, launch.inputs[1], DType::kInt64, indices, rows.index_count);
-    for (int64_t i = 0; i < rows.index_count; ++i) indices[i] = resolve_index(indices[i], rows.extent);
-    threads.run_ranges(rows.outer * rows.index_count, 1, [&](int64_t begin, int64_t end, int) {
-      copy(rows, indices, begin, end, launch.input<std::byte>(0), launch.output<std::byte>());
-    });
-  };
-  return {run, checked_bytes({rows.index_count}, sizeof(int64_t))};
+  const double rows = static_cast<double>(split.outer) * static_cast<double>(arguments.inputs[1].shape.product());
+  return rows * cost::kGatherRowNs + copy_ns(rows * static_cast<double>(split.inner * size_of(data.dtype)));
 }
 
 Task bind_gather(const BindArguments& arguments, int64_t axis) {
-  const Rows rows = rows_of(arguments, resolve_axis(axis, arguments.inputs[0].shape.size()));
-  return gather_task(arguments, rows, rows.bytes == 4 ? copy_rows<4> : rows.bytes == 8 ? copy_rows<8> : copy_rows<0>);
+  return {[views = views_of(arguments.inputs), axis = resolve_axis(axis, arguments.inputs[0].shape.size()),
+           threads = arguments.threads](const Launch& launch) {
+    gather_along({views[0].dtype, views[0].shape, launch.inputs[0]}, axis,
+                 {views[1].dtype, views[1].shape, launch.inputs[1]}, launch.outputs[0], threads);
+  }};
 }
 
 // Holds a table of embeddings as an int8 product holds its weights, with the arrays one after another.
@@ -76,13 +38,17 @@ class Int8Table final : public Kernel {
   }
 
   Task bind(const BindArguments& arguments) const override {
-    const auto decode = [arrays = arrays_, width = width_](const Rows&, const int64_t* indices, int64_t begin,
-                                                           int64_t end, const std::byte* table, std::byte* output) {
-      const kernels::RoundedArrays placed = at(arrays, const_cast<std::byte*>(table));
-      for (int64_t row = begin; row < end; ++row)
-        decode_channels(placed, indices[row], 0, std::span(reinterpret_cast<float*>(output) + row * width, width));
-    };
-    return gather_task(arguments, rows_of(arguments, 0), decode);
+    return {[arrays = arrays_, width = width_, views = views_of(arguments.inputs),
+             threads = arguments.threads](const Launch& launch) {
+      const kernels::RoundedArrays placed = at(arrays, static_cast<std::byte*>(launch.inputs[0]));
+      const TensorView indices{views[1].dtype, views[1].shape, launch.inputs[1]};
+      share(threads, indices.size(), width, [&](int64_t begin, int64_t end, int) {
+        for (int64_t row = begin, index = 0; row < end; ++row) {
+          resolve_indices(indices, row, views[0].shape[0], {&index, 1});
+          decode_channels(placed, index, 0, std::span(launch.output<float>() + row * width, width));
+        }
+      });
+    }};
   }
   size_t packed_bytes(size_t /*input*/) const override {
     return arrays_.elements.size_bytes() + arrays_.scales.size_bytes() + arrays_.factors.size_bytes();
@@ -118,11 +84,11 @@ void offer_gather(const Node& node, Offers& offers) {
   if (gather == nullptr) return;
   if (const Tensor& index = node.input(1)->fact.constant; index && index.size() == 1)
     return offers.add(view_signature(node));
-  const auto estimate_ns = [&](const BindArguments& typical) {
+  const auto typical_ns = [&](const BindArguments& typical) {
     const Fact& data = node.input(0)->fact;
-    return rows_of(typical, data.shape ? resolve_axis(gather->axis, data.shape->size()) : 0).estimate_ns();
+    return estimate_ns(typical, data.shape ? resolve_axis(gather->axis, data.shape->size()) : 0);
   };
-  add_offer(offers, node, plain_signature(node, "gather"), estimate_ns,
+  add_offer(offers, node, plain_signature(node, "gather"), typical_ns,
             [axis = gather->axis](const BindArguments& arguments) { return bind_gather(arguments, axis); });
   if (node.precision != Precision::kInt8 || gather->axis != 0 || !is_embedding_table(node.input(0)->fact)) return;
   Signature narrow = plain_signature(node, "gather.int8");

@@ -35,11 +35,13 @@ class Translator {
     if (const auto activation = unary != nullptr ? as_activation(*unary) : std::nullopt)
       return program_.activate(*activation, values[0]);
     if (op.name() == "Pow" && scalar(operands[1])) return program_.power(values[0], *scalar(operands[1]));
-    const kernels::ElementFunction* function = kernels::find_element_function(op.name());
+    const auto* binary = dynamic_cast<const Binary*>(&op);
+    const bool is_fmod = binary != nullptr && binary->kind == Binary::Kind::kFmod;
+    const kernels::ElementFunction* function = kernels::find_element_function(is_fmod ? "Fmod" : op.name());
     if (function == nullptr) throw Inexpressible();
     for (size_t i = 1; i < function->arity; ++i)
       values.push_back(unary != nullptr ? program_.constant(i == 1 ? unary->alpha : unary->beta) : value(operands[i]));
-    return program_.apply(op.name(), values);
+    return program_.apply(function->name, values);
   }
 
   int clip(std::span<const int64_t> operands) {

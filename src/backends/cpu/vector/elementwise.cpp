@@ -10,15 +10,6 @@ namespace {
 
 constexpr const char* kName = "elementwise";
 
-// A transposed view is better copied in tiles than read an element at a time.
-bool has_plain_rows(const Shape& shape, const Shape& strides) {
-  constexpr int64_t kLeastCopiedElements = 256;
-  for (size_t axis = shape.size(); axis-- > 0;) {
-    if (shape[axis] > 1) return strides[axis] <= 1 || shape.product() < kLeastCopiedElements;
-  }
-  return true;
-}
-
 Shape with_rank(Shape shape, size_t rank) {
   while (shape.size() < rank) shape.insert(0, 1);
   return shape;

@@ -1,7 +1,10 @@
 // Pooling over up to three spatial axes.
 #include "kernels/image/pool.hpp"
 
+#include <algorithm>
+
 #include "backends/cpu/wiring.hpp"
+#include "kernels/image/byte_pool.hpp"
 #include "ops/nn/pool.hpp"
 
 namespace fractile::cpu {
@@ -25,14 +28,30 @@ std::vector<kernels::PoolProblem> passes_of(const Pool& op, const BindArguments&
           {kind, stack_of(y, depth), stack_of(y, y.shape[2]), along(0), {}}};
 }
 
-double estimate_ns(const std::vector<kernels::PoolProblem>& passes) {
-  return kernels::Pool::estimate_ns(passes[0]) + (passes.size() > 1 ? kernels::Pool::estimate_ns(passes[1]) : 0);
+double estimate_ns(const Pool& op, const BindArguments& arguments) {
+  const auto pass_ns =
+      is_float(arguments.inputs[0].dtype) ? kernels::Pool::estimate_ns : kernels::BytePool::estimate_ns;
+  double total = 0;
+  for (const kernels::PoolProblem& pass : passes_of(op, arguments)) total += pass_ns(pass);
+  return total;
 }
 
-Task bind_passes(const std::vector<kernels::PoolProblem>& passes, Threads threads) {
-  Task first = task_of(kernels::Pool(passes[0], threads));
-  if (passes.size() == 1) return first;
-  return chained(std::move(first), passes[0].output.size(), task_of(kernels::Pool(passes[1], threads)));
+Task bind_pool(const Pool& op, const BindArguments& arguments) {
+  const DType dtype = arguments.inputs[0].dtype;
+  const auto bind = [&](const kernels::PoolProblem& pass) {
+    return is_float(dtype) ? task_of(kernels::Pool(pass, arguments.threads))
+                           : task_of(kernels::BytePool(pass, dtype == DType::kInt8, arguments.threads));
+  };
+  const std::vector<kernels::PoolProblem> passes = passes_of(op, arguments);
+  if (passes.size() == 1) return bind(passes[0]);
+  return chained(bind(passes[0]), passes[0].output.size() * size_of(dtype), bind(passes[1]));
+}
+
+bool is_narrow(const Window& window) {
+  constexpr int64_t kWidest = 4096;
+  const size_t last = window.kernel_shape.size() - 1;
+  return std::max({window.reach(last, window.kernel_shape[last]).value(), window.pad_begin(last),
+                   window.pad_end(last)}) <= kWidest;
 }
 
 }  // namespace
@@ -41,15 +60,16 @@ void offer_pool(const Node& node, Offers& offers) {
   const auto* op = node.op_if<Pool>();
   if (op == nullptr) return;
   const Fact& x = node.input(0)->fact;
-  if (!is_all_float32(node) || op->kind == PoolKind::kLp || !x.shape || x.shape->size() > 5)
-    return offers.decline("pool", "needs float32, up to three spatial axes, and a maximum or a mean without indices");
+  const bool is_byte = is_integer(x.dtype) && node.outputs().size() == 1 && is_narrow(op->window);
+  if (!(is_all_float32(node) || is_byte) || op->kind == PoolKind::kLp || !x.shape || x.shape->size() > 5) {
+    return offers.decline("pool",
+                          "needs float32 or bytes, up to three spatial axes, and a maximum or a mean without indices");
+  }
   for (const Layout& layout : image_layouts(x)) {
+    if (is_byte && layout.c0() > 1) continue;  // A block of bytes fills a quarter of a vector.
     add_offer(
         offers, node, image_signature(node, "pool", layout),
-        [&](const BindArguments& arguments) { return estimate_ns(passes_of(*op, arguments)); },
-        [op = *op](const BindArguments& arguments) {
-          return bind_passes(passes_of(op, arguments), arguments.threads);
-        });
+        [&](const BindArguments& typical) { return estimate_ns(*op, typical); }, std::bind_front(bind_pool, *op));
   }
 }
 

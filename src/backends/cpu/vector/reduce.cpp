@@ -2,6 +2,7 @@
 #include "kernels/vector/reduce.hpp"
 
 #include "backends/cpu/wiring.hpp"
+#include "kernels/typed/reduce.hpp"
 #include "ops/math/reduce.hpp"
 #include "ops/nn/pool.hpp"
 #include "ops/rules.hpp"
@@ -30,10 +31,11 @@ Passes plan_passes(Reduction reduction, const Operand& x, unsigned axes) {
     if (axis < stored.size()) outer *= stored[axis++];
   }
   if (passes.empty()) passes.push_back({reduction, 1, 1, outer});
-  // The first pass takes the terms, and the last one finishes. For a mean, each pass divides by its own extent.
+  // The first pass takes the terms, and the last one finishes. For a mean of float32, each divides by its own extent.
+  const bool finishes_each = reduction.finish == Reduction::Finish::kMean && x.dtype == DType::kFloat32;
   for (size_t i = 1; i < passes.size(); ++i) {
     passes[i].reduction.term = Reduction::Term::kElement;
-    if (reduction.finish != Reduction::Finish::kMean) passes[i - 1].reduction.finish = Reduction::Finish::kNone;
+    if (!finishes_each) passes[i - 1].reduction.finish = Reduction::Finish::kNone;
   }
   return passes;
 }
@@ -44,23 +46,52 @@ double estimate_ns(const Passes& passes) {
   return total;
 }
 
-Task bind_passes(std::span<const kernels::ReduceProblem> passes, Threads threads) {
-  Task first = task_of(kernels::Reduce(passes[0], threads));
-  if (passes.size() == 1) return first;
-  return chained(std::move(first), passes[0].outer * passes[0].inner, bind_passes(passes.subspan(1), threads));
+bool has_float32_kernel(Reduction reduction, DType dtype) {
+  return dtype == DType::kFloat32 && reduction.has_vector_code();
+}
+
+// The narrowest dtype in which the totals are those of the reference evaluation.
+DType totals_dtype(Reduction reduction, DType dtype) {
+  if (dtype == DType::kFloat32 || reduction.finish > Reduction::Finish::kMean) return DType::kFloat64;
+  return reduction.finish == Reduction::Finish::kMean && size_of(dtype) < 8 ? DType::kInt64 : dtype;
+}
+
+bool has_kernel(Reduction reduction, DType dtype) {
+  return has_float32_kernel(reduction, dtype) || kernels::TypedReduce::takes(reduction, totals_dtype(reduction, dtype));
+}
+
+Task bind_passes(const OpPtr& op, Reduction reduction, unsigned axes, const BindArguments& arguments) {
+  const Operand& x = arguments.inputs[0];
+  const bool is_typed = !has_float32_kernel(reduction, x.dtype);
+  // The reference serves a range of lengths, as the sum of a language model's mask needs.
+  if (is_typed && (x.shape.product() == 0 || (arguments.is_range() && !is_float(x.dtype))))
+    return bind_reference(op, arguments);
+  const DType totals = is_typed ? totals_dtype(reduction, x.dtype) : x.dtype;
+  const Passes passes = plan_passes(reduction, x, axes);
+  const int64_t divisor = is_typed ? x.shape.product() / arguments.outputs[0].shape.product() : 0;
+  const auto bind = [&](size_t i) {
+    if (!is_typed) return task_of(kernels::Reduce(passes[i], arguments.threads));
+    return task_of(kernels::TypedReduce(
+        {passes[i], i == 0 ? x.dtype : totals, totals, i + 1 == passes.size() ? x.dtype : totals, divisor},
+        arguments.threads));
+  };
+  Task task = bind(passes.size() - 1);
+  for (size_t i = passes.size() - 1; i-- > 0;)
+    task = chained(bind(i), passes[i].outer * passes[i].inner * size_of(totals), std::move(task));
+  return task;
 }
 
 void offer_fixed_axes(const Node& node, const char* name, Reduction reduction, unsigned axes, bool keepdims,
                       Offers& offers) {
-  const auto passes = [=](const BindArguments& arguments) { return plan_passes(reduction, arguments.inputs[0], axes); };
   for (const Layout& layout : image_layouts(node.input(0)->fact)) {
+    if (!layout.is_plain() && !has_float32_kernel(reduction, node.input(0)->dtype())) continue;
     const bool takes_any_axes = layout.is_plain() || (layout == Layout::channels_last() && keepdims);
     if (!takes_any_axes && (axes & kBatchAndChannels) != 0) continue;
     if (layout.c0() > 1 && !reduction.keeps_zero()) continue;  // The padding of a block must stay zero.
     add_offer(
         offers, node, image_signature(node, name, layout),
-        [&](const BindArguments& arguments) { return estimate_ns(passes(arguments)); },
-        [passes](const BindArguments& arguments) { return bind_passes(passes(arguments), arguments.threads); });
+        [&](const BindArguments& arguments) { return estimate_ns(plan_passes(reduction, arguments.inputs[0], axes)); },
+        std::bind_front(bind_passes, node.shared_op(), reduction, axes));
   }
 }
 
@@ -69,19 +100,17 @@ void offer_open_axes(const Node& node, const Reduce& op, Offers& offers) {
   add_offer(
       offers, node, plain_signature(node, "reduce"),
       [&](const BindArguments& arguments) { return estimate_ns(plan_passes(op.reduction, arguments.inputs[0], ~0U)); },
-      [op](const BindArguments& arguments) {
+      [op, shared = node.shared_op()](const BindArguments& arguments) {
         std::vector<int64_t> listed(arguments.has(1) ? arguments.inputs[1].shape.product() : 0);
         if (!listed.empty())
           convert(arguments.inputs[1].dtype, arguments.inputs[1].constant, DType::kInt64, listed.data(),
                   std::ssize(listed));
-        const Operand& x = arguments.inputs[0];
-        return bind_passes(plan_passes(op.reduction, x, op.reduced_axes(listed, x.shape.size())), arguments.threads);
+        return bind_passes(shared, op.reduction, op.reduced_axes(listed, arguments.inputs[0].shape.size()), arguments);
       });
 }
 
 void offer_axes(const Node& node, const Reduce& op, Offers& offers) {
-  if (!is_all_float32(node) || !op.reduction.has_vector_code())
-    return offers.decline("reduce", "needs float32, and a sum, a mean, an extreme or a norm");
+  if (!has_kernel(op.reduction, node.input(0)->dtype())) return offers.decline("reduce", "has no loop for this dtype");
   const Value* listed = node.input(1);
   if (!node.input(0)->fact.shape || (listed != nullptr && !listed->fact.constant))
     return offer_open_axes(node, op, offers);
@@ -91,8 +120,9 @@ void offer_axes(const Node& node, const Reduce& op, Offers& offers) {
 }
 
 void offer_search(const Node& node, const ArgExtreme& op, Offers& offers) {
-  if (node.input(0)->dtype() != DType::kFloat32 || op.select_last_index)
-    return offers.decline("find_extreme", "needs float32, and the first index");
+  const DType dtype = node.input(0)->dtype();
+  if (kernels::typed_loops("Max", dtype).find == nullptr)
+    return offers.decline("find_extreme", "has no loop for this dtype");
   const int64_t typical_axis = node.input(0)->fact.shape ? op.axis : -1;
   const auto problem = [op](const BindArguments& arguments, int64_t axis) {
     const Shape& shape = arguments.inputs[0].shape;
@@ -105,11 +135,26 @@ void offer_search(const Node& node, const ArgExtreme& op, Offers& offers) {
       [&](const BindArguments& arguments) {
         return kernels::FindExtreme::estimate_ns(problem(arguments, typical_axis));
       },
-      [problem, axis = op.axis](const BindArguments& arguments) -> Task {
-        return {[kernel = kernels::FindExtreme(problem(arguments, axis), arguments.threads)](const Launch& launch) {
-          kernel.run(launch.input<float>(0), launch.output<int64_t>());
-        }};
+      [problem, op, shared = node.shared_op(), dtype](const BindArguments& arguments) {
+        const kernels::ReduceProblem lines = problem(arguments, op.axis);
+        if (lines.axis >= int64_t{1} << 31 || (arguments.is_range() && !is_float(dtype)))
+          return bind_reference(shared, arguments);
+        if (dtype == DType::kFloat32 && !op.select_last_index)
+          return task_of(kernels::FindExtreme(lines, arguments.threads));
+        return task_of(kernels::TypedFind(lines, dtype, op.select_last_index, arguments.threads));
       });
+}
+
+void offer_global_pool(const Node& node, const GlobalPool& op, Offers& offers) {
+  using enum Reduction::Term;
+  const Reduction norm{Reduction::Fold::kSum, op.p == 1 ? kMagnitude : kSquare,
+                       op.p == 1 ? Reduction::Finish::kNone : Reduction::Finish::kRoot};
+  const Reduction reduction = op.kind == PoolKind::kMax  ? Reduction::kMax
+                              : op.kind == PoolKind::kLp ? norm
+                                                         : Reduction::kMean;
+  if (op.p > 2 || !has_kernel(reduction, node.input(0)->dtype()))
+    return offers.decline("global_pool", "has no loop for this dtype or power");
+  offer_fixed_axes(node, "global_pool", reduction, ~kBatchAndChannels, true, offers);
 }
 
 }  // namespace
@@ -117,12 +162,7 @@ void offer_search(const Node& node, const ArgExtreme& op, Offers& offers) {
 void offer_reduce(const Node& node, Offers& offers) {
   if (const auto* op = node.op_if<Reduce>()) offer_axes(node, *op, offers);
   if (const auto* op = node.op_if<ArgExtreme>()) offer_search(node, *op, offers);
-  if (const auto* op = node.op_if<GlobalPool>()) {
-    if (!is_all_float32(node) || op->kind == PoolKind::kLp)
-      return offers.decline("global_pool", "needs float32, and a maximum or a mean");
-    offer_fixed_axes(node, "global_pool", op->kind == PoolKind::kMax ? Reduction::kMax : Reduction::kMean,
-                     ~kBatchAndChannels, true, offers);
-  }
+  if (const auto* op = node.op_if<GlobalPool>()) offer_global_pool(node, *op, offers);
 }
 
 }  // namespace fractile::cpu

@@ -1,5 +1,7 @@
-// Nearest and linear resizing of up to three spatial axes.
+// Resizing of up to three spatial axes, or of any two neighbouring ones.
 #include "kernels/image/resize.hpp"
+
+#include <algorithm>
 
 #include "backends/cpu/wiring.hpp"
 #include "ops/rules.hpp"
@@ -7,6 +9,9 @@
 
 namespace fractile::cpu {
 namespace {
+
+using kernels::Image;
+using kernels::ResizeTaps;
 
 // Whether an axis provably keeps its elements. A scale a little above 1 keeps the extent, but not those.
 bool is_kept(const Node& node, const Resize& op, size_t axis) {
@@ -22,88 +27,100 @@ bool is_kept(const Node& node, const Resize& op, size_t axis) {
   return op.keep_aspect_ratio_policy == Resize::AspectPolicy::kStretch;
 }
 
-std::vector<kernels::ResizeTap> taps_along(const Resize& op, const BindArguments& arguments, size_t axis) {
-  const std::vector<TensorView> inputs = views_of(arguments.inputs);
-  TensorView output{DType::kFloat32, arguments.outputs[0].shape};
-  const ResizeAxis resolved = op.resolve(Evaluation(inputs, {&output, 1}), axis);
-  FRACTILE_ASSERT(resolved.taps <= 2);
-  std::vector<int64_t> indices(resolved.output_extent * resolved.taps);
-  std::vector<double> weights(indices.size());
-  op.tabulate(resolved, indices, weights);
-  std::vector<kernels::ResizeTap> taps;
-  for (size_t first = 0; first < indices.size(); first += resolved.taps) {
-    const size_t last = first + resolved.taps - 1;
-    taps.push_back({indices[first], indices[last], last == first ? 0 : static_cast<float>(weights[last])});
+ResizeAxis resolved(const Resize& op, const BindArguments& arguments, size_t axis) {
+  std::vector<TensorView> outputs = views_of(arguments.outputs);
+  return op.resolve(Evaluation(views_of(arguments.inputs), outputs), axis);
+}
+
+// A tap of weight zero only pads an antialiasing window, and must not bring in a NaN. It takes half of another tap.
+void fill_idle_taps(std::span<int64_t> indices, std::span<double> weights) {
+  for (size_t tap = 0; tap < weights.size(); ++tap) {
+    if (weights[tap] != 0) continue;
+    const size_t heaviest = std::ranges::max_element(weights) - weights.begin();
+    indices[tap] = indices[heaviest];
+    weights[tap] = weights[heaviest] /= 2;
   }
-  return taps;
 }
 
-Task bind_pass(kernels::ResizeProblem problem, Threads threads) {
-  return task_of(kernels::Resize(std::move(problem), threads));
+ResizeTaps taps_along(const Resize& op, const BindArguments& arguments, size_t index) {
+  const ResizeAxis axis = resolved(op, arguments, index);
+  if (axis.is_identity) return {};
+  std::vector<int64_t> indices(checked_mul(axis.output_extent, axis.taps));
+  std::vector<double> weights(indices.size());
+  op.tabulate(axis, indices, weights);
+  for (size_t first = 0; op.antialias && first < indices.size(); first += axis.taps)
+    fill_idle_taps(std::span(indices).subspan(first, axis.taps), std::span(weights).subspan(first, axis.taps));
+  return {axis.taps, std::move(indices), {weights.begin(), weights.end()}};
 }
 
-Task bind_volume(const Resize& op, const BindArguments& arguments) {
-  const bool linear = op.mode == Resize::Mode::kLinear;
+Task bind_pass(const BindArguments& arguments, const Image& x, const Image& y, ResizeTaps rows, ResizeTaps columns) {
+  return task_of(
+      kernels::Resize({arguments.outputs[0].dtype, x, y, std::move(rows), std::move(columns)}, arguments.threads));
+}
+
+Task bind_image(const Resize& op, const BindArguments& arguments) {
   const Operand& x = arguments.inputs[0];
   const Operand& y = arguments.outputs[0];
-  const kernels::Image slices = slices_of(y, x.shape[2]);
-  std::vector<kernels::ResizeTap> kept(slices.pixels());
-  for (int64_t i = 0; i < slices.pixels(); ++i) kept[i] = {i, i};
-  return chained(
-      bind_pass({linear, slices_of(x, x.shape[2]), slices, taps_along(op, arguments, 3), taps_along(op, arguments, 4)},
-                arguments.threads),
-      slices.size(),
-      bind_pass(
-          {linear, stack_of(y, x.shape[2]), stack_of(y, y.shape[2]), taps_along(op, arguments, 2), std::move(kept)},
-          arguments.threads));
+  const size_t rank = x.shape.size();
+  const auto along = [&](size_t axis) { return axis < 2 ? ResizeTaps() : taps_along(op, arguments, axis); };
+  if (rank < 5) return bind_pass(arguments, image_of(x), image_of(y), along(rank - 2), along(rank - 1));
+  const int64_t depth = x.shape[2];
+  return chained(bind_pass(arguments, slices_of(x, depth), slices_of(y, depth), along(3), along(4)),
+                 slices_of(y, depth).size() * size_of(y.dtype),
+                 bind_pass(arguments, stack_of(y, depth), stack_of(y, y.shape[2]), along(2), {}));
 }
 
-// A plain [N, H, W, C] tensor has the bytes of a channels-last image.
-struct Resizing {
-  Resize op;
-  bool is_nhwc;
-
-  kernels::Image image(const Operand& operand) const {
-    const Shape& shape = operand.shape;
-    return is_nhwc ? kernels::Image::dense(shape[0], shape[3], shape[1], shape[2], shape[3]) : image_of(operand);
+// A plain tensor is an image around the axes that change: those before them are its batch, and those after its
+// channels.
+Task bind_around(const std::shared_ptr<const Resize>& op, const BindArguments& arguments) {
+  const Shape& x = arguments.inputs[0].shape;
+  const Shape& y = arguments.outputs[0].shape;
+  Shape changed;
+  for (size_t axis = 0; axis < x.size(); ++axis) {
+    if (!resolved(*op, arguments, axis).is_identity) changed.push_back(static_cast<int64_t>(axis));
   }
-
-  kernels::ResizeProblem untabulated(const BindArguments& arguments) const {
-    return {op.mode == Resize::Mode::kLinear, image(arguments.inputs[0]), image(arguments.outputs[0])};
-  }
-
-  Task operator()(const BindArguments& arguments) const {
-    const size_t rank = arguments.inputs[0].shape.size();
-    if (rank == 5) return bind_volume(op, arguments);
-    const size_t width_axis = is_nhwc ? 2 : rank - 1;
-    kernels::ResizeProblem problem = untabulated(arguments);
-    problem.rows = rank == 4 ? taps_along(op, arguments, width_axis - 1) : std::vector<kernels::ResizeTap>(1);
-    problem.columns = taps_along(op, arguments, width_axis);
-    return bind_pass(std::move(problem), arguments.threads);
-  }
-};
+  if (changed.empty() || changed.back() > changed[0] + 1) return bind_reference(op, arguments);
+  const size_t first = changed[0];
+  const size_t last = changed.back();
+  const int64_t outer = x.product(0, first);
+  const int64_t inner = x.product(last + 1);
+  const auto pass = [&](auto image, ResizeTaps rows, ResizeTaps columns) {
+    return bind_pass(arguments, image(x), image(y), std::move(rows), std::move(columns));
+  };
+  const auto along = [&](size_t axis) { return taps_along(*op, arguments, axis); };
+  if (first != last)
+    return pass([&](const Shape& s) { return Image::dense(outer, inner, s[first], s[last], inner); }, along(first),
+                along(last));
+  if (inner > kernels::kLineFloats)
+    return pass([&](const Shape& s) { return Image::dense(outer, inner, s[first], 1, inner); }, along(first), {});
+  return pass([&](const Shape& s) { return Image::dense(1, inner, outer, s[first], inner); }, {}, along(first));
+}
 
 }  // namespace
 
 void offer_resize(const Node& node, Offers& offers) {
-  const auto* op = node.op_if<Resize>();
+  const auto op = std::dynamic_pointer_cast<const Resize>(node.shared_op());
   if (op == nullptr) return;
   const Fact& x = node.input(0)->fact;
-  if (x.dtype != DType::kFloat32 || op->mode == Resize::Mode::kCubic || op->antialias ||
-      op->coordinates == Resize::Coordinates::kTfCrop)
-    return offers.decline("resize", "needs float32, and nearest or linear sampling without antialiasing or cropping");
+  const bool blends = op->mode != Resize::Mode::kNearest;
+  const bool is_byte = x.dtype == DType::kUInt8 || x.dtype == DType::kInt8;
+  if (op->coordinates == Resize::Coordinates::kTfCrop || (blends && x.dtype != DType::kFloat32 && !is_byte))
+    return offers.decline("resize", "does not crop, and blends only float32, uint8 and int8");
+  const ResizeTaps taps{!blends ? 1 : op->mode == Resize::Mode::kLinear ? 2 : 4};
+  const auto estimate_ns = [&](const BindArguments& typical) {
+    return kernels::Resize::estimate_ns(
+        {x.dtype, image_of(typical.inputs[0]), image_of(typical.outputs[0]), taps, taps});
+  };
   const size_t rank = x.shape && node.output()->fact.shape ? x.shape->size() : 0;
-  const bool is_image = rank >= 3 && rank <= 5 && is_kept(node, *op, 0);
-  const bool is_nchw = is_image && is_kept(node, *op, 1);
-  if (!is_nchw && !(is_image && rank == 4 && is_kept(node, *op, 3)))
-    return offers.decline("resize", "needs up to three spatial axes, and to keep the batch and the channels");
-  const Resizing resizing{*op, !is_nchw};
-  for (const Layout& layout : is_nchw ? image_layouts(x) : std::vector<Layout>(1)) {
-    add_offer(
-        offers, node, image_signature(node, "resize", layout),
-        [&](const BindArguments& arguments) { return kernels::Resize::estimate_ns(resizing.untabulated(arguments)); },
-        resizing);
+  const size_t most_axes = blends && is_byte ? 4 : 5;  // The two passes over a volume would round bytes twice.
+  if (rank < 3 || rank > most_axes || !is_kept(node, *op, 0) || !is_kept(node, *op, 1)) {
+    const auto element_ns = [](const BindArguments& typical) {
+      return cost::kResizeLinearVectorNs * static_cast<double>(typical.outputs[0].shape.product());
+    };
+    return add_offer(offers, node, plain_signature(node, "resize"), element_ns, std::bind_front(bind_around, op));
   }
+  for (const Layout& layout : image_layouts(x))
+    add_offer(offers, node, image_signature(node, "resize", layout), estimate_ns, std::bind_front(bind_image, *op));
 }
 
 }  // namespace fractile::cpu

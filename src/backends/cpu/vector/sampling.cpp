@@ -3,6 +3,7 @@
 #include "base/convert_elements.hpp"
 #include "base/platform/memory.hpp"
 #include "kernels/image/blend.hpp"
+#include "kernels/image/grid.hpp"
 #include "ops/vision/detection.hpp"
 #include "ops/vision/grid.hpp"
 
@@ -46,6 +47,30 @@ Task bind_grid(const GridSample& op, const BindArguments& arguments) {
       }
     });
   }};
+}
+
+kernels::GridProblem grid_problem(const GridSample& op, const BindArguments& arguments) {
+  using enum kernels::GridProblem::Padding;
+  const Shape& x = arguments.inputs[0].shape;
+  const auto padding = op.padding_mode == GridSample::Padding::kZeros    ? kZeros
+                       : op.padding_mode == GridSample::Padding::kBorder ? kBorder
+                                                                         : kReflection;
+  return {x[0], x[1], x.slice(2), arguments.outputs[0].shape.product(2), op.taps_per_axis(), padding, op.align_corners};
+}
+
+void offer_planar_grid(const Node& node, const GridSample& op, Offers& offers) {
+  using kernels::GridSampler;
+  if (Shape::filled(node.input(0)->rank() - 2, op.taps_per_axis()).product() > GridSampler::kMostTaps) return;
+  add_offer(
+      offers, node, plain_signature(node, "sample"),
+      [&](const BindArguments& typical) { return GridSampler::estimate_ns(grid_problem(op, typical)); },
+      [op, reference = node.shared_op()](const BindArguments& arguments) -> Task {
+        const kernels::GridProblem problem = grid_problem(op, arguments);
+        if (problem.extents.product() > GridSampler::kMostPlaneSize) return bind_reference(reference, arguments);
+        return {[kernel = GridSampler(problem, arguments.threads)](const Launch& launch) {
+          kernel.run(launch.input<float>(0), launch.input<float>(1), launch.output<float>());
+        }};
+      });
 }
 
 // One thread's tables for one axis of a bin.
@@ -126,12 +151,15 @@ void offer_sampling(const Node& node, Offers& offers) {
   const auto* regions = node.op_if<RoiAlign>();
   if (grid == nullptr && regions == nullptr) return;
   const Fact& x = node.input(0)->fact;
-  if (x.dtype != DType::kFloat32 || node.input(1)->dtype() != DType::kFloat32 || !x.shape || x.shape->size() != 4)
-    return offers.decline("sample", "needs float32, and two spatial axes");
+  if (x.dtype != DType::kFloat32 || node.input(1)->dtype() != DType::kFloat32 || !x.shape)
+    return offers.decline("sample", "needs float32 and a known rank");
+  if (grid != nullptr) offer_planar_grid(node, *grid, offers);
+  if (x.shape->size() != 4) return;
   if (regions != nullptr && regions->mode != RoiAlign::Mode::kAverage) return offers.decline("sample", "only averages");
   const double taps = grid != nullptr ? static_cast<double>(grid->taps_per_axis()) : typical_taps(*regions);
   const Bind bind = grid != nullptr ? Bind(std::bind_front(bind_grid, *grid)) : std::bind_front(bind_regions, *regions);
   for (const Layout& layout : image_layouts(x)) {
+    if (grid != nullptr && layout.is_plain()) continue;
     add_offer(
         offers, node, image_signature(node, "sample", layout),
         [&](const BindArguments& typical) { return blend_of(typical).estimate_ns(taps); }, bind);

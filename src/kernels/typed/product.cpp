@@ -1,0 +1,184 @@
+#include "kernels/typed/product.hpp"
+
+#include <algorithm>
+#include <cstring>
+
+#include "kernels/cpu/machine.hpp"
+
+#define HWY_TARGET_INCLUDE "kernels/typed/product.cpp"
+#include "kernels/cpu/each_target-inl.hpp"
+
+FRACTILE_BEGIN_TARGET
+namespace {
+
+constexpr int64_t kBlockDepth = TypedProduct::kBlockDepth;
+constexpr int kTileRows = TypedProduct::kTileRows;
+
+template <class T>
+constexpr int64_t kPanelColumns = 2 * HWY_LANES(T);
+
+template <class V>
+HWY_INLINE void add_term(V& sum, V a, V b) {
+  if constexpr (std::is_integral_v<hn::TFromV<V>>) {
+    sum = hn::Add(sum, hn::Mul(a, b));
+  } else {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2 && HWY_COMPILER_GCC_ACTUAL
+    asm("vfmadd231pd %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));  // As in add_product().
+#else
+    sum = hn::MulAdd(a, b, sum);
+#endif
+  }
+}
+
+template <class T>
+struct TileOperands {
+  const T* a;
+  int64_t a_row_stride;
+  int64_t a_step;
+  const T* b;  // Rows of a whole panel.
+  int64_t b_step;
+  int64_t depth;
+  T* c;
+  int64_t c_row_stride;
+  int64_t columns;
+  bool adds;
+};
+
+template <class T>
+HWY_NOINLINE void store_partial(const T* sums, int64_t count, bool adds, T* c) {
+  for (int64_t i = 0; i < count; ++i) c[i] = sums[i] + (adds ? c[i] : 0);
+}
+
+template <class T, int kRows>
+HWY_NOINLINE void multiply_tile(const TileOperands<T>& tile) {
+  const hn::ScalableTag<T> d;
+  constexpr int64_t kCount = HWY_LANES(T);
+  hn::Vec<decltype(d)> sums[kRows][2];
+  FRACTILE_UNROLL for (auto& row : sums) row[0] = row[1] = hn::Zero(d);
+  const T* a = tile.a;
+  const T* b = tile.b;
+#pragma GCC unroll 2
+  for (int64_t i = 0; i < tile.depth; ++i, a += tile.a_step, b += tile.b_step) {
+    const auto left = hn::LoadU(d, b);
+    const auto right = hn::LoadU(d, b + kCount);
+    FRACTILE_UNROLL for (int row = 0; row < kRows; ++row) {
+      const auto factor = hn::Set(d, a[row * tile.a_row_stride]);
+      add_term(sums[row][0], factor, left);
+      add_term(sums[row][1], factor, right);
+    }
+  }
+  FRACTILE_UNROLL for (int row = 0; row < kRows; ++row) {
+    T* c = tile.c + row * tile.c_row_stride;
+    T partial[kPanelColumns<T>];
+    const bool is_whole = tile.columns == kPanelColumns<T>;
+    FRACTILE_UNROLL for (int half = 0; half < 2; ++half) {
+      const auto before = is_whole && tile.adds ? hn::LoadU(d, c + half * kCount) : hn::Zero(d);
+      hn::StoreU(hn::Add(sums[row][half], before), d, (is_whole ? c : partial) + half * kCount);
+    }
+    if (!is_whole) store_partial(partial, tile.columns, tile.adds, c);
+  }
+}
+
+template <class T>
+void pack_panel(const T* b, const TypedProductProblem::Operand& strides, int64_t depth, int64_t columns, T* panel) {
+  for (int64_t i = 0; i < depth; ++i, b += strides.row_stride, panel += kPanelColumns<T>) {
+    if (columns == kPanelColumns<T> && strides.column_stride == 1) {
+      std::memcpy(panel, b, kPanelColumns<T> * sizeof(T));
+    } else {
+      for (int64_t j = 0; j < kPanelColumns<T>; ++j) panel[j] = j < columns ? b[j * strides.column_stride] : 0;
+    }
+  }
+}
+
+template <class T>
+void multiply_block(const TypedProductProblem& p, const void* a, const void* b, void* c, int64_t rows, int64_t columns,
+                    void* workspace) {
+  constexpr int64_t kWidth = kPanelColumns<T>;
+  // One tile of rows reads B once, so a copy would not pay. Fewer of its rows at a time keep them in the cache.
+  const bool is_thin = rows <= kTileRows && p.b.column_stride == 1;
+  const int64_t block_depth = is_thin ? kBlockDepth / 8 : kBlockDepth;
+  const auto is_packed = [&](int64_t column) { return !is_thin || column + kWidth > columns; };
+  for (int64_t first = 0; first == 0 || first < p.k; first += block_depth) {
+    const int64_t depth = std::min(block_depth, p.k - first);
+    const auto stored = [&](int64_t column) {
+      return static_cast<const T*>(b) + first * p.b.row_stride + column * p.b.column_stride;
+    };
+    const auto panel = [&](int64_t column) { return static_cast<T*>(workspace) + column * depth; };
+    for (int64_t column = 0; column < columns; column += kWidth) {
+      if (is_packed(column)) pack_panel(stored(column), p.b, depth, std::min(kWidth, columns - column), panel(column));
+    }
+    for (int64_t row = 0, height = 0; row < rows; row += height) {
+      height = rows - row >= kTileRows ? kTileRows : rows - row >= 2 ? 2 : 1;
+      const auto multiply = height == kTileRows ? multiply_tile<T, kTileRows>
+                            : height == 2       ? multiply_tile<T, 2>
+                                                : multiply_tile<T, 1>;
+      for (int64_t column = 0; column < columns; column += kWidth) {
+        multiply({static_cast<const T*>(a) + row * p.a.row_stride + first * p.a.column_stride, p.a.row_stride,
+                  p.a.column_stride, is_packed(column) ? panel(column) : stored(column),
+                  is_packed(column) ? kWidth : p.b.row_stride, depth, static_cast<T*>(c) + row * p.n + column, p.n,
+                  std::min(kWidth, columns - column), first > 0});
+      }
+    }
+  }
+}
+
+TypedProduct::Routine find_product(DType dtype) {
+  if (dtype == DType::kFloat64) return multiply_block<double>;
+  return size_of(dtype) == 4 ? multiply_block<std::uint32_t> : multiply_block<std::uint64_t>;
+}
+
+}  // namespace
+FRACTILE_END_TARGET
+
+#if HWY_ONCE
+namespace fractile::kernels {
+namespace {
+
+size_t panel_bytes(const TypedProductProblem& p) {
+  return std::min(p.k, TypedProduct::kBlockDepth) * TypedProduct::kBlockColumns * size_of(p.dtype);
+}
+
+}  // namespace
+
+TypedProduct::TypedProduct(const TypedProductProblem& p, Threads threads)
+    : problem_(p),
+      threads_(
+          threads.for_work(estimate_ns(static_cast<double>(p.batch.product() * p.m * p.n) * static_cast<double>(p.k)))),
+      routine_(FRACTILE_DISPATCH(find_product)(p.dtype)) {
+  // Each block of rows packs B again, so rows are divided only as far as it takes to share the work evenly.
+  constexpr int64_t kTasksPerThread = 4;
+  const int64_t tasks = p.batch.product() * ceil_div(p.n, kBlockColumns);
+  const int64_t row_blocks = threads_.count() == 1 ? 1 : ceil_div(kTasksPerThread * threads_.count(), tasks);
+  block_rows_ = round_up(ceil_div(p.m, row_blocks), kTileRows);
+}
+
+bool TypedProduct::takes(DType dtype) { return dtype == DType::kFloat64 || (is_integer(dtype) && size_of(dtype) >= 4); }
+
+double TypedProduct::estimate_ns(double multiplications) {
+  return multiplications * 2 / float_lanes() * Machine::kFmaNs;
+}
+
+size_t TypedProduct::workspace_bytes() const { return threads_.count() * panel_bytes(problem_); }
+
+void TypedProduct::run(const void* a, const void* b, void* c, void* workspace) const {
+  const TypedProductProblem& p = problem_;
+  const int64_t row_blocks = ceil_div(p.m, block_rows_);
+  const int64_t blocks = row_blocks * ceil_div(p.n, kBlockColumns);
+  const size_t bytes = size_of(p.dtype);
+  threads_.run(p.batch.product() * blocks, [&](int64_t task, int worker) {
+    const int64_t row = task % row_blocks * block_rows_;
+    const int64_t column = task % blocks / row_blocks * kBlockColumns;
+    Shape index = p.batch;
+    int64_t rest = task / blocks;
+    for (size_t axis = index.size(); axis-- > 0; rest /= p.batch[axis]) index[axis] = rest % p.batch[axis];
+    routine_(
+        p, static_cast<const std::byte*>(a) + (offset_of(index, p.a.batch_strides) + row * p.a.row_stride) * bytes,
+        static_cast<const std::byte*>(b) + (offset_of(index, p.b.batch_strides) + column * p.b.column_stride) * bytes,
+        static_cast<std::byte*>(c) + ((task / blocks * p.m + row) * p.n + column) * bytes,
+        std::min(block_rows_, p.m - row), std::min(kBlockColumns, p.n - column),
+        static_cast<std::byte*>(workspace) + worker * panel_bytes(p));
+  });
+}
+
+}  // namespace fractile::kernels
+#endif
