@@ -130,6 +130,7 @@ set(ops_sources
     math/unary.cpp
     nn/col2im.cpp
     nn/conv.cpp
+    nn/deform_conv.cpp
     nn/dropout.cpp
     nn/loss.cpp
     nn/normalization.cpp

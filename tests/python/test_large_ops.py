@@ -74,6 +74,10 @@ def test_gathers_and_scatters(dtype):
         agree("GatherElements", [x, places], axis=axis)
         for reduction in ("none", "add", "max"):
             agree("ScatterElements", [x, places, x[:29, :47, :33].copy()], axis=axis, reduction=reduction)
+    long_rows = integers(3, 7, 1100, low=0, high=40)
+    for places in (long_rows, long_rows - 40):
+        agree("GatherElements", [x, places], axis=2)
+        agree("ScatterElements", [x, places, places.astype(dtype)], axis=2, reduction="add")
     agree("GatherND", [x, integers(30, 700, 2, low=-40, high=40)], batch_dims=1)
     agree("GatherND", [x, integers(1500, 2, low=-30, high=30)])
 

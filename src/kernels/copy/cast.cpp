@@ -1,6 +1,8 @@
 #include "kernels/copy/cast.hpp"
 
 #include <algorithm>
+#include <bit>
+#include <cmath>
 #include <cstring>
 #include <type_traits>
 
@@ -23,7 +25,7 @@ HWY_INLINE auto element_at(const std::byte* source, int64_t index) {
   T value;
   std::memcpy(&value, source + index * sizeof(T), sizeof(T));
   if constexpr (std::is_same_v<T, Truth>) {
-    return static_cast<std::uint8_t>(value != Truth{});
+    return std::min<std::uint8_t>(static_cast<std::uint8_t>(value), 1);
   } else {
     return value;
   }
@@ -50,16 +52,33 @@ void cast_through_int32(const std::byte* source, std::byte* destination, int64_t
   for (int64_t length = 0; count > 0;
        count -= length, source += length * sizeof(From), destination += length * sizeof(To)) {
     length = std::min(count, kBlock);
-    std::conditional_t<sizeof(From) == 8, int64_t, std::int32_t> misfits = 0;
+    std::conditional_t<sizeof(From) == 8, int64_t, std::int32_t> fitting = 0;
     for (int64_t i = 0; i < length; ++i) {
       const From value = element_at<From>(source, i);
-      const bool fits = (value < static_cast<From>(0x1p31)) & (value > static_cast<From>(-0x1p31));
+      bool fits = false;
+      if constexpr (std::is_integral_v<From>) fits = static_cast<std::uint64_t>(value) + 0x80000000 <= UINT32_MAX;
+      if constexpr (!std::is_integral_v<From>) fits = std::abs(value) < From{0x1p31};
       const auto result = static_cast<To>(static_cast<std::int32_t>(fits ? value : 0));
       std::memcpy(destination + i * sizeof(To), &result, sizeof(To));
-      misfits |= fits ? 0 : 1;
+      fitting += fits ? 1 : 0;
     }
-    if (misfits != 0) convert(dtype_of<From>(), source, dtype_of<To>(), destination, length);
+    if (fitting < length) convert(dtype_of<From>(), source, dtype_of<To>(), destination, length);
   }
+}
+
+// The compiler would unpack a whole vector of bytes, and store its eight parts out of order.
+template <class From, class To>
+void cast_byte_to_eight(const std::byte* source, std::byte* destination, int64_t count) {
+  const hn::ScalableTag<std::conditional_t<std::is_integral_v<To>, int64_t, To>> wide;
+  const hn::Rebind<std::int32_t, decltype(wide)> words;
+  const hn::Rebind<decltype(element_at<From>(source, 0)), decltype(wide)> bytes;
+  int64_t i = 0;
+  for (; i + kLanes / 2 <= count; i += kLanes / 2) {
+    auto values = load_as(bytes, source + i);
+    if constexpr (std::is_same_v<From, Truth>) values = hn::Min(values, hn::Set(bytes, 1));
+    store_at(hn::PromoteTo(wide, hn::PromoteTo(words, values)), destination + i * sizeof(To));
+  }
+  cast_plainly<From, To>(source + i, destination + i * sizeof(To), count - i);
 }
 
 template <class From, class To>
@@ -67,6 +86,8 @@ ElementCast::Function plain_cast() {
   constexpr bool kLeavesFloats = std::is_floating_point_v<From> && std::is_integral_v<To>;
   if constexpr (kLeavesFloats || (std::is_same_v<From, int64_t> && std::is_floating_point_v<To>)) {
     return cast_through_int32<From, std::conditional_t<std::is_same_v<To, std::uint64_t>, int64_t, To>>;
+  } else if constexpr (sizeof(From) == 1 && sizeof(To) == 8) {
+    return cast_byte_to_eight<From, To>;
   } else {
     return cast_plainly<From, To>;
   }
@@ -178,6 +199,20 @@ void cast_through_float32(const std::byte* source, std::byte* destination, int64
   }
 }
 
+// Rounded to an odd float32 first, a double does not round twice.
+void double_to_float16(const std::byte* source, std::byte* destination, int64_t count) {
+  constexpr std::uint64_t kDropped = (std::uint64_t{1} << 29) - 1;
+  float floats[kBlock];
+  for (int64_t done = 0; done < count; done += kBlock) {
+    const int64_t length = std::min(kBlock, count - done);
+    for (int64_t i = 0; i < length; ++i) {
+      const auto bits = element_at<std::uint64_t>(source, done + i);
+      floats[i] = static_cast<float>(std::bit_cast<double>((bits | ((bits & kDropped) + kDropped)) & ~kDropped));
+    }
+    cast_all<4, 2, to_float16<kInfinityBits>>(reinterpret_cast<std::byte*>(floats), destination + 2 * done, length);
+  }
+}
+
 // Float32 holds every float16, and every integer that does not overflow one, so nothing is rounded twice.
 template <DType... kOthers>
 ElementCast::Function find_float16_cast(DType from, DType to) {
@@ -187,6 +222,7 @@ ElementCast::Function find_float16_cast(DType from, DType to) {
             : from == kOthers && to == kFloat16 ? cast_through_float32<kOthers, kFloat16>
                                                 : found),
    ...);
+  if (from == kFloat64 && to == kFloat16) return double_to_float16;
   return from == kFloat16 && to == kFloat64 ? cast_through_float32<kFloat16, kFloat64> : found;
 }
 

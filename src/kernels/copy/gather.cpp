@@ -2,6 +2,8 @@
 
 #include <cstring>
 
+#include "kernels/copy/run.hpp"
+
 namespace fractile::kernels {
 namespace {
 
@@ -10,8 +12,12 @@ template <bool kGathers, int64_t kBytes>
 void move_cells(const std::byte* from, const int64_t* indices, int64_t count, int64_t cell_bytes, std::byte* to) {
   const int64_t bytes = kBytes != 0 ? kBytes : cell_bytes;
 #pragma GCC unroll 4
-  for (int64_t i = 0; i < count; ++i)
-    std::memcpy(to + (kGathers ? i : indices[i]) * bytes, from + (kGathers ? indices[i] : i) * bytes, bytes);
+  for (int64_t i = 0; i < count; ++i) {
+    std::byte* cell = to + (kGathers ? i : indices[i]) * bytes;
+    const std::byte* source = from + (kGathers ? indices[i] : i) * bytes;
+    if constexpr (kBytes != 0) std::memcpy(cell, source, kBytes);
+    if constexpr (kBytes == 0) copy_run(cell, source, bytes);
+  }
 }
 
 template <bool kGathers, int64_t... kSizes>

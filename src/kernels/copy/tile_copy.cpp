@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstring>
 
+#include "kernels/copy/run.hpp"
+
 #define HWY_TARGET_INCLUDE "kernels/copy/tile_copy.cpp"
 #include "kernels/cpu/each_target-inl.hpp"
 #include "kernels/cpu/words-inl.hpp"
@@ -31,7 +33,8 @@ HWY_NOINLINE void move_cells(Grid grid, int64_t cell_bytes = kCellBytes) {
     const uint8_t* from = grid.source + row * grid.outer.source_stride;
     uint8_t* to = grid.destination + row * grid.outer.destination_stride;
     for (int64_t left = grid.inner.count; left > 0; --left) {
-      std::memcpy(to, from, kCellBytes != 0 ? kCellBytes : cell_bytes);
+      if constexpr (kCellBytes != 0) std::memcpy(to, from, kCellBytes);
+      if constexpr (kCellBytes == 0) copy_run(to, from, cell_bytes);
       from += grid.inner.source_stride;
       to += grid.inner.destination_stride;
     }
@@ -155,8 +158,24 @@ HWY_NOINLINE void fill_rows(Grid grid) {
 
 // These two move between planes and pixels of so few channels that no patch fits. The compiler vectorises them.
 template <class T, int kChannels>
-HWY_NOINLINE void take_channel(const uint8_t* __restrict from, int64_t count, uint8_t* __restrict to) {
-  for (int64_t i = 0; i < count; ++i) std::memcpy(to + i * sizeof(T), from + i * kChannels * sizeof(T), sizeof(T));
+HWY_NOINLINE void take_channel(Grid grid) {
+  for (int64_t row = 0; row < grid.outer.count; ++row) {
+    const uint8_t* __restrict from = grid.source + row * grid.outer.source_stride;
+    uint8_t* __restrict to = grid.destination + row * grid.outer.destination_stride;
+    if constexpr (kChannels == 2) {
+      // Rows are often short here. The last vector ends at the last element, which is an odd one from where it starts.
+      const hn::Full128<T> d;
+      const auto at = [&](int64_t i) HWY_ATTR { return load_as(d, from + i * sizeof(T)); };
+      constexpr int64_t kCount = kBlockBytes / sizeof(T);
+      const int64_t last = grid.inner.count - kCount;
+      for (int64_t i = 0; i < last; i += kCount)
+        store_at(hn::ConcatEven(d, at(2 * i + kCount), at(2 * i)), to + i * sizeof(T));
+      store_at(hn::ConcatOdd(d, at(2 * last + kCount - 1), at(2 * last - 1)), to + last * sizeof(T));
+    } else {
+      for (int64_t i = 0; i < grid.inner.count; ++i)
+        std::memcpy(to + i * sizeof(T), from + i * kChannels * sizeof(T), sizeof(T));
+    }
+  }
 }
 
 template <class T, int kChannels>
@@ -172,10 +191,8 @@ template <class T, int kChannels>
 bool move_pixels(const Grid& grid) {
   constexpr int64_t kBytes = sizeof(T);
   const auto& [inner, outer, source, destination] = grid;
-  if (inner.source_stride == kChannels * kBytes && inner.count >= kBlockBytes) {
-    for (int64_t row = 0; row < outer.count; ++row)
-      take_channel<T, kChannels>(source + row * outer.source_stride, inner.count,
-                                 destination + row * outer.destination_stride);
+  if (inner.source_stride == kChannels * kBytes && inner.count * kBytes > kBlockBytes) {
+    take_channel<T, kChannels>(grid);
     return true;
   }
   const bool joins =
@@ -194,9 +211,7 @@ void move_lanes(const Grid& grid) {
     if (grid.outer.source_stride == kBytes && grid.outer.count >= kSide && grid.inner.count >= kSide) {
       return is_wide ? transpose(Wide<T>(), grid) : transpose(hn::CappedTag<T, kSide>(), grid);
     }
-    if constexpr (kBytes <= 4) {
-      if (move_pixels<T, 2>(grid) || move_pixels<T, 3>(grid) || move_pixels<T, 4>(grid)) return;
-    }
+    if (move_pixels<T, 2>(grid) || (kBytes <= 4 && (move_pixels<T, 3>(grid) || move_pixels<T, 4>(grid)))) return;
   }
   move_cells<kBytes>(grid);
 }

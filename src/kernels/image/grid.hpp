@@ -1,14 +1,16 @@
 #pragma once
 
+#include "base/dtype.hpp"
 #include "base/platform/threads.hpp"
 #include "base/shape.hpp"
 
 namespace fractile::kernels {
 
-// Samples planar float32 images [batch, channels, extents...] at [batch, points, axes] coordinates, which run from -1
+// Samples planar images [batch, channels, extents...] at [batch, points, axes] coordinates, which run from -1
 // to 1 and name the last axis first.
 struct GridProblem {
   enum class Padding { kZeros, kBorder, kReflection };
+  DType dtype;  // Of both: float32 or float64.
   int64_t batch;
   int64_t channels;
   Shape extents;
@@ -20,18 +22,18 @@ struct GridProblem {
   int64_t taps() const { return Shape::filled(extents.size(), axis_taps).product(); }
 };
 
-// Vectors run along the points, so it suits few channels.
+// It places a block of points with vectors, and then reads each channel at them, which suits few channels.
 class GridSampler {
  public:
   static constexpr int64_t kMostTaps = 16;
   static constexpr int64_t kMostPlaneSize = (int64_t{1} << 31) - 1;
   static constexpr int64_t kBlockPoints = 256;
-  using Routine = void (*)(const GridProblem&, const float* image, const float* grid, int64_t count, float* output);
+  using Routine = void (*)(const GridProblem&, const void* image, const void* grid, int64_t count, void* output);
 
   GridSampler(const GridProblem& problem, Threads threads);
   static double estimate_ns(const GridProblem& problem);  // On one thread.
 
-  void run(const float* images, const float* grid, float* output) const;
+  void run(const void* images, const void* grid, void* output) const;
 
  private:
   GridProblem problem_;

@@ -10,30 +10,38 @@
 
 #define HWY_TARGET_INCLUDE "kernels/image/resize.cpp"
 #include "kernels/cpu/each_target-inl.hpp"
+#include "kernels/cpu/words-inl.hpp"
 
 FRACTILE_BEGIN_TARGET
 namespace {
 
-template <class T>
-void double_cells(const std::byte* from, int64_t count, std::byte* to) {
-  for (int64_t i = 0; i < count; ++i) {
-    T cell;
-    std::memcpy(&cell, from + i * sizeof(T), sizeof(T));
-    std::memcpy(to + 2 * i * sizeof(T), &cell, sizeof(T));
-    std::memcpy(to + (2 * i + 1) * sizeof(T), &cell, sizeof(T));
+constexpr int64_t kVectorBytes = 16;
+
+// Takes each cell of a row twice. The row holds at least one vector, and the last overlaps its neighbour.
+template <class Cell>
+HWY_INLINE void double_cells(const std::byte* from, int64_t bytes, std::byte* to) {
+  const hn::Full128<Cell> d;
+  for (int64_t done = 0; done < bytes; done += kVectorBytes) {
+    const int64_t at = std::min(done, bytes - kVectorBytes);
+    const auto cells = load_as(d, from + at);
+    store_at(hn::InterleaveLower(d, cells, cells), to + 2 * at);
+    store_at(hn::InterleaveUpper(d, cells, cells), to + 2 * at + kVectorBytes);
   }
 }
 
 void take_nearest(const Resize::Plan& p, const void* input, void* output, int64_t begin, int64_t end, std::byte*) {
   const auto cell_bytes = static_cast<int64_t>(p.input.block * size_of(p.dtype));
   const int64_t row_bytes = p.output.width * cell_bytes;
+  const bool doubles = p.doubles_columns && row_bytes >= 2 * kVectorBytes;
   for (int64_t y = begin; y < end; ++y) {
     const std::byte* from = static_cast<const std::byte*>(input) + p.rows.index(y) * p.input.width * cell_bytes;
     std::byte* to = static_cast<std::byte*>(output) + y * row_bytes;
     if (p.columns.indices.empty()) {
       std::memcpy(to, from, row_bytes);
-    } else if (p.doubles_columns && (cell_bytes == 1 || cell_bytes == 4)) {
-      (cell_bytes == 1 ? double_cells<std::uint8_t> : double_cells<std::uint32_t>)(from, p.input.width, to);
+    } else if (doubles && cell_bytes == 1) {
+      double_cells<std::uint8_t>(from, row_bytes / 2, to);
+    } else if (doubles && cell_bytes == 4) {
+      double_cells<std::uint32_t>(from, row_bytes / 2, to);
     } else if (y > begin && p.rows.index(y) == p.rows.index(y - 1)) {
       std::memcpy(to, to - row_bytes, row_bytes);
     } else {
@@ -168,7 +176,9 @@ double plane_ns(const ResizeProblem& p, bool blends_rows_first) {
   const int64_t stretched_rows =
       blends_rows_first ? p.output.height : std::min(p.input.height, p.output.height * p.rows.taps);
   const int64_t steps = stretched_rows * p.output.width * ceil_div(p.output.block, float_lanes());
-  if (!p.blends()) return cost::kResizeNearestVectorNs * static_cast<double>(steps);
+  const bool may_double = p.output.block == 1 && p.output.width == 2 * p.input.width;
+  const double together = may_double ? 16.0 / static_cast<double>(size_of(p.dtype)) : 1;
+  if (!p.blends()) return cost::kResizeNearestVectorNs * static_cast<double>(steps) / together;
   const int64_t vectors =
       p.output.height * ceil_div((blends_rows_first ? p.input : p.output).row_stride(), float_lanes());
   return cost::kResizeLinearVectorNs * pairs(p.columns) * static_cast<double>(steps) +

@@ -68,27 +68,60 @@ struct Extreme {
   }
 };
 
+using Least = Extreme<std::less<>>;
+using Greatest = Extreme<std::greater<>>;
+
+template <class T, class Function>
+HWY_INLINE T fold_elements(T total, const T* elements, int64_t count) {
+  if constexpr (std::is_floating_point_v<T> &&
+                (std::is_same_v<Function, Least> || std::is_same_v<Function, Greatest>)) {
+    bool has_nan = false;  // Apart from the comparison, which then needs no branch.
+    for (int64_t i = 0; i < count; ++i) {
+      total = std::is_same_v<Function, Least> ? std::min(total, elements[i]) : std::max(total, elements[i]);
+      has_nan |= is_nan(elements[i]);
+    }
+    return has_nan ? NAN : total;
+  } else {
+    for (int64_t i = 0; i < count; ++i) total = Function()(total, elements[i]);
+    return total;
+  }
+}
+
+// The compiler may not reorder floats, so they get vectors by hand. The length is a multiple of four vectors.
+template <class T, class Function>
+HWY_INLINE T fold_vectors(const T* row, int64_t length) {
+  const hn::ScalableTag<T> d;
+  constexpr int64_t kCount = HWY_LANES(T);
+  auto nans = hn::FirstN(d, 0);
+  const auto combine = [&](auto a, auto b) HWY_ATTR {
+    if constexpr (std::is_same_v<Function, std::plus<T>>) return hn::Add(a, b);
+    if constexpr (std::is_same_v<Function, std::multiplies<T>>) return hn::Mul(a, b);
+    if constexpr (std::is_same_v<Function, Least>) return hn::Min(a, b);
+    if constexpr (std::is_same_v<Function, Greatest>) return hn::Max(a, b);
+  };
+  const auto at = [&](int64_t i) HWY_ATTR {
+    const auto values = hn::LoadU(d, row + i);
+    if constexpr (std::is_same_v<Function, Least> || std::is_same_v<Function, Greatest>)
+      nans = hn::Or(nans, hn::IsNaN(values));
+    return values;
+  };
+  hn::Vec<decltype(d)> chains[] = {at(0), at(kCount), at(2 * kCount), at(3 * kCount)};
+  for (int64_t i = 4 * kCount; i < length; i += 4 * kCount) {
+    FRACTILE_UNROLL for (int c = 0; c < 4; ++c) chains[c] = combine(chains[c], at(i + c * kCount));
+  }
+  T lanes[kCount];
+  hn::StoreU(combine(combine(chains[0], chains[1]), combine(chains[2], chains[3])), d, lanes);
+  return hn::AllFalse(d, nans) ? fold_elements<T, Function>(lanes[0], lanes + 1, kCount - 1) : NAN;
+}
+
 template <class T, class Function>
 HWY_INLINE T fold_one(const T* row, int64_t length) {
   T total = row[0];
   int64_t i = 1;
-  // The compiler may not reorder floats, so they get chains of their own.
-  if constexpr (constexpr int kChains = 16; std::is_floating_point_v<T>) {
-    if (length >= 2 * kChains) {
-      T chains[kChains];
-      std::copy_n(row, kChains, chains);
-      for (i = kChains; i + kChains <= length; i += kChains) {
-#pragma GCC unroll 1
-        for (int c = 0; c < kChains; ++c) chains[c] = Function()(chains[c], row[i + c]);
-      }
-      for (int half = kChains / 2; half > 0; half /= 2) {
-        for (int c = 0; c < half; ++c) chains[c] = Function()(chains[c], chains[c + half]);
-      }
-      total = chains[0];
-    }
+  if constexpr (constexpr int64_t kStep = 4 * HWY_LANES(T); std::is_floating_point_v<T>) {
+    if (length >= kStep) total = fold_vectors<T, Function>(row, i = length / kStep * kStep);
   }
-  for (; i < length; ++i) total = Function()(total, row[i]);
-  return total;
+  return fold_elements<T, Function>(total, row + i, length - i);
 }
 
 template <class T, class Function>
@@ -121,6 +154,20 @@ HWY_NOINLINE int64_t place_in_row(const T* row, int64_t length, T wanted, bool l
 }
 
 template <class T, class Order>
+int64_t place_in_column(const T* top, int64_t length, int64_t stride, bool last) {
+  int64_t place = last ? length - 1 : 0;
+  T best = top[place * stride];
+  for (int64_t row = place, step = last ? -1 : 1, left = length; left > 0; --left, row += step) {
+    const T x = top[row * stride];
+    if (is_nan(x)) return row;
+    if (__builtin_expect(!Order()(x, best), 1)) continue;
+    best = x;
+    place = row;
+  }
+  return place;
+}
+
+template <class T, class Order>
 void find(const void* lines, int64_t count, int64_t length, int64_t stride, bool last, int64_t* places) {
   constexpr int64_t kBand = 512;
   T best[kBand];
@@ -135,6 +182,10 @@ void find(const void* lines, int64_t count, int64_t length, int64_t stride, bool
     }
     // Walking backwards, the first that is found is the last.
     const auto start = static_cast<std::int32_t>(last ? length - 1 : 0);
+    if (constexpr int64_t kLeastVectorised = 8; band < kLeastVectorised) {
+      for (int64_t i = 0; i < band; ++i) places[first + i] = place_in_column<T, Order>(top + i, length, stride, last);
+      continue;
+    }
     std::copy_n(top + start * stride, band, best);
     std::fill_n(rows, band, start);
     for (std::int32_t step = 1; step < length; ++step) {
@@ -142,9 +193,11 @@ void find(const void* lines, int64_t count, int64_t length, int64_t stride, bool
       const T* x = top + row * stride;
       for (int64_t i = 0; i < band; ++i) {
         const bool wins = Order()(x[i], best[i]) | (is_nan(x[i]) & !is_nan(best[i]));
-        rows[i] = wins ? row : rows[i];
-        best[i] = Extreme<Order>()(best[i], x[i]);
+        // A choice would become a conditional store, which the compiler does not vectorise.
+        rows[i] += (row - rows[i]) & -static_cast<std::int32_t>(wins);
       }
+      const void* operands[] = {best, x};
+      map<T, Extreme<Order>>(operands, best, band);
     }
     std::copy_n(rows, band, places + first);
   }
@@ -153,8 +206,6 @@ void find(const void* lines, int64_t count, int64_t length, int64_t stride, bool
 // The functions that only compare.
 template <class T>
 TypedLoops ordering_loops(std::string_view name) {
-  using Least = Extreme<std::less<>>;
-  using Greatest = Extreme<std::greater<>>;
   if (name == "Min") return {map<T, Least>, fold_rows<T, Least>, find<T, std::less<>>};
   if (name == "Max") return {map<T, Greatest>, fold_rows<T, Greatest>, find<T, std::greater<>>};
   if (name == "Less") return mapping<T>(std::less<T>());
@@ -167,6 +218,7 @@ template <class U>
 TypedLoops wrapping_loops(std::string_view name) {
   if (name == "Add") return folding<U>(std::plus<U>());
   if (name == "Mul") return folding<U>(Product());
+  if (name == "Cube") return mapping<U>([](U x) { return Product()(Product()(x, x), x); });
   if (name == "Sub") return mapping<U>(std::minus<U>());
   if (name == "Neg") return mapping<U>(std::negate<U>());
   if (name == "Equal") return mapping<U>(std::equal_to<U>());
@@ -203,9 +255,13 @@ HWY_INLINE T truncated_rest(T a, T b) {
 
 template <class T>
 TypedLoops number_loops(std::string_view name) {
-  if (name == "Clip")
-    return mapping<T>(
-        [](T x, T low, T high) { return Extreme<std::less<>>()(Extreme<std::greater<>>()(x, low), high); });
+  if (name == "Clip") {
+    return mapping<T>([](T x, T low, T high) {
+      const T clipped = std::min(std::max(x, low), high);
+      if constexpr (std::is_floating_point_v<T>) return clipped - (std::isunordered(low, high) ? NAN : 0);
+      return clipped;
+    });
+  }
   if (name == "Sign") return mapping<T>([](T x) -> T { return x > 0 ? 1 : std::is_signed_v<T> && x < T{} ? -1 : x; });
   if constexpr (std::is_signed_v<T>) {
     if (name == "Relu") return mapping<T>([](T x) -> T { return x < 0 ? 0 : x; });
@@ -249,6 +305,7 @@ TypedLoops bool_loops(std::string_view name) {
 template <class T>
 TypedLoops float_loops(std::string_view name) {
   if (name == "Equal") return mapping<T>(std::equal_to<T>());
+  if (name == "IsInf") return mapping<T>([](T x) { return std::abs(x) == INFINITY; });
   if (name == "IsNaN") return mapping<T>([](T x) { return is_nan(x); });
   return name == "Where" ? TypedLoops{select<hwy::MakeUnsigned<T>>} : ordering_loops<T>(name);
 }
@@ -286,8 +343,10 @@ double logistic(double x) { return 1 / (1 + std::exp(-x)); }
 TypedLoops double_loops(std::string_view name) {
   using V = Doubles;
   constexpr int kLargestExponent = 700;
+  constexpr int kLargestAngle = 39000;
   if (name == "Add") return folding<double>(std::plus<double>());
   if (name == "Mul") return folding<double>(std::multiplies<double>());
+  if (name == "Cube") return mapping<double>([](double x) { return x * x * x; });
   if (name == "Sub") return mapping<double>(std::minus<double>());
   if (name == "Div") return mapping<double>(std::divides<double>(), true);
   if (name == "Neg") return mapping<double>(std::negate<double>());
@@ -301,8 +360,10 @@ TypedLoops double_loops(std::string_view name) {
   if (name == "Pow") return mapping<double>([](double a, double b) { return std::pow(a, b); }, true);
   if (name == "Fmod") return mapping<double>([](double a, double b) { return std::fmod(a, b); }, true);
   if (name == "Erf") return mapping<double>([](double x) { return std::erf(x); }, true);
-  if (name == "Sin") return mapping<double>([](double x) { return std::sin(x); }, true);
-  if (name == "Cos") return mapping<double>([](double x) { return std::cos(x); }, true);
+  if (name == "Sin")
+    return series<::sin, -kLargestAngle, kLargestAngle>([](V x) HWY_ATTR { return hn::Sin(kDoubles, x); });
+  if (name == "Cos")
+    return series<::cos, -kLargestAngle, kLargestAngle>([](V x) HWY_ATTR { return hn::Cos(kDoubles, x); });
   if (name == "Log") return series<::log, 0, 1 << 30>([](V x) HWY_ATTR { return hn::Log(kDoubles, x); });
   if (name == "Exp")
     return series<::exp, -kLargestExponent, kLargestExponent>([](V x) HWY_ATTR { return hn::Exp(kDoubles, x); });

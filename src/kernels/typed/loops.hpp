@@ -20,8 +20,8 @@ struct TypedLoops {
   bool is_costly = false;  // It takes a division or a series.
 };
 
-// Functions are named as their operators, but for Fmod, ShiftLeft and ShiftRight. Integers wrap around, and dividing
-// one by zero gives zero. Greater and GreaterOrEqual are their mirror images with the operands exchanged.
+// Functions are named as their operators, but for Cube, Fmod, ShiftLeft and ShiftRight. Integers wrap around, and
+// dividing one by zero gives zero. Greater and GreaterOrEqual are their mirror images with the operands exchanged.
 TypedLoops typed_loops(std::string_view function, DType dtype);
 
 }  // namespace fractile::kernels

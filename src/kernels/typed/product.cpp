@@ -90,9 +90,29 @@ void pack_panel(const T* b, const TypedProductProblem::Operand& strides, int64_t
   }
 }
 
+// A matrix by one column would fill one lane of a tile.
+template <class T>
+void multiply_by_column(const TypedProductProblem& p, const T* a, const T* b, T* c, int64_t rows) {
+  const hn::ScalableTag<T> d;
+  constexpr int64_t kCount = HWY_LANES(T);
+  for (int64_t row = 0; row < rows; ++row, a += p.a.row_stride) {
+    hn::Vec<decltype(d)> sums[] = {hn::Zero(d), hn::Zero(d)};
+    int64_t i = 0;
+    for (; i + 2 * kCount <= p.k; i += 2 * kCount) {
+      FRACTILE_UNROLL for (int half = 0; half < 2; ++half)
+          add_term(sums[half], hn::LoadU(d, a + i + half * kCount), hn::LoadU(d, b + i + half * kCount));
+    }
+    T sum = hn::GetLane(hn::SumOfLanes(d, hn::Add(sums[0], sums[1])));
+    for (; i < p.k; ++i) sum += a[i] * b[i];
+    c[row] = sum;
+  }
+}
+
 template <class T>
 void multiply_block(const TypedProductProblem& p, const void* a, const void* b, void* c, int64_t rows, int64_t columns,
                     void* workspace) {
+  if (p.n == 1 && p.a.column_stride == 1 && p.b.row_stride == 1)
+    return multiply_by_column(p, static_cast<const T*>(a), static_cast<const T*>(b), static_cast<T*>(c), rows);
   constexpr int64_t kWidth = kPanelColumns<T>;
   // One tile of rows reads B once, so a copy would not pay. Fewer of its rows at a time keep them in the cache.
   const bool is_thin = rows <= kTileRows && p.b.column_stride == 1;

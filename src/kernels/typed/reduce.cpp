@@ -1,11 +1,13 @@
 #include "kernels/typed/reduce.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 #include <utility>
 
 #include "base/error.hpp"
 #include "base/platform/memory.hpp"
+#include "kernels/vector/short_rows.hpp"
 
 namespace fractile::kernels {
 namespace {
@@ -15,22 +17,32 @@ constexpr int64_t kLineBytes = 64;
 
 TypedLoops fold_loops(Reduction::Fold fold, DType dtype) {
   using enum Reduction::Fold;
-  return typed_loops(fold == kSum       ? "Add"
-                     : fold == kMax     ? "Max"
-                     : fold == kMin     ? "Min"
-                     : fold == kProduct ? "Mul"
-                                        : "",
-                     dtype);
+  return typed_loops(fold == kMax ? "Max" : fold == kMin ? "Min" : fold == kProduct ? "Mul" : "Add", dtype);
 }
 
-TypedLoops term_loops(Reduction::Term term, DType dtype) {
+bool sums_exponentials(const Reduction& reduction) { return reduction.fold == Reduction::Fold::kLogSumExp; }
+
+// These two give no name for a step that changes nothing.
+std::string_view term_function(const Reduction& reduction) {
   using enum Reduction::Term;
-  return typed_loops(term == kSquare ? "Mul" : term == kMagnitude ? "Abs" : "", dtype);
+  if (sums_exponentials(reduction)) return "Exp";
+  return reduction.term == kSquare ? "Mul" : reduction.term == kMagnitude ? "Abs" : "";
 }
 
-TypedLoops finish_loops(Reduction::Finish finish, DType dtype) {
+std::string_view finish_function(const Reduction& reduction) {
   using enum Reduction::Finish;
-  return typed_loops(finish == kMean ? "Div" : finish == kRoot ? "Sqrt" : finish == kLog ? "Log" : "", dtype);
+  if (sums_exponentials(reduction) || reduction.finish == kLog) return "Log";
+  return reduction.finish == kMean ? "Div" : reduction.finish == kRoot ? "Sqrt" : "";
+}
+
+// With the peak taken out, for a line whose plain sum overflows or loses digits.
+double careful_log_sum_exp(const double* x, int64_t length, int64_t stride) {
+  double peak = x[0];
+  for (int64_t i = 1; i < length; ++i) peak = x[i * stride] > peak || std::isnan(x[i * stride]) ? x[i * stride] : peak;
+  if (!std::isfinite(peak)) return peak;
+  double sum = 0;
+  for (int64_t i = 0; i < length; ++i) sum += std::exp(x[i * stride] - peak);
+  return peak + std::log(sum);
 }
 
 void apply(const TypedLoops& loops, const void* a, const void* b, void* result, int64_t count) {
@@ -65,15 +77,17 @@ TypedReduce::TypedReduce(const TypedReduceProblem& problem, Threads threads)
       block_length_(kBlockBytes / total_bytes_),
       widen_(problem.input, problem.totals, Overflow::kInfinity),
       narrow_(problem.totals, problem.output, Overflow::kInfinity),
-      term_(term_loops(problem.reduction.term, problem.totals)),
+      term_(typed_loops(term_function(problem.reduction), problem.totals)),
       fold_(fold_loops(problem.reduction.fold, problem.totals)),
-      finish_(finish_loops(problem.reduction.finish, problem.totals)),
+      finish_(typed_loops(finish_function(problem.reduction), problem.totals)),
       threads_(threads.for_work(Reduce::estimate_ns(problem))) {}
 
 bool TypedReduce::takes(const Reduction& reduction, DType totals) {
-  return fold_loops(reduction.fold, totals).fold_rows != nullptr &&
-         (reduction.term == Reduction::Term::kElement || term_loops(reduction.term, totals).map != nullptr) &&
-         (reduction.finish == Reduction::Finish::kNone || finish_loops(reduction.finish, totals).map != nullptr);
+  const auto has = [&](std::string_view function) {
+    return function.empty() || typed_loops(function, totals).map != nullptr;
+  };
+  return fold_loops(reduction.fold, totals).fold_rows != nullptr && has(term_function(reduction)) &&
+         has(finish_function(reduction));
 }
 
 const std::byte* TypedReduce::terms(const std::byte* first, int64_t count, Block& buffer) const {
@@ -135,6 +149,13 @@ void TypedReduce::run(const void* input, void* output) const {
     const std::byte* first = static_cast<const std::byte*>(input) + element * input_bytes_;
     problem_.inner == 1 ? reduce_rows(first, count, totals) : reduce_columns(first, count, totals);
     finish(totals, count, static_cast<std::byte*>(output) + line * size_of(problem_.output));
+    for (int64_t i = 0; sums_exponentials(problem_.reduction) && i < count; ++i) {
+      constexpr double kLargestLogarithm = 600;
+      double& result = static_cast<double*>(output)[line + i];
+      if (std::abs(result) < kLargestLogarithm) continue;
+      const double* x = static_cast<const double*>(input) + element + i * (problem_.inner == 1 ? problem_.axis : 1);
+      result = careful_log_sum_exp(x, problem_.axis, problem_.inner);
+    }
   });
 }
 
@@ -148,6 +169,14 @@ TypedFind::TypedFind(const ReduceProblem& problem, DType dtype, bool finds_last,
 }
 
 void TypedFind::run(const void* input, int64_t* output) const {
+  if (problem_.inner == 1 && ShortRows::suits(problem_.outer, problem_.axis)) {
+    const ShortRows rows(problem_.axis, element_bytes_);
+    return threads_.run_ranges(problem_.outer, ShortRows::kGrain, [&](int64_t begin, int64_t end, int) {
+      rows.for_each_block(input, begin, end, [&](int64_t first, int64_t count, const void* columns) {
+        loops_.find(columns, count, problem_.axis, count, finds_last_, output + first);
+      });
+    });
+  }
   // Rows are searched once their extremes are known, and should still be in the cache then.
   const int64_t longest = problem_.inner > 1 ? problem_.inner : ceil_div(kBlockBytes, problem_.axis * element_bytes_);
   for_line_runs(problem_, threads_, longest, [&](int64_t line, int64_t element, int64_t count) {

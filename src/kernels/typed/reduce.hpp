@@ -8,6 +8,7 @@ namespace fractile::kernels {
 
 // One pass of a reduction along an axis that is not empty. Elements are cast to the dtype of the totals a block at a
 // time.
+// A logarithm of summed exponentials must be of float64 throughout.
 struct TypedReduceProblem : ReduceProblem {
   DType input;
   DType totals;

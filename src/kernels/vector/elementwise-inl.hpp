@@ -148,6 +148,7 @@ std::span<const ElementFunction> element_functions() {
       row("Add", kSimple, [](V a, V b) HWY_ATTR { return a + b; }),
       row("Sub", kSimple, [](V a, V b) HWY_ATTR { return a - b; }),
       row("Mul", kSimple, [](V a, V b) HWY_ATTR { return a * b; }),
+      row("MulAdd", kSimple, [](V a, V b, V c) HWY_ATTR { return a * b + c; }),  // It rounds twice, as its parts do.
       row("Div", kDivision, [](V a, V b) HWY_ATTR { return a / b; }),
       row("Min", kSimple, [](V a, V b) HWY_ATTR { return Minimum::combine(a, b); }),
       row("Max", kSimple, [](V a, V b) HWY_ATTR { return Maximum::combine(a, b); }),

@@ -26,12 +26,49 @@ double step_ns_per_vector(const ElementwiseProgram::Step& step) {
   return is_exponential ? ElementFunction::kExponentialNs : ElementFunction::kSimpleNs;
 }
 
+size_t function_row(std::string_view name) {
+  return find_element_function(name) - vector_routines().element_functions.data();
+}
+
+std::span<int> operands_of(ElementwiseProgram::Step& step) {
+  const size_t count = step.kind == StepKind::kFunction     ? vector_routines().element_functions[step.function].arity
+                       : step.kind == StepKind::kActivation ? 1
+                                                            : 0;
+  return std::span(step.operands).first(count);
+}
+
+// A product that only a sum reads joins it, which saves a pass over the tile.
+void join_products(std::vector<ElementwiseProgram::Step>& steps) {
+  const auto is_function = [&](int i, std::string_view name) {
+    return steps[i].kind == StepKind::kFunction && steps[i].function == function_row(name);
+  };
+  const auto is_lone_product = [&](int i) {
+    int64_t readers = 0;
+    for (ElementwiseProgram::Step& step : steps) readers += std::ranges::count(operands_of(step), i);
+    return readers == 1 && is_function(i, "Mul");
+  };
+  for (int sum = 0; sum < std::ssize(steps); ++sum) {
+    if (!is_function(sum, "Add")) continue;
+    auto [product, addend, unused] = steps[sum].operands;
+    if (!is_lone_product(product)) std::swap(product, addend);
+    if (!is_lone_product(product)) continue;
+    steps[sum] = {
+        StepKind::kFunction, function_row("MulAdd"), {steps[product].operands[0], steps[product].operands[1], addend}};
+    steps.erase(steps.begin() + product);
+    --sum;
+    for (ElementwiseProgram::Step& step : steps) {
+      for (int& operand : operands_of(step)) operand -= operand > product ? 1 : 0;
+    }
+  }
+}
+
 // A program that ends in an input or a constant gets a step that copies it.
 std::vector<ElementwiseProgram::Step> steps_to_run(const ElementwiseProgram& program) {
   std::vector<ElementwiseProgram::Step> steps = program.steps();
   FRACTILE_ASSERT(!steps.empty() && steps.size() <= ElementwiseProgram::kMaxSteps);
   if (steps.back().kind == StepKind::kInput || steps.back().kind == StepKind::kConstant)
     steps.push_back({.kind = StepKind::kActivation, .operands = {static_cast<int>(steps.size()) - 1}});
+  join_products(steps);
   return steps;
 }
 
@@ -58,7 +95,7 @@ int ElementwiseProgram::apply(std::string_view function, const std::vector<int>&
   const ElementFunction* row = find_element_function(function);
   FRACTILE_ASSERT(row != nullptr && operands.size() == row->arity);
   FRACTILE_ASSERT(std::ranges::min(operands) >= 0 && std::ranges::max(operands) < std::ssize(steps_));
-  Step step{StepKind::kFunction, static_cast<size_t>(row - vector_routines().element_functions.data())};
+  Step step{StepKind::kFunction, function_row(function)};
   std::ranges::copy(operands, step.operands.begin());
   return append(step);
 }

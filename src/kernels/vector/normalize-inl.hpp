@@ -56,6 +56,41 @@ HWY_FLATTEN void layer_norm(const LayerNormProblem& problem, const NormOperands&
   }
 }
 
+HWY_FLATTEN void lp_norm(const LpNormProblem& problem, const float* input, float* output, int64_t begin, int64_t end) {
+  constexpr int64_t kBandColumns = 512;
+  const LpNormProblem p = problem;
+  const auto term = [&](Floats x) HWY_ATTR { return p.squares ? hn::Mul(x, x) : hn::Abs(x); };
+  const auto is_usable = [](float sum) { return sum > 1e-30F && sum < 1e30F; };  // No term overflowed or vanished.
+  for (; p.inner == 1 && begin < end; ++begin) {
+    const float* x = input + begin * p.axis;
+    float* y = output + begin * p.axis;
+    const float sum = fold_run<Sum>(p.axis, [&](int64_t i, Part part) HWY_ATTR { return term(part.read(x + i)); });
+    const Floats factor = splat(1 / (p.squares ? std::sqrt(sum) : sum));
+    for_vectors(p.axis, [&](int64_t i, Part part) HWY_ATTR { part.write(hn::Mul(part.read(x + i), factor), y + i); });
+    if (!is_usable(sum)) lp_norm_precisely(p, x, y);
+  }
+  for (int64_t columns = 0; begin < end; begin += columns) {
+    const int64_t column = begin % p.inner;
+    columns = std::min({kBandColumns, p.inner - column, end - begin});
+    const float* x = input + (begin - column) * p.axis + column;
+    float* y = output + (x - input);
+    HWY_ALIGN float sums[kBandColumns];
+    HWY_ALIGN float factors[kBandColumns];
+    for_vectors(columns, [&](int64_t i, Part part) HWY_ATTR {
+      const Floats sum =
+          fold_terms<Sum>(p.axis, [&](int64_t row) HWY_ATTR { return term(part.read(x + row * p.inner + i)); });
+      store(sum, sums + i);
+      store(hn::Div(splat(1), p.squares ? hn::Sqrt(sum) : sum), factors + i);
+    });
+    for (int64_t at = 0; at < p.axis * p.inner; at += p.inner)
+      for_vectors(columns, [&](int64_t i, Part part)
+                               HWY_ATTR { part.write(hn::Mul(part.read(x + at + i), load(factors + i)), y + at + i); });
+    for (int64_t i = 0; i < columns; ++i) {
+      if (!is_usable(sums[i])) lp_norm_precisely(p, x + i, y + i);
+    }
+  }
+}
+
 // These two take a strip: one plane of `image.block` channels.
 HWY_FLATTEN void measure_strip(const Image& image, const float* input, float* /*output*/,
                                const ChannelNorm::Moments& moments) {

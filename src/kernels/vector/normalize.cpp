@@ -5,6 +5,7 @@
 
 #include "kernels/cpu/isa.hpp"
 #include "kernels/vector/routines.hpp"
+#include "kernels/vector/short_rows.hpp"
 
 namespace fractile::kernels {
 namespace {
@@ -47,6 +48,37 @@ double LayerNorm::estimate_ns(const LayerNormProblem& p) {
 void LayerNorm::run(const NormOperands& operands) const {
   threads_.run_ranges(problem_.rows, 1,
                       [&](int64_t begin, int64_t end, int) { routine_(problem_, operands, begin, end); });
+}
+
+void lp_norm_precisely(const LpNormProblem& p, const float* input, float* output) {
+  double sum = 0;
+  for (int64_t at = 0; at < p.axis * p.inner; at += p.inner)
+    sum += std::abs(input[at]) * (p.squares ? std::abs(input[at]) : 1.0);
+  const double norm = p.squares ? std::sqrt(sum) : sum;
+  for (int64_t at = 0; at < p.axis * p.inner; at += p.inner)
+    output[at] = norm == 0 ? 0 : static_cast<float>(input[at] / norm);
+}
+
+LpNorm::LpNorm(const LpNormProblem& problem, Threads threads)
+    : problem_(problem), threads_(threads.for_work(estimate_ns(problem))), routine_(vector_routines().lp_norm) {}
+
+double LpNorm::estimate_ns(const LpNormProblem& p) { return LayerNorm::estimate_ns({p.outer, p.axis * p.inner}); }
+
+void LpNorm::run(const float* input, float* output) const {
+  const LpNormProblem& p = problem_;
+  if (p.inner == 1 && ShortRows::suits(p.outer, p.axis) && p.axis % float_lanes() != 0) {
+    const ShortRows rows(p.axis, sizeof(float));
+    return threads_.run_ranges(p.outer, ShortRows::kGrain, [&](int64_t begin, int64_t end, int) {
+      rows.for_each_block(input, begin, end, [&](int64_t first, int64_t count, const void* columns) {
+        ShortRows::Block results;
+        routine_({1, p.axis, count, p.squares}, static_cast<const float*>(columns),
+                 reinterpret_cast<float*>(results.bytes), 0, count);
+        rows.store(results, count, output + first * p.axis);
+      });
+    });
+  }
+  threads_.run_ranges(problem_.outer * problem_.inner, problem_.inner == 1 ? 1 : kLineFloats,
+                      [&](int64_t begin, int64_t end, int) { routine_(problem_, input, output, begin, end); });
 }
 
 ChannelNorm::ChannelNorm(const ChannelNormProblem& problem, Threads threads)

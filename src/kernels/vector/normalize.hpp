@@ -48,6 +48,33 @@ class LayerNorm {
   Routine routine_;
 };
 
+// Divides each line along the middle axis of dense [outer, axis, inner] by its norm, or gives zeros if that is zero.
+struct LpNormProblem {
+  int64_t outer = 1;
+  int64_t axis = 0;
+  int64_t inner = 1;
+  bool squares = true;  // The L2 norm, and otherwise the L1 norm.
+};
+
+// One line, with its norm in float64.
+void lp_norm_precisely(const LpNormProblem& problem, const float* input, float* output);
+
+class LpNorm {
+ public:
+  // Normalises lines [begin, end) of the outer * inner.
+  using Routine = void (*)(const LpNormProblem&, const float* input, float* output, int64_t begin, int64_t end);
+
+  LpNorm(const LpNormProblem& problem, Threads threads);
+  static double estimate_ns(const LpNormProblem& problem);  // On one thread.
+
+  void run(const float* input, float* output) const;
+
+ private:
+  LpNormProblem problem_;
+  Threads threads_;
+  Routine routine_;
+};
+
 // Each channel of each image, with a scale and a bias per channel: instance and batch normalisation.
 struct ChannelNormProblem {
   Image image;  // Of the input and of the output.

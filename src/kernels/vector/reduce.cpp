@@ -3,6 +3,7 @@
 #include "base/error.hpp"
 #include "kernels/cpu/isa.hpp"
 #include "kernels/vector/routines.hpp"
+#include "kernels/vector/short_rows.hpp"
 
 namespace fractile::kernels {
 
@@ -30,6 +31,16 @@ double LineFold<Result>::estimate_ns(const ReduceProblem& p) {
 // Threads share columns by whole cache lines.
 template <class Result>
 void LineFold<Result>::run(const float* input, Result* output) const {
+  const ReduceProblem& p = problem_;
+  const bool folds_whole_vectors = std::is_same_v<Result, float> && p.axis % float_lanes() == 0;
+  if (p.inner == 1 && ShortRows::suits(p.outer, p.axis) && !folds_whole_vectors) {
+    return threads_.run_ranges(p.outer, ShortRows::kGrain, [&](int64_t begin, int64_t end, int) {
+      ShortRows(p.axis, sizeof(float))
+          .for_each_block(input, begin, end, [&](int64_t first, int64_t count, const void* columns) {
+            routine_({p.reduction, 1, p.axis, count}, static_cast<const float*>(columns), output + first, 0, count);
+          });
+    });
+  }
   threads_.run_ranges(problem_.outer * problem_.inner, problem_.inner == 1 ? 1 : kLineFloats,
                       [&](int64_t begin, int64_t end, int) { routine_(problem_, input, output, begin, end); });
 }

@@ -14,8 +14,8 @@
 FRACTILE_BEGIN_TARGET
 
 VectorRoutines target_vector_routines() {
-  return {element_functions(), evaluate_step, copy_rows,   widen_rows, make_records, layer_norm, measure_strip,
-          normalize_strip,     pool,          update_cell, reduce,     find_extreme, softmax};
+  return {element_functions(), evaluate_step,   copy_rows, widen_rows,  make_records, layer_norm,   lp_norm,
+          measure_strip,       normalize_strip, pool,      update_cell, reduce,       find_extreme, softmax};
 }
 
 FRACTILE_END_TARGET

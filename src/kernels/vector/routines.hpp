@@ -18,6 +18,7 @@ struct VectorRoutines {
   Elementwise::CopyRoutine widen_rows;
   Elementwise::CopyRoutine make_records;
   LayerNorm::Routine layer_norm;
+  LpNorm::Routine lp_norm;
   ChannelNorm::Routine measure_strip;
   ChannelNorm::Routine normalize_strip;
   Pool::Routine pool;

@@ -22,10 +22,12 @@ HWY_INLINE Floats weight_below_peak(Floats shifted) {
 HWY_FLATTEN void log_softmax_row(const float* input, float* output, int64_t size) {
   const Floats peak = splat(fold_row<Maximum>(input, size));
   const auto shifted = [&](int64_t i, Part part) HWY_ATTR { return hn::Sub(part.read(input + i), peak); };
-  const float peaks =
-      fold_run<Sum>(size, [&](int64_t i, Part part) HWY_ATTR { return weight_at_peak(shifted(i, part)); });
-  const float rest =
-      fold_run<Sum>(size, [&](int64_t i, Part part) HWY_ATTR { return weight_below_peak(shifted(i, part)); });
+  Floats peak_counts = zeros();
+  const float rest = fold_run<Sum>(size, [&](int64_t i, Part part) HWY_ATTR {
+    peak_counts = hn::Add(peak_counts, part.fill_rest(weight_at_peak(shifted(i, part)), zeros()));
+    return weight_below_peak(shifted(i, part));
+  });
+  const float peaks = Sum::of_lanes(peak_counts);
   const Floats log_sum = splat(std::log1p(peaks - 1 + rest));
   for_vectors(size, [&](int64_t i, Part part) HWY_ATTR { part.write(hn::Sub(shifted(i, part), log_sum), output + i); });
 }

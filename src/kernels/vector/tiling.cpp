@@ -26,7 +26,10 @@ Tiling::Tiling(const Shape& shape, const std::vector<Shape>& input_strides, cons
   choose_row_axis();
 
   columns_ = std::clamp<int64_t>(shape_.back(), 1, most_elements);
-  rows_ = most_elements / columns_;
+  // A long row is cut evenly, so that no tile is a sliver.
+  if (columns_ < shape_.back())
+    columns_ = std::min(round_up(ceil_div(shape_.back(), ceil_div(shape_.back(), columns_)), 64), most_elements);
+  rows_ = columns_ < shape_.back() ? 1 : most_elements / columns_;
   grid_ = shape_;
   grid_[row_axis()] = ceil_div(shape_[row_axis()], rows_);
   grid_.back() = ceil_div(shape_.back(), columns_);

@@ -76,8 +76,24 @@ Addressing Addressing::of_slices(const Evaluation& tensors, int64_t batch_dims) 
   return result;
 }
 
-void Addressing::for_each(int64_t begin, int64_t end,
-                          FunctionRef<void(int64_t, std::span<const int64_t>)> visit) const {
+// Long rows of indices along the last axis are offsets as they are.
+void Addressing::for_each_row(int64_t begin, int64_t end, FunctionRef<void(const Cells&)> visit) const {
+  const Shape& shape = indices_.shape;
+  const Shape strides = dense_strides(data_);
+  std::array<int64_t, kBlockIndices> buffer;
+  for (int64_t count = 0; begin < end; begin += count) {
+    count = std::min({kBlockIndices, end - begin, shape.back() - begin % shape.back()});
+    int64_t base = 0;
+    for (int64_t axis = std::ssize(shape) - 1, rest = begin; axis > 0; --axis)
+      base += (rest /= shape[axis]) % shape[axis - 1] * strides[axis - 1];
+    visit({begin, base, resolve_indices(indices_, begin, data_.back(), std::span(buffer).first(count))});
+  }
+}
+
+void Addressing::for_each(int64_t begin, int64_t end, FunctionRef<void(const Cells&)> visit) const {
+  constexpr int64_t kLongRow = 64;
+  if (!is_of_slices_ && axis_ + 1 == data_.size() && indices_.shape.back() >= kLongRow)
+    return for_each_row(begin, end, visit);
   std::array<int64_t, kBlockIndices> buffer;
   std::array<int64_t, kBlockIndices> all_cells;
   const int64_t most = kBlockIndices / std::max<int64_t>(depth_, 1);
@@ -85,7 +101,7 @@ void Addressing::for_each(int64_t begin, int64_t end,
     const auto cells = std::span(all_cells).first(std::min(most, end - first));
     const int64_t* indices = read_indices(indices_, first * depth_, std::ssize(cells) * depth_, buffer.data());
     is_of_slices_ ? locate_slices(first, indices, cells) : locate_elements(first, indices, cells);
-    visit(first, cells);
+    visit({first, 0, cells});
   }
 }
 
@@ -123,9 +139,19 @@ void Addressing::locate_slices(int64_t first, const int64_t* indices, std::span<
   }
 }
 
-void resolve_indices(const TensorView& indices, int64_t first, int64_t extent, std::span<int64_t> resolved) {
-  const int64_t* stored = read_indices(indices, first, std::ssize(resolved), resolved.data());
-  for (size_t i = 0; i < resolved.size(); ++i) resolved[i] = resolved_index(stored[i], extent);
+bool are_below(std::span<const int64_t> indices, int64_t extent) {
+  std::uint64_t signs = 0;  // Without comparisons, which the narrowest vectors lack for int64.
+#pragma GCC unroll 4
+  for (const std::uint64_t index : indices) signs |= index | (extent - 1 - index);
+  return signs >> 63 == 0;
+}
+
+std::span<const int64_t> resolve_indices(const TensorView& indices, int64_t first, int64_t extent,
+                                         std::span<int64_t> buffer) {
+  const std::span stored(read_indices(indices, first, std::ssize(buffer), buffer.data()), buffer.size());
+  if (are_below(stored, extent)) return stored;
+  for (size_t i = 0; i < buffer.size(); ++i) buffer[i] = resolve_index(stored[i], extent);
+  return buffer;
 }
 
 void gather_along(const TensorView& data, size_t axis, const TensorView& indices, void* output, Threads threads) {
@@ -142,8 +168,8 @@ void gather_along(const TensorView& data, size_t axis, const TensorView& indices
           std::array<int64_t, kBlockIndices> block;
           const int64_t last = divides_outer ? count : end;
           for (int64_t first = divides_outer ? 0 : begin; first < last; first += kBlockIndices) {
-            const auto cells = std::span(block).first(std::min(kBlockIndices, last - first));
-            resolve_indices(indices, first, split.extent, cells);
+            const auto cells = resolve_indices(indices, first, split.extent,
+                                               std::span(block).first(std::min(kBlockIndices, last - first)));
             for (int64_t outer = divides_outer ? begin : 0; has_elements && outer < (divides_outer ? end : outers);
                  ++outer) {
               kernels::gather_cells(data.bytes() + outer * split.extent * bytes, cells.data(), std::ssize(cells), bytes,

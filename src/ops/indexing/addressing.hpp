@@ -6,6 +6,13 @@
 // How the indices of the gather and scatter operators address their data. Input 0 is the data, and input 1 the indices.
 namespace fractile {
 
+// The cells that the indices name from the `first` on: each is `base` plus its offset.
+struct Cells {
+  int64_t first;
+  int64_t base;
+  std::span<const int64_t> offsets;
+};
+
 // The data is a row of cells, and the indices name some of them, in order.
 class Addressing {
  public:
@@ -16,12 +23,12 @@ class Addressing {
 
   int64_t count() const { return count_; }
   int64_t cell_elements() const { return cell_elements_; }
-  // Calls visit(first, cells) for a few of the cells [begin, end) at a time. Throws for an index that is out of range.
-  void for_each(int64_t begin, int64_t end,
-                FunctionRef<void(int64_t first, std::span<const int64_t> cells)> visit) const;
+  // Visits the cells [begin, end), a few at a time. Throws for an index that is out of range.
+  void for_each(int64_t begin, int64_t end, FunctionRef<void(const Cells&)> visit) const;
 
  private:
   explicit Addressing(const Evaluation& tensors) : data_(tensors.input(0).shape), indices_(tensors.input(1)) {}
+  void for_each_row(int64_t begin, int64_t end, FunctionRef<void(const Cells&)> visit) const;
   void locate_elements(int64_t first, const int64_t* indices, std::span<int64_t> cells) const;
   void locate_slices(int64_t first, const int64_t* indices, std::span<int64_t> cells) const;
 
@@ -38,8 +45,12 @@ class Addressing {
 Dims shape_of_elements(const Inference& facts, int64_t axis);
 Dims shape_of_slices(const Inference& facts, int64_t batch_dims);
 
-// Indices [first, first + resolved.size()) of a tensor, counted from the start of an axis. Throws for one out of range.
-void resolve_indices(const TensorView& indices, int64_t first, int64_t extent, std::span<int64_t> resolved);
+// Whether all lie in [0, extent).
+bool are_below(std::span<const int64_t> indices, int64_t extent);
+// Indices [first, first + buffer.size()) of a tensor, counted from the start of an axis. They are in `buffer` unless
+// the tensor holds them so already. Throws for one that is out of range.
+std::span<const int64_t> resolve_indices(const TensorView& indices, int64_t first, int64_t extent,
+                                         std::span<int64_t> buffer);
 // Copies the slices of `data` that `indices` name along an axis.
 void gather_along(const TensorView& data, size_t axis, const TensorView& indices, void* output, Threads threads);
 

@@ -27,9 +27,9 @@ void follow_contents(Inference& facts, size_t axis) {
 void gather_addressed(const Evaluation& tensors, const Addressing& addressing, Threads threads) {
   const auto bytes = static_cast<int64_t>(addressing.cell_elements() * size_of(tensors.input(0).dtype));
   share(threads, addressing.count(), addressing.cell_elements(), [&](int64_t begin, int64_t end, int) {
-    addressing.for_each(begin, end, [&](int64_t first, std::span<const int64_t> cells) {
-      kernels::gather_cells(tensors.input(0).bytes(), cells.data(), std::ssize(cells), bytes,
-                            tensors.output(0).bytes() + first * bytes);
+    addressing.for_each(begin, end, [&](const Cells& cells) {
+      kernels::gather_cells(tensors.input(0).bytes() + cells.base * bytes, cells.offsets.data(),
+                            std::ssize(cells.offsets), bytes, tensors.output(0).bytes() + cells.first * bytes);
     });
   });
 }

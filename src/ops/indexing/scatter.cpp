@@ -23,8 +23,11 @@ template <class T>
 void scatter_mean(Evaluation& tensors, const Addressing& addressing, const T* updates, T* y) {
   using Sum = std::conditional_t<std::is_integral_v<T>, Int128, long double>;  // No sum of T overflows it.
   const auto ranks = tensors.scratch<WideRank>(addressing.count());
-  addressing.for_each(0, addressing.count(), [&](int64_t update, std::span<const int64_t> cells) {
-    for (size_t i = 0; i < cells.size(); ++i) ranks[update + i] = rank_of<std::uint64_t>(cells[i], update + i);
+  addressing.for_each(0, addressing.count(), [&](const Cells& cells) {
+    for (int64_t update = cells.first; int64_t offset : cells.offsets) {
+      ranks[update] = rank_of<std::uint64_t>(cells.base + offset, update);
+      ++update;
+    }
   });
   sort_ranks(ranks, tensors.scratch<WideRank>(addressing.count()).data());
   const int64_t length = addressing.cell_elements();
@@ -41,11 +44,11 @@ void scatter_mean(Evaluation& tensors, const Addressing& addressing, const T* up
 
 template <class T, class Combine>
 void scatter_with(const Addressing& addressing, const T* updates, T* y, Combine combine) {
-  addressing.for_each(0, addressing.count(), [&](int64_t first, std::span<const int64_t> cells) {
+  addressing.for_each(0, addressing.count(), [&](const Cells& cells) {
     const int64_t length = addressing.cell_elements();
-    const T* update = updates + first * length;
-    for (int64_t cell : cells) {
-      T* to = y + cell * length;
+    const T* update = updates + cells.first * length;
+    for (int64_t offset : cells.offsets) {
+      T* to = y + (cells.base + offset) * length;
       if (length == 1) *to = combine(*to, *update);
       for (int64_t i = 0; length > 1 && i < length; ++i) to[i] = combine(to[i], update[i]);
       update += length;
@@ -73,8 +76,9 @@ void scatter_replace(const Evaluation& tensors, const Addressing& addressing, Th
   const TensorView& y = tensors.output(0);
   copy_elements(tensors.input(0), y, threads);
   const auto bytes = static_cast<int64_t>(addressing.cell_elements() * size_of(y.dtype));
-  addressing.for_each(0, addressing.count(), [&](int64_t first, std::span<const int64_t> cells) {
-    kernels::scatter_cells(tensors.input(2).bytes() + first * bytes, cells.data(), std::ssize(cells), bytes, y.bytes());
+  addressing.for_each(0, addressing.count(), [&](const Cells& cells) {
+    kernels::scatter_cells(tensors.input(2).bytes() + cells.first * bytes, cells.offsets.data(),
+                           std::ssize(cells.offsets), bytes, y.bytes() + cells.base * bytes);
   });
 }
 

@@ -1,17 +1,19 @@
 // Running totals along an axis.
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "kernels/reduction.hpp"
 #include "ops/math/arithmetic.hpp"
 #include "ops/pieces.hpp"
 #include "ops/registry.hpp"
-#include "ops/runs.hpp"
 
 namespace fractile {
 namespace {
 
 using Fold = kernels::Reduction::Fold;
+
+constexpr int64_t kBandColumns = 1024;
 
 struct Cumulative : Threaded {
   Fold kind;
@@ -59,12 +61,15 @@ struct Cumulative : Threaded {
 
   template <class T>
   void scan_all(Threads threads, const AxisSplit& split, const T* x, T* y) const {
-    const int64_t bands = ceil_div(split.inner, kChunkLength);
+    // Whole rows read memory in order, so they are cut only as far as the totals and the threads need.
+    const int64_t wanted = std::min(ceil_div(threads.count(), split.outer), ceil_div(split.inner, 64));
+    const int64_t columns = ceil_div(split.inner, std::max(ceil_div(split.inner, kBandColumns), wanted));
+    const int64_t bands = ceil_div(split.inner, columns);
     share(threads, split.outer * bands, split.extent * split.inner / bands, [&](int64_t begin, int64_t end, int) {
       for (int64_t band = begin; band < end; ++band) {
-        const int64_t column = bands == 1 ? 0 : band % bands * kChunkLength;
+        const int64_t column = bands == 1 ? 0 : band % bands * columns;
         const int64_t first = (bands == 1 ? band : band / bands) * split.extent * split.inner + column;
-        scan(x + first, y + first, split.extent, split.inner, std::min(kChunkLength, split.inner - column));
+        scan(x + first, y + first, split.extent, split.inner, std::min(columns, split.inner - column));
       }
     });
   }
@@ -96,12 +101,15 @@ struct Cumulative : Threaded {
       for (int64_t i = 1; i < extent; ++i) y[i * stride] = static_cast<T>(total = step(total, x[i * stride]));
       return;
     }
-    Chunk<Total> totals;
+    std::array<Total, kBandColumns> totals;
     for (int64_t i = 0; i < columns; ++i) totals[i] = y[i] = x[i];
     for (int64_t row = 1; row < extent; ++row) {
       x += stride;
       y += stride;
-      for (int64_t i = 0; i < columns; ++i) y[i] = static_cast<T>(totals[i] = step(totals[i], x[i]));
+      for (int64_t i = 0; i < columns; ++i) {
+        if constexpr (std::is_same_v<T, Total>) y[i] = step(y[i - stride], x[i]);
+        if constexpr (!std::is_same_v<T, Total>) y[i] = static_cast<T>(totals[i] = step(totals[i], x[i]));
+      }
     }
   }
 };

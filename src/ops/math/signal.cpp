@@ -199,8 +199,8 @@ struct CosineWindow : Op {
     const auto y = tensors.write<double>(0);
     const double step = 2 * std::numbers::pi / (static_cast<double>(y.size()) - (periodic ? 0 : 1));
     for (size_t i = 0; i < y.size(); ++i) {
-      const double angle = step * static_cast<double>(i);
-      y[i] = alpha - beta * std::cos(angle) + gamma * std::cos(2 * angle);
+      const double cosine = std::cos(step * static_cast<double>(i));
+      y[i] = alpha - beta * cosine + gamma * (2 * cosine * cosine - 1);
     }
   }
 };

@@ -35,7 +35,10 @@ double thresholded_relu(double x, Parameters p) { return x > p.alpha ? x : 0; }
 double elu(double x, Parameters p) { return x < 0 ? p.alpha * std::expm1(x) : x; }
 double celu(double x, Parameters p) { return x < 0 ? p.alpha * std::expm1(x / p.alpha) : x; }
 double selu(double x, Parameters p) { return p.beta * elu(x, p); }
-double shrink(double x, Parameters p) { return x < -p.alpha ? x + p.beta : x > p.alpha ? x - p.beta : 0; }
+double shrink(double x, Parameters p) {
+  const double results[] = {0, x - p.beta, x + p.beta, x + p.beta};  // A branch could not be predicted.
+  return results[2 * static_cast<int>(x < -p.alpha) + static_cast<int>(x > p.alpha)];
+}
 double hard_sigmoid(double x, Parameters p) { return arithmetic::minimum(relu(p.alpha * x + p.beta), 1.0); }
 double hard_swish(double x) { return x * arithmetic::minimum(relu(x / 6 + 0.5), 1.0); }
 double swish(double x, Parameters p) { return x * sigmoid(p.alpha * x); }

@@ -22,6 +22,12 @@ void require_list(std::string_view name, const std::vector<int64_t>& list, size_
   }
 }
 
+struct Row {
+  int64_t first;
+  int64_t pixel;
+  int64_t count;
+};
+
 // Sums the columns [N, C * cells of a block, places of a block] into an image [N, C, ...].
 struct Col2Im : Named<"Col2Im", Threaded> {
   std::vector<int64_t> dilations;
@@ -66,6 +72,8 @@ struct Col2Im : Named<"Col2Im", Threaded> {
     Shape grid;
     for (size_t axis = 0; axis < image.size(); ++axis) grid.push_back(places(axis, image[axis], block[axis]).value());
     const int64_t entries = block.product() * grid.product();
+    const std::span<const Row> rows = find_rows(tensors, image, block, grid);
+    const int64_t step = strides.empty() ? 1 : strides.back();
     with_own_type(tensors.input(kColumns).dtype, [&]<class T>(T) {
       const T* x = tensors.read<T>(kColumns).data();
       T* y = tensors.write<T>(0).data();
@@ -74,10 +82,12 @@ struct Col2Im : Named<"Col2Im", Threaded> {
           const T* from = x + plane * entries;
           T* to = y + plane * image.product();
           std::fill_n(to, image.product(), T());
-          for_each_row(image, block, grid, [&](int64_t first, int64_t pixel, int64_t step, int64_t count) {
-            for (int64_t i = 0; i < count; ++i)
+          for (const auto [first, pixel, count] : rows) {
+            for (int64_t i = 0; step == 1 && i < count; ++i)
+              to[pixel + i] = arithmetic::add(to[pixel + i], from[first + i]);
+            for (int64_t i = 0; step > 1 && i < count; ++i)
               to[pixel + i * step] = arithmetic::add(to[pixel + i * step], from[first + i]);
-          });
+          }
         }
       });
     });
@@ -88,33 +98,30 @@ struct Col2Im : Named<"Col2Im", Threaded> {
     return floor_div(padded - (block - 1) * entry(dilations, axis, 1) - 1, entry(strides, axis, 1)) + 1;
   }
 
-  // Visits the entries of one channel that lie in the image, a row of places at a time.
-  void for_each_row(const Shape& image, const Shape& block, const Shape& grid,
-                    FunctionRef<void(int64_t first, int64_t pixel, int64_t step, int64_t count)> visit) const {
-    if (image.empty()) return visit(0, 0, 1, 1);
-    const size_t last = image.size() - 1;
+  // The entries of one channel that lie in the image, as rows of places.
+  std::span<const Row> find_rows(Evaluation& tensors, const Shape& image, const Shape& block, const Shape& grid) const {
+    const size_t last = std::max<size_t>(image.size(), 1) - 1;
+    const Shape lines = grid.slice(0, last);
+    const auto rows = tensors.scratch<Row>(block.product() * lines.product());
+    if (image.empty()) return {&(rows[0] = {0, 0, 1}), 1};
     const int64_t step = entry(strides, last, 1);
-    const Shape rows = grid.slice(0, last);
     Shape cell = Shape::filled(image.size(), 0);
-    Shape row = Shape::filled(last, 0);
+    Shape place = Shape::filled(last, 0);
     const auto origin = [&](size_t axis) { return cell[axis] * entry(dilations, axis, 1) - entry(pads, axis, 0); };
-    int64_t first = 0;
-    do {
-      const auto before = [&](int64_t limit) {
-        return std::min(ceil_div(std::max<int64_t>(limit - origin(last), 0), step), grid[last]);
-      };
-      const int64_t skipped = before(0);
-      const int64_t count = before(image[last]) - skipped;
-      do {
-        int64_t line = 0;
-        for (size_t axis = 0; axis < last && line >= 0; ++axis) {
-          const int64_t position = row[axis] * entry(strides, axis, 1) + origin(axis);
-          line = position >= 0 && position < image[axis] ? line * image[axis] + position : -1;
-        }
-        if (line >= 0) visit(first + skipped, line * image[last] + origin(last) + skipped * step, step, count);
-        first += grid[last];
-      } while (next_index(row, rows));
-    } while (next_index(cell, block));
+    const auto before = [&](int64_t limit) {
+      return std::min(ceil_div(std::max<int64_t>(limit - origin(last), 0), step), grid[last]);
+    };
+    for (int64_t i = 0; i < std::ssize(rows); ++i) {
+      int64_t line = 0;
+      for (size_t axis = 0; axis < last && line >= 0; ++axis) {
+        const int64_t position = place[axis] * entry(strides, axis, 1) + origin(axis);
+        line = position >= 0 && position < image[axis] ? line * image[axis] + position : -1;
+      }
+      rows[i] = {i * grid[last] + before(0), line * image[last] + origin(last) + before(0) * step,
+                 line < 0 ? 0 : before(image[last]) - before(0)};
+      if (!next_index(place, lines)) next_index(cell, block);
+    }
+    return rows;
   }
 };
 

@@ -79,98 +79,6 @@ Dim unpadded_extent(const ConvTranspose& op, size_t axis, const Dim& input, cons
   return (input - 1) * op.window.stride(axis) + op.window.reach(axis, kernel) + extra;
 }
 
-// Multilinear interpolation in a plane that is zero outside.
-double interpolate(const double* plane, const Shape& extents, const double* point) {
-  double sum = 0;
-  for (unsigned corner = 0; corner < 1U << extents.size(); ++corner) {
-    double weight = 1;
-    int64_t offset = 0;
-    for (size_t axis = 0; axis < extents.size() && weight != 0; ++axis) {
-      const double at = std::floor(point[axis]) + ((corner >> axis) & 1U);
-      const bool is_inside = at >= 0 && at < static_cast<double>(extents[axis]);
-      weight *= is_inside ? 1 - std::abs(point[axis] - at) : 0;
-      offset = offset * extents[axis] + (is_inside ? static_cast<int64_t>(at) : 0);
-    }
-    if (weight != 0) sum += weight * plane[offset];
-  }
-  return sum;
-}
-
-// A convolution in which each tap of each window is moved by an offset of its own, and weighted by a mask.
-struct DeformConv : Named<"DeformConv"> {
-  enum Input : size_t { kX, kW, kOffset, kB, kMask };
-  Conv conv;
-  int64_t offset_group = 1;
-
-  Traits traits() const override { return {.min_inputs = 3, .max_inputs = 5, .form = Traits::Form::kProduct}; }
-  double flops(const Evaluation& shapes) const override { return conv.flops(shapes); }
-
-  void attributes(AttributeVisitor& visit) override {
-    conv.attributes(visit);
-    visit("offset_group", offset_group);
-  }
-
-  void infer(Inference& facts) const override {
-    require_same_floats(facts);
-    require_window_list("offset_group", {offset_group}, 1, 1);
-    const Dims y = conv.output_shape(facts, kX, kW);
-    require_bias(facts, kB, y[1]);
-    require_groups(facts.shape_of_rank(kX, y.size())[1], offset_group);
-    const Dim taps = product(facts.shape_of_rank(kW, y.size()), 2) * offset_group;
-    for (size_t input : {kOffset, kMask}) {
-      Dims expected = y;
-      expected[1] = input == kOffset ? taps * (std::ssize(y) - 2) : taps;
-      require_shape(facts, input, expected);
-    }
-    facts.set(0, facts.dtype(kX), y);
-  }
-
-  // Writes one plane's windows as [taps, positions], from the offsets and the mask of its offset group.
-  static void unfold(const WindowGeometry& geometry, const double* plane, const double* offsets, const double* mask,
-                     double* columns) {
-    const int64_t positions = geometry.output.product();
-    Shape tap = Shape::filled(geometry.rank(), 0);
-    Shape position = tap;
-    do {
-      for (int64_t i = 0; i < positions; ++i, next_index(position, geometry.output)) {
-        std::array<double, Shape::kCapacity> point{};
-        for (size_t axis = 0; axis < geometry.rank(); ++axis) {
-          const int64_t regular = geometry.start(axis, position[axis]) + tap[axis] * geometry.dilations[axis];
-          point[axis] = static_cast<double>(regular) + offsets[axis * positions + i];
-        }
-        *columns++ = interpolate(plane, geometry.input, point.data()) * (mask != nullptr ? *mask++ : 1);
-      }
-      offsets += geometry.rank() * positions;
-    } while (next_index(tap, geometry.kernel));
-  }
-
-  void reference(Evaluation& tensors) const override {
-    const auto y = start_from_bias(tensors, kB);
-    if (y.empty()) return;
-    const Shape& x_shape = tensors.input(kX).shape;
-    const Shape& w_shape = tensors.input(kW).shape;
-    const WindowGeometry geometry = conv.geometry(x_shape, w_shape);
-    const double* x = tensors.read<double>(kX).data();
-    const double* w = tensors.read<double>(kW).data();
-    const double* offsets = tensors.read<double>(kOffset).data();
-    const double* mask = tensors.read<double>(kMask).data();
-    const int64_t positions = geometry.output.product();
-    const int64_t taps = geometry.kernel.product();
-    const int64_t filters = w_shape[0] / conv.group;
-    const int64_t depth = w_shape.product(1);
-    const auto columns = tensors.scratch<double>(checked_mul(taps, positions));
-    for (int64_t plane = 0; plane < x_shape.product(0, 2); ++plane) {
-      const int64_t first_tap = plane / (x_shape[1] / offset_group) * taps * positions;
-      unfold(geometry, x + plane * x_shape.product(2), offsets + first_tap * geometry.rank(),
-             mask != nullptr ? mask + first_tap : nullptr, columns.data());
-      const int64_t slice = plane / w_shape[1];
-      const double* weights = w + slice % conv.group * filters * depth + plane % w_shape[1] * taps;
-      multiply_add<double>(filters, positions, taps, {weights, depth}, {columns.data(), positions},
-                           {&y[slice * filters * positions], positions});
-    }
-  }
-};
-
 }  // namespace
 
 void Conv::attributes(AttributeVisitor& visit) {
@@ -304,6 +212,6 @@ double ConvTranspose::flops(const Evaluation& shapes) const {
   return product_flops(shapes.input(0).shape, shapes.input(1).shape);
 }
 
-void register_conv_ops(OpRegistry& registry) { registry.add<Conv, ConvTranspose, DeformConv>(); }
+void register_conv_ops(OpRegistry& registry) { registry.add<Conv, ConvTranspose>(); }
 
 }  // namespace fractile

@@ -179,49 +179,26 @@ struct MeanVarianceNormalization : Composite<"MeanVarianceNormalization", 1, 1> 
   }
 };
 
-// X over its Lp norm along one axis, and zero where that is zero.
-struct LpNormalization : Named<"LpNormalization", Threaded> {
-  int64_t axis = -1;
-  int64_t p = 2;
+double norm_of(int64_t p, const double* x, int64_t extent) {
+  if (p == 1) return sum_of(x, extent, [](double value) { return std::abs(value); });
+  return std::sqrt(sum_of(x, extent, [](double value) { return value * value; }));
+}
 
-  void attributes(AttributeVisitor& visit) override {
-    visit("axis", axis);
-    visit("p", p);
+void divide_by_norm(int64_t p, const double* x, double* y, int64_t extent) {
+  double norm = norm_of(p, x, extent);
+  if (!(norm > 1e-140 && norm < 1e140)) {
+    // In units of the largest element, no square overflows or vanishes.
+    double unit = 0;
+    for (int64_t i = 0; i < extent; ++i) unit = std::max(unit, std::abs(x[i]));
+    if (unit == 0 || std::isinf(unit)) unit = 1;
+    for (int64_t i = 0; i < extent; ++i) y[i] = x[i] / unit;
+    x = y;
+    norm = norm_of(p, x, extent);
   }
-
-  void infer(Inference& facts) const override {
-    require_float(facts, 0);
-    if (p != 1 && p != 2) throw invalid_model("attribute \"p\" must be 1 or 2, but is {}", p);
-    resolve_axis(axis, facts.rank(0));
-    facts.set(0, facts.dtype(0), facts.shape(0));
-  }
-
-  double norm_of(const double* x, int64_t extent) const {
-    if (p == 1) return sum_of(x, extent, [](double value) { return std::abs(value); });
-    return std::sqrt(sum_of(x, extent, [](double value) { return value * value; }));
-  }
-
-  void normalize(const double* x, double* y, int64_t extent) const {
-    double norm = norm_of(x, extent);
-    if (!(norm > 1e-140 && norm < 1e140)) {
-      // In units of the largest element, no square overflows or vanishes.
-      double unit = 0;
-      for (int64_t i = 0; i < extent; ++i) unit = std::max(unit, std::abs(x[i]));
-      if (unit == 0 || std::isinf(unit)) unit = 1;
-      for (int64_t i = 0; i < extent; ++i) y[i] = x[i] / unit;
-      norm = norm_of(x = y, extent);
-    }
-    if (norm == 0) return static_cast<void>(std::fill_n(y, extent, 0));
-    const double factor = 1 / norm;
-    for (int64_t i = 0; i < extent; ++i) y[i] = x[i] * factor;
-  }
-
-  void evaluate(Evaluation& tensors, Threads threads) const override {
-    const AxisSplit split(tensors.input(0).shape, resolve_axis(axis, tensors.input(0).rank()));
-    for_each_line(tensors, threads, split, {kWide, kWide},
-                  [&](const Line& line) { normalize(line.x<double>(), line.y<double>(), split.extent); });
-  }
-};
+  if (norm == 0) return std::fill(y, y + extent, 0);
+  const double factor = 1 / norm;
+  for (int64_t i = 0; i < extent; ++i) y[i] = x[i] * factor;
+}
 
 // Local response normalisation, over `size` neighbouring channels.
 struct Lrn : Named<"LRN", Threaded> {
@@ -381,6 +358,24 @@ void BatchNormalization::evaluate(Evaluation& tensors, Threads threads) const {
     const int64_t channel = line.index % channels;
     standardize(line.x<double>(), line.y<double>(), split.extent, means[channel], factors[channel], bias[channel]);
   });
+}
+
+void LpNormalization::attributes(AttributeVisitor& visit) {
+  visit("axis", axis);
+  visit("p", p);
+}
+
+void LpNormalization::infer(Inference& facts) const {
+  require_float(facts, 0);
+  if (p != 1 && p != 2) throw invalid_model("attribute \"p\" must be 1 or 2, but is {}", p);
+  resolve_axis(axis, facts.rank(0));
+  facts.set(0, facts.dtype(0), facts.shape(0));
+}
+
+void LpNormalization::evaluate(Evaluation& tensors, Threads threads) const {
+  const AxisSplit split(tensors.input(0).shape, resolve_axis(axis, tensors.input(0).rank()));
+  for_each_line(tensors, threads, split, {kWide, kWide},
+                [&](const Line& line) { divide_by_norm(p, line.x<double>(), line.y<double>(), split.extent); });
 }
 
 void register_normalization_ops(OpRegistry& registry) {

@@ -73,4 +73,14 @@ struct BatchNormalization : Named<"BatchNormalization", Threaded> {
   void evaluate(Evaluation& tensors, Threads threads) const override;
 };
 
+// X over its L1 or L2 norm along one axis, and zero where that is zero.
+struct LpNormalization : Named<"LpNormalization", Threaded> {
+  int64_t axis = -1;
+  int64_t p = 2;
+
+  void attributes(AttributeVisitor& visit) override;
+  void infer(Inference& facts) const override;
+  void evaluate(Evaluation& tensors, Threads threads) const override;
+};
+
 }  // namespace fractile

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "kernels/copy/gather.hpp"
+#include "ops/indexing/addressing.hpp"
 #include "ops/math/arithmetic.hpp"
 #include "ops/registry.hpp"
 #include "ops/rules.hpp"
@@ -89,9 +90,10 @@ struct Patch {
   int64_t find_maximum() const {
     if (size() == 0) return kInPadding;
     int64_t best = rows[0] + columns.first;
-    T largest = plane[best];
+    using Wide = std::conditional_t<std::is_integral_v<T>, float, T>;  // Floats compare without a branch.
+    Wide largest = plane[best];
     bool has_nan = false;
-    for_each([&](int64_t at, T value) {
+    for_each([&](int64_t at, Wide value) {
       best += (at - best) & -static_cast<int64_t>(value > largest);  // A branch could not be predicted.
       largest = std::max(largest, value);
       has_nan |= std::isnan(value);
@@ -184,9 +186,9 @@ struct MaxUnpool : Named<"MaxUnpool"> {
   void reference(Evaluation& tensors) const override {
     const TensorView& y = tensors.output(0);
     const auto indices = tensors.read<int64_t>(1);
-    for (const int64_t size = y.size(); int64_t index : indices) {
-      if (index < 0 || index >= size)
-        throw invalid_argument("index {} is out of range for an output of {} elements", index, size);
+    if (const int64_t size = y.size(); !are_below(indices, size)) {
+      const int64_t index = *std::ranges::find_if(indices, [&](int64_t i) { return i < 0 || i >= size; });
+      throw invalid_argument("index {} is out of range for an output of {} elements", index, size);
     }
     fill_with(y, nullptr);
     kernels::scatter_cells(tensors.input(0).bytes(), indices.data(), std::ssize(indices),

@@ -53,7 +53,10 @@ struct Range : Named<"Range"> {
   static void count_up(Evaluation& tensors) {
     const T start = tensors.scalar<T>(0);
     const T delta = tensors.scalar<T>(2);
-    generate_elements<T>(tensors.output(0), [=](int64_t i) { return start + static_cast<T>(i) * delta; });
+    const auto at = [=](int64_t i) { return start + static_cast<T>(i) * delta; };
+    if (tensors.output(0).dtype != dtype_of<T>()) return generate_elements<T>(tensors.output(0), at);
+    const auto y = tensors.write<T>(0);
+    for (int64_t i = 0; i < std::ssize(y); ++i) y[i] = at(i);
   }
 
   static std::optional<Dim> integer_count(const Inference& facts) {

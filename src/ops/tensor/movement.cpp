@@ -1,5 +1,6 @@
 #include "ops/tensor/movement.hpp"
 
+#include "kernels/copy/run.hpp"
 #include "kernels/copy/strided_copy.hpp"
 #include "ops/pieces.hpp"
 #include "ops/rules.hpp"
@@ -69,14 +70,18 @@ void copy_strided(const Shape& shape, DType dtype, const void* source, const Sha
 void copy_elements(const TensorView& source, const TensorView& destination, Threads threads) {
   const size_t bytes = size_of(source.dtype);
   share(threads, source.size(), 1, [&](int64_t begin, int64_t end, int) {
-    copy_bytes(destination.bytes() + begin * bytes, source.bytes() + begin * bytes, (end - begin) * bytes);
+    kernels::copy_run(destination.bytes() + begin * bytes, source.bytes() + begin * bytes, (end - begin) * bytes);
   });
 }
 
 void fill_with(const TensorView& tensor, const void* element, Threads threads) {
   static constexpr std::uint64_t kZero = 0;
-  kernels::StridedCopy({tensor.size()}, size_of(tensor.dtype), {0}, {1}, threads)
-      .run(element != nullptr ? element : &kZero, tensor.data);
+  const size_t bytes = size_of(tensor.dtype);
+  if (element != nullptr && std::memcmp(element, &kZero, bytes) != 0)
+    return kernels::StridedCopy({tensor.size()}, bytes, {0}, {1}, threads).run(element, tensor.data);
+  share(threads, tensor.size(), 1, [&](int64_t begin, int64_t end, int) {
+    std::memset(tensor.bytes() + begin * bytes, 0, (end - begin) * bytes);
+  });
 }
 
 }  // namespace fractile

@@ -96,7 +96,7 @@ TEST(Rearranging, IsOneCopy) {
   check_exact("rearrange", "DepthToSpace(f32[2,12,5,7]) {blocksize = 2, mode = CRD}");
   check_exact("rearrange", "SpaceToDepth(u8[1,3,6,9]) {blocksize = 3}");
   for (int size : {2, 3, 4}) {
-    for (const char* type : {"u8", "f16", "f32"}) {
+    for (const char* type : {"u8", "f16", "f32", "i64"}) {
       check_exact("rearrange", text("DepthToSpace({}[1,{},3,70]) {{blocksize = {}}}", type, size * size, size));
       check_exact("rearrange", text("SpaceToDepth({}[1,1,{},{}]) {{blocksize = {}}}", type, 2 * size, 70 * size, size));
     }

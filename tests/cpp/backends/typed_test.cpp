@@ -44,11 +44,13 @@ TEST(TypedMap, DoublesAndBools) {
        {KernelCase{.offers = {"map"}, .ranges = {{0, {0.01, 9}}, {1, {-3, 3}}}},
         KernelCase{.offers = {"map"}, .values = {{0, kAwkwardFloats}, {1, without_last(kAwkwardFloats)}}}}) {
     for (const char* op : {"Abs", "Neg", "Sign", "Relu", "Floor", "Ceil", "Round", "Sqrt", "Reciprocal", "Exp", "Log",
-                           "Tanh", "Sigmoid", "Sin", "Cos", "Erf", "IsNaN"})
+                           "Tanh", "Sigmoid", "Sin", "Cos", "Erf", "IsNaN", "IsInf"})
       check_simd(text("{}(f64[70])", op), options);
     for (const char* op : {"Add", "Sub", "Mul", "Div", "Pow", "Min", "Max", "PRelu", "Equal", "Less", "GreaterOrEqual"})
       check_simd(text("{}(f64[160], f64[160])", op), options);
   }
+  for (double low : {-1.0, 5.0, double{NAN}})
+    check_simd("Clip(f64[70], f64[], f64[])", {.values = {{0, kAwkwardFloats}, {1, {low}}, {2, {2}}}, .exact = true});
   for (const char* op : {"And", "Or", "Xor", "Equal"})
     check_simd(text("{}(bool[3,37], bool[37])", op), {.offers = {"map"}});
 }
@@ -58,7 +60,8 @@ TEST(TypedMap, Broadcasts) {
                              "u8[90,70,3], u8[3]", "i16[50,4,3], i16[50,1,3]", "i64[9,1,1100], i64[3,1]"}) {
     for (const char* op : {"Sub", "Greater"}) check_simd(text("{}({})", op, inputs), {.exact = true});
   }
-  for (const char* node : {"Where(bool[4,1], i64[4,9], -1)", "Where(bool[9], f16[], f16[2,9])", "Pow(i64[9], 2)"})
+  for (const char* node :
+       {"Where(bool[4,1], i64[4,9], -1)", "Where(bool[9], f16[], f16[2,9])", "Pow(i64[9], 2)", "Pow(i32[9], 3)"})
     check_simd(node, {.offers = {"map"}, .exact = true});
 }
 
@@ -73,13 +76,17 @@ TEST(TypedReduce, EachFoldAlongAnyAxes) {
         "ReduceMin(bool[40,3], [1])", "ReduceProd(f32[9,40], [1])", "ReduceSum(i64[2,0], [1])",
         "ReduceSumSquare(i16[1500,2], [1])", "GlobalMaxPool(u8[2,3,9,9])", "GlobalLpPool(f64[2,3,9,9])"})
     check_simd(node);
+  for (const char* axes : {"[0]", "[1]", "_"}) {
+    for (double size : {3, 2000})
+      check_simd(text("ReduceLogSumExp(f64[9,40], {})", axes), {.ranges = {{0, {-size, size}}}});
+  }
   check_simd("ReduceMax(f64[40,37], [1])", {.values = {{0, {1, 2, NAN, 0, 3}}}});
 }
 
 TEST(TypedReduce, FindsTheFirstOrTheLastExtreme) {
   for (const char* op : {"ArgMax", "ArgMin"}) {
     for (const char* type : {"u8", "i8", "i32", "i64", "f32", "f64"}) {
-      for (const char* shape : {"9,3", "7,100", "2,19,600"}) {
+      for (const char* shape : {"9,3", "7,100", "2,19,600", "801,21", "50,3", "2,40,3"}) {
         for (int last : {0, 1}) {
           const std::string node = text("{}({}[{}]) {{axis = 1, select_last_index = {}}}", op, type, shape, last);
           check_simd(node, {.exact = true});
@@ -93,7 +100,7 @@ TEST(TypedReduce, FindsTheFirstOrTheLastExtreme) {
 TEST(TypedProduct, AroundEachTile) {
   for (const char* type : {"f64", "i32", "i64"}) {
     for (const char* node : {"MatMul({0}[15,9], {0}[9,35])", "MatMul({0}[2,1,3,40], {0}[3,40,33])",
-                             "MatMul({0}[7], {0}[2,7,5])", "MatMul({0}[8,7], {0}[7])", "MatMul({0}[3,0], {0}[0,4])"})
+                             "MatMul({0}[7], {0}[2,7,5])", "MatMul({0}[8,70], {0}[70])", "MatMul({0}[3,0], {0}[0,4])"})
       check_simd(text(node, type), {.offers = {"product"}});
   }
   check_simd("MatMul(f64[13,260], f64[260,100]{...})", {.offers = {"product"}});

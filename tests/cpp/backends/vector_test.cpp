@@ -66,6 +66,8 @@ TEST(SimdElementwise, Chains) {
   check_simd(R"(fractile.Elementwise(f32[2,20,9,9], f32[2,20,1,1], f32[20,1,1]{...}, 0.5)
                 {steps = ["Sigmoid[1]", "Mul[0,4]", "Add[5,2]", "Greater[6,3]", "Clip[6,-1,3]", "Where[7,0,8]"]})");
   check_simd(R"(fractile.Elementwise(f32[3,2500], f32[2500]) {steps = ["Add[0,1]", "Tanh[2]", "Mul[2,3]"]})");
+  check_simd(R"(fractile.Elementwise(f32[3,50], f32[50], f32[3,1])
+                {steps = ["Mul[0,1]", "Mul[0,2]", "Add[3,4]", "Mul[5,5]", "Add[1,6]", "Mul[7,0]", "Add[8,8]"]})");
   EXPECT_EQ(offer_count("Acosh(f64[4])"), 0);
 }
 
@@ -93,7 +95,8 @@ TEST(SimdNormalization, RowsAndChannels) {
           "InstanceNormalization(f32[2,{0},5,7], f32[{0}], f32[{0}])",
           "InstanceNormalization(f32[2,3,{0}], f32[3], f32[3]) {{epsilon = 0.1}}", "Softmax(f32[70,{0}])",
           "LogSoftmax(f32[30,{0},3]) {{axis = 1}}", "LogSoftmax(f32[{0},300]) {{axis = 0}}", "LogSoftmax(f32[5,{0}])",
-          "Softmax(f32[2,6,{0}]) {{axis = 1}}"}) {
+          "Softmax(f32[2,6,{0}]) {{axis = 1}}", "LpNormalization(f32[5,{0}])", "LpNormalization(f32[129,{0}])",
+          "LpNormalization(f32[2,6,{0}]) {{axis = 1, p = 1}}"}) {
       check_simd(text(node, size), options);
     }
     for (const char* x : {"2,C,3,5", "2,C", "2,C,2,3,2"}) {
@@ -102,6 +105,9 @@ TEST(SimdNormalization, RowsAndChannels) {
       check_simd(node, {.ranges = {{4, {0.5, 2}}}, .reduction_length = 4});
     }
   }
+  for (int axis : {0, 1})
+    check_simd(text("LpNormalization(f32[4,4]) {{axis = {}}}", axis),
+               {.values = {{0, {0, 0, 0, 0, 0, 1e-30, 2e-30, 0, 0, 0, 3e30, 1e30}}}});
   check_simd("LayerNormalization(f32[150,200], f32[200], f32[200])", {.outputs = 3, .reduction_length = 200});
   EXPECT_EQ(offer_count("LayerNormalization(f32[4,8], f32[4,8])"), 0);
 }
@@ -112,7 +118,7 @@ TEST(SimdReduce, AnyAxes) {
     for (const char* axes : {"_", "[1]", "[-1]", "[2,3]", "[0,2]", "[1,3]", "[0]"}) {
       for (int keepdims : {0, 1}) check_simd(text("{}(f32[2,17,3,18], {}) {{keepdims = {}}}", op, axes, keepdims));
     }
-    check_simd(text("{}(f32[3,1,5], [1])", op));
+    for (const char* shape : {"3,1,5", "50,3", "401,21"}) check_simd(text("{}(f32[{}], [1])", op, shape));
     check_simd(text("{}(f32[3,4,5], i64[2])", op), {.values = {{1, {2, 0}}}});
   }
   for (const char* axes : {"_", "[1]", "[2,3]", "[0,2]"})
@@ -123,6 +129,7 @@ TEST(SimdReduce, AnyAxes) {
   for (const char* axes : {"[0]", "[1]"})
     check_simd(text("ReduceLogSumExp(f32[7,2], {})", axes),
                {.values = {{0, {-INFINITY, -INFINITY, 500, 499, 1, INFINITY}}}});
+  for (const char* op : {"ReduceMean", "ReduceMax", "ReduceL2"}) check_simd(text("{}(f32[2,700,3], [1])", op));
   check_simd("GlobalLpPool(f32[2,17,5,5]) {p = 1}");
   check_simd("GlobalAveragePool(f32[1,40,60,60])");
 }
@@ -223,6 +230,8 @@ TEST(SimdSampling, Grids) {
 }
 
 TEST(SimdSampling, VolumesAndFarPoints) {
+  check_simd("GridSample(f64[1,5,4,4], f64[1,9,9,2])",
+             {.values = {{0, {1, 2, NAN, 4, 5, 6, 7}}, {1, {-3, 0.25, 0.3, -0.75, 1}}}});
   for (const char* padding : {"zeros", "border", "reflection"}) {
     for (int corners : {0, 1}) {
       const std::string node = text(

@@ -35,8 +35,9 @@ TEST(ElementCast, GivesTheBitsOfTheReferenceForEachPair) {
                        kUInt64, kInt64, kFloat16, kBFloat16, kFloat32, kFloat64};
   for (DType from : all) {
     for (DType to : all) {
-      expect_bits_of_convert(from, to,
-                             {0, -0.0, 0.9, -0.9, 1, -1, 127.5, 255.9, 256, -129, 2049, 65519, 65520, 16777217, -2e9});
+      expect_bits_of_convert(
+          from, to,
+          {0, -0.0, 0.9, -0.9, 1, -1, 127.5, 255.9, 256, -129, 2049, 2049.00000001, 65519, 65520, 16777217, -2e9});
       expect_bits_of_convert(from, to,
                              {3, NAN, INFINITY, -INFINITY, 0x1p31, -0x1p31, 4e9, 0x1p53, 0x1p63, -1e19, 1e300});
     }

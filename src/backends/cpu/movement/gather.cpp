@@ -43,8 +43,8 @@ class Int8Table final : public Kernel {
       const kernels::RoundedArrays placed = at(arrays, static_cast<std::byte*>(launch.inputs[0]));
       const TensorView indices{views[1].dtype, views[1].shape, launch.inputs[1]};
       share(threads, indices.size(), width, [&](int64_t begin, int64_t end, int) {
-        for (int64_t row = begin, index = 0; row < end; ++row) {
-          resolve_indices(indices, row, views[0].shape[0], {&index, 1});
+        for (int64_t row = begin, buffer = 0; row < end; ++row) {
+          const int64_t index = resolve_indices(indices, row, views[0].shape[0], {&buffer, 1})[0];
           decode_channels(placed, index, 0, std::span(launch.output<float>() + row * width, width));
         }
       });

@@ -14,13 +14,14 @@ struct Call {
   std::vector<size_t> inputs;  // The node's input for each operand.
 };
 
-bool is_two(const Value& value) {
-  return value.fact.constant && value.fact.constant.size() == 1 && to_vector<double>(value.fact.constant)[0] == 2;
+bool equals(const Value& value, double number) {
+  return value.fact.constant && value.fact.constant.size() == 1 && to_vector<double>(value.fact.constant)[0] == number;
 }
 
 Call binary_call(const Node& node, const Binary& op) {
   using enum Binary::Kind;
-  if (op.kind == kPow && is_two(*node.input(1))) return {"Mul", {0, 0}};
+  if (op.kind == kPow && equals(*node.input(1), 2)) return {"Mul", {0, 0}};
+  if (op.kind == kPow && equals(*node.input(1), 3)) return {"Cube", {0}};
   if (node.input(0)->dtype() != node.input(1)->dtype()) return {};
   if (op.kind == kGreater) return {"Less", {1, 0}};
   if (op.kind == kGreaterOrEqual) return {"LessOrEqual", {1, 0}};
@@ -33,7 +34,10 @@ Call binary_call(const Node& node, const Binary& op) {
 
 Call call_of(const Node& node) {
   if (const auto* binary = node.op_if<Binary>()) return binary_call(node, *binary);
-  if (node.op_if<Unary>() != nullptr) return {node.op().name(), {0}};
+  if (const auto* unary = node.op_if<Unary>()) {
+    const bool leaves_a_sign_out = unary->kind == Unary::Kind::kIsInf && (unary->alpha == 0 || unary->beta == 0);
+    return leaves_a_sign_out ? Call() : Call{unary->name(), {0}};
+  }
   if (node.op_if<Where>() != nullptr) return {Where::kName, {0, 1, 2}};
   if (node.op_if<Clip>() == nullptr) return {};
   if (node.input(2) == nullptr) return {"Max", {0, node.input(1) != nullptr ? 1U : 0U}};

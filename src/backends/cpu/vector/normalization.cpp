@@ -95,6 +95,23 @@ void offer_softmax(const Node& node, const Softmax& op, Offers& offers) {
       });
 }
 
+void offer_lp_norm(const Node& node, const LpNormalization& op, Offers& offers) {
+  if (!is_all_float32(node)) return offers.decline("lp_norm", "needs float32");
+  const auto problem = [squares = op.p == 2](const BindArguments& arguments, int64_t axis) {
+    const Shape& shape = arguments.inputs[0].shape;
+    const AxisSplit split(shape, resolve_axis(axis, shape.size()));
+    return kernels::LpNormProblem{split.outer, split.extent, split.inner, squares};
+  };
+  add_offer(
+      offers, node, plain_signature(node, "lp_norm"),
+      [&](const BindArguments& typical) {
+        return kernels::LpNorm::estimate_ns(problem(typical, node.input(0)->fact.shape ? op.axis : -1));
+      },
+      [problem, axis = op.axis](const BindArguments& arguments) {
+        return task_of(kernels::LpNorm(problem(arguments, axis), arguments.threads));
+      });
+}
+
 }  // namespace
 
 void offer_normalization(const Node& node, Offers& offers) {
@@ -104,6 +121,7 @@ void offer_normalization(const Node& node, Offers& offers) {
     offer_channel_norm(node, "instance_norm", op->epsilon, offers);
   if (const auto* op = node.op_if<BatchNormalization>(); op != nullptr && !op->training_mode)
     offer_channel_norm(node, "batch_norm", op->epsilon, offers);
+  if (const auto* op = node.op_if<LpNormalization>()) offer_lp_norm(node, *op, offers);
   if (const auto* op = node.op_if<Softmax>()) offer_softmax(node, *op, offers);
 }
 

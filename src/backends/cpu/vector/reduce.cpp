@@ -2,6 +2,7 @@
 #include "kernels/vector/reduce.hpp"
 
 #include "backends/cpu/wiring.hpp"
+#include "kernels/cpu/isa.hpp"
 #include "kernels/typed/reduce.hpp"
 #include "ops/math/reduce.hpp"
 #include "ops/nn/pool.hpp"
@@ -60,6 +61,15 @@ bool has_kernel(Reduction reduction, DType dtype) {
   return has_float32_kernel(reduction, dtype) || kernels::TypedReduce::takes(reduction, totals_dtype(reduction, dtype));
 }
 
+// A few long columns, such as the channels of an RGB image, would leave most lanes of the float32 kernel empty.
+Task bind_float32_pass(const kernels::ReduceProblem& pass, Threads threads) {
+  constexpr int64_t kLongColumn = 64;
+  if (pass.inner == 1 || pass.inner >= kernels::float_lanes() || pass.axis < kLongColumn ||
+      pass.reduction.fold == Reduction::Fold::kLogSumExp)
+    return task_of(kernels::Reduce(pass, threads));
+  return task_of(kernels::TypedReduce({pass, DType::kFloat32, DType::kFloat64, DType::kFloat32, pass.axis}, threads));
+}
+
 Task bind_passes(const OpPtr& op, Reduction reduction, unsigned axes, const BindArguments& arguments) {
   const Operand& x = arguments.inputs[0];
   const bool is_typed = !has_float32_kernel(reduction, x.dtype);
@@ -70,7 +80,7 @@ Task bind_passes(const OpPtr& op, Reduction reduction, unsigned axes, const Bind
   const Passes passes = plan_passes(reduction, x, axes);
   const int64_t divisor = is_typed ? x.shape.product() / arguments.outputs[0].shape.product() : 0;
   const auto bind = [&](size_t i) {
-    if (!is_typed) return task_of(kernels::Reduce(passes[i], arguments.threads));
+    if (!is_typed) return bind_float32_pass(passes[i], arguments.threads);
     return task_of(kernels::TypedReduce(
         {passes[i], i == 0 ? x.dtype : totals, totals, i + 1 == passes.size() ? x.dtype : totals, divisor},
         arguments.threads));
@@ -139,7 +149,8 @@ void offer_search(const Node& node, const ArgExtreme& op, Offers& offers) {
         const kernels::ReduceProblem lines = problem(arguments, op.axis);
         if (lines.axis >= int64_t{1} << 31 || (arguments.is_range() && !is_float(dtype)))
           return bind_reference(shared, arguments);
-        if (dtype == DType::kFloat32 && !op.select_last_index)
+        const bool fills_vectors = lines.inner == 1 || lines.inner >= kernels::float_lanes();
+        if (dtype == DType::kFloat32 && !op.select_last_index && fills_vectors)
           return task_of(kernels::FindExtreme(lines, arguments.threads));
         return task_of(kernels::TypedFind(lines, dtype, op.select_last_index, arguments.threads));
       });

@@ -55,7 +55,14 @@ kernels::GridProblem grid_problem(const GridSample& op, const BindArguments& arg
   const auto padding = op.padding_mode == GridSample::Padding::kZeros    ? kZeros
                        : op.padding_mode == GridSample::Padding::kBorder ? kBorder
                                                                          : kReflection;
-  return {x[0], x[1], x.slice(2), arguments.outputs[0].shape.product(2), op.taps_per_axis(), padding, op.align_corners};
+  return {arguments.inputs[0].dtype,
+          x[0],
+          x[1],
+          x.slice(2),
+          arguments.outputs[0].shape.product(2),
+          op.taps_per_axis(),
+          padding,
+          op.align_corners};
 }
 
 void offer_planar_grid(const Node& node, const GridSample& op, Offers& offers) {
@@ -68,7 +75,7 @@ void offer_planar_grid(const Node& node, const GridSample& op, Offers& offers) {
         const kernels::GridProblem problem = grid_problem(op, arguments);
         if (problem.extents.product() > GridSampler::kMostPlaneSize) return bind_reference(reference, arguments);
         return {[kernel = GridSampler(problem, arguments.threads)](const Launch& launch) {
-          kernel.run(launch.input<float>(0), launch.input<float>(1), launch.output<float>());
+          kernel.run(launch.inputs[0], launch.inputs[1], launch.outputs[0]);
         }};
       });
 }
@@ -151,10 +158,10 @@ void offer_sampling(const Node& node, Offers& offers) {
   const auto* regions = node.op_if<RoiAlign>();
   if (grid == nullptr && regions == nullptr) return;
   const Fact& x = node.input(0)->fact;
-  if (x.dtype != DType::kFloat32 || node.input(1)->dtype() != DType::kFloat32 || !x.shape)
-    return offers.decline("sample", "needs float32 and a known rank");
+  if (!is_float(x.dtype) || size_of(x.dtype) < sizeof(float) || node.input(1)->dtype() != x.dtype || !x.shape)
+    return offers.decline("sample", "needs float32 or float64, and a known rank");
   if (grid != nullptr) offer_planar_grid(node, *grid, offers);
-  if (x.shape->size() != 4) return;
+  if (x.dtype != DType::kFloat32 || x.shape->size() != 4) return;
   if (regions != nullptr && regions->mode != RoiAlign::Mode::kAverage) return offers.decline("sample", "only averages");
   const double taps = grid != nullptr ? static_cast<double>(grid->taps_per_axis()) : typical_taps(*regions);
   const Bind bind = grid != nullptr ? Bind(std::bind_front(bind_grid, *grid)) : std::bind_front(bind_regions, *regions);
