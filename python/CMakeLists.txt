@@ -26,8 +26,9 @@ set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package})
 add_dependencies(product _core)
 
 # The build tree's package links to the sources, so that an edit needs no build.
-file(MAKE_DIRECTORY ${package})
-file(GLOB modules CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/fractile fractile/*.py fractile/*.pyi fractile/py.typed)
+file(GLOB_RECURSE modules CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/fractile fractile/*.py fractile/*.pyi fractile/py.typed)
 foreach(module ${modules})
+  get_filename_component(folder ${package}/${module} DIRECTORY)
+  file(MAKE_DIRECTORY ${folder})
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/fractile/${module} ${package}/${module} SYMBOLIC)
 endforeach()

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from fractile._arrays import Array, is_destination
 from fractile._error import Error
-from fractile._ort_errors import BadType, BadUse, BadValue, Fail, translated
-from fractile._ort_options import SHRINKAGE_KEY, RunOptions, SessionOptions
-from fractile._ort_values import IOBinding, OrtValue, tensor_type
 from fractile._session import Path, Session, ValueInfo
+from fractile.onnxruntime._errors import BadType, BadUse, BadValue, Fail, translated
+from fractile.onnxruntime._options import SHRINKAGE_KEY, RunOptions, SessionOptions
+from fractile.onnxruntime._values import IOBinding, OrtValue, tensor_type
 
 CPU_PROVIDER = "CPUExecutionProvider"
 

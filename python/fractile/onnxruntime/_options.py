@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any
 
-from fractile._ort_errors import BadUse
+from fractile.onnxruntime._errors import BadUse
 
 EXTERNAL_DATA_KEY = "session.model_external_initializers_file_folder_path"
 SHRINKAGE_KEY = "memory.enable_memory_arena_shrinkage"

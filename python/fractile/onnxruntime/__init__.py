@@ -8,11 +8,17 @@ from importlib.machinery import ModuleSpec
 from importlib.util import module_from_spec
 from typing import Any
 
-from fractile import _ort_errors
 from fractile._error import Error
-from fractile._ort_options import ExecutionMode, ExecutionOrder, GraphOptimizationLevel, RunOptions, SessionOptions
-from fractile._ort_session import CPU_PROVIDER, InferenceSession, ModelMetadata, NodeArg
-from fractile._ort_values import IOBinding, OrtValue
+from fractile.onnxruntime import _errors
+from fractile.onnxruntime._options import (
+    ExecutionMode,
+    ExecutionOrder,
+    GraphOptimizationLevel,
+    RunOptions,
+    SessionOptions,
+)
+from fractile.onnxruntime._session import CPU_PROVIDER, InferenceSession, ModelMetadata, NodeArg
+from fractile.onnxruntime._values import IOBinding, OrtValue
 
 __all__ = [
     "ExecutionMode",
@@ -42,8 +48,8 @@ __all__ = [
 __version__ = "1.32.0"
 
 _CAPI_MODULES = {
-    "onnxruntime_pybind11_state": _ort_errors,
-    "_pybind_state": _ort_errors,
+    "onnxruntime_pybind11_state": _errors,
+    "_pybind_state": _errors,
     "onnxruntime_inference_collection": sys.modules[__name__],
 }
 capi = module_from_spec(ModuleSpec("onnxruntime.capi", None, is_package=True))

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from fractile import _core
 from fractile._arrays import Array, dtype_number, numpy_dtype
-from fractile._ort_errors import BadUse, InvalidArgument
+from fractile.onnxruntime._errors import BadUse, InvalidArgument
 
 _ONNX_NAMES = {"float32": "float", "float64": "double", "float4_e2m1fn": "float4e2m1", "float8_e8m0fnu": "float8e8m0"}
 
