@@ -21,6 +21,7 @@ set(base_sources
     platform/threads.cpp
     shape.cpp
     spelling.cpp
+    strings.cpp
     tensor.cpp
 )
 

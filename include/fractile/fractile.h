@@ -30,6 +30,7 @@ enum {
   FRACTILE_INT8 = 3,
   FRACTILE_INT32 = 6,
   FRACTILE_INT64 = 7,
+  FRACTILE_STRING = 8, /* Each element is a `const char*` to UTF-8 that ends in a zero byte. */
   FRACTILE_BOOL = 9,
   FRACTILE_FLOAT16 = 10,
   FRACTILE_FLOAT64 = 11,
@@ -78,7 +79,8 @@ void fractile_session_destroy(FractileSession* session);
 const FractileTensor* fractile_session_inputs(const FractileSession* session, size_t* count);
 const FractileTensor* fractile_session_outputs(const FractileSession* session, size_t* count);
 
-/* Inputs are found by name, and are neither copied nor written. A sequence is its elements under one name, in order. */
+/* Inputs are found by name and never written, and only strings are copied. A sequence is its elements under one name,
+ * in order. A map is its keys and then its values under one name, each of shape [K]. */
 FractileStatus fractile_session_run(const FractileSession* session, const FractileTensor* inputs, size_t input_count,
                                     FractileResults** results);
 /* Ends the runs in progress, which return FRACTILE_CANCELLED. */
@@ -87,7 +89,7 @@ FractileStatus fractile_session_save(const FractileSession* session, const char*
 FractileStatus fractile_session_trim(const FractileSession* session);
 
 /* The outputs in the model's order, which live as long as the results do. A sequence is its elements under one name,
- * and an absent optional is left out. */
+ * and an absent optional is left out. N maps with the same keys are the keys [K] and then the values [N, K]. */
 const FractileTensor* fractile_results_tensors(const FractileResults* results, size_t* count);
 void fractile_results_destroy(FractileResults* results);
 

@@ -49,10 +49,11 @@ struct Dimension {
 // An input or output, as the model declares it.
 struct ValueInfo {
   std::string name;
-  DType dtype = DType::kUndefined;  // Of the elements, for a sequence.
+  DType dtype = DType::kUndefined;  // Of the elements, for a sequence, and of the values, for a map.
   std::optional<std::vector<Dimension>> shape;
   bool is_sequence = false;
   bool is_optional = false;
+  DType key_dtype = DType::kUndefined;  // Set for a map, and for a sequence of maps. Both are a Map in a run.
 };
 
 struct ModelInfo {
@@ -106,8 +107,8 @@ class FRACTILE_API Session {
   // An input is never written, unless it is also given as an output. Outputs outlive the session.
   NamedData run(const NamedData& inputs, const RunOptions& options = {}) const;
   // By position: inputs(), which overridable_inputs() may follow, and outputs(). An output that is a tensor already is
-  // filled, and must overlap no other output. It may overlap an input: a cache that is given as both is updated in
-  // place. At shapes that it has seen, this allocates only the other outputs.
+  // filled, and must overlap no other output and hold no strings. It may overlap an input: a cache that is given as
+  // both is updated in place. At shapes that it has seen, this allocates only the other outputs.
   void run(std::span<const Data> inputs, std::span<Data> outputs, const RunOptions& options = {}) const;
   // Ends the runs that are in progress with ErrorKind::kCancelled.
   void cancel() const;

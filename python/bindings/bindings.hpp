@@ -18,7 +18,7 @@ namespace nb = nanobind;
 nb::str to_text(std::string_view bytes);
 nb::list to_texts(const std::vector<std::string>& names);
 
-// Data is None, a _core.Tensor or a list of them.
+// Data is None, a _core.Tensor or a list of them. A map comes as a tuple of two, and goes as a dict or a list of dicts.
 Data to_data(nb::handle value);
 nb::object from_data(const Data& data);
 

@@ -15,7 +15,7 @@ nb::list describe(const std::vector<ValueInfo>& infos) {
     }
     described.append(nb::make_tuple(to_text(info.name), static_cast<int>(info.dtype),
                                     info.shape ? nb::object(nb::tuple(shape)) : nb::none(), info.is_sequence,
-                                    info.is_optional));
+                                    info.is_optional, static_cast<int>(info.key_dtype)));
   }
   return described;
 }

@@ -1,7 +1,9 @@
 """Passes arrays to and from the library, without a copy where their memory allows."""
 
 import importlib
+from collections.abc import Mapping
 from functools import cache
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -11,9 +13,13 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 
+STRING = 8  # ONNX's number for the dtype.
+
 
 @cache
 def numpy_dtype(number: int) -> np.dtype[Any]:
+    if number == STRING:
+        return np.dtype(object)
     name = _core.dtype_name(number)
     if name == "bool" or hasattr(np, name):
         return np.dtype(name)
@@ -26,7 +32,7 @@ def numpy_dtype(number: int) -> np.dtype[Any]:
 
 @cache
 def dtype_number(dtype: np.dtype[Any]) -> int:
-    return _core.parse_dtype(dtype.name)
+    return STRING if dtype.kind in "OSTU" else _core.parse_dtype(dtype.name)
 
 
 def as_array(value: Any) -> Array:
@@ -40,28 +46,46 @@ def to_tensor(value: Any, role: str) -> _core.Tensor:
     """`role`, such as 'input "x"', starts the message of an error."""
     try:
         array = as_array(value)
+        number = dtype_number(array.dtype)
+        if number == STRING:
+            return _core.Tensor.of_strings(array.shape, array.ravel().tolist())
         if not (array.flags.c_contiguous and array.flags.aligned and array.dtype.isnative):
             array = array.astype(array.dtype.newbyteorder("="), order="C")
-        return _core.Tensor(array, dtype_number(array.dtype))
+        return _core.Tensor(array, number)
     except (Error, BufferError, RuntimeError, TypeError, ValueError) as error:
         raise Error(f"{role}: {error}") from None
 
 
+def to_map(entries: Mapping[Any, Any], key_dtype: int, dtype: int, role: str) -> tuple[_core.Tensor, _core.Tensor]:
+    try:
+        if not all(isinstance(key, str | bytes if key_dtype == STRING else Integral) for key in entries):
+            raise TypeError(f"the keys must be {_core.dtype_name(key_dtype)}")
+        keys = np.fromiter(entries.keys(), numpy_dtype(key_dtype), len(entries))
+        values = np.fromiter(entries.values(), numpy_dtype(dtype), len(entries))
+    except (OverflowError, TypeError, ValueError) as error:
+        raise Error(f"{role}: {error}") from None
+    return to_tensor(keys, role), to_tensor(values, role)
+
+
 def is_destination(array: Any) -> bool:
-    return isinstance(array, np.ndarray) and array.flags.carray and array.dtype.isnative
+    return (
+        isinstance(array, np.ndarray) and array.flags.carray and array.dtype.isnative and array.dtype.kind not in "OSTU"
+    )
 
 
 def to_destination(array: Any, role: str) -> _core.Tensor:
     if not is_destination(array):
-        raise Error(f"{role} must be a writable, C-contiguous NumPy array")
+        raise Error(f"{role} must be a writable, C-contiguous NumPy array of numbers")
     return to_tensor(array, role)
 
 
 def from_tensor(tensor: _core.Tensor) -> Array:
+    if tensor.dtype == STRING:
+        return np.array(tensor.elements(), object).reshape(tensor.shape)
     return np.ndarray(tensor.shape, numpy_dtype(tensor.dtype), memoryview(tensor))
 
 
 def from_data(data: "_core.Data") -> Any:
-    if isinstance(data, list):
-        return [from_tensor(tensor) for tensor in data]
-    return None if data is None else from_tensor(data)
+    if isinstance(data, list) and data and isinstance(data[0], _core.Tensor):
+        return [from_data(tensor) for tensor in data]
+    return from_tensor(data) if isinstance(data, _core.Tensor) else data

@@ -10,7 +10,7 @@ from typing import Any, Literal, overload
 
 import numpy as np
 from fractile import _core
-from fractile._arrays import Array, from_data, numpy_dtype, to_destination, to_tensor
+from fractile._arrays import Array, from_data, numpy_dtype, to_destination, to_map, to_tensor
 from fractile._dump import Dump
 from fractile._error import Error
 
@@ -19,17 +19,25 @@ Path = str | os.PathLike[str]
 
 @dataclass(frozen=True)
 class ValueInfo:
-    """An input or output. An open extent is its name or None, and the shape is None if even the rank is open."""
+    """An input or output. An open extent is its name or None, and the shape is None if even the rank is open.
+
+    The dtype of strings is `object`. A map or a sequence of maps has a `key_dtype`, and `dtype` is that of its values.
+    """
 
     name: str
     _dtype: int
     shape: tuple[int | str | None, ...] | None
     is_sequence: bool
     is_optional: bool
+    _key_dtype: int = 0
 
     @property
     def dtype(self) -> np.dtype[Any]:
         return numpy_dtype(self._dtype)
+
+    @property
+    def key_dtype(self) -> np.dtype[Any] | None:
+        return numpy_dtype(self._key_dtype) if self._key_dtype else None
 
     def __repr__(self) -> str:
         return f"ValueInfo(name={self.name!r}, dtype={_core.dtype_name(self._dtype)}, shape={self.shape})"
@@ -56,6 +64,8 @@ def _plain(value: Any) -> Any:
 
 def to_data(info: ValueInfo, value: Any) -> "_core.Data":
     role = f'input "{info.name}"'
+    if info._key_dtype and isinstance(value, Mapping):
+        return to_map(value, info._key_dtype, info._dtype, role)
     if info.is_sequence and isinstance(value, list | tuple):
         return [to_tensor(item, role) for item in value]
     return None if value is None else to_tensor(value, role)
@@ -161,6 +171,8 @@ class Session:
         is_cancelled: Callable[[], bool] | None = None,
     ) -> dict[str, Any]:
         """Gives the outputs by name, in the model's order. A sequence is a list, and an absent optional is None.
+
+        Strings come as an array of str, bytes or objects, and go as an array of objects. A map is a dict.
 
         Args:
             inputs: arrays by name. A contiguous one is not copied, and none is written unless it is also in `out`.

@@ -103,19 +103,32 @@ struct Types {
   std::vector<FractileTensor> tensors;
 };
 
+Tensor tensor_of(const FractileTensor& input) {
+  if (input.rank < 0 || (input.rank > 0 && input.shape == nullptr)) throw invalid_argument("it has no shape");
+  Tensor lent =
+      Tensor::borrow(static_cast<DType>(input.dtype), {input.shape, static_cast<size_t>(input.rank)}, input.data);
+  if (lent.dtype() != DType::kString) return lent;
+  if (lent.size() > 0) required(input.data, "its data");
+  std::vector<std::string_view> strings;
+  for (const char* string : lent.elements<const char*>()) strings.emplace_back(required(string, "one of its strings"));
+  return Tensor::of_strings(lent.shape(), strings);
+}
+
 NamedData named_inputs(const Session& session, std::span<const FractileTensor> inputs) {
   std::map<std::string, std::vector<Tensor>> given;
   for (const FractileTensor& input : inputs) {
     const std::string name = required(input.name, "an input's name");
-    reporting(text("input \"{}\"", name), [&] {
-      if (input.rank < 0 || (input.rank > 0 && input.shape == nullptr)) throw invalid_argument("it has no shape");
-      given[name].push_back(
-          Tensor::borrow(static_cast<DType>(input.dtype), {input.shape, static_cast<size_t>(input.rank)}, input.data));
-    });
+    reporting(text("input \"{}\"", name), [&] { given[name].push_back(tensor_of(input)); });
   }
   NamedData named;
   for (const ValueInfo& info : session.inputs()) {
     if (info.is_sequence && (given.contains(info.name) || !info.is_optional)) named[info.name] = given[info.name];
+    if (info.key_dtype == DType::kUndefined || !given.contains(info.name)) continue;
+    reporting(text("input \"{}\"", info.name), [&] {
+      const std::vector<Tensor>& parts = given[info.name];
+      if (parts.size() != 2) throw invalid_argument("a map is two tensors under one name: its keys and its values");
+      named[info.name] = Map{parts[0], parts[1]};
+    });
   }
   for (const auto& [name, tensors] : given) {
     if (!named.contains(name))

@@ -31,6 +31,7 @@ void require_stored_shape(const Tensor& stored, const Form& form, const Shape& s
 }
 
 Tensor rearranged(const Tensor& source, const Shape& shape, const Form& from, const Form& to) {
+  if (from.dtype == DType::kString || to.dtype == DType::kString) throw invalid_argument("strings have no formats");
   require_stored_shape(source, from, shape);
   static const Threads threads(Threads::available());
   const Tensor result(to.dtype, to.layout.physical_shape(shape));

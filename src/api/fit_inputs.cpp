@@ -13,6 +13,7 @@ namespace {
 Tensor with_dtype(const Tensor& tensor, const ValueInfo& info) {
   const DType from = tensor.dtype();
   if (from == info.dtype || info.dtype == DType::kUndefined || (is_float(info.dtype) && !is_float(from))) return tensor;
+  if (from == DType::kString || info.dtype == DType::kString) return tensor;
   const Tensor result = converted(tensor, info.dtype);
   const std::vector<double> before = to_vector<double>(tensor);
   const std::vector<double> after = to_vector<double>(result);
@@ -46,7 +47,19 @@ Data fitted(const Data& data, const ValueInfo& info) {
 
 bool could_be(const Data& data, const ValueInfo& info) {
   return data.is_tensor() && is_float(data.tensor().dtype()) == is_float(info.dtype) &&
+         (data.tensor().dtype() == DType::kString) == (info.dtype == DType::kString) &&
          allows(info, with_batch_axis(data.tensor(), info).shape());
+}
+
+// A file holds a map as the two arrays NAME.keys and NAME.values.
+void join_map(const ValueInfo& info, NamedData& arrays) {
+  const std::string keys = info.name + ".keys";
+  const std::string values = info.name + ".values";
+  if (info.key_dtype == DType::kUndefined || !arrays.contains(keys) || !arrays.contains(values)) return;
+  arrays[info.name] =
+      Map{with_dtype(arrays[keys].tensor(), {keys, info.key_dtype}), with_dtype(arrays[values].tensor(), info)};
+  arrays.erase(keys);
+  arrays.erase(values);
 }
 
 NamedData fit(const Session& session, NamedData spare) {
@@ -54,6 +67,7 @@ NamedData fit(const Session& session, NamedData spare) {
   NamedData inputs;
   for (const auto* infos : {&session.inputs(), &session.overridable_inputs()}) {
     for (const ValueInfo& info : *infos) {
+      join_map(info, spare);
       if (auto entry = spare.extract(spare.contains(info.name) ? info.name : as_text(info.name)))
         inputs[info.name] = fitted(entry.mapped(), info);
     }

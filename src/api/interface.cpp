@@ -11,6 +11,7 @@ namespace {
 ValueInfo inferred(ValueInfo info, const Fact& fact) {
   info.dtype = fact.dtype;
   info.is_sequence = fact.is_sequence;
+  info.key_dtype = fact.key_dtype;
   if (!fact.shape) return info;
   if (!info.shape || info.shape->size() != fact.shape->size()) info.shape.emplace(fact.shape->size());
   for (size_t axis = 0; axis < fact.shape->size(); ++axis) {
@@ -20,6 +21,7 @@ ValueInfo inferred(ValueInfo info, const Fact& fact) {
 }
 
 std::string expectation(const ValueInfo& info) {
+  if (info.key_dtype != DType::kUndefined) return text("a map from {} to {}", info.key_dtype, info.dtype);
   if (info.is_sequence) return text("a sequence of {}", info.dtype);
   if (!info.shape) return to_string(info.dtype);
   std::vector<std::string> extents;
@@ -45,8 +47,15 @@ void check_input(const ValueInfo& info, const Data& data) {
     return;
   }
   if (data.is_sequence() && !info.is_sequence) throw misfit("a sequence");
+  if (data.is_map()) {
+    const auto [keys, values] = data.map();
+    if (values.shape().size() != 1) throw misfit("a sequence of maps");
+    if (keys.dtype() != info.key_dtype || values.dtype() != info.dtype)
+      throw misfit(text("a map from {} to {}", keys.dtype(), values.dtype()));
+  }
   for (const Tensor& tensor : tensors_in(data)) {
-    if (!fits(info, tensor) || data.is_sequence() != info.is_sequence) {
+    if (!data.is_map() &&
+        (!fits(info, tensor) || data.is_sequence() != info.is_sequence || info.key_dtype != DType::kUndefined)) {
       throw misfit(
           text("{}{} {}", data.is_sequence() ? "a sequence that holds " : "", tensor.dtype(), Shape(tensor.shape())));
     }
@@ -98,6 +107,11 @@ void Interface::check(std::span<const Data> given, std::span<const Data> destina
   }
   for (size_t i = 0; i < given.size(); ++i) {
     if (i < inputs.size() || !given[i].is_none()) check_input(input(i), given[i]);
+  }
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    if (outputs[i].dtype == DType::kString && destinations[i].is_tensor())
+      throw invalid_argument("output \"{}\" holds strings, which cannot be written into a given tensor",
+                             outputs[i].name);
   }
 }
 

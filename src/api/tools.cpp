@@ -49,6 +49,10 @@ void save_npy_folder(const std::string& folder, const NamedData& values) {
   };
   for (const auto& [name, data] : values) {
     if (data.is_tensor()) add(file_name_for(name), data.tensor());
+    if (data.is_map()) {
+      add(file_name_for(name) + ".keys", data.map().keys);
+      add(file_name_for(name) + ".values", data.map().values);
+    }
     for (size_t i = 0; data.is_sequence() && i < data.sequence().size(); ++i)
       add(text("{}.{}", file_name_for(name), i), data.sequence()[i]);
   }

@@ -190,6 +190,7 @@ void convert(DType from, const void* source, DType to, void* destination, int64_
     std::memmove(destination, source, count * size_of(from));
     return;
   }
+  if (from == DType::kString || to == DType::kString) throw invalid_argument("{} cannot be read as {}", from, to);
   constexpr int64_t kChunk = 256;
   std::array<double, kChunk> floats;
   std::array<int64_t, kChunk> integers;

@@ -11,7 +11,7 @@
 namespace fractile {
 namespace {
 
-enum class Family { kNone, kFloat, kSigned, kUnsigned, kBool };
+enum class Family { kNone, kFloat, kSigned, kUnsigned, kBool, kString };
 
 struct Row {
   std::string_view name = "undefined";
@@ -22,7 +22,7 @@ struct Row {
   std::array<std::string_view, 2> other_names;
 };
 
-// Indexed by the ONNX number. The gaps are strings and complex numbers.
+// Indexed by the ONNX number. The gaps are complex numbers.
 constexpr std::array<Row, 27> kRows = {{
     {},
     {"float32", "f32", Family::kFloat, 32, FLT_MAX, {"fp32", "single"}},
@@ -32,7 +32,7 @@ constexpr std::array<Row, 27> kRows = {{
     {"int16", "i16", Family::kSigned, 16},
     {"int32", "i32", Family::kSigned, 32},
     {"int64", "i64", Family::kSigned, 64},
-    {},
+    {"string", "str", Family::kString, 64},
     {"bool", "bool", Family::kBool, 8},
     {"float16", "f16", Family::kFloat, 16, 65504, {"fp16", "half"}},
     {"float64", "f64", Family::kFloat, 64, DBL_MAX, {"fp64", "double"}},
@@ -91,7 +91,8 @@ DType parse_dtype(std::string_view name) {
     const Row& candidate = kRows[number];
     const bool is_named = candidate.name == word || candidate.short_name == word ||
                           (!word.empty() && std::ranges::count(candidate.other_names, word) != 0);
-    if (candidate.family != Family::kNone && is_named) return static_cast<DType>(number);
+    if (candidate.family != Family::kNone && candidate.family != Family::kString && is_named)
+      return static_cast<DType>(number);
   }
   throw invalid_argument("unknown dtype \"{}\": expected a name such as float32, float16 or int8", name);
 }

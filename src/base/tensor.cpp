@@ -6,6 +6,17 @@
 #include "base/platform/memory.hpp"
 
 namespace fractile {
+namespace {
+
+Error another_kind(std::string_view expected, const Data& data) {
+  return invalid_argument("expected {}, got {}", expected,
+                          data.is_tensor()     ? "a tensor"
+                          : data.is_sequence() ? "a sequence"
+                          : data.is_map()      ? "a map"
+                                               : "nothing");
+}
+
+}  // namespace
 
 struct [[gnu::visibility("hidden")]] Tensor::State {
   DType dtype;
@@ -18,6 +29,7 @@ struct [[gnu::visibility("hidden")]] Tensor::State {
 Tensor::Tensor(DType dtype, std::span<const int64_t> shape) {
   const std::shared_ptr<std::byte> memory = allocate(checked_bytes(shape, size_of(dtype)));
   *this = borrow(dtype, shape, memory.get(), memory);
+  if (dtype == DType::kString) std::memset(data(), 0, size_bytes());
 }
 
 Tensor Tensor::borrow(DType dtype, std::span<const int64_t> shape, const void* data,
@@ -38,16 +50,28 @@ int64_t Tensor::size() const { return state_ ? state_->shape.product() : 0; }
 size_t Tensor::size_bytes() const { return state_ ? state_->size_bytes : 0; }
 void* Tensor::data() const { return state_ ? state_->data : nullptr; }
 
-Data::Data(std::vector<Tensor> sequence) : sequence_(std::make_shared<std::vector<Tensor>>(std::move(sequence))) {}
+Data::Data(std::vector<Tensor> sequence) : parts_(std::make_shared<std::vector<Tensor>>(std::move(sequence))) {}
+
+Data::Data(Map map) : is_map_(true) {
+  const std::span<const int64_t> shape = map.values.shape();
+  if (map.keys.shape().size() != 1 || shape.empty() || shape.size() > 2 || shape.back() != map.keys.size())
+    throw invalid_argument("the keys {} and the values {} do not make a map", map.keys, map.values);
+  parts_ = std::make_shared<std::vector<Tensor>>(std::vector{std::move(map.keys), std::move(map.values)});
+}
 
 const Tensor& Data::tensor() const {
-  if (!is_tensor()) throw invalid_argument("expected a tensor, got {}", is_none() ? "nothing" : "a sequence");
+  if (!is_tensor()) throw another_kind("a tensor", *this);
   return tensor_;
 }
 
 const std::vector<Tensor>& Data::sequence() const {
-  if (!is_sequence()) throw invalid_argument("expected a sequence, got {}", is_none() ? "nothing" : "a tensor");
-  return *sequence_;
+  if (!is_sequence()) throw another_kind("a sequence", *this);
+  return *parts_;
+}
+
+Map Data::map() const {
+  if (!is_map()) throw another_kind("a map", *this);
+  return {parts_->front(), parts_->back()};
 }
 
 TensorView view_of(const Tensor& tensor) { return {tensor.dtype(), tensor.shape(), tensor.data()}; }
@@ -84,8 +108,10 @@ Tensor reshaped(const Tensor& tensor, const Shape& shape) {
 }
 
 bool same_bits(const Tensor& a, const Tensor& b) {
-  return a.dtype() == b.dtype() && Shape(a.shape()) == Shape(b.shape()) &&
-         (a.size_bytes() == 0 || a.data() == b.data() || std::memcmp(a.data(), b.data(), a.size_bytes()) == 0);
+  if (a.dtype() != b.dtype() || Shape(a.shape()) != Shape(b.shape())) return false;
+  if (a.size_bytes() == 0 || a.data() == b.data()) return true;
+  if (a.dtype() == DType::kString) return a.strings() == b.strings();
+  return std::memcmp(a.data(), b.data(), a.size_bytes()) == 0;
 }
 
 std::string to_string(const Tensor& tensor) { return text("{}{}", short_name(tensor.dtype()), Shape(tensor.shape())); }

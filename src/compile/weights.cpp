@@ -118,6 +118,8 @@ Weights WeightStore::make(Threads threads, Device* device, bool may_borrow) cons
   for (const Entry& entry : entries_) {
     if (may_borrow && can_borrow(entry)) {
       weights.host.borrowed[entry.offset_bytes] = entry.value->fact.constant;
+    } else if (entry.storage.dtype == DType::kString && entry.bytes > 0) {
+      weights.host.borrowed[entry.offset_bytes] = materialize(*entry.value);  // It owns the characters.
     } else {
       order.push_back(&entry);
     }

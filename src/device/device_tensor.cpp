@@ -42,6 +42,7 @@ struct [[gnu::visibility("hidden")]] DeviceTensor::State {
 DeviceTensor::DeviceTensor(std::shared_ptr<Device> device, DType dtype, std::span<const int64_t> shape, Format format) {
   if (device == nullptr) throw invalid_argument("a device tensor needs a device, and got null");
   if (size_of(dtype) == 0) throw invalid_argument("{} is not the number of a dtype", static_cast<int>(dtype));
+  if (dtype == DType::kString) throw invalid_argument("a device cannot hold strings");
   checked_bytes(shape, size_of(dtype));
   const Shape device_shape = Layout::named(format.name, dtype, format.options).physical_shape(shape);
   const size_t bytes = checked_bytes({device_shape.product()}, size_of(dtype));

@@ -3,6 +3,19 @@
 #include <algorithm>
 
 namespace fractile {
+namespace {
+
+bool holds_strings(const Value* value) { return value != nullptr && value->dtype() == DType::kString; }
+
+// A string's element points into the host's memory, and no provider has a faster way than the reference.
+Offers offers_for_strings(const Node& node) {
+  const Traits::Kind kind = node.op().traits().kind;
+  Signature signature = kind == Traits::Kind::kView ? view_signature(node) : reference_signature(node);
+  signature.provider = "generic";
+  return {{std::move(signature)}};
+}
+
+}  // namespace
 
 void Target::add_pass_after(std::string_view earlier, Pass pass) {
   const auto found = std::ranges::find(passes, earlier, &Pass::name);
@@ -11,6 +24,8 @@ void Target::add_pass_after(std::string_view earlier, Pass pass) {
 }
 
 Offers Target::offers_for(const Node& node) const {
+  if (std::ranges::any_of(node.inputs(), holds_strings) || std::ranges::any_of(node.outputs(), holds_strings))
+    return offers_for_strings(node);
   Offers offers;
   for (const auto& provider : providers) {
     const size_t first = offers.signatures.size();

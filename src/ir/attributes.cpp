@@ -77,8 +77,7 @@ void AttributeVisitor::operator()(std::string_view name, DType& field) {
   auto number = static_cast<int64_t>(field);
   (*this)(name, number);
   const std::optional<DType> dtype = number == 0 ? DType::kUndefined : dtype_from_onnx(number);
-  if (!dtype)
-    throw unsupported("attribute \"{}\" names element type {}, which is not a supported numeric type", name, number);
+  if (!dtype) throw unsupported("attribute \"{}\" names element type {}, which is not supported", name, number);
   field = *dtype;
 }
 

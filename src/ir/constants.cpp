@@ -59,6 +59,9 @@ std::vector<Tensor> evaluate(const Op& op, std::span<const Tensor> inputs, std::
   Evaluation tensors(input_views, output_views, scratch, 0);
   op.reference(tensors);
   tensors.finish();
+  for (Tensor& result : results) {
+    if (result.dtype() == DType::kString) result = with_own_strings(view_of(result));
+  }
   return results;
 }
 

@@ -4,6 +4,7 @@
 #include <span>
 #include <vector>
 
+#include "base/strings.hpp"
 #include "base/tensor.hpp"
 
 namespace fractile {
@@ -14,6 +15,8 @@ class Scratch {
   void* take(size_t bytes);
   // Ends the life of all that was taken.
   void reset();
+
+  StringPool strings;  // Those that evaluations make. They outlive reset(), since the outputs refer to them.
 
  private:
   std::shared_ptr<std::byte> block_;
@@ -70,6 +73,10 @@ class Evaluation {
   template <class T>
   std::span<T> scratch(int64_t count) {
     return {static_cast<T*>(scratch_->take(checked_bytes({count}, sizeof(T)))), static_cast<size_t>(count)};
+  }
+  // For an element of an output: `first` and then `second`, in memory that lasts until the run ends.
+  StringRef new_string(std::string_view first, std::string_view second = {}) {
+    return scratch_->strings.add(first, second);
   }
   // Differs from node to node and from run to run, and follows from the session's seed.
   std::uint64_t seed() const { return seed_; }

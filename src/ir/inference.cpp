@@ -27,6 +27,15 @@ void settle(Fact& fact) {
   if (!fits || fact.constant || least.product() > Fact::kMostSymbolicValues) fact.values.reset();
 }
 
+// Any other operator would take the address in a string's element for a number, or make one up.
+void require_numbers_unless_taken(const Node& node, const Fact& fact, std::string_view role, size_t index) {
+  if (fact.dtype != DType::kString) return;
+  const Traits traits = node.op().traits();
+  const bool computes = traits.kind == Traits::Kind::kPlain || traits.kind == Traits::Kind::kFused;
+  if (computes && !traits.takes_strings && traits.form != Traits::Form::kMovement)
+    throw invalid_model("{} {} is {}, but the operator does not work on strings", role, index, fact);
+}
+
 }  // namespace
 
 const Fact& Inference::fact(size_t input) const {
@@ -112,6 +121,12 @@ void check_arity(const Traits& traits, std::span<const Fact* const> inputs, size
 }
 
 std::vector<Fact> infer_outputs(const Node& node, std::span<const Fact* const> inputs) {
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (inputs[i] == nullptr) continue;
+    if (inputs[i]->is_map() && !node.op().traits().takes_maps && node.subgraphs.empty())
+      throw invalid_model("input {} is {}, but the operator does not work on maps", i, *inputs[i]);
+    require_numbers_unless_taken(node, *inputs[i], "input", i);
+  }
   std::vector<Fact> outputs(node.outputs().size());
   if (!inputs.empty() && inputs[0] != nullptr) {
     for (Fact& output : outputs) output.dtype = inputs[0]->dtype;
@@ -122,7 +137,10 @@ std::vector<Fact> infer_outputs(const Node& node, std::span<const Fact* const> i
   } catch (const NotKnown&) {
     // The rule runs again when the shapes are bound.
   }
-  for (Fact& output : outputs) settle(output);
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    require_numbers_unless_taken(node, outputs[i], "output", i);
+    settle(outputs[i]);
+  }
   return outputs;
 }
 

@@ -55,6 +55,9 @@ struct Traits {
   unsigned score_inputs = 0;       // Bit i is set if a hugely negative element of input i is such a mask.
   bool ignores_zero_sign = false;  // Nothing that follows it can tell whether an input held 0 or -0.
   unsigned zero_sign_inputs = 0;   // Bit i is set if -0 in input i can give another number than 0 does.
+  // Whether an input or output may hold strings. All movement may, and all operators that are not plain or fused.
+  bool takes_strings = false;
+  bool takes_maps = false;
 
   static bool has_bit(unsigned inputs, size_t index) { return index < 32 && ((inputs >> index) & 1U) != 0; }
   bool is_shape_input(size_t index) const { return has_bit(shape_inputs, index); }

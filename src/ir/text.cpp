@@ -41,6 +41,7 @@ std::string quoted(std::string_view name) {
 }
 
 std::string elements_text(const Tensor& tensor) {
+  if (tensor.dtype() == DType::kString) return joined(tensor.strings(), quoted);
   if (tensor.dtype() == DType::kFloat64) return joined(to_vector<double>(tensor), float_text<double>);
   if (is_float(tensor.dtype())) return joined(to_vector<float>(tensor), float_text<float>);
   return join(to_vector<int64_t>(tensor), ",");

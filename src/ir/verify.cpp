@@ -11,7 +11,9 @@ namespace {
 
 // A pass may know more of a shape than inference does, and each may have its own symbols for an unknown extent.
 bool contradict(const Fact& a, const Fact& b) {
-  if (a.dtype != b.dtype || a.is_sequence != b.is_sequence || a.is_optional != b.is_optional) return true;
+  if (a.dtype != b.dtype || a.is_sequence != b.is_sequence || a.is_optional != b.is_optional ||
+      a.key_dtype != b.key_dtype)
+    return true;
   return a.shape && b.shape && !std::ranges::equal(*a.shape, *b.shape, std::not_fn(differ));
 }
 

@@ -70,7 +70,9 @@ void Builder::infer(Node& node) {
     // With the shapes left open, the rule gives dtypes now and raises the error if a run gets here.
     std::deque<Fact> open;
     for (const Fact*& input : inputs) {
-      if (input != nullptr) input = &open.emplace_back(Fact{input->dtype, {}, input->is_sequence, input->is_optional});
+      if (input == nullptr) continue;
+      input = &open.emplace_back(input->type());
+      open.back().shape.reset();
     }
     assign(inputs);
   }

@@ -57,7 +57,7 @@ void require_integer(const Inference& facts, size_t input) {
 }
 
 void require_number(const Inference& facts, size_t input) {
-  if (facts.has(input) && facts.dtype(input) == DType::kBool) {
+  if (facts.has(input) && (facts.dtype(input) == DType::kBool || facts.dtype(input) == DType::kString)) {
     throw invalid_model("input {} must hold numbers, but is {}", input, facts.fact(input));
   }
 }

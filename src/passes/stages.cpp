@@ -28,7 +28,8 @@ StagedNode place(const Node& node, std::vector<Availability>& values) {
   // Binding can follow arithmetic on short tensors, but must not be keyed on data or compute it.
   const auto is_short = [](const Value* value) {
     if (value == nullptr || value->fact.is_constant()) return true;
-    return value->fact.shape && product(value->shape()).is_constant() &&
+    // Equal elements of strings need not stay equal strings from run to run.
+    return value->dtype() != DType::kString && value->fact.shape && product(value->shape()).is_constant() &&
            product(value->shape()).value() <= Fact::kMostSymbolicValues;
   };
   const bool follows =

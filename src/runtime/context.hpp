@@ -28,6 +28,8 @@ class Context {
   // What passes between a plan's segments, by slot. A tensor here has its logical shape but its slot's storage.
   std::span<Data> values_of(const Plan& plan);
   void drop_values();
+  // Those that a run has made, which last until it ends.
+  StringPool& strings() { return lanes_[0].scratch.strings; }
   BindingKey& key() { return key_; }
   // Whether bindings may serve ranges of lengths. An accelerator records and reuses exact ones.
   bool allows_ranges() const { return device_ == nullptr; }
@@ -77,7 +79,7 @@ class Context {
   std::vector<void*> addresses_;
   std::vector<Call> calls_;                     // By task, for those on streams.
   std::vector<std::unique_ptr<Event>> events_;  // By task.
-  std::vector<Lane> lanes_{1};
+  std::vector<Lane> lanes_ = std::vector<Lane>(1);
   std::optional<DeviceReplay> device_replay_;  // For a device with a command queue, which has one stream.
   // Set by any stream, atomically. Later tasks would read what was never written, so they are skipped.
   bool has_failed_ = false;

@@ -45,6 +45,7 @@ struct Engine::Lease {
   ~Lease() {
     held.front().results.clear();
     held.front().shared.drop_copies();
+    held.front().context.strings().clear();
     if (std::uncaught_exceptions() > 0) held.front().context.drop_values();
     const std::lock_guard lock(ForkSafeMutex<Engine>::get());
     engine.idle_.splice(engine.idle_.begin(), held);
@@ -69,8 +70,9 @@ Engine::Engine(std::unique_ptr<Program> program, Threads threads, std::uint64_t 
   }
 }
 
-// A dynamic step may hand on an input, a constant or another output.
+// A dynamic step may hand on an input, a constant or another output. Strings refer to those, or to the run's memory.
 bool Engine::is_shared(size_t output, std::span<const Data> inputs, std::span<const Data> results) const {
+  if (results[output].is_tensor() && results[output].tensor().dtype() == DType::kString) return true;
   if (is_fresh_[output]) return false;
   if (!results[output].is_tensor() || results[output].tensor().size_bytes() < kLeastStoredBytes) return true;
   const Tensor& tensor = results[output].tensor();

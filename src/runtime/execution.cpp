@@ -118,6 +118,8 @@ void Execution::run_dynamic(const Plan& plan, const Segment& segment, std::span<
       for (size_t i = 0; i < outputs.size(); ++i) {
         if (outputs[i].is_none() && plan.slots[step.outputs[i]].is_named)
           throw invalid_model("it does not give output \"{}\"", plan.slots[step.outputs[i]].name);
+        if (plan.slots[step.outputs[i]].type.dtype == DType::kString && outputs[i].is_tensor())
+          context_.strings().adopt(outputs[i].tensor());
       }
     } else {
       check_shapes(plan, step, inputs);
@@ -125,6 +127,7 @@ void Execution::run_dynamic(const Plan& plan, const Segment& segment, std::span<
       Evaluation tensors(input_views, output_views, scratch, context_.next_seed(), &io);
       step.node->op().reference(tensors);
       tensors.finish();
+      context_.strings().adopt(scratch.strings);
     }
   } catch (const Error& error) {
     throw within(describe(plan, step), error);

@@ -1,6 +1,7 @@
 #include "runtime/observer.hpp"
 
 #include "kernels/copy/trans_data.hpp"
+#include "runtime/shared_arguments.hpp"
 
 namespace fractile {
 
@@ -41,13 +42,13 @@ Tensor Frame::read_stored(SlotId slot) const {
   }
   void* const destination = stored.data();
   device_of(operand).bind_copy(operand, Threads()).run({&address, &destination});
-  return stored;
+  return operand.dtype == DType::kString ? with_own_strings(view_of(stored)) : stored;
 }
 
 void Frame::overwrite(SlotId slot, const Tensor& plain) const {
   const auto [operand, address] = find(slot);
   FRACTILE_ASSERT(operand.shape == plain.shape());
-  if (plain.size() == 0) return;
+  if (plain.size() == 0 || plain.dtype() == DType::kString) return;  // Strings would not outlive `plain`.
   const kernels::TransData store(operand.shape, Layout(), plain.dtype(), operand.layout, operand.dtype);
   if (operand.device == nullptr) return store.run(plain.data(), address);
   const Tensor staged(operand.dtype, operand.layout.physical_shape(operand.shape));
@@ -60,7 +61,7 @@ Data Frame::read(SlotId id) const {
   const Slot& slot = plan_.slots[id];
   if (!slot.is_readable()) return {};
   const Operand operand = this->operand(id);
-  if (!operand) return values_[id];
+  if (!operand) return deep_copy(values_[id]);
   const Tensor stored = read_stored(id);
   if (operand.layout.is_plain() && !operand.encoding) return converted(stored, slot.type.dtype);
   Tensor plain(slot.type.dtype, operand.shape);

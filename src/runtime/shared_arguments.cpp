@@ -7,9 +7,13 @@
 namespace fractile {
 
 Data deep_copy(const Data& data) {
-  if (!data.is_sequence()) return data.is_tensor() ? copy_of(view_of(data.tensor())) : data;
+  const auto copy = [](const Tensor& tensor) {
+    return tensor.dtype() == DType::kString ? with_own_strings(view_of(tensor)) : copy_of(view_of(tensor));
+  };
+  if (data.is_map()) return Map{copy(data.map().keys), copy(data.map().values)};
+  if (!data.is_sequence()) return data.is_tensor() ? copy(data.tensor()) : data;
   std::vector<Tensor> copies;
-  for (const Tensor& tensor : data.sequence()) copies.push_back(copy_of(view_of(tensor)));
+  for (const Tensor& tensor : data.sequence()) copies.push_back(copy(tensor));
   return copies;
 }
 

@@ -3,9 +3,16 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/strings.hpp"
+
 namespace fractile {
 
 void widen(const TensorView& tensor, int64_t start, std::span<double> elements) {
+  // The statistics of strings are those of their lengths.
+  if (tensor.dtype == DType::kString) {
+    for (double& length : elements) length = static_cast<double>(std::string_view(strings_in(tensor)[start++]).size());
+    return;
+  }
   const std::byte* source = tensor.bytes() + start * size_of(tensor.dtype);
   if (tensor.dtype != DType::kFloat32)
     return convert(tensor.dtype, source, DType::kFloat64, elements.data(), std::ssize(elements));

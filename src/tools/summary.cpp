@@ -8,7 +8,21 @@
 namespace fractile {
 namespace {
 
+Json summarize_strings(const std::string& name, const Tensor& tensor, std::string& lines) {
+  constexpr size_t kMostShown = 8;
+  const std::vector<std::string_view> strings = tensor.strings();
+  const std::vector<std::string> first(strings.begin(), strings.begin() + std::min(strings.size(), kMostShown));
+  lines += text("{}  string {} ", printable(name), Shape(tensor.shape()));
+  for (const std::string& string : first) lines += text(" \"{}\"", printable(string));
+  lines += strings.size() > kMostShown ? " ...\n" : "\n";
+  return {{"name", name},
+          {"dtype", "string"},
+          {"shape", std::vector(tensor.shape().begin(), tensor.shape().end())},
+          {"first", first}};
+}
+
 Json summarize(const std::string& name, const Tensor& tensor, std::string& lines) {
+  if (tensor.dtype() == DType::kString) return summarize_strings(name, tensor, lines);
   const Statistics found = statistics_of(view_of(tensor));
   lines += text("{}  {} {}  min {:.6g}  max {:.6g}  mean {:.6g}", printable(name), tensor.dtype(),
                 Shape(tensor.shape()), found.min, found.max, found.mean);
@@ -32,6 +46,12 @@ Report summarize_values(const std::vector<ValueInfo>& order, const NamedData& va
     const Data data = values.contains(info.name) ? values.at(info.name) : Data();
     if (data.is_tensor()) {
       outputs.push_back(summarize(info.name, data.tensor(), report.text));
+      continue;
+    }
+    if (data.is_map()) {
+      outputs.push_back({{"name", info.name},
+                         {"keys", summarize(info.name + ".keys", data.map().keys, report.text)},
+                         {"values", summarize(info.name + ".values", data.map().values, report.text)}});
       continue;
     }
     report.text += text("{}  {}\n", printable(info.name),

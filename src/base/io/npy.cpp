@@ -1,15 +1,20 @@
 #include "base/io/npy.hpp"
 
+#include <utf8proc.h>
+
 #include <algorithm>
 #include <array>
 #include <bit>
 #include <charconv>
 #include <cstring>
 #include <optional>
+#include <span>
+#include <vector>
 
 #include "base/error.hpp"
 #include "base/platform/file.hpp"
 #include "base/spelling.hpp"
+#include "base/strings.hpp"
 
 namespace fractile {
 namespace {
@@ -43,6 +48,9 @@ constexpr std::array<TypeCode, 12> kTypeCodes = {{
 struct Header {
   DType dtype = DType::kUndefined;
   bool is_big_endian = false;
+  // Each string is padded with zeros to `string_length` characters of 4 bytes (NumPy's str) or 1 (its bytes).
+  int64_t string_length = 0;
+  int64_t character_bytes = 0;
   std::optional<bool> is_fortran_order;
   std::optional<Shape> shape;
 };
@@ -104,16 +112,24 @@ class HeaderParser {
   }
 
   void element_type() {
-    if (accept("[")) throw unsupported("the array holds records: expected numbers or booleans");
+    if (accept("[")) throw unsupported("the array holds records: expected numbers, booleans or strings");
     const std::string_view descr = quoted();
     const std::string_view code = descr.substr(descr.find_first_of("<>|=") == 0 ? 1 : 0);
     header_.is_big_endian = descr.starts_with('>');
+    if (code.starts_with('U') || code.starts_with('S')) {
+      header_.dtype = DType::kString;
+      header_.character_bytes = code[0] == 'U' ? 4 : 1;
+      header_.string_length = HeaderParser(code.substr(1)).extent();
+      if (header_.string_length == 0) throw damaged("a length of strings");
+      return;
+    }
+    if (code.starts_with('O')) throw unsupported("the array holds pickled objects: save strings with astype(str)");
     for (const TypeCode& row : kTypeCodes) {
       if (row.code != code) continue;
       header_.dtype = row.dtype;
       return;
     }
-    throw unsupported("the array's type is \"{:.20}\": expected real numbers or booleans{}", descr,
+    throw unsupported("the array's type is \"{:.20}\": expected real numbers, booleans or strings{}", descr,
                       code.starts_with('V') ? " (.npy cannot name bfloat16 or float8: save those as float32)" : "");
   }
 
@@ -180,6 +196,38 @@ void swap_bytes(const TensorView& tensor) {
   }
 }
 
+std::string utf8_of(std::string_view utf32, bool is_big_endian) {
+  std::string encoded;
+  for (size_t at = 0; at < utf32.size(); at += sizeof(std::uint32_t)) {
+    std::uint32_t code = 0;
+    std::memcpy(&code, utf32.data() + at, sizeof(code));
+    const auto character = static_cast<utf8proc_int32_t>(is_big_endian ? __builtin_bswap32(code) : code);
+    if (!utf8proc_codepoint_valid(character))
+      throw invalid_argument("a string holds {:#x}, which is no character", code);
+    std::array<utf8proc_uint8_t, 4> bytes{};
+    encoded.append(bytes.begin(), bytes.begin() + utf8proc_encode_char(character, bytes.data()));
+  }
+  return encoded;
+}
+
+Tensor parse_strings(const Header& header, std::string_view bytes) {
+  const size_t item_bytes = checked_bytes({header.string_length}, header.character_bytes);
+  std::string_view items = take(bytes, checked_bytes(*header.shape, item_bytes), "strings");
+  StringPool pool;
+  std::vector<StringRef> stored;
+  for (; !items.empty(); items.remove_prefix(item_bytes)) {
+    const std::string_view item = items.substr(0, item_bytes);
+    const size_t length = round_up(static_cast<int64_t>(item.find_last_not_of('\0') + 1), header.character_bytes);
+    stored.push_back(header.character_bytes == 1 ? pool.add(item.substr(0, length))
+                                                 : pool.add(utf8_of(item.substr(0, length), header.is_big_endian)));
+  }
+  std::vector<StringRef> ordered = stored;
+  if (*header.is_fortran_order && !stored.empty())
+    copy_from_fortran_order(reinterpret_cast<const char*>(stored.data()),
+                            {DType::kString, *header.shape, ordered.data()});
+  return Tensor::of_strings(*header.shape, std::vector<std::string_view>(ordered.begin(), ordered.end()));
+}
+
 const TypeCode& stored_type(DType dtype) {
   for (const TypeCode& row : kTypeCodes) {
     if (row.dtype == dtype) return row;
@@ -188,10 +236,9 @@ const TypeCode& stored_type(DType dtype) {
 }
 
 // Version 1, which has room for any shape.
-std::string header_bytes(const TypeCode& type, const Shape& shape) {
-  std::string literal =
-      text("{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}{}), }}", size_of(type.dtype) == 1 ? '|' : '<',
-           type.code, join(shape), shape.size() == 1 ? "," : "");
+std::string header_bytes(std::string_view descr, const Shape& shape) {
+  std::string literal = text("{{'descr': '{}', 'fortran_order': False, 'shape': ({}{}), }}", descr, join(shape),
+                             shape.size() == 1 ? "," : "");
   const int64_t prefix_bytes = kMagic.size() + kVersionBytes + 2;
   const int64_t length = round_up(prefix_bytes + std::ssize(literal) + 1, kHeaderAlignment) - prefix_bytes;
   literal.resize(length - 1, ' ');
@@ -199,10 +246,33 @@ std::string header_bytes(const TypeCode& type, const Shape& shape) {
   return text("{}{}{}\n", kMagic, version_and_length, literal);
 }
 
+void write_strings(FileWriter& file, const TensorView& tensor) {
+  const auto decode = [](std::string_view string, std::span<utf8proc_int32_t> characters) {
+    const utf8proc_ssize_t length =
+        utf8proc_decompose(reinterpret_cast<const utf8proc_uint8_t*>(string.data()), std::ssize(string),
+                           characters.data(), std::ssize(characters), utf8proc_option_t());
+    if (length < 0) require_utf8(string);
+    return static_cast<size_t>(length);
+  };
+  size_t longest = 1;
+  for (const std::string_view string : strings_in(tensor)) longest = std::max(longest, decode(string, {}));
+  file.write(header_bytes(text("<U{}", longest), tensor.shape));
+  constexpr size_t kPieceCharacters = 1 << 16;
+  std::vector<utf8proc_int32_t> piece;
+  for (const StringRef& string : strings_in(tensor)) {
+    piece.resize(piece.size() + longest);
+    decode(string, std::span(piece).last(longest));
+    if (piece.size() < kPieceCharacters && &string != &strings_in(tensor).back()) continue;
+    file.write(piece.data(), std::span(piece).size_bytes());
+    piece.clear();
+  }
+}
+
 }  // namespace
 
 Tensor parse_npy(std::string_view bytes) {
   const Header header = take_header(bytes);
+  if (header.dtype == DType::kString) return parse_strings(header, bytes);
   const std::string_view elements = take(bytes, checked_bytes(*header.shape, size_of(header.dtype)),
                                          text("{}{}", short_name(header.dtype), *header.shape));
   Tensor tensor(header.dtype, *header.shape);
@@ -226,9 +296,10 @@ Tensor read_npy(const std::string& path) {
 }
 
 void write_npy(FileWriter& file, const TensorView& tensor) {
+  if (tensor.dtype == DType::kString) return write_strings(file, tensor);
   const TypeCode& type = stored_type(tensor.dtype);
   const Tensor stored = converted(Tensor::borrow(tensor.dtype, tensor.shape, tensor.data), type.dtype);
-  file.write(header_bytes(type, tensor.shape));
+  file.write(header_bytes(text("{}{}", size_of(type.dtype) == 1 ? '|' : '<', type.code), tensor.shape));
   file.write(stored.data(), stored.size_bytes());
 }
 

@@ -48,7 +48,7 @@ class Detacher {
       data = reader_.bytes_of(tensor);
     } catch (const Error& error) {
       if (error.kind() == ErrorKind::kOutOfMemory) throw;
-      return;  // The model has loaded, so this tensor is in a branch or a function that it never reaches.
+      return;  // The model has loaded, so this tensor holds strings or is in a part that it never reaches.
     }
     // Integers that the file spells out one by one mostly take less room so.
     if (!tensor.is_external && (data.bytes.size() < least_bytes_ || !tensor.integer_data.empty())) return;

@@ -34,7 +34,10 @@ int64_t opset_of(const NodeProto& node, const OpsetImports& opsets) {
 Value* import_constant(SourceNode& node) {
   if (node.attributes.size() != 1)
     throw invalid_model("it must have one attribute, but has {}", node.attributes.size());
-  if (node.attributes[0].name.starts_with("value_string")) throw unsupported("string tensors are not supported");
+  if (const Attribute& value = node.attributes[0]; value.name.starts_with("value_string")) {
+    const Shape shape = value.kind == Attribute::Kind::kString ? Shape() : Shape{std::ssize(value.strings)};
+    return node.builder.constant(string_constant(shape, value.strings));
+  }
   node.attribute_to_input(std::string(node.attributes[0].name), 0);
   return node.inputs[0];
 }
@@ -75,6 +78,8 @@ class InputSymbols {
     const TypeProto& type = input.type;
     if (!type.unsupported.empty()) throw unsupported("it is {}, which is not supported", type.unsupported);
     Fact fact{element_type(type.elem_type), {}, type.is_sequence, type.is_optional};
+    if (type.key_type != 0) fact.key_dtype = element_type(type.key_type);
+    if (fact.is_map() && type.is_sequence) throw unsupported("it is a sequence of maps, which no operator reads");
     if (!type.shape || type.is_sequence) return fact;
     const size_t rank = type.shape->size();
     const auto given = options_.typical_shapes.find(std::string(input.name));
@@ -191,7 +196,7 @@ OpPtr Importer::stand_in_for(const TensorProto& tensor) const {
   if (!options_.stand_ins || !tensor.is_external || tensor.external_data.size() != 1 || tensor.sparse_indices)
     return nullptr;
   const std::optional<DType> dtype = dtype_from_onnx(tensor.data_type);
-  if (!dtype) return nullptr;
+  if (!dtype || dtype == DType::kString) return nullptr;
   checked_bytes(tensor.dims, size_of(*dtype));
   return options_.stand_ins(std::string(tensor.external_data[0].second), *dtype, tensor.dims);
 }
@@ -286,7 +291,8 @@ Values Importer::import_node(const NodeProto& proto, Scope& scope) {
   if (node.op == "Constant") return {import_constant(node)};
   // An operator outlives the model's files.
   for (Attribute& attribute : node.attributes) {
-    if (attribute.tensor) attribute.tensor = copy_of(view_of(attribute.tensor));
+    if (attribute.tensor && attribute.tensor.dtype() != DType::kString)
+      attribute.tensor = copy_of(view_of(attribute.tensor));
   }
   if (is_control_flow(node.op)) return import_control_flow(proto, scope, node);
   try {

@@ -12,11 +12,9 @@ namespace {
 
 ValueInfo value_info(const ValueInfoProto& proto) {
   const TypeProto& type = proto.type;
-  ValueInfo info{std::string(proto.name),
-                 dtype_from_onnx(type.elem_type).value_or(DType::kUndefined),
-                 {},
-                 type.is_sequence,
-                 type.is_optional};
+  ValueInfo info{
+      std::string(proto.name), dtype_from_onnx(type.elem_type).value_or(DType::kUndefined), {}, type.is_sequence,
+      type.is_optional,        dtype_from_onnx(type.key_type).value_or(DType::kUndefined)};
   if (!type.shape || type.is_sequence) return info;
   info.shape.emplace();
   for (const auto& [value, param] : *type.shape)

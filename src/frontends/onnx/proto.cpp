@@ -50,6 +50,7 @@ TensorProto parse_tensor(std::string_view bytes) {
       case 2: tensor.data_type = field.integer(); break;
       case 4: case 10: tensor.float_data.push_back(field.fixed_width_bytes()); break;
       case 5: case 7: case 11: field.append_integers(tensor.integer_data); break;
+      case 6: tensor.string_data.push_back(field.bytes()); break;
       case 8: tensor.name = field.bytes(); break;
       case 9: tensor.raw_data = field.bytes(); break;
       case 13: tensor.external_data.push_back(parse_key_value(field.bytes())); break;
@@ -113,12 +114,27 @@ TypeProto parse_tensor_type(std::string_view bytes) {
   return type;
 }
 
+TypeProto parse_map_type(std::string_view bytes) {
+  const auto values = find_field(find_field(bytes, 2).value_or(""), 1);
+  if (!values) return {.unsupported = "a map of other values than numbers or strings"};
+  TypeProto type{parse_tensor_type(*values).elem_type};
+  for (Fields field(bytes); field.next();) {
+    if (field.number() == 1)
+      type.key_type = field.integer();
+    else
+      field.skip();
+  }
+  if (type.key_type == 0) type.unsupported = "a map without a type of keys";
+  return type;
+}
+
 TypeProto parse_type(std::string_view bytes, size_t depth = 0) {
   require_depth(depth);
+  if (const auto map = find_field(bytes, 5)) return parse_map_type(*map);
   if (const auto tensor = find_field(bytes, 1)) return parse_tensor_type(*tensor);
   const auto sequence = find_field(bytes, 4);
   const auto optional = find_field(bytes, 9);
-  if (!sequence && !optional) return {.unsupported = bytes.empty() ? "" : "a map, a sparse tensor or an opaque type"};
+  if (!sequence && !optional) return {.unsupported = bytes.empty() ? "" : "a sparse tensor or an opaque type"};
   TypeProto type = parse_type(find_field(sequence ? *sequence : *optional, 1).value_or(""), depth + 1);
   if (type.is_optional || (sequence && type.is_sequence)) type.unsupported = "a nested sequence or optional";
   (sequence ? type.is_sequence : type.is_optional) = true;

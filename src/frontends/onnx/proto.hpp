@@ -21,6 +21,7 @@ struct TensorProto {
   std::optional<std::string_view> raw_data;
   std::vector<std::string_view> float_data;  // Little-endian pieces of float_data or double_data.
   std::vector<std::int64_t> integer_data;
+  std::vector<std::string_view> string_data;
   bool is_external = false;
   KeyValues external_data;
   // Of a sparse tensor, whose values are the data above.
@@ -38,6 +39,7 @@ struct TypeProto {
   std::optional<std::vector<Dimension>> shape;
   bool is_sequence = false;
   bool is_optional = false;
+  std::int64_t key_type = 0;     // Of a map, whose values have `elem_type`.
   std::string_view unsupported;  // What it is, if it is none of these.
 };
 

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "base/error.hpp"
+#include "base/strings.hpp"
 
 namespace fractile::onnx {
 namespace {
@@ -58,7 +59,7 @@ Tensor densify(const Tensor& values, const Tensor& indices, const Shape& shape) 
     }
     std::memcpy(view_of(dense).bytes() + offset * bytes, view_of(values).bytes() + i * bytes, bytes);
   }
-  return dense;
+  return dense.dtype() == DType::kString ? with_own_strings(view_of(dense)) : dense;
 }
 
 }  // namespace
@@ -66,7 +67,6 @@ Tensor densify(const Tensor& values, const Tensor& indices, const Shape& shape) 
 DType element_type(std::int64_t onnx_number) {
   if (const std::optional<DType> dtype = dtype_from_onnx(onnx_number)) return *dtype;
   if (onnx_number == 0) throw invalid_model("its element type is missing");
-  if (onnx_number == 8) throw unsupported("string tensors are not supported");
   if (onnx_number == 14 || onnx_number == 15) throw unsupported("complex tensors are not supported");
   throw unsupported("element type {} is not supported", onnx_number);
 }
@@ -82,6 +82,7 @@ Tensor TensorReader::read(const TensorProto& proto) {
 
 Blob TensorReader::bytes_of(const TensorProto& proto) {
   const DType dtype = element_type(proto.data_type);
+  if (dtype == DType::kString) throw invalid_model("strings cannot be raw or external data");
   const Shape shape = proto.dims;
   checked_bytes(shape, size_of(dtype));
   const size_t expected_bytes = ceil_div(shape.product() * bit_width(dtype), 8);
@@ -99,8 +100,10 @@ Blob TensorReader::bytes_of(const TensorProto& proto) {
 }
 
 Tensor TensorReader::read_dense(const TensorProto& proto) {
-  const Blob data = bytes_of(proto);
   const DType dtype = element_type(proto.data_type);
+  if (dtype == DType::kString && !proto.is_external && proto.raw_data.value_or("").empty())
+    return string_constant(proto.dims, proto.string_data);
+  const Blob data = bytes_of(proto);
   if (bit_width(dtype) < 8) return unpack(dtype, proto.dims, data.bytes);
   const Tensor borrowed = Tensor::borrow(dtype, Shape(proto.dims), data.bytes.data(), data.owner);
   return data.bytes.size() < kLeastBorrowedBytes ? copy_of(view_of(borrowed)) : borrowed;

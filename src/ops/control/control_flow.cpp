@@ -96,7 +96,8 @@ int64_t common_extent(std::span<const Data> inputs, FunctionRef<int64_t(size_t)>
 }  // namespace
 
 Fact either(const Fact& a, const Fact& b) {
-  if (a.dtype != b.dtype || a.is_sequence != b.is_sequence) throw invalid_model("one value is both {} and {}", a, b);
+  if (a.dtype != b.dtype || a.is_sequence != b.is_sequence || a.key_dtype != b.key_dtype)
+    throw invalid_model("one value is both {} and {}", a, b);
   Fact fact = a.type();
   fact.is_optional |= b.is_optional;
   if (!a.shape || !b.shape || a.shape->size() != b.shape->size()) fact.shape.reset();

@@ -37,7 +37,7 @@ void gather_runs(const Evaluation& tensors, const Runs& runs) {
 struct GatherElements : Named<"GatherElements"> {
   int64_t axis = 0;
 
-  Traits traits() const override { return {.min_inputs = 2, .max_inputs = 2}; }
+  Traits traits() const override { return {.min_inputs = 2, .max_inputs = 2, .takes_strings = true}; }
   void attributes(AttributeVisitor& visit) override { visit("axis", axis); }
   void infer(Inference& facts) const override { facts.set(0, facts.dtype(0), shape_of_elements(facts, axis)); }
   void reference(Evaluation& tensors) const override { gather_runs(tensors, locate_elements(tensors, axis)); }
@@ -46,7 +46,7 @@ struct GatherElements : Named<"GatherElements"> {
 struct GatherND : Named<"GatherND"> {
   int64_t batch_dims = 0;
 
-  Traits traits() const override { return {.min_inputs = 2, .max_inputs = 2}; }
+  Traits traits() const override { return {.min_inputs = 2, .max_inputs = 2, .takes_strings = true}; }
   void attributes(AttributeVisitor& visit) override { visit("batch_dims", batch_dims); }
   void infer(Inference& facts) const override { facts.set(0, facts.dtype(0), shape_of_slices(facts, batch_dims)); }
   void reference(Evaluation& tensors) const override { gather_runs(tensors, locate_slices(tensors, batch_dims)); }

@@ -70,7 +70,9 @@ struct Scatter : Op {
   virtual Dims shape_of_updates(const Inference& facts) const = 0;
   virtual Runs locate(Evaluation& tensors) const = 0;
 
-  Traits traits() const override { return {.min_inputs = 3, .max_inputs = 3, .keeps_masks = true}; }
+  Traits traits() const override {
+    return {.min_inputs = 3, .max_inputs = 3, .keeps_masks = true, .takes_strings = true};
+  }
   void attributes(AttributeVisitor& visit) override {
     visit("reduction", reduction, {"none", "add", "mul", "max", "min", "mean"});
   }
@@ -111,7 +113,7 @@ struct TensorScatter : Named<"TensorScatter"> {
   int64_t axis = -2;
   Mode mode = Mode::kLinear;
 
-  Traits traits() const override { return {.min_inputs = 2, .max_inputs = 3}; }
+  Traits traits() const override { return {.min_inputs = 2, .max_inputs = 3, .takes_strings = true}; }
   void attributes(AttributeVisitor& visit) override {
     visit("axis", axis);
     visit("mode", mode, {"linear", "circular"});

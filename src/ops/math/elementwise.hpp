@@ -117,7 +117,11 @@ struct Clip : Named<"Clip"> {
 // condition ? x : y, with NumPy's broadcasting.
 struct Where : Named<"Where"> {
   Traits traits() const override {
-    return {.min_inputs = 3, .max_inputs = 3, .form = Traits::Form::kElementwise, .keeps_masks = true};
+    return {.min_inputs = 3,
+            .max_inputs = 3,
+            .form = Traits::Form::kElementwise,
+            .keeps_masks = true,
+            .takes_strings = true};
   }
   void infer(Inference& facts) const override;
   void reference(Evaluation& tensors) const override;

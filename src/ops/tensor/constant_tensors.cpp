@@ -78,7 +78,9 @@ struct Range : Named<"Range"> {
 struct OneHot : Named<"OneHot"> {
   int64_t axis = -1;
 
-  Traits traits() const override { return {.min_inputs = 3, .max_inputs = 3, .shape_inputs = 0b10}; }
+  Traits traits() const override {
+    return {.min_inputs = 3, .max_inputs = 3, .shape_inputs = 0b10, .takes_strings = true};
+  }
   void attributes(AttributeVisitor& visit) override { visit("axis", axis); }
 
   void infer(Inference& facts) const override {

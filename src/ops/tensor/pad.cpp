@@ -39,7 +39,9 @@ void extend_axis(const Pad& pad, const TensorView& y, const Interior& interior, 
 struct CenterCropPad : Named<"CenterCropPad"> {
   std::vector<int64_t> axes;
 
-  Traits traits() const override { return {.min_inputs = 2, .max_inputs = 2, .shape_inputs = 0b10}; }
+  Traits traits() const override {
+    return {.min_inputs = 2, .max_inputs = 2, .shape_inputs = 0b10, .takes_strings = true};
+  }
   void attributes(AttributeVisitor& visit) override { visit("axes", axes); }
 
   void infer(Inference& facts) const override {

@@ -13,7 +13,7 @@ namespace {
 // Inputs: data, repeats.
 struct Tile : Named<"Tile", Rearranging> {
   Traits traits() const override {
-    return {.min_inputs = 2, .max_inputs = 2, .shape_inputs = 0b10, .keeps_masks = true};
+    return {.min_inputs = 2, .max_inputs = 2, .shape_inputs = 0b10, .keeps_masks = true, .takes_strings = true};
   }
 
   void infer(Inference& facts) const override {
@@ -51,6 +51,7 @@ struct BlockShuffle : Rearranging {
   int64_t blocksize = 1;
   Mode mode = Mode::kDepthColumnRow;
 
+  Traits traits() const override { return {.takes_strings = true}; }
   void attributes(AttributeVisitor& visit) override {
     visit.required("blocksize", blocksize);
     visit("mode", mode, {"DCR", "CRD"});
@@ -108,7 +109,7 @@ struct SpaceToDepth : Named<"SpaceToDepth", BlockShuffle> {
 struct Trilu : Named<"Trilu"> {
   bool upper = true;
 
-  Traits traits() const override { return {.max_inputs = 2, .keeps_masks = true}; }
+  Traits traits() const override { return {.max_inputs = 2, .keeps_masks = true, .takes_strings = true}; }
   void attributes(AttributeVisitor& visit) override { visit("upper", upper); }
 
   void infer(Inference& facts) const override {
@@ -140,7 +141,7 @@ struct ReverseSequence : Named<"ReverseSequence"> {
   int64_t batch_axis = 1;
   int64_t time_axis = 0;
 
-  Traits traits() const override { return {.min_inputs = 2, .max_inputs = 2}; }
+  Traits traits() const override { return {.min_inputs = 2, .max_inputs = 2, .takes_strings = true}; }
   void attributes(AttributeVisitor& visit) override {
     visit("batch_axis", batch_axis);
     visit("time_axis", time_axis);

@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
 
 #include "base/data.hpp"
+#include "base/strings.hpp"
 #include "tools/statistics.hpp"
 
 namespace fractile {
@@ -54,7 +56,11 @@ double divergence(const TensorView& tensor, const TensorView& reference, const S
 }  // namespace
 
 Difference difference_of(const TensorView& tensor, const TensorView& reference, bool is_scores) {
-  if (tensor.shape != reference.shape) return {kInfinity, std::nan(""), kInfinity};
+  const bool are_strings = tensor.dtype == DType::kString;
+  if (tensor.shape != reference.shape || are_strings != (reference.dtype == DType::kString) ||
+      (are_strings &&
+       !std::ranges::equal(strings_in(tensor), strings_in(reference), std::equal_to<std::string_view>())))
+    return {kInfinity, std::nan(""), kInfinity};
   Difference difference;
   double squares = 0;
   double product = 0;

@@ -79,6 +79,15 @@ void write_trace(const std::string& path, const Profiler& profiler) {
   write_file(path, dump({{"traceEvents", events}}));
 }
 
+Tensor made_up(DType dtype, const Shape& shape, std::minstd_rand& random) {
+  const size_t count = checked_bytes(shape, 1);
+  if (dtype == DType::kString) return Tensor::of_strings(shape, std::vector<std::string_view>(count, "1"));
+  std::vector<float> values(count, 1);
+  if (is_float(dtype))
+    std::generate(values.begin(), values.end(), [&] { return std::uniform_real_distribution<float>()(random); });
+  return make_tensor(shape, values, dtype);
+}
+
 }  // namespace
 
 bool make_up_inputs(const Plan& plan, std::span<Data> inputs) {
@@ -86,12 +95,9 @@ bool make_up_inputs(const Plan& plan, std::span<Data> inputs) {
   std::minstd_rand random;
   for (size_t i = 0; i < plan.inputs.size(); ++i) {
     const Fact& fact = plan.slots[plan.inputs[i]].type;
-    if (!inputs[i].is_none() || !fact.is_tensor() || !fact.shape) continue;
-    const Shape shape = typical_shape(fact);
-    std::vector<float> values(checked_bytes(shape, 1), 1);
-    if (is_float(fact.dtype))
-      std::generate(values.begin(), values.end(), [&] { return std::uniform_real_distribution<float>()(random); });
-    inputs[i] = make_tensor(shape, values, fact.dtype);
+    if (!inputs[i].is_none() || !(fact.is_map() || (fact.is_tensor() && fact.shape))) continue;
+    inputs[i] = fact.is_map() ? Data(Map{made_up(fact.key_dtype, {1}, random), made_up(fact.dtype, {1}, random)})
+                              : Data(made_up(fact.dtype, typical_shape(fact), random));
     has_made_any = true;
   }
   return has_made_any;
