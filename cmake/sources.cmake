@@ -64,6 +64,8 @@ set(kernels_sources
     image/blend.cpp
     image/pool.cpp
     image/resize.cpp
+    ml/distances.cpp
+    ml/forest.cpp
     vector/elementwise.cpp
     vector/integers.cpp
     vector/normalize.cpp
@@ -121,6 +123,15 @@ set(ops_sources
     math/signal.cpp
     math/softmax.cpp
     math/unary.cpp
+    ml/encoders.cpp
+    ml/forest.cpp
+    ml/key_positions.cpp
+    ml/linear.cpp
+    ml/maps.cpp
+    ml/preprocessing.cpp
+    ml/scores.cpp
+    ml/svm.cpp
+    ml/tree_ensembles.cpp
     nn/col2im.cpp
     nn/conv.cpp
     nn/dropout.cpp
@@ -149,6 +160,11 @@ set(ops_sources
     tensor/shape_arithmetic.cpp
     tensor/slice.cpp
     tensor/view.cpp
+    text/each_string.cpp
+    text/key_table.cpp
+    text/spelled_numbers.cpp
+    text/splitting.cpp
+    text/string_normalizer.cpp
     text/tf_idf.cpp
     vision/detection.cpp
     vision/grid.cpp
@@ -177,6 +193,7 @@ set(frontends_sources
     onnx/upgrade.cpp
     onnx/upgrade_math.cpp
     onnx/upgrade_network.cpp
+    onnx/upgrade_strings.cpp
     onnx/upgrade_tensor.cpp
     source.cpp
 )
@@ -223,6 +240,7 @@ set(backends_sources
     cpu/cpu.cpp
     cpu/denormals.cpp
     cpu/length_ranges.cpp
+    cpu/ml.cpp
     cpu/movement/box_copies.cpp
     cpu/movement/concat.cpp
     cpu/movement/copies.cpp

@@ -18,8 +18,12 @@ namespace nb = nanobind;
 nb::str to_text(std::string_view bytes);
 nb::list to_texts(const std::vector<std::string>& names);
 
-// Data is None, a _core.Tensor or a list of them. A map comes as a tuple of two, and goes as a dict or a list of dicts.
+// From None, a _core.Tensor, a list of them, or a tuple of a map's keys and values.
 Data to_data(nb::handle value);
+// From a dict, or a contiguous NumPy array of the declared dtype and rank. It gives nothing for any other value, which
+// Python then converts or refuses. That takes longer than many a small model's run.
+Data as_declared(const ValueInfo& info, nb::handle value);
+// To None, a NumPy array, a dict, or a list of arrays or dicts.
 nb::object from_data(const Data& data);
 
 // The memory of a contiguous Python buffer, held until the result is dropped, on any thread.

@@ -21,7 +21,7 @@ nb::object logits(const Generator& generator, const std::vector<Token>& tokens) 
     const ReleasedGil released;
     result = generator.logits(tokens, interruptible());
   }
-  return from_data(result);
+  return nb::cast(result);
 }
 
 std::vector<std::vector<Token>> generate_batch(const Generator& generator,

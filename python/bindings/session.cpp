@@ -40,12 +40,20 @@ Session open_bytes(const nb::bytes& model, const SessionOptions& options) {
   return Session(std::span(static_cast<const std::byte*>(buffer->buf), buffer->len), options, buffer);
 }
 
-nb::list run(const Session& session, const nb::list& given, const nb::list& destinations, const Dump* dump,
-             bool check_overflow, nb::handle is_cancelled) {
-  std::vector<Data> inputs;
-  std::vector<Data> outputs;
-  for (nb::handle value : given) inputs.push_back(to_data(value));
-  for (nb::handle value : destinations) outputs.push_back(to_data(value));
+// `given` has a value or None for each input, and then for each overridable one. convert(position, value) gives what
+// to_data() takes. `destinations` may be empty.
+nb::list run(const Session& session, const nb::list& given, nb::handle convert, const nb::list& destinations,
+             const Dump* dump, bool check_overflow, nb::handle is_cancelled) {
+  const size_t required = session.inputs().size();
+  std::vector<Data> inputs(given.size());
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const nb::object value = given[i];
+    if (value.is_none()) continue;
+    inputs[i] = as_declared(i < required ? session.inputs()[i] : session.overridable_inputs().at(i - required), value);
+    if (inputs[i].is_none()) inputs[i] = to_data(convert(i, value));
+  }
+  std::vector<Data> outputs(session.outputs().size());
+  for (size_t i = 0; i < destinations.size(); ++i) outputs.at(i) = to_data(destinations[i]);
   {
     const ReleasedGil released;
     session.run(inputs, outputs, {interruptible(is_cancelled), dump, check_overflow});
@@ -100,7 +108,7 @@ void bind_session(nb::module_& module) {
       .def("outputs", [](const Session& session) { return describe(session.outputs()); })
       .def("model_info", describe_model)
       .def("notices", [](const Session& session) { return to_texts(session.notices()); })
-      .def("run", run, nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg().none())
+      .def("run", run, nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg().none())
       .def("cancel", &Session::cancel)
       .def("explain", &Session::explain, ReleaseGil())
       .def("save", save)

@@ -3,7 +3,6 @@
 import importlib
 from collections.abc import Mapping
 from functools import cache
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -58,13 +57,9 @@ def to_tensor(value: Any, role: str) -> _core.Tensor:
 
 def to_map(entries: Mapping[Any, Any], key_dtype: int, dtype: int, role: str) -> tuple[_core.Tensor, _core.Tensor]:
     try:
-        if not all(isinstance(key, str | bytes if key_dtype == STRING else Integral) for key in entries):
-            raise TypeError(f"the keys must be {_core.dtype_name(key_dtype)}")
-        keys = np.fromiter(entries.keys(), numpy_dtype(key_dtype), len(entries))
-        values = np.fromiter(entries.values(), numpy_dtype(dtype), len(entries))
-    except (OverflowError, TypeError, ValueError) as error:
+        return _core.to_map(dict(entries), key_dtype, dtype)
+    except (Error, OverflowError, TypeError, ValueError) as error:
         raise Error(f"{role}: {error}") from None
-    return to_tensor(keys, role), to_tensor(values, role)
 
 
 def is_destination(array: Any) -> bool:
@@ -80,12 +75,4 @@ def to_destination(array: Any, role: str) -> _core.Tensor:
 
 
 def from_tensor(tensor: _core.Tensor) -> Array:
-    if tensor.dtype == STRING:
-        return np.array(tensor.elements(), object).reshape(tensor.shape)
-    return np.ndarray(tensor.shape, numpy_dtype(tensor.dtype), memoryview(tensor))
-
-
-def from_data(data: "_core.Data") -> Any:
-    if isinstance(data, list) and data and isinstance(data[0], _core.Tensor):
-        return [from_data(tensor) for tensor in data]
-    return from_tensor(data) if isinstance(data, _core.Tensor) else data
+    return tensor.to_array()

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from fractile import _core
-from fractile._arrays import from_data
 from fractile._error import Error
 from fractile._session import Model, Session, as_session
 
@@ -67,13 +66,13 @@ class Debugger:
         """A plain copy of a node's output number `slot`, or of the tensor of that name."""
         if slot < 0:
             raise Error(f"a slot cannot be {slot}")
-        return from_data(self._debugger.read(name, slot))
+        return self._debugger.read(name, slot)
 
     @property
     def outputs(self) -> dict[str, Any]:
         """The model's outputs, which are empty until the run has ended."""
         outputs = self._debugger.outputs()
-        return {info.name: from_data(outputs[info.name]) for info in self._session.outputs if outputs}
+        return {info.name: outputs[info.name] for info in self._session.outputs if outputs}
 
 
 def _node_names(nodes: list[dict[str, Any]]) -> set[str]:

@@ -10,7 +10,7 @@ from typing import Any, Literal, overload
 
 import numpy as np
 from fractile import _core
-from fractile._arrays import Array, from_data, numpy_dtype, to_destination, to_map, to_tensor
+from fractile._arrays import Array, numpy_dtype, to_destination, to_map, to_tensor
 from fractile._dump import Dump
 from fractile._error import Error
 
@@ -143,17 +143,33 @@ class Session:
         self.overridable_inputs = [ValueInfo(*fields) for fields in self._session.overridable_inputs()]
         self.outputs = [ValueInfo(*fields) for fields in self._session.outputs()]
         self._feedable = [*self.inputs, *self.overridable_inputs]
-        self._input_names = {info.name for info in self._feedable}
+        self._input_names = [info.name for info in self._feedable]
+        self._known_inputs = set(self._input_names)
         self._output_positions = {info.name: position for position, info in enumerate(self.outputs)}
         for notice in self._session.notices():
             warnings.warn(notice, stacklevel=2)
 
-    def _arguments(self, inputs: Mapping[str, Any]) -> "list[_core.Data]":
-        if not isinstance(inputs, Mapping):
+    def _in_order(self, inputs: Mapping[str, Any]) -> list[Any]:
+        # A check for the abstract class alone would take a tenth of a small model's run.
+        if not isinstance(inputs, (dict, Mapping)):
             raise Error(f"the inputs must be a dict by name, not {type(inputs).__name__}")
-        for name in inputs.keys() - self._input_names:
-            raise _unknown("input", name, self.inputs)
-        return [to_data(info, inputs.get(info.name)) for info in self._feedable]
+        if not self._known_inputs.issuperset(inputs):
+            raise _unknown("input", next(name for name in inputs if name not in self._known_inputs), self.inputs)
+        return [*map(inputs.get, self._input_names)]
+
+    def _convert(self, position: int, value: Any) -> "_core.Data":
+        return to_data(self._feedable[position], value)
+
+    def _arguments(self, inputs: Mapping[str, Any]) -> "list[_core.Data]":
+        return list(map(to_data, self._feedable, self._in_order(inputs)))
+
+    def _destinations(self, out: Mapping[str, Array]) -> "list[_core.Data]":
+        if not isinstance(out, Mapping):
+            raise Error(f"out must be a dict by name, not {type(out).__name__}")
+        destinations: list[_core.Data] = [None] * len(self.outputs)
+        for name, array in out.items():
+            destinations[self._position(name)] = to_destination(array, f'out["{name}"]')
+        return destinations
 
     def _position(self, name: str) -> int:
         if name not in self._output_positions:
@@ -182,19 +198,17 @@ class Session:
             check_overflow: raise Error at the first node that makes a NaN or Inf, unless that only masks a softmax.
             is_cancelled: is asked every 0.1 s, between kernels. True raises Error.
         """
-        arguments = self._arguments(inputs)
-        if isinstance(outputs, str):
-            outputs = [outputs]
-        if not (out is None or isinstance(out, Mapping)):
-            raise Error(f"out must be a dict by name, not {type(out).__name__}")
-        wanted = self._output_positions if outputs is None else {name: self._position(name) for name in outputs}
-        out = out or {}
-        destinations: list[_core.Data] = [None] * len(self.outputs)
-        for name, array in out.items():
-            destinations[self._position(name)] = to_destination(array, f'out["{name}"]')
+        values = self._in_order(inputs)
+        wanted = self._output_positions
+        if outputs is not None:
+            wanted = {name: self._position(name) for name in ([outputs] if isinstance(outputs, str) else outputs)}
+        destinations = [] if out is None else self._destinations(out)
         folder = None if dump is None else (dump if isinstance(dump, Dump) else Dump(dump))._dump
-        results = self._session.run(arguments, destinations, folder, bool(check_overflow), is_cancelled)
-        return {name: out[name] if name in out else from_data(results[position]) for name, position in wanted.items()}
+        results = self._session.run(values, self._convert, destinations, folder, bool(check_overflow), is_cancelled)
+        named = {}
+        for name, position in wanted.items():
+            named[name] = out[name] if out and name in out else results[position]
+        return named
 
     def cancel(self) -> None:
         """Ends the runs in progress on other threads, which raise Error."""

@@ -7,7 +7,6 @@ from functools import partial
 from typing import Any
 
 from fractile import _core
-from fractile._arrays import from_data
 from fractile._error import Error
 from fractile._samples import read_samples
 from fractile._session import Model, Path, as_session
@@ -63,8 +62,7 @@ def compare(
 
 
 def _measure(metric: Metric, outputs: Arrays, reference: Arrays) -> float:
-    got, expected = ({name: from_data(data) for name, data in named.items()} for named in (outputs, reference))
-    return float(metric(got, expected))
+    return float(metric(outputs, reference))
 
 
 def tune(

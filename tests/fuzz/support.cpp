@@ -1,5 +1,6 @@
 #include "support.hpp"
 
+#include <array>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
@@ -12,13 +13,16 @@ namespace {
 
 constexpr int kMostCancellationChecks = 100;  // A Loop may be endless.
 
-Tensor sample(const ValueInfo& input, int64_t open_extent) {
-  std::vector<int64_t> shape;
-  for (const Dimension& dimension : input.shape.value_or(std::vector<Dimension>(2)))
-    shape.push_back(dimension.extent < 0 ? open_extent : dimension.extent);
-  Tensor tensor(input.dtype, shape);
+Tensor sample(DType dtype, const std::vector<int64_t>& shape) {
+  Tensor tensor(dtype, shape);
+  if (dtype == DType::kString) {
+    constexpr std::array<std::string_view, 5> kWords{"a", "-12", "", " Zo\u00EB, a b", "b"};
+    std::vector<std::string_view> strings;
+    while (std::ssize(strings) < tensor.size()) strings.push_back(kWords[strings.size() % kWords.size()]);
+    return Tensor::of_strings(shape, strings);
+  }
   std::memset(tensor.data(), 0, tensor.size_bytes());
-  if (input.dtype == DType::kFloat32) {
+  if (dtype == DType::kFloat32) {
     int count = 0;
     for (float& element : tensor.elements<float>()) element = static_cast<float>(count++ % 7 - 2) / 2;
   }
@@ -28,7 +32,14 @@ Tensor sample(const ValueInfo& input, int64_t open_extent) {
 void run(const Session& session, int64_t open_extent) {
   NamedData inputs;
   for (const ValueInfo& input : session.inputs()) {
-    const Tensor tensor = sample(input, open_extent);
+    if (input.key_dtype != DType::kUndefined) {
+      inputs[input.name] = Map{sample(input.key_dtype, {open_extent}), sample(input.dtype, {open_extent})};
+      continue;
+    }
+    std::vector<int64_t> shape;
+    for (const Dimension& dimension : input.shape.value_or(std::vector<Dimension>(2)))
+      shape.push_back(dimension.extent < 0 ? open_extent : dimension.extent);
+    const Tensor tensor = sample(input.dtype, shape);
     inputs[input.name] = input.is_sequence ? Data(std::vector{tensor, tensor}) : Data(tensor);
   }
   int checks = 0;

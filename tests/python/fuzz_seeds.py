@@ -11,6 +11,8 @@ import onnx
 import onnx_suite
 import test_damaged_nodes
 import test_microsoft_quantized_ops
+import test_ml_ops
+import test_string_ops
 from differential.generate import random_model
 from models import model as make_model
 from models import node, normal
@@ -36,13 +38,16 @@ def small_models():
     models = itertools.chain(
         map(with_fixed_integers, onnx_suite.node_cases()),
         (case.model() for case in test_damaged_nodes.CASES + test_microsoft_quantized_ops.GIVING_CODES),
+        (case.model() for case in test_string_ops.CASES + test_ml_ops.CASES),
+        (serialised for serialised, _ in test_ml_ops.MAPS),
         (random_model(seed)[0].SerializeToString() for seed in range(RANDOM_GRAPHS)),
     )
     return [model for model in models if len(model) <= MOST_BYTES]
 
 
 def write_arrays(folder):
-    kinds = itertools.product(["<f4", ">f8", "<f2", ">i8", "|u1", "|b1"], [(), (0,), (5,), (2, 3, 2)], "CF", [1, 2, 3])
+    dtypes = ["<f4", ">f8", "<f2", ">i8", "|u1", "|b1", "<U3", ">U1", "|S2"]
+    kinds = itertools.product(dtypes, [(), (0,), (5,), (2, 3, 2)], "CF", [1, 2, 3])
     for index, (dtype, shape, order, version) in enumerate(kinds):
         with open(folder / f"{index}.npy", "wb") as file:
             np.lib.format.write_array(file, np.ones(shape, dtype, order), (version, 0))

@@ -38,10 +38,11 @@ def graph(nodes, inputs, outputs, constants=None):
     )
 
 
-def model(nodes, inputs, outputs, constants=None, opset=21, functions=()):
-    """The serialised model. Any domain other than ai.onnx is imported at version 1."""
-    domains = {node.domain for node in nodes} - {""}
-    opsets = [helper.make_opsetid("", opset), *(helper.make_opsetid(domain, 1) for domain in sorted(domains))]
+def model(nodes, inputs, outputs, constants=None, opset=21, functions=(), ml_opset=3):
+    """The serialised model. Any domain other than ai.onnx and ai.onnx.ml is imported at version 1."""
+    versions = {"": opset, "ai.onnx.ml": ml_opset}
+    domains = sorted({"", *(node.domain for node in nodes)})
+    opsets = [helper.make_opsetid(domain, versions.get(domain, 1)) for domain in domains]
     body = graph(nodes, inputs, outputs, constants)
     return helper.make_model(body, opset_imports=opsets, ir_version=10, functions=functions).SerializeToString()
 
@@ -70,9 +71,11 @@ def assert_close(got, expected, max_error=1e-5, what="output"):
     if expected is None:
         assert got is None, what
         return
+    if isinstance(expected, float):  # Of a map.
+        got = np.asarray(got)
     expected = np.asarray(expected)
     assert (got.dtype, got.shape) == (expected.dtype, expected.shape), what
-    if expected.dtype.kind in "biu":
+    if expected.dtype.kind in "biuO":
         np.testing.assert_array_equal(got, expected, what)
         return
     got, expected = got.astype(np.float64), expected.astype(np.float64)

@@ -56,7 +56,7 @@ class Case:
     def feeds(self):
         return {f"x{i}": x for i, x in enumerate(self.inputs) if x is not None and not isinstance(x, Fixed)}
 
-    def model(self, symbolic=False, open_ranks=False):
+    def model(self, symbolic=False, open_ranks=False, **versions):
         inputs = " ".join("-" if x is None else f"x{i}" for i, x in enumerate(self.inputs))
         outputs = " ".join(f"y{i}" if i in self.outputs else "-" for i in range(max(self.outputs) + 1))
         return models.model(
@@ -68,6 +68,7 @@ class Case:
             outputs.replace("-", ""),
             {f"x{i}": x for i, x in enumerate(self.inputs) if isinstance(x, Fixed)},
             self.opset,
+            **versions,
         )
 
     def with_inputs(self, change):

@@ -1,13 +1,17 @@
 import ctypes
-from ctypes import POINTER, byref, c_char_p, c_int32, c_int64, c_size_t, c_void_p
+import math
+from ctypes import POINTER, byref, c_char_p, c_float, c_int32, c_int64, c_size_t, c_void_p
 
 import numpy as np
 import onnx
 import pytest
 from decoder_folders import FORMS, PlainLoop, decoder, write_folder
 from models import assert_close, model, node
+from test_ml_ops import MAPS
+from test_strings_and_maps import EXPECTED, FEEDS, PIPELINE
 
 INVALID_MODEL, INVALID_ARGUMENT = 1, 3
+STRING = 8
 
 
 class Tensor(ctypes.Structure):
@@ -68,6 +72,41 @@ def test_runs_sequences_with_options_and_survives_bad_arguments(library):
     ]
     assert got == [(b"t", array.tobytes()) for array in arrays]
     library.fractile_results_destroy(results)
+
+
+def test_runs_strings_and_maps(library):
+    def run(serialised, *given):
+        session, results = c_void_p(), c_void_p()
+        assert library.fractile_session_open_bytes(serialised, c_size_t(len(serialised)), None, byref(session)) == 0
+        status = library.fractile_session_run(
+            session, (Tensor * len(given))(*given), c_size_t(len(given)), byref(results)
+        )
+        library.fractile_session_destroy(session)
+        if status != 0:
+            return library.fractile_last_error()
+        elements = [
+            ctypes.cast(each.data, POINTER(c_char_p if each.dtype == STRING else c_float))[
+                : math.prod(each.shape[: each.rank])
+            ]
+            for each in listed(library.fractile_results_tensors, results)
+        ]
+        library.fractile_results_destroy(results)
+        return elements
+
+    def vector(name, dtype, elements):
+        return Tensor(name, dtype, 1, (c_int64 * 1)(len(elements)), ctypes.addressof(elements))
+
+    texts = (c_char_p * 3)(*(text.encode() for text in FEEDS["text"]))
+    labels, keys, values = run(PIPELINE, vector(b"text", STRING, texts))
+    assert [label.decode() for label in labels] == EXPECTED["label"].tolist()
+    assert [key.decode() for key in keys] == list(EXPECTED["maps"][0])
+    assert values == pytest.approx([value for row in EXPECTED["maps"] for value in row.values()])
+    for text, message in ((b"\xff", b"not valid UTF-8"), (None, b"NULL")):
+        texts[1] = text
+        assert message in run(PIPELINE, vector(b"text", STRING, texts))
+    keys, values = (c_char_p * 2)(b"b", b"a"), (c_float * 2)(2, 3)
+    assert run(MAPS[0][0], vector(b"x", STRING, keys), vector(b"x", 1, values)) == [[0, 2, 3]]
+    assert b"two tensors under one name" in run(MAPS[0][0], vector(b"x", STRING, keys))
 
 
 def test_generates_tokens(library, tmp_path):

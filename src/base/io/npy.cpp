@@ -123,7 +123,8 @@ class HeaderParser {
       if (header_.string_length == 0) throw damaged("a length of strings");
       return;
     }
-    if (code.starts_with('O')) throw unsupported("the array holds pickled objects: save strings with astype(str)");
+    if (code.starts_with('O'))
+      throw unsupported("the array's type is \"|O\", which holds pickled objects: save strings with astype(str)");
     for (const TypeCode& row : kTypeCodes) {
       if (row.code != code) continue;
       header_.dtype = row.dtype;
@@ -225,7 +226,12 @@ Tensor parse_strings(const Header& header, std::string_view bytes) {
   if (*header.is_fortran_order && !stored.empty())
     copy_from_fortran_order(reinterpret_cast<const char*>(stored.data()),
                             {DType::kString, *header.shape, ordered.data()});
-  return Tensor::of_strings(*header.shape, std::vector<std::string_view>(ordered.begin(), ordered.end()));
+  try {
+    return Tensor::of_strings(*header.shape, std::vector<std::string_view>(ordered.begin(), ordered.end()));
+  } catch (const Error& error) {
+    // Bytes that are no text are like any other type that Fractile lacks: they matter only if the model needs them.
+    throw error.kind() == ErrorKind::kInvalidArgument ? Error(ErrorKind::kUnsupported, error.what()) : error;
+  }
 }
 
 const TypeCode& stored_type(DType dtype) {
