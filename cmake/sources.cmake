@@ -172,6 +172,7 @@ set(frontends_sources
     onnx/model.cpp
     onnx/order.cpp
     onnx/proto.cpp
+    onnx/replace_tensors.cpp
     onnx/tensor_reader.cpp
     onnx/upgrade.cpp
     onnx/upgrade_math.cpp
@@ -337,6 +338,7 @@ set(api_sources
     generator.cpp
     front_ends.cpp
     gpu.cpp
+    initializers.cpp
     interface.cpp
     session.cpp
     session_state.cpp

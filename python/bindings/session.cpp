@@ -1,4 +1,5 @@
 #include "bindings.hpp"
+#include "fractile/initializers.hpp"
 #include "fractile/tools.hpp"
 
 namespace fractile::python {
@@ -66,9 +67,17 @@ nb::bytes serialize(const Session& session) {
   return nb::bytes(plan.data(), plan.size());
 }
 
+nb::bytes with_initializers(const nb::bytes& model, const std::map<std::string, Tensor>& tensors, bool must_exist) {
+  const std::string replaced =
+      replace_initializers(std::as_bytes(std::span(model.c_str(), model.size())), tensors, must_exist);
+  return nb::bytes(replaced.data(), replaced.size());
+}
+
 }  // namespace
 
 void bind_session(nb::module_& module) {
+  module.def("replace_initializers", with_initializers);
+
   nb::class_<SessionOptions>(module, "SessionOptions")
       .def(nb::init<>())
       .def_rw("target", &SessionOptions::target)

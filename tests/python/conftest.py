@@ -1,3 +1,4 @@
+import importlib
 import os
 import shutil
 import subprocess
@@ -23,6 +24,12 @@ def command():
         return done
 
     return run
+
+
+@pytest.fixture(params=["onnxruntime", "fractile.onnxruntime"])
+def ort(request):
+    """A test that takes this runs on ONNX Runtime too, which shows that it expects the right thing."""
+    return importlib.import_module(request.param)
 
 
 @pytest.fixture(scope="session")

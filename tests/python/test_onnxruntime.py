@@ -1,49 +1,26 @@
-"""A test that takes `ort` runs on ONNX Runtime too, which shows that it expects the right thing."""
+"""The sessions, options and exceptions of fractile.onnxruntime."""
 
+import importlib
 import pickle
-import subprocess
-import sys
+import queue
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-import fractile
 import fractile.onnxruntime as shim
 import numpy as np
 import onnx
 import onnxruntime
 import pytest
 from endless import counting_loop, loop_feeds
-from models import assert_close, model, node, normal
+from models import assert_close, graph, model, node, normal
 from onnx import TensorProto, helper
-
-CPU = "CPUExecutionProvider"
-ROWS = (np.float32, ["rows", None])
-X = np.array([[1, 2], [3, 4]], np.float32)
-MODEL = model(
-    [node("Add", "x bias", "y"), node("Neg", "x", "z")],
-    {"x": ROWS, "bias": (np.float32, [1])},
-    {"y": ROWS, "z": ROWS},
-    {"bias": np.ones(1, np.float32)},
-)
-
-
-@pytest.fixture(params=[onnxruntime, shim], ids=["onnxruntime", "fractile"])
-def ort(request):
-    return request.param
+from ort_cases import CPU, MODEL, X, expect
 
 
 @pytest.fixture
 def session(ort):
     return ort.InferenceSession(MODEL, providers=[CPU])
-
-
-def expect(ort, kind, call, *arguments, **named):
-    """`kind` is a Python exception, or the name of one of ONNX Runtime's."""
-    kind = getattr(ort.capi.onnxruntime_pybind11_state, kind) if isinstance(kind, str) else kind
-    with pytest.raises(kind) as caught:
-        call(*arguments, **named)
-    assert ort is onnxruntime or isinstance(caught.value, fractile.Error)
-    return caught.value
 
 
 def described(arguments):
@@ -53,10 +30,6 @@ def described(arguments):
 def settings(options):
     values = {name: getattr(options, name) for name in dir(options) if not name.startswith("_")}
     return {name: getattr(value, "name", value) for name, value in values.items() if not callable(value)}
-
-
-def run_python(program):
-    return subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, timeout=120)
 
 
 @pytest.mark.parametrize("names", [None, [], ["z"], ["z", "y", "z"]])
@@ -71,10 +44,90 @@ def test_takes_lists_values_and_initializers(ort, session):
     assert_close(session.run(output_names=["y"], input_feed={"x": X, "bias": np.float32([5])}), [X + 5])
 
 
-def test_opens_a_path(ort, tmp_path):
+@pytest.mark.parametrize("scale", [np.array(2, np.float32), np.float32([2]), np.float32([[2]]), [2]])
+def test_a_scalar_may_have_axes_of_one(ort, scale):
+    session = ort.InferenceSession(model([node("Mul", "x scale", "y")], {"x": X, "scale": (np.float32, [])}, "y"))
+    assert_close(session.run(None, {"x": X, "scale": scale}), [X * 2])
+
+
+def test_outputs_belong_to_the_caller(ort):
+    nodes = [node("Identity", "x", "same"), node("Identity", "w", "weight"), node("Add", "x w", "sum")]
+    session = ort.InferenceSession(model(nodes, {"x": X}, "same weight sum", {"w": X * 10}))
+    x = X.copy()
+    first, spoiled = session.run(None, {"x": x}), session.run(None, {"x": x})
+    for output in spoiled[::2]:
+        output[...] = 0
+    assert_close(x, X)
+    x += 1
+    assert_close(session.run(None, {"x": x}), [X + 1, X * 10, X * 11 + 1])
+    del session
+    assert_close(first, [X, X * 10, X * 11])
+
+
+def test_run_async_calls_back_on_another_thread(ort):
+    options, replies = ort.SessionOptions(), queue.Queue()
+    options.intra_op_num_threads = 2  # ONNX Runtime needs a pool for it.
+    session = ort.InferenceSession(MODEL, options)
+
+    def callback(*reply):
+        replies.put((*reply, threading.get_ident()))
+
+    feeds = [{"x": X + i} for i in range(8)]
+    for i, feed in enumerate(feeds):
+        assert session.run_async(["z"], feed, callback, i) is None
+    for outputs, i, error, thread in [replies.get(timeout=60) for _ in feeds]:
+        assert_close(outputs, [-X - i])
+        assert error == "" and thread != threading.get_ident()
+    session.run_async(["other"], feeds[0], callback, "mine")
+    outputs, data, error, _ = replies.get(timeout=60)
+    assert (outputs, data, "other" in error) == ([], "mine", True)
+    expect(ort, ValueError, session.run_async, None, {}, callback, None)
+
+
+def test_opens_a_path_and_remembers_it(ort, session, tmp_path):
     (tmp_path / "model.onnx").write_bytes(MODEL)
     for path in (tmp_path / "model.onnx", str(tmp_path / "model.onnx")):
-        assert_close(ort.InferenceSession(path).run(["z"], {"x": X}), [-X])
+        opened = ort.InferenceSession(path)
+        assert_close(opened.run(["z"], {"x": X}), [-X])
+        assert (opened._model_path, opened._model_bytes) == (str(path), None)
+    assert (session._model_path, session._model_bytes) == (None, MODEL)
+
+
+def test_an_added_initializer_replaces_the_weight_of_each_model_that_has_it(ort):
+    weights, options = normal(2, 300, seed=1), ort.SessionOptions()
+    value = ort.OrtValue.ortvalue_from_numpy(weights)
+    options.add_initializer("w", value)
+    expect(ort, RuntimeError, options.add_initializer, "w", value)
+    product, constants = [node("MatMul", "x w", "y")], {"w": normal(2, 300)}
+    branch = graph(product, {}, {"y": X @ weights}, constants)
+    choice = [node("If", "flag", "z", then_branch=branch, else_branch=branch)]
+    flag = np.array(True)
+    for serialised, feeds, expected in (
+        (model(product, {"x": X}, "y", constants), {"x": X}, [X @ weights]),
+        (model(choice, {"x": X, "flag": flag}, "z"), {"x": X, "flag": flag}, [X @ weights]),
+        (MODEL, {"x": X}, [X + 1, -X]),
+    ):
+        assert_close(ort.InferenceSession(serialised, options).run(None, feeds), expected)
+
+
+def test_external_initializers_stand_in_for_their_files(ort, tmp_path):
+    v, w = normal(2, 300), normal(300, 2)
+    nodes = [node("MatMul", "x v", "h"), node("MatMul", "h w", "y")]
+    proto = onnx.load_from_string(model(nodes, {"x": X}, "y", {"v": v, "w": w * 0}))
+    onnx.save(proto, tmp_path / "model.onnx", save_as_external_data=True, all_tensors_to_one_file=False)
+    (tmp_path / "w").unlink()
+    options, value = ort.SessionOptions(), ort.OrtValue.ortvalue_from_numpy(w)
+    options.add_external_initializers(["w"], [value])
+    assert_close(ort.InferenceSession(tmp_path / "model.onnx", options).run(None, {"x": X}), [X @ v @ w])
+    assert "w" in str(expect(ort, Exception, ort.InferenceSession, MODEL, options))
+
+
+def test_an_added_initializer_must_keep_its_type(tmp_path):
+    options = shim.SessionOptions()
+    options.add_initializer("bias", shim.OrtValue.ortvalue_from_numpy(np.ones(1)))
+    assert '"bias" must be float32' in str(expect(shim, "InvalidArgument", shim.InferenceSession, MODEL, options))
+    expect(shim, "InvalidProtobuf", shim.InferenceSession, MODEL[:-9], options)
+    expect(shim, "NoSuchFile", shim.InferenceSession, tmp_path / "absent.onnx", options)
 
 
 def test_finds_the_external_data_of_a_model_given_as_bytes(ort, tmp_path):
@@ -91,6 +144,20 @@ def test_describes_inputs_and_outputs(session):
     assert described(session.get_inputs()) == [("x", "tensor(float)", ["rows", None])]
     assert described(session.get_outputs()) == [(name, "tensor(float)", ["rows", None]) for name in "yz"]
     assert described(session.get_overridable_initializers()) == [("bias", "tensor(float)", [1])]
+
+
+def test_a_description_is_hashable_and_gives_a_new_shape_each_time(session):
+    (x,) = session.get_inputs()
+    x.shape[0] = 1
+    assert {x: "found"}[session.get_inputs()[0]] == "found"
+    assert str(x) == "NodeArg(name='x', type='tensor(float)', shape=['rows', None])"
+
+
+def test_an_overridden_dimension_shows_in_the_descriptions(ort):
+    options = ort.SessionOptions()
+    options.add_free_dimension_override_by_name("rows", 2)
+    session = ort.InferenceSession(MODEL, options)
+    assert [argument.shape for argument in (*session.get_inputs(), *session.get_outputs())] == [[2, None]] * 3
 
 
 @pytest.mark.parametrize("name", ["DOUBLE", "FLOAT16", "BFLOAT16", "BOOL", "UINT8", "INT64", "FLOAT8E4M3FN"])
@@ -150,7 +217,16 @@ def test_a_bad_model_raises_the_same_exception(ort, tmp_path):
     expect(ort, "NoSuchFile", ort.InferenceSession, tmp_path / "absent.onnx")
     expect(ort, "InvalidProtobuf", ort.InferenceSession, MODEL[: len(MODEL) // 2])
     expect(ort, "InvalidGraph", ort.InferenceSession, model([node("Neg", "x x", "y")], {"x": X}, "y"))
+    expect(ort, "Fail", ort.InferenceSession, model([node("my.Rare", "x", "y")], {"x": X}, "y"))
+    expect(ort, "InvalidGraph", ort.InferenceSession, model([node("Rare", "x", "y")], {"x": X}, "y"))
+    expect(ort, "Fail", ort.InferenceSession, model([node("Add", "x w", "y")], {"x": X}, "y", {"w": normal(3)}))
     expect(ort, TypeError, ort.InferenceSession, 3)
+
+
+@pytest.mark.parametrize(("op", "kind"), [("Gather", "InvalidArgument"), ("Reshape", "Fail")])
+def test_a_failing_node_raises_the_same_exception(ort, op, kind):
+    session = ort.InferenceSession(model([node(op, "x i", "y")], {"x": X, "i": (np.int64, ["n"])}, "y"))
+    expect(ort, kind, session.run, None, {"x": X, "i": [9]})
 
 
 def test_an_unsupported_operator_is_named_and_the_exception_pickles():
@@ -177,7 +253,9 @@ def test_options_have_the_same_fields_and_defaults(name):
     assert settings(getattr(shim, name)()) == settings(getattr(onnxruntime, name)())
 
 
-@pytest.mark.parametrize("name", ["GraphOptimizationLevel", "ExecutionMode", "ExecutionOrder"])
+@pytest.mark.parametrize(
+    "name", ["GraphOptimizationLevel", "ExecutionMode", "ExecutionOrder", "OrtAllocatorType", "OrtMemType"]
+)
 def test_enumerations_have_the_same_members(name):
     real = getattr(onnxruntime, name).__members__
     assert dict(getattr(shim, name).__members__) == {member: int(value) for member, value in real.items()}
@@ -225,69 +303,26 @@ def test_terminate_ends_only_the_runs_that_were_given_it(ort):
     assert session.run(None, loop_feeds(3), options) == [3]
 
 
-def test_a_value_shares_the_memory_of_its_array(ort, session):
-    array = X.copy()
-    value = ort.OrtValue.ortvalue_from_numpy(array)
-    assert (value.shape(), value.data_type(), value.element_type()) == ([2, 2], "tensor(float)", TensorProto.FLOAT)
-    assert (value.device_name(), value.data_ptr(), value.is_tensor()) == ("cpu", array.ctypes.data, True)
-    value.update_inplace(X * 2)
-    assert_close(array, X * 2)
-    assert_close(session.run_with_ort_values(["z"], {"x": value})[0].numpy(), X * -2)
-    assert ort.OrtValue.ortvalue_from_shape_and_type([3], TensorProto.INT64).numpy().dtype == np.int64
+def test_a_shared_allocator_may_be_registered(ort):
+    memory = ort.OrtMemoryInfo("Cpu", ort.OrtAllocatorType.ORT_ARENA_ALLOCATOR, 0, ort.OrtMemType.DEFAULT)
+    ort.create_and_register_allocator(memory, ort.OrtArenaCfg(0, -1, -1, -1))
+    options = ort.SessionOptions()
+    options.add_session_config_entry("session.use_env_allocators", "1")
+    session = ort.InferenceSession(MODEL, options)
+    assert_close(session.run(["z"], {"x": X}), [-X])
+    assert [info.name for info in session.get_output_memory_infos()] == ["Cpu", "Cpu"]
 
 
-def test_a_binding_gives_outputs_in_the_order_bound(ort, session):
-    binding, y = session.io_binding(), ort.OrtValue.ortvalue_from_shape_and_type([2, 2], np.float32)
-    binding.bind_cpu_input("x", X)
-    expect(ort, RuntimeError, session.run_with_iobinding, binding)
-    binding.bind_output("z")
-    binding.bind_ortvalue_output("y", y)
-    session.run_with_iobinding(binding)
-    assert_close(binding.copy_outputs_to_cpu(), [-X, X + 1])
-    assert_close([binding.get_outputs()[0].numpy(), y.numpy()], [-X, X + 1])
+def test_has_every_exception_class():
+    def classes(package):
+        module = importlib.import_module(f"{package}.capi.onnxruntime_pybind11_state")
+        return {
+            name for name, value in vars(module).items() if isinstance(value, type) and issubclass(value, Exception)
+        }
 
-
-def test_a_binding_reads_and_writes_memory_by_address(session):
-    binding, x, z = session.io_binding(), X.copy(), np.zeros_like(X)
-    binding.bind_input("x", "cpu", 0, np.float32, x.shape, x.ctypes.data)
-    binding.bind_output("z", "cpu", 0, np.float32, z.shape, z.ctypes.data)
-    for _ in range(2):
-        x += 1
-        session.run_with_iobinding(binding)
-        assert_close(z, -x)
-
-
-def test_a_binding_refuses_another_shape_or_device():
-    session = shim.InferenceSession(MODEL)
-    binding = session.io_binding()
-    binding.bind_cpu_input("x", X[:1])
-    binding.bind_ortvalue_output("z", shim.OrtValue.ortvalue_from_numpy(X.copy()))
-    assert 'output "z"' in str(expect(shim, "InvalidArgument", session.run_with_iobinding, binding))
-    assert "cuda" in str(expect(shim, RuntimeError, binding.bind_output, "z", "cuda"))
+    assert classes("fractile.onnxruntime") == classes("onnxruntime")
 
 
 def test_every_name_but_install_is_one_of_onnxruntimes():
     assert [name for name in shim.__all__ if not hasattr(onnxruntime, name)] == ["install"]
     assert shim.__version__ == onnxruntime.__version__
-
-
-def test_install_redirects_imports():
-    done = run_python("""
-import importlib.util, fractile.onnxruntime
-fractile.onnxruntime.install()
-fractile.onnxruntime.install()
-assert importlib.util.find_spec("onnxruntime") and importlib.util.find_spec("onnxruntime.capi")
-import onnxruntime.capi.onnxruntime_pybind11_state as state
-from onnxruntime.capi.onnxruntime_inference_collection import InferenceSession
-from onnxruntime.capi.onnxruntime_pybind11_state import InvalidArgument
-import onnxruntime
-assert onnxruntime is fractile.onnxruntime and InferenceSession is onnxruntime.InferenceSession
-assert issubclass(InvalidArgument, fractile.Error) and issubclass(state.Fail, fractile.Error)
-assert "onnxruntime_pybind11_state" not in open("/proc/self/maps").read()
-""")
-    assert done.returncode == 0, done.stderr
-
-
-def test_install_refuses_to_come_too_late():
-    done = run_python("import onnxruntime, fractile.onnxruntime; fractile.onnxruntime.install()")
-    assert "fractile.Error: ONNX Runtime is already imported" in done.stderr

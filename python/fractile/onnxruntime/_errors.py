@@ -2,6 +2,24 @@
 
 from fractile._error import Error
 
+__all__ = [
+    "DeviceReset",
+    "EPFail",
+    "EngineError",
+    "Fail",
+    "InvalidArgument",
+    "InvalidGraph",
+    "InvalidProtobuf",
+    "ModelLoadCanceled",
+    "ModelLoaded",
+    "ModelRequiresCompilation",
+    "NoModel",
+    "NoSuchFile",
+    "NotFound",
+    "NotImplemented",
+    "RuntimeException",
+]
+
 
 class Fail(Error): ...
 
@@ -24,14 +42,23 @@ class NotImplemented(Error): ...
 class RuntimeException(Error): ...
 
 
-# These are never raised, but programs name them in `except` clauses.
+# Fractile never raises these, but programs name them in `except` clauses.
+class DeviceReset(Error): ...
+
+
 class EngineError(Error): ...
 
 
 class EPFail(Error): ...
 
 
+class ModelLoadCanceled(Error): ...
+
+
 class ModelLoaded(Error): ...
+
+
+class ModelRequiresCompilation(Error): ...
 
 
 class NoModel(Error): ...
@@ -40,8 +67,14 @@ class NoModel(Error): ...
 class NotFound(Error): ...
 
 
-class InvalidModel(InvalidGraph, InvalidProtobuf):
-    """Fractile parses and checks a model in one pass, so a handler of either catches both."""
+# ONNX Runtime's class for these depends on the operator or on the stage that notices, so each has several bases.
+class InvalidModel(InvalidGraph, InvalidProtobuf, Fail): ...
+
+
+class UnsupportedModel(NotImplemented, InvalidGraph, Fail): ...
+
+
+class NodeFailure(InvalidArgument, Fail, RuntimeException): ...
 
 
 # For what ONNX Runtime reports with Python's own exceptions.
@@ -54,14 +87,30 @@ class BadType(Error, TypeError): ...
 class BadUse(Error, RuntimeError): ...
 
 
+class BadBinding(NodeFailure, RuntimeError): ...
+
+
 _BY_KIND: dict[str, type[Error]] = {
     "invalid_argument": InvalidArgument,
     "invalid_model": InvalidModel,
     "io": NoSuchFile,
     "out_of_memory": RuntimeException,
-    "unsupported": NotImplemented,
+    "unsupported": UnsupportedModel,
 }
 
 
 def translated(error: Error) -> Error:
-    return _BY_KIND.get(error.kind, Fail)(str(error), error.kind)
+    """The exception that ONNX Runtime raises for one of Fractile's."""
+    message = str(error)
+    is_in_node = error.kind in ("invalid_argument", "runtime") and 'node "' in message
+    return (NodeFailure if is_in_node else _BY_KIND.get(error.kind, Fail))(message, error.kind)
+
+
+def adopted(error: Exception) -> Exception:
+    """The exception of this module for one that the real ONNX Runtime raised, whose classes programs cannot name."""
+    name = type(error).__name__
+    if name not in __all__:
+        return error
+    kind = next((kind for kind, ours in _BY_KIND.items() if issubclass(ours, globals()[name])), "runtime")
+    own: Error = globals()[name](str(error), "runtime" if name == "Fail" else kind)
+    return own

@@ -1,76 +1,47 @@
-"""ONNX Runtime's InferenceSession, over a Session."""
+"""ONNX Runtime's InferenceSession."""
 
 import os
+import sys
 import warnings
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from typing import Any
 
-import numpy as np
-from fractile._arrays import Array, is_destination
+from fractile._arrays import Array
 from fractile._error import Error
-from fractile._session import Path, Session, ValueInfo
-from fractile.onnxruntime._errors import BadType, BadUse, BadValue, Fail, translated
-from fractile.onnxruntime._options import SHRINKAGE_KEY, RunOptions, SessionOptions
-from fractile.onnxruntime._values import IOBinding, OrtValue, tensor_type
-
-CPU_PROVIDER = "CPUExecutionProvider"
-
-Providers = Sequence[str | tuple[str, Mapping[str, Any]]]
-ProviderOptions = Sequence[Mapping[str, Any]]
-
-
-@dataclass(frozen=True)
-class NodeArg:
-    """An input or output. An open extent is its name or None."""
-
-    name: str
-    type: str
-    shape: list[int | str | None]
+from fractile._session import Path
+from fractile.onnxruntime._binding import IOBinding, SessionIOBinding
+from fractile.onnxruntime._environment import (
+    CPU_MEMORY,
+    CPU_PROVIDER,
+    OrtMemoryInfo,
+    ProviderOptions,
+    Providers,
+    check_providers,
+)
+from fractile.onnxruntime._errors import BadType, BadValue, Fail
+from fractile.onnxruntime._options import RunOptions, SessionOptions
+from fractile.onnxruntime._runners import FallbackRunner, FractileRunner, ModelMetadata
+from fractile.onnxruntime._settings import SETTINGS
+from fractile.onnxruntime._values import NodeArg, OrtValue
 
 
-@dataclass(frozen=True)
-class ModelMetadata:
-    producer_name: str
-    graph_name: str
-    graph_description: str
-    domain: str
-    description: str
-    version: int
-    custom_metadata_map: dict[str, str]
+@cache
+def _workers(process_id: int) -> ThreadPoolExecutor:
+    """One pool for each process, since a fork has none of its parent's threads."""
+    return ThreadPoolExecutor(thread_name_prefix="fractile-run-async")
 
 
-def _describe(info: ValueInfo) -> NodeArg:
-    kind = tensor_type(info._dtype)
-    kind = f"seq({kind})" if info.is_sequence else kind
-    kind = f"optional({kind})" if info.is_optional else kind
-    return NodeArg(info.name, kind, [] if info.is_sequence else list(info.shape or ()))
-
-
-def _check_providers(providers: Providers | None, options: ProviderOptions | None) -> None:
-    if providers and options and len(providers) != len(options):
-        raise BadValue(f"there are {len(providers)} providers but {len(options)} provider_options")
-    for provider in providers or ():
-        name = provider[0] if isinstance(provider, tuple) and len(provider) == 2 else provider
-        if not isinstance(name, str):
-            raise BadValue(f"a provider is a name or a (name, options) pair, not {provider!r}")
-        if name != CPU_PROVIDER:
-            warnings.warn(f"{name} is not available: Fractile runs the model on the CPU", stacklevel=3)
-
-
-def _to_input(info: ValueInfo | None, value: Any) -> Any:
-    if isinstance(value, OrtValue):
-        return value._value
-    if info is None or info.is_sequence or not isinstance(value, list):
-        return value
-    try:
-        return np.array(value, info.dtype)
-    except (OverflowError, TypeError, ValueError) as error:
-        raise BadUse(f'input "{info.name}": the list is not an array of {info.dtype}: {error}') from None
+def _may_fall_back(error: Error) -> bool:
+    return SETTINGS.fallback is not None and error.kind in ("unsupported", "invalid_model")
 
 
 class InferenceSession:
-    """A compiled model. Any number of threads may run it at once."""
+    """A compiled model. Any number of threads may run it at once.
+
+    Packages read the private attributes of ONNX Runtime's class, such as `_model_path`, so those have its names.
+    """
 
     def __init__(
         self,
@@ -82,43 +53,98 @@ class InferenceSession:
     ) -> None:
         if not isinstance(path_or_bytes, str | bytes | os.PathLike):
             raise BadType(f"a model is a path or bytes, not {type(path_or_bytes).__name__}")
-        _check_providers(providers, provider_options)
-        self._options = sess_options or SessionOptions()
+        check_providers(providers, provider_options)
+        model = path_or_bytes if isinstance(path_or_bytes, bytes) else os.fsdecode(path_or_bytes)
+        self._model_path = model if isinstance(model, str) else None
+        self._model_bytes = model if isinstance(model, bytes) else None
+        self._sess_options = sess_options or SessionOptions()
+        self._providers = [CPU_PROVIDER]
+        self._provider_options: dict[str, dict[str, str]] = {CPU_PROVIDER: {}}
+        self._runner: FractileRunner | FallbackRunner
         try:
-            self._session = Session(path_or_bytes, **self._options._for_session())
+            self._runner = FractileRunner(model, self._sess_options)
+            self._sess_options._warn_of_files()
         except Error as error:
-            raise translated(error) from None
-        self._inputs = {info.name: info for info in self._session._feedable}
-        self._required = [info.name for info in self._session.inputs if not info.is_optional]
-        self._output_names = [info.name for info in self._session.outputs]
+            if not _may_fall_back(error):
+                raise
+            self._fall_back(error)
+        self._inputs_meta, self._outputs_meta = self._runner.inputs, self._runner.outputs
+        self._overridable_initializers, self._model_meta = self._runner.initializers, self._runner.metadata
+        self._input_names = {argument.name for argument in (*self._inputs_meta, *self._overridable_initializers)}
+        self._required = {argument.name for argument in self._inputs_meta if not argument.type.startswith("optional")}
+        self._output_names = [argument.name for argument in self._outputs_meta]
+        self._output_types = {argument.name: argument.type for argument in self._outputs_meta}
+
+    def _fall_back(self, refusal: Error) -> None:
+        assert SETTINGS.fallback
+        self._runner = FallbackRunner(
+            SETTINGS.fallback, self._model_path or self._model_bytes or b"", self._sess_options
+        )
+        warnings.warn(f"ONNX Runtime runs this model, because Fractile refused it: {refusal}", stacklevel=3)
+
+    @property
+    def _sess(self) -> "InferenceSession":
+        """ONNX Runtime's class wraps a native one, which programs reach for. Here one class is both."""
+        return self
 
     def run(
         self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: RunOptions | None = None
     ) -> list[Any]:
         """Gives the outputs that are named, or all of them. A Python list takes the type of its input."""
-        return self._run(output_names, input_feed, run_options, {})
+        return self._run(output_names, input_feed, run_options, None)
+
+    def _require_inputs(self, feed: Mapping[str, Any]) -> None:
+        if not feed.keys() >= self._required:
+            raise BadValue(f"the inputs {sorted(self._required.difference(feed))} are missing; {list(feed)} were given")
 
     def _run(
         self,
+        names: Sequence[str] | None,
+        feed: Mapping[str, Any],
+        options: RunOptions | None,
+        out: Mapping[str, Array] | None,
+    ) -> list[Any]:
+        self._require_inputs(feed)
+        if isinstance(names, str):
+            raise BadType(f'the outputs are a list of names, not the string "{names}"')
+        if options and options.terminate:
+            raise Fail("the run was ended by RunOptions.terminate", "cancelled")
+        runner = self._runner
+        try:
+            return runner.run(names or self._output_names, feed, options, out)
+        except Error as error:
+            # Some refusals wait for a shape. By then a run with bound buffers may have overwritten its inputs.
+            if out or isinstance(runner, FallbackRunner) or not _may_fall_back(error):
+                raise
+            self._fall_back(error)
+        return self._run(names, feed, options, out)
+
+    def run_async(
+        self,
         output_names: Sequence[str] | None,
         input_feed: Mapping[str, Any],
-        run_options: RunOptions | None,
-        out: Mapping[str, Array],
-    ) -> list[Any]:
-        if missing := [name for name in self._required if name not in input_feed]:
-            raise BadValue(f"the inputs {missing} are missing; {list(input_feed)} were given")
-        inputs = {name: _to_input(self._inputs.get(name), value) for name, value in input_feed.items()}
-        names = output_names or self._output_names
-        options = run_options or RunOptions()
-        if options.terminate:
-            raise Fail("the run was ended by RunOptions.terminate", "cancelled")
-        try:
-            outputs = self._session.run(inputs, names, out, is_cancelled=lambda: options.terminate)
-        except Error as error:
-            raise translated(error) from None
-        if options._entries.get(SHRINKAGE_KEY):
-            self._session.trim()
-        return [outputs[name] for name in names]
+        callback: Callable[[list[Any], Any, str], object],
+        user_data: Any,
+        run_options: RunOptions | None = None,
+    ) -> None:
+        """Returns at once. Another thread calls `callback(outputs, user_data, error)`; `error` is empty on success."""
+        self._require_inputs(input_feed)
+        names, feed = list(output_names or ()), dict(input_feed)
+
+        def work() -> None:
+            try:
+                outputs, message = self._run(names, feed, run_options, None), ""
+            except Exception as error:
+                outputs, message = [], str(error)
+            try:
+                callback(outputs, user_data, message)
+            except Exception as error:
+                sys.excepthook(type(error), error, error.__traceback__)  # The pool would keep it in an unread future.
+
+        _workers(os.getpid()).submit(work)
+
+    def _to_value(self, name: str, output: Any) -> OrtValue:
+        return OrtValue(output, declared_type=self._output_types[name])
 
     def run_with_ort_values(
         self,
@@ -126,44 +152,55 @@ class InferenceSession:
         input_dict_ort_values: Mapping[str, OrtValue],
         run_options: RunOptions | None = None,
     ) -> list[OrtValue]:
-        return [OrtValue(output) for output in self.run(output_names, input_dict_ort_values, run_options)]
+        outputs = self._run(output_names, input_dict_ort_values, run_options, None)
+        return list(map(self._to_value, output_names or self._output_names, outputs))
 
     def io_binding(self) -> IOBinding:
         return IOBinding(self)
 
-    def run_with_iobinding(self, iobinding: IOBinding, run_options: RunOptions | None = None) -> None:
-        if not iobinding._destinations:
-            raise BadUse("no output is bound")
-        buffers = {name: value.numpy() for name, value in iobinding._destinations.items() if value is not None}
-        # The others, such as an unaligned buffer, get a copy.
-        out = {name: array for name, array in buffers.items() if is_destination(array)}
-        iobinding._receive(self._run(list(iobinding._destinations), iobinding._inputs, run_options, out))
+    def run_with_iobinding(
+        self, iobinding: IOBinding | SessionIOBinding, run_options: RunOptions | None = None
+    ) -> None:
+        if iobinding._session is not self:
+            raise BadValue("the binding belongs to another session")
+        iobinding._run(run_options)
+
+    def create_ortvalue_from_shape_and_type(
+        self, shape: Sequence[int], element_type: Any, device_type: str, device_id: int = 0, vendor_id: int = -1
+    ) -> OrtValue:
+        return OrtValue.ortvalue_from_shape_and_type(shape, element_type, device_type)
 
     def get_inputs(self) -> list[NodeArg]:
-        return [_describe(info) for info in self._session.inputs]
+        return list(self._inputs_meta)
 
     def get_outputs(self) -> list[NodeArg]:
-        return [_describe(info) for info in self._session.outputs]
+        return list(self._outputs_meta)
 
     def get_overridable_initializers(self) -> list[NodeArg]:
-        return [_describe(info) for info in self._session.overridable_inputs]
+        return list(self._overridable_initializers)
+
+    def get_input_memory_infos(self) -> list[OrtMemoryInfo]:
+        return [CPU_MEMORY] * len(self._inputs_meta)
+
+    def get_output_memory_infos(self) -> list[OrtMemoryInfo]:
+        return [CPU_MEMORY] * len(self._outputs_meta)
 
     def get_modelmeta(self) -> ModelMetadata:
-        return ModelMetadata(*self._session._session.model_info())
+        return self._model_meta
 
     def get_session_options(self) -> SessionOptions:
-        return self._options
+        return self._sess_options
 
     def get_providers(self) -> list[str]:
-        return [CPU_PROVIDER]
+        return self._providers
 
     def get_provider_options(self) -> dict[str, dict[str, str]]:
-        return {CPU_PROVIDER: {}}
+        return self._provider_options
 
     def set_providers(
         self, providers: Providers | None = None, provider_options: ProviderOptions | None = None
     ) -> None:
-        _check_providers(providers, provider_options)
+        check_providers(providers, provider_options)
 
     def enable_fallback(self) -> None:
         """Has no effect: there is one provider."""
@@ -172,5 +209,5 @@ class InferenceSession:
         """Has no effect: there is one provider."""
 
     def end_profiling(self) -> str:
-        """The name of the profile, which is empty because none is written."""
-        return ""
+        """The name of the profile, which is empty unless the real ONNX Runtime wrote one."""
+        return str(self._runner._session.end_profiling()) if isinstance(self._runner, FallbackRunner) else ""

@@ -1,21 +1,44 @@
-"""ONNX Runtime's OrtValue and IOBinding, over arrays in host memory."""
+"""ONNX Runtime's OrtValue and NodeArg, and its names for types."""
 
-import ctypes
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from fractile import _core
 from fractile._arrays import Array, dtype_number, numpy_dtype
-from fractile.onnxruntime._errors import BadUse, InvalidArgument
+from fractile.onnxruntime._environment import OrtMemoryInfo, require_cpu
+from fractile.onnxruntime._errors import BadBinding, BadType, BadUse
 
 _ONNX_NAMES = {"float32": "float", "float64": "double", "float4_e2m1fn": "float4e2m1", "float8_e8m0fnu": "float8e8m0"}
+_DLPACK_CPU = (1, 0)
+
+
+def element_name(number: int) -> str:
+    name = _core.dtype_name(number)
+    return _ONNX_NAMES.get(name, name.replace("_", ""))
 
 
 def tensor_type(number: int) -> str:
-    name = _core.dtype_name(number)
-    return f"tensor({_ONNX_NAMES.get(name, name.replace('_', ''))})"
+    return f"tensor({element_name(number)})"
+
+
+@dataclass(frozen=True, repr=False)
+class NodeArg:
+    """An input or output."""
+
+    name: str
+    type: str
+    _shape: tuple[int | str | None, ...]
+
+    @property
+    def shape(self) -> list[int | str | None]:
+        """An open extent is its name or None. The list is the caller's to change."""
+        return list(self._shape)
+
+    def __repr__(self) -> str:
+        return f"NodeArg(name={self.name!r}, type={self.type!r}, shape={self.shape})"
 
 
 def _dtype(element_type: Any) -> np.dtype[Any]:
@@ -23,48 +46,119 @@ def _dtype(element_type: Any) -> np.dtype[Any]:
     return numpy_dtype(element_type) if isinstance(element_type, int) else np.dtype(element_type)
 
 
-def _require_cpu(device_type: str) -> None:
-    if device_type.lower() != "cpu":
-        raise BadUse(f'the device must be "cpu", not "{device_type}"', "unsupported")
+def array_at(address: int, shape: Sequence[int], element_type: Any, owner: object = None) -> Array:
+    dtype, count = _dtype(element_type), math.prod(shape)
+    if min(shape, default=0) < 0 or (count and not address):
+        raise BadUse(f"there is no tensor of shape {list(shape)} at address {address}")
+    if not count:
+        return np.empty(shape, dtype)
+    memory = _Memory()
+    memory.__array_interface__ = {
+        "version": 3,
+        "data": (address, False),
+        "shape": (count * dtype.itemsize,),
+        "typestr": "|u1",
+    }
+    memory.owner = owner
+    return np.asarray(memory).view(dtype).reshape(shape)
 
 
-def _array_at(address: int, shape: Sequence[int], element_type: Any) -> Array:
-    dtype = _dtype(element_type)
-    memory = (ctypes.c_byte * (math.prod(shape) * dtype.itemsize)).from_address(address)
-    return np.frombuffer(memoryview(memory), dtype).reshape(shape)
+class _Memory:
+    """Bytes that NumPy can view, and what keeps them alive."""
+
+    __array_interface__: dict[str, Any]
+    owner: object
 
 
-def _copy(source: Array, destination: Array, role: str) -> None:
-    if (source.dtype, source.shape) != (destination.dtype, destination.shape):
+@dataclass
+class _Capsule:
+    """NumPy takes a DLPack capsule only from an object that offers one."""
+
+    capsule: object
+
+    def __dlpack__(self, **requests: Any) -> object:
+        return self.capsule
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return _DLPACK_CPU
+
+
+def copy_into(destination: Array, source: Array, role: str) -> None:
+    if (source.dtype, source.size) != (destination.dtype, destination.size):
         held, given = (f"{array.dtype}{list(array.shape)}" for array in (destination, source))
-        raise InvalidArgument(f"{role} holds {held}, and cannot take {given}")
-    np.copyto(destination, source)
+        raise BadBinding(f"{role} holds {held}, and cannot take {given}")
+    np.copyto(destination, source.reshape(destination.shape))
 
 
 class OrtValue:
-    """An array, a sequence or an absent optional. It shares the memory of the array that it was made from."""
+    """An array, a sequence, a map or an absent optional. It shares the memory of the array that it was made from."""
 
-    def __init__(self, value: Any) -> None:
-        self._value = value
+    def __init__(self, ortvalue: Any, numpy_obj: Array | None = None, *, declared_type: str = "") -> None:
+        self._value: Any = ortvalue._value if isinstance(ortvalue, OrtValue) else ortvalue
+        self._declared_type = declared_type
 
     @classmethod
-    def ortvalue_from_numpy(cls, numpy_obj: Array, device_type: str = "cpu", device_id: int = 0) -> "OrtValue":
-        _require_cpu(device_type)
+    def ortvalue_from_numpy(
+        cls, numpy_obj: Array, device_type: Any = "cpu", device_id: int = 0, vendor_id: int = -1
+    ) -> "OrtValue":
+        if isinstance(device_type, str):
+            require_cpu(device_type)
         return cls(np.asarray(numpy_obj, order="C"))
 
     @classmethod
+    def ortvalue_from_numpy_with_onnx_type(cls, data: Array, onnx_element_type: int) -> "OrtValue":
+        """Takes the bits of `data` as elements of another type of the same size."""
+        dtype = numpy_dtype(onnx_element_type)
+        if dtype.itemsize != data.itemsize or dtype.hasobject:
+            raise BadUse(f"the bits of {data.dtype} cannot be taken as {element_name(onnx_element_type)}")
+        return cls(np.asarray(data, order="C").view(dtype))
+
+    @classmethod
     def ortvalue_from_shape_and_type(
-        cls, shape: Sequence[int], element_type: Any, device_type: str = "cpu", device_id: int = 0
+        cls,
+        shape: Sequence[int],
+        element_type: Any,
+        device_type: Any = "cpu",
+        device_id: int = 0,
+        vendor_id: int = -1,
+        memory_info: OrtMemoryInfo | None = None,
     ) -> "OrtValue":
         return cls.ortvalue_from_numpy(np.zeros(shape, _dtype(element_type)), device_type)
+
+    @classmethod
+    def from_dlpack(cls, data: Any, is_bool_tensor: bool = False) -> "OrtValue":
+        """Shares the memory of a DLPack capsule, or of a tensor that offers one."""
+        offer: Any = data if hasattr(data, "__dlpack__") else _Capsule(data)
+        try:
+            array = np.from_dlpack(offer)
+        except (BufferError, RuntimeError, TypeError, ValueError) as error:
+            raise BadUse(f"it is not a DLPack tensor that NumPy can read: {error}") from None
+        if not array.flags.c_contiguous:
+            raise BadUse("a DLPack tensor must be contiguous")
+        # NumPy takes an unversioned capsule as read-only, but it may be bound as an output.
+        return cls(array_at(array.ctypes.data, array.shape, np.bool_ if is_bool_tensor else array.dtype, array))
 
     def numpy(self) -> Array:
         if not isinstance(self._value, np.ndarray):
             raise BadUse("this OrtValue is not a tensor")
         return self._value
 
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.asarray(self.numpy(), dtype) if copy is None else np.array(self.numpy(), dtype, copy=copy)
+
+    def __dlpack__(self, **requests: Any) -> Any:
+        return self.numpy().__dlpack__(**requests)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return _DLPACK_CPU
+
+    def to_dlpack(self) -> Any:
+        return self.__dlpack__()
+
     def update_inplace(self, data: "Array | OrtValue") -> None:
-        _copy(data.numpy() if isinstance(data, OrtValue) else data, self.numpy(), "the OrtValue")
+        if not isinstance(data, np.ndarray | OrtValue):
+            raise BadType(f"the data must be an array or an OrtValue, not {type(data).__name__}")
+        copy_into(self.numpy(), np.asarray(data), "the OrtValue")
 
     def shape(self) -> list[int]:
         return list(self.numpy().shape)
@@ -73,7 +167,7 @@ class OrtValue:
         return dtype_number(self.numpy().dtype)
 
     def data_type(self) -> str:
-        return tensor_type(self.element_type())
+        return tensor_type(self.element_type()) if self.is_tensor() else self._declared_type
 
     def data_ptr(self) -> int:
         return self.numpy().ctypes.data
@@ -91,75 +185,20 @@ class OrtValue:
         return isinstance(self._value, np.ndarray)
 
     def is_tensor_sequence(self) -> bool:
-        return isinstance(self._value, list)
+        return isinstance(self._value, list) and "map(" not in self._declared_type
 
     def is_sparse_tensor(self) -> bool:
         return False
 
+    # ONNX Runtime's class wraps a native one, which programs reach for. Here one class is both.
+    def _get_c_value(self) -> "OrtValue":
+        return self
 
-class IOBinding:
-    """The inputs and outputs of `run_with_iobinding`. Memory that is given by its address must outlive the runs."""
+    _ortvalue = property(_get_c_value)
 
-    def __init__(self, session: object) -> None:
-        self._inputs: dict[str, OrtValue] = {}
-        self._destinations: dict[str, OrtValue | None] = {}
-        self._results: dict[str, OrtValue] = {}
 
-    def bind_cpu_input(self, name: str, arr_on_cpu: Array) -> None:
-        self._inputs[name] = OrtValue(arr_on_cpu)
-
-    def bind_ortvalue_input(self, name: str, ortvalue: OrtValue) -> None:
-        self._inputs[name] = ortvalue
-
-    def bind_input(
-        self, name: str, device_type: str, device_id: int, element_type: Any, shape: Sequence[int], buffer_ptr: int
-    ) -> None:
-        _require_cpu(device_type)
-        self.bind_cpu_input(name, _array_at(buffer_ptr, shape, element_type))
-
-    def bind_ortvalue_output(self, name: str, ortvalue: OrtValue) -> None:
-        self._destinations[name] = self._results[name] = ortvalue
-
-    def bind_output(
-        self,
-        name: str,
-        device_type: str = "cpu",
-        device_id: int = 0,
-        element_type: Any = None,
-        shape: Sequence[int] | None = None,
-        buffer_ptr: int | None = None,
-    ) -> None:
-        """Without `buffer_ptr`, each run allocates the output."""
-        _require_cpu(device_type)
-        if buffer_ptr is None:
-            self._destinations[name], self._results[name] = None, OrtValue(None)
-        elif element_type is None or shape is None:
-            raise BadUse(f'output "{name}": buffer_ptr needs element_type and shape')
-        else:
-            self.bind_ortvalue_output(name, OrtValue(_array_at(buffer_ptr, shape, element_type)))
-
-    def get_outputs(self) -> list[OrtValue]:
-        return list(self._results.values())
-
-    def copy_outputs_to_cpu(self) -> list[Array]:
-        return [value.numpy().copy() for value in self._results.values()]
-
-    def clear_binding_inputs(self) -> None:
-        self._inputs.clear()
-
-    def clear_binding_outputs(self) -> None:
-        self._destinations.clear()
-        self._results.clear()
-
-    def synchronize_inputs(self) -> None:
-        """Host memory is always up to date."""
-
-    def synchronize_outputs(self) -> None:
-        """Host memory is always up to date."""
-
-    def _receive(self, outputs: list[Any]) -> None:
-        for (name, destination), output in zip(self._destinations.items(), outputs, strict=True):
-            if destination is None:
-                self._results[name] = OrtValue(output)
-            elif output is not destination.numpy():
-                _copy(output, destination.numpy(), f'the buffer of output "{name}"')
+def copy_tensors(src: Sequence[OrtValue], dst: Sequence[OrtValue], stream: object = None) -> None:
+    if len(src) != len(dst):
+        raise BadUse(f"there are {len(src)} sources but {len(dst)} destinations")
+    for source, destination in zip(src, dst, strict=True):
+        destination.update_inplace(source)

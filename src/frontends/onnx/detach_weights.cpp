@@ -1,5 +1,6 @@
 #include "frontends/onnx/detach_weights.hpp"
 
+#include "frontends/onnx/replace_tensors.hpp"
 #include "frontends/onnx/tensor_reader.hpp"
 #include "frontends/onnx/wire.hpp"
 
@@ -24,21 +25,7 @@ class Detacher {
     }
   }
 
-  // The message with the tensors that were visited in their new forms, however deep they lie in it.
-  std::string rewritten(std::string_view message) const {
-    std::string bytes;
-    protozero::pbf_writer writer(bytes);
-    for (Fields field(message); field.next();) {
-      const unsigned number = field.number();
-      const std::string_view body = field.any_value();
-      const auto tensor = new_tensors_.lower_bound(body.data());
-      if (body.empty() || tensor == new_tensors_.end() || tensor->first >= body.data() + body.size())
-        bytes += field.whole();
-      else
-        add_bytes(writer, number, tensor->first == body.data() ? tensor->second : rewritten(body));
-    }
-    return bytes;
-  }
+  std::string rewritten(std::string_view model) const { return replace_tensors(model, new_tensors_); }
 
  private:
   void visit(const TensorProto& tensor) {
@@ -67,7 +54,7 @@ class Detacher {
 
   TensorReader reader_;
   size_t least_bytes_;
-  std::map<const char*, std::string> new_tensors_;  // By the address of the old message.
+  NewTensors new_tensors_;
   std::map<std::pair<const char*, size_t>, std::string> locations_;
 };
 

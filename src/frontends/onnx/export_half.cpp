@@ -5,6 +5,7 @@
 
 #include "frontends/onnx/detach_weights.hpp"
 #include "frontends/onnx/import.hpp"
+#include "frontends/onnx/replace_tensors.hpp"
 #include "frontends/onnx/tensor_reader.hpp"
 #include "frontends/onnx/wire.hpp"
 #include "ir/constants.hpp"
@@ -46,15 +47,6 @@ bool takes_half(std::string_view op) {
 }
 
 constexpr size_t kLargestModelBytes = (size_t{1} << 31) - 1;
-
-std::string encode_tensor(std::string_view name, const Tensor& tensor) {
-  if (bit_width(tensor.dtype()) < 8 && tensor.dtype() != DType::kBool)
-    throw unsupported("\"{}\" is external and narrower than a byte", name);
-  std::string bytes = encode_header(name, static_cast<int>(tensor.dtype()), tensor.shape());
-  pbf_writer writer(bytes);
-  add_bytes(writer, kRawData, {static_cast<const char*>(tensor.data()), tensor.size_bytes()});
-  return bytes;
-}
 
 std::string encode_attribute(std::string_view name, AttributeProto::Type type,
                              FunctionRef<void(pbf_writer&)> add_value) {
