@@ -75,8 +75,9 @@ def kokoro(model: Path, voices: Path) -> Work:
     speaker = Kokoro(str(model), str(voices))
 
     def work() -> Result:
-        audio, _ = speaker.create(SPEECH, speaker.get_voices()[0])
-        return f"{audio.size} samples", {"audio": audio}
+        audio, _ = speaker.create(SPEECH, speaker.get_voices()[0], trim=False)
+        frames = np.lib.stride_tricks.sliding_window_view(audio, 512)[::128]
+        return f"{audio.size} samples", {"spectrogram": np.abs(np.fft.rfft(frames * np.hanning(512)))}
 
     return work
 

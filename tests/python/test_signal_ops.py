@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from models import check, model, node
 from node_cases import Case, fixed, float_source
 
 floats = float_source(seed=3)
@@ -57,6 +58,32 @@ def test_stft(parts, onesided, length, step):
     transform = np.fft.rfft if onesided else np.fft.fft
     Case("STFT", [x, scalar(step), fixed(window)], onesided=onesided).check([to_parts(transform(frames * window))])
     Case("STFT", [x, fixed(scalar(step)), None, scalar(length)], onesided=onesided).check([to_parts(transform(frames))])
+
+
+@pytest.mark.parametrize("length", [15, 16, 20, 74, 400])
+def test_an_exported_phase_is_pi_where_a_real_bin_is_negative(length):
+    """PyTorch's exporters spell atan2 so. At a power of two the first bin is ONNX Runtime's, which is -pi."""
+    nodes = [
+        node("STFT", "x step - length", "spectrum"),
+        node("Split", "spectrum", "real imaginary", axis=-1, num_outputs=2),
+        node("Div", "imaginary real", "slope"),
+        node("Atan", "slope", "acute"),
+        node("Add", "acute pi", "upper"),
+        node("Sub", "acute pi", "lower"),
+        node("Greater", "imaginary zero", "is_upper"),
+        node("Less", "real zero", "is_left"),
+        node("Where", "is_upper upper lower", "left"),
+        node("Where", "is_left left acute", "phase"),
+    ]
+    x = floats(1, 12 * length, 1)
+    constants = {"step": scalar(length), "length": scalar(length), "pi": np.float32(np.pi), "zero": np.float32(0)}
+    spectrum = np.fft.rfft(x.reshape(1, 12, length, 1), axis=2)
+    phase = np.where(spectrum.imag == 0, np.pi * (spectrum.real < 0), np.angle(spectrum)).astype(np.float32)
+    if length == 16:
+        nodes.append(node("Gather", "phase first", "first_phase", axis=2))
+        check(model(nodes, {"x": x}, "first_phase", constants | {"first": scalar(0)}), {"x": x})
+    else:
+        check(model(nodes, {"x": x}, "phase", constants), {"x": x}, {"phase": phase})
 
 
 def mel(bands, length, rate, low, high):

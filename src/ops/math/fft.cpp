@@ -61,9 +61,18 @@ void butterfly(int64_t radix, const Complex* x, int64_t step, const Complex* roo
   }
 }
 
+// A real signal's first and middle bins are real, so a negative one lies on the cut of atan2. PyTorch gives it the
+// phase pi, on which models are trained, but its exporters spell atan2 so that it gives -pi unless the imaginary part
+// is positive. At most lengths ONNX Runtime's rounding errors decide that. This stays far below the rounding of a
+// double.
+void lift_off_branch_cut(Complex& bin) {
+  if (bin.real < 0 && std::isfinite(bin.real)) bin.imaginary = bin.real * -0x1p-60;
+}
+
 }  // namespace
 
-Fft::Fft(Evaluation& tensors, int64_t length, bool is_real) : values_(tensors.scratch<Complex>(length)) {
+Fft::Fft(Evaluation& tensors, int64_t length, bool is_real)
+    : values_(tensors.scratch<Complex>(length)), is_real_(is_real) {
   if (is_real && length % 2 == 0) {
     real_roots_ = first_roots(tensors, length / 2, length);
     length /= 2;
@@ -87,7 +96,14 @@ Fft::Fft(Evaluation& tensors, int64_t length, bool is_real) : values_(tensors.sc
 }
 
 void Fft::transform() const {
-  if (real_roots_.empty()) return transform_complex(values_);
+  real_roots_.empty() ? transform_complex(values_) : transform_pairs();
+  // At a power of two, ONNX Runtime's first bin is exactly real too.
+  if (!is_real_ || std::has_single_bit(values_.size())) return;
+  lift_off_branch_cut(values_[0]);
+  if (values_.size() % 2 == 0) lift_off_branch_cut(values_[values_.size() / 2]);
+}
+
+void Fft::transform_pairs() const {
   const size_t half = real_roots_.size();
   for (size_t i = 0; i < half; ++i) values_[i] = {values_[2 * i].real, values_[2 * i + 1].real};
   transform_complex(values_.first(half));

@@ -29,10 +29,12 @@ class Fft {
   void transform() const;
 
  private:
+  void transform_pairs() const;
   void transform_complex(std::span<Complex> values) const;
   void transform_smooth(std::span<Complex> values) const;
 
   std::span<Complex> values_;
+  bool is_real_;
   std::span<Complex> real_roots_;  // Empty unless pairs of real samples are taken as one complex one.
   // These three are empty unless the length has a large prime factor. Bluestein's identity then makes the transform a
   // convolution with a chirp, which is taken at a power of two.
