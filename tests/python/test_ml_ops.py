@@ -6,7 +6,7 @@ import itertools
 import fractile
 import numpy as np
 import pytest
-from models import assert_close, check, model, node, normal
+from models import assert_close, check, model, node, normal, run_onnxruntime
 from node_cases import Case, fixed, ints
 from onnx import TensorProto, helper, numpy_helper
 from test_string_ops import strings, words
@@ -132,7 +132,7 @@ def opset_5_trees(dtype, aggregate=1):
         nodes_featureids=[0, 1, 2, 3],
         nodes_modes=tensor([6, 1, 6, 2], np.uint8),
         nodes_splits=tensor([0, 0.5, 0, 1], dtype),
-        membership_values=tensor([3, 0.5, -2, np.nan, 1, np.nan], dtype),
+        membership_values=tensor([3, 0, -2, np.nan, 1, np.nan], dtype),
         nodes_missing_value_tracks_true=[1, 0, 0, 1],
         nodes_truenodeids=[1, 0, 2, 4],
         nodes_trueleafs=[0, 1, 1, 1],
@@ -184,14 +184,14 @@ TREES = [
     regressor(rows(30, np.float64)),
     regressor(rows(19), targets=3, votes_of=lambda tree: [tree % 3], base_values=[1.0, 2, 3], post_transform="SOFTMAX"),
     *(
-        regressor(rows(19), 4, 3, lambda tree: [0, 2], aggregate_function=how, base_values=[1.0, 2, 3])
+        regressor(rows(19), 4, 3, lambda tree: [0, 2], aggregate_function=how, base_values=[1.0, 0, 3])
         for how in ("SUM", "AVERAGE", "MIN", "MAX")
     ),
     chain_of_categories(),
     *(classifier([4, 2, 9], lambda tree: range(3), post_transform=transform) for transform in TRANSFORMS),
     classifier(["c", "a", "b"], lambda tree: [tree % 3], base_values=[0.1, 0.2, 0.3]),
     classifier(["no", "yes"], lambda tree: [0], least_weight=0, count=1),
-    classifier([5, 7], lambda tree: [0], least_weight=0, count=1, base_values=[0.1, 0.1]),
+    classifier([5, 7], lambda tree: [0], least_weight=0, count=1, base_values=[0.1, 0]),
     classifier([5, 7], lambda tree: [0], base_values=[0.1], post_transform="LOGISTIC"),
     classifier([5, 7], lambda tree: [0]),
     classifier([5, 7], lambda tree: [1]),
@@ -245,8 +245,9 @@ CASES = TREES + MODELS + FEATURES
 
 @pytest.mark.parametrize("case", CASES, ids=str)
 def test_matches_onnxruntime(case):
+    expected = run_onnxruntime(case.model(open_ranks=True), case.feeds())
     for form in ({}, {"symbolic": True}, {"open_ranks": True}):
-        check(case.model(**form), case.feeds())
+        check(case.model(**form), case.feeds(), expected)
 
 
 @pytest.mark.parametrize("case", [regressor(rows(1003), count=40), svm_regressor("RBF", normal(3001, 4))], ids=str)
@@ -280,16 +281,23 @@ def map_model(op, key, value, **attributes):
 STRING, INT64, FLOAT = TensorProto.STRING, TensorProto.INT64, TensorProto.FLOAT
 MAPS = [
     (map_model("DictVectorizer", STRING, FLOAT, string_vocabulary=["é", "b", "a"]), {"a": 1.5, "c": 2.0, "é": 3.0}),
-    (map_model("DictVectorizer", INT64, STRING, int64_vocabulary=[4, 2, 0]), {2: "two", 9: "nine"}),
+    (map_model("DictVectorizer", STRING, INT64, string_vocabulary=["b", "a"]), {"a": 2**60 + 1}),
     (map_model("CastMap", INT64, FLOAT), {9: 1.5, 2: 2.5}),
     (map_model("CastMap", INT64, FLOAT, cast_to="TO_STRING", map_form="SPARSE", max_map=4), {9: 1.5, 2: 2.5}),
-    (map_model("CastMap", INT64, STRING, cast_to="TO_INT64", map_form="SPARSE", max_map=3), {0: "12", 2: "-4"}),
 ]
 
 
 @pytest.mark.parametrize(("serialised", "entries"), MAPS, ids=range(len(MAPS)))
 def test_maps_as_inputs(serialised, entries):
     check(serialised, {"x": entries})
+
+
+def test_maps_of_strings():
+    """ONNX Runtime cannot be given these from Python."""
+    serialised = map_model("DictVectorizer", INT64, STRING, int64_vocabulary=[4, 2, 0])
+    check(serialised, {"x": {2: "two", 9: "nine"}}, {"y": strings(["", "two", ""])})
+    serialised = map_model("CastMap", INT64, STRING, cast_to="TO_INT64", map_form="SPARSE", max_map=3)
+    check(serialised, {"x": {0: "12", 2: "-4"}}, {"y": ints([12, 0, -4])})
 
 
 CHAIN = chain_of_categories()

@@ -3,7 +3,7 @@
 import fractile
 import numpy as np
 import pytest
-from models import check, graph, model, node, normal
+from models import check, graph, model, node, normal, run_onnxruntime
 from node_cases import Case, fixed, ints
 from onnx import TensorProto
 
@@ -96,9 +96,10 @@ CASES = MOVEMENT + COMPUTING
 
 @pytest.mark.parametrize("case", CASES, ids=str)
 def test_matches_onnxruntime(case):
+    expected = run_onnxruntime(case.model(), case.feeds())
     for form in ({}, {"symbolic": True}, {"open_ranks": True}):
-        check(case.model(**form), case.feeds())
-    check(case.with_inputs(fixed).model(), {})
+        check(case.model(**form), case.feeds(), expected)
+    check(case.with_inputs(fixed).model(), {}, expected)
 
 
 def test_moves_strings_where_onnxruntime_cannot():

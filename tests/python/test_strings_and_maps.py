@@ -128,7 +128,7 @@ def test_the_tools_read_strings(tmp_path):
     assert np.load(next(tmp_path.glob("a/*StringNormalizer*"))).tolist() == ["é b b", "", "c c é x"]
     fractile.Session(PIPELINE).run({"text": strings("É b b", "", "c C é y")}, dump=tmp_path / "b")
     assert fractile.compare(tmp_path / "a", tmp_path / "a").passed
-    rows = fractile.compare(tmp_path / "a", tmp_path / "b").json["tensors"]
+    rows = fractile.compare(tmp_path / "a", tmp_path / "b")["tensors"]
     assert {row["name"] for row in rows if row["error"] != 0} == {"lower", "tokens"}
     debugger = fractile.Debugger(PIPELINE, FEEDS)
     debugger.step()

@@ -101,6 +101,8 @@ class FractileRunner:
             outputs = self._session._run(
                 feed, self._convert, names, out, None, False, (lambda: options.terminate) if options else None
             )
+        except BadUse:
+            raise
         except Error as error:
             raise translated(error) from None
         if options and options._entries.get(SHRINKAGE_KEY):

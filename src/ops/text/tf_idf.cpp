@@ -47,8 +47,6 @@ class TfIdfVectorizer : public Named<"TfIdfVectorizer"> {
       const auto counts = y.subspan(row * width_, width_);
       std::ranges::fill(counts, 0.0F);
       count_row(items, counts);
-      for (size_t i = 0; mode_ == Mode::kIdf && i < counts.size(); ++i) counts[i] = std::min(counts[i], 1.0F);
-      for (size_t i = 0; mode_ != Mode::kTf && !weights_.empty() && i < counts.size(); ++i) counts[i] *= weights_[i];
     }
   }
 
@@ -88,8 +86,8 @@ class TfIdfVectorizer : public Named<"TfIdfVectorizer"> {
     if (min_length_ < 1 || max_length_ < min_length_ || max_skip_ < 0 || columns_.empty())
       throw invalid_model("it has no n-grams to count: see its lengths, skip count and indexes");
     width_ = checked_add(std::ranges::max(columns_), 1);
-    if (!weights_.empty() && std::ssize(weights_) < width_)
-      throw invalid_model("it has {} weights for {} columns", weights_.size(), width_);
+    if (!weights_.empty() && weights_.size() < columns_.size())
+      throw invalid_model("it has {} weights for {} n-grams", weights_.size(), columns_.size());
     earlier_grams_.resize(columns_.size());
     const int64_t pool_size = strings_.empty() ? std::ssize(integers_) : std::ssize(strings_);
     int64_t gram = 0;
@@ -111,8 +109,11 @@ class TfIdfVectorizer : public Named<"TfIdfVectorizer"> {
         int64_t prefix = items[start];
         for (size_t at = start; prefix != kAbsent;) {
           const bool is_new = at > start || step == 1;  // A single item is counted once, whatever is skipped.
-          for (int64_t gram = prefixes_[prefix].last_gram; is_new && gram != kAbsent; gram = earlier_grams_[gram])
-            ++counts[columns_[gram]];
+          for (int64_t gram = prefixes_[prefix].last_gram; is_new && gram != kAbsent; gram = earlier_grams_[gram]) {
+            const float weight = mode_ == Mode::kTf || weights_.empty() ? 1 : weights_[gram];
+            float& count = counts[columns_[gram]];
+            count = mode_ == Mode::kIdf ? weight : count + weight;
+          }
           at += step;
           if (!prefixes_[prefix].goes_on || at >= items.size()) break;
           prefix = longer_.find(key_of_bytes(std::array{prefix, items[at]}));
@@ -130,7 +131,7 @@ class TfIdfVectorizer : public Named<"TfIdfVectorizer"> {
   std::vector<std::string> strings_;
   std::vector<int64_t> starts_;   // Of each length, in the pool.
   std::vector<int64_t> columns_;  // Of each n-gram, in the output.
-  std::vector<float> weights_;    // Of each column, as ONNX's reference and ONNX Runtime have it.
+  std::vector<float> weights_;    // Of each n-gram.
 
   int64_t width_ = 0;
   std::vector<Prefix> prefixes_;
