@@ -89,10 +89,15 @@ set(ir_sources
 set(ops_sources
     builder.cpp
     composer.cpp
+    contrib/channels_last.cpp
+    contrib/crop_and_resize.cpp
+    contrib/experimental.cpp
     contrib/group_query_attention.cpp
     contrib/microsoft_attention.cpp
     contrib/microsoft_layers.cpp
     contrib/microsoft_quantized.cpp
+    contrib/microsoft_state.cpp
+    contrib/microsoft_tensors.cpp
     control/control_flow.cpp
     control/optional.cpp
     control/sequence.cpp
@@ -108,6 +113,9 @@ set(ops_sources
     llm/experts.cpp
     llm/linear_attention.cpp
     llm/moe.cpp
+    llm/search.cpp
+    llm/search_decoder.cpp
+    llm/search_scores.cpp
     math/binary.cpp
     math/cast.cpp
     math/composite_activations.cpp
@@ -170,11 +178,14 @@ set(frontends_sources
     onnx/import.cpp
     onnx/import_control_flow.cpp
     onnx/model.cpp
+    onnx/nchwc/block_size.cpp
+    onnx/nchwc/blocked_channels.cpp
     onnx/order.cpp
     onnx/proto.cpp
     onnx/tensor_reader.cpp
     onnx/upgrade.cpp
     onnx/upgrade_math.cpp
+    onnx/upgrade_microsoft.cpp
     onnx/upgrade_network.cpp
     onnx/upgrade_tensor.cpp
     source.cpp
@@ -189,6 +200,7 @@ set(passes_sources
     canonical/global_pool.cpp
     canonical/shape_arithmetic.cpp
     canonical/simplify.cpp
+    canonical/transposes.cpp
     edit.cpp
     fuse/activations.cpp
     fuse/attention.cpp

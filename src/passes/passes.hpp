@@ -11,6 +11,8 @@ void fold_shape_arithmetic(Graph& graph);
 void widen_halves(Graph& graph);
 // Removes nodes that change nothing, and merges Transposes and Reshapes.
 void simplify(Graph& graph);
+// Operators between a Transpose and its inverse take the other order of axes, so that both go.
+void cancel_transposes(Graph& graph);
 void merge_common_subexpressions(Graph& graph);
 // Conv(Pad(x)) pads by itself.
 void fuse_conv_padding(Graph& graph);

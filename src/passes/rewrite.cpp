@@ -23,6 +23,7 @@ std::vector<Pass> common_passes() {
       {"shape_arithmetic", on_any_target<fold_shape_arithmetic>},
       {"widen_halves", on_any_target<widen_halves>},
       {"simplify", on_any_target<simplify>},
+      {"transposes", on_any_target<cancel_transposes>},
       {"common_subexpressions", on_any_target<merge_common_subexpressions>},
       {"conv_padding", on_any_target<fuse_conv_padding>},
       {"conv_forms", on_any_target<reshape_convs>},

@@ -1,5 +1,6 @@
 #include "frontends/onnx/detach_weights.hpp"
 
+#include "frontends/onnx/nchwc/block_size.hpp"
 #include "frontends/onnx/tensor_reader.hpp"
 #include "frontends/onnx/wire.hpp"
 
@@ -80,7 +81,7 @@ DetachedModel detach_weights(const ModelProto& model, const Source& source, size
     detacher.visit(function.body);
     detacher.visit(function.defaults);
   }
-  detacher.result.model = blob_of(detacher.rewritten(source.model.bytes));
+  detacher.result.model = blob_of(detacher.rewritten(source.model.bytes) + block_size_record(model, source));
   return std::move(detacher.result);
 }
 

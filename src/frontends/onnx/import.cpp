@@ -4,6 +4,7 @@
 
 #include "base/io/checksum.hpp"
 #include "frontends/onnx/importer.hpp"
+#include "frontends/onnx/nchwc/block_size.hpp"
 #include "ops/tensor/view.hpp"
 
 namespace fractile::onnx {
@@ -14,7 +15,7 @@ std::string qualified_name(const NodeProto& node) {
 }
 
 bool is_importable(const std::string& op, const OpRegistry& ops) {
-  if (op == "Constant" || Importer::is_control_flow(op)) return true;
+  if (op == "Constant" || Importer::is_control_flow(op) || is_blocked_operator(op)) return true;
   return !op.starts_with("fractile.") && (ops.contains(op) || upgrades().contains(op));
 }
 
@@ -150,8 +151,8 @@ Scope Scope::nested(Graph& into) const {
   return {into, opsets, prefix, arguments, depth + 1};
 }
 
-Importer::Importer(const ModelProto& model, const Source& source, const ImportOptions& options)
-    : model_(model), options_(options), tensors_(source) {
+Importer::Importer(const ModelProto& model, const Source& source, const ImportOptions& options, ChannelBlock block)
+    : model_(model), options_(options), block_(block), tensors_(source) {
   for (const FunctionProto& function : model.functions)
     functions_[{function.domain, function.body.name, function.overload}] = &function;
 }
@@ -254,7 +255,10 @@ Values Importer::import_body(const GraphProto& proto, Scope& scope) {
     }
   }
   Values outputs;
-  for (const ValueInfoProto& output : proto.outputs) outputs.push_back(scope.find(output.name));
+  for (const ValueInfoProto& output : proto.outputs) {
+    scope.blocked.require_plain(output.name);
+    outputs.push_back(scope.find(output.name));
+  }
   return outputs;
 }
 
@@ -264,6 +268,7 @@ Values Importer::import_node(const NodeProto& proto, Scope& scope) {
   size_t output_count = proto.outputs.size();
   while (output_count > 0 && proto.outputs[output_count - 1].empty()) --output_count;
   if (output_count == 0) return {};
+  const bool is_blocked = scope.blocked.follow(proto, inputs);
   if (const FunctionProto* function = find_function(proto)) return call_function(*function, proto, inputs, scope);
 
   const std::string name = scope.prefix + proto.name;
@@ -290,6 +295,7 @@ Values Importer::import_node(const NodeProto& proto, Scope& scope) {
   }
   if (is_control_flow(node.op)) return import_control_flow(proto, scope, node);
   try {
+    if (is_blocked) unblock(node, !proto.inputs.empty() && scope.blocked.contains(proto.inputs[0]), block_);
     if (const auto upgrade = upgrades().find(node.op); upgrade != upgrades().end()) upgrade->second(node);
   } catch (const NotKnown&) {
     throw unsupported("in opset {} it needs a rank or a constant that is not known when the model is loaded",
@@ -345,7 +351,12 @@ Attribute Importer::convert_attribute(std::string_view name, const AttributeProt
 }
 
 std::unique_ptr<Graph> import_model(const ModelProto& model, const Source& source, const ImportOptions& options) {
-  return Importer(model, source, options).run();
+  const ChannelBlock likely{likely_block_size(model, source)};
+  try {
+    return Importer(model, source, options, likely).run();
+  } catch (const ChannelBlock::Misfit&) {
+    return Importer(model, source, options, likely.other()).run();
+  }
 }
 
 }  // namespace fractile::onnx

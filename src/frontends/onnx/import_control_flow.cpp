@@ -4,6 +4,7 @@
 #include "frontends/onnx/importer.hpp"
 #include "ir/constants.hpp"
 #include "ops/control/control_flow.hpp"
+#include "ops/llm/search.hpp"
 #include "ops/rules.hpp"
 
 namespace fractile::onnx {
@@ -50,6 +51,31 @@ std::vector<Fact> slice_types(const Graph& graph, const GraphProto& body, size_t
     }
   }
   return types;
+}
+
+// No argument tells the types of a Search's graphs, so their declarations do. Caches that name an extent alike share
+// it.
+std::vector<Search::Parameter> declared_parameters(const GraphProto& graph) {
+  std::set<std::string_view> constants;
+  for (const TensorProto& initializer : graph.initializers) constants.insert(initializer.name);
+  const Dim rows = Dim::unknown(1);
+  std::map<std::string_view, Dim> cache_extents;
+  std::vector<Search::Parameter> parameters;
+  for (const auto& [name, type] : graph.inputs) {
+    if (constants.contains(name)) continue;
+    Fact fact{element_type(type.elem_type)};
+    if (type.shape) fact.shape.emplace();
+    for (size_t axis = 0; type.shape && axis < type.shape->size(); ++axis) {
+      const auto& [value, param] = (*type.shape)[axis];
+      const bool is_cache = name.starts_with("past");
+      Dim extent = Dim::unknown(parameters.empty() ? 1 : 16);
+      if (is_cache && !param.empty()) extent = cache_extents.try_emplace(param, extent).first->second;
+      if (type.shape->size() > 1 && axis == (is_cache && type.shape->size() == 5 ? 1U : 0U)) extent = rows;
+      fact.shape->push_back(value >= 0 ? value : extent);
+    }
+    parameters.push_back({std::string(name), fact});
+  }
+  return parameters;
 }
 
 Value* copy_constant(const Value& constant, std::string_view name, Graph& into) {
@@ -126,6 +152,30 @@ class Importer::ControlFlow {
     return finish(map, node_.inputs);
   }
 
+  Values import_search(Search::Kind kind) {
+    auto search = std::make_shared<Search>();
+    search->kind = kind;
+    set_attributes(*search, std::exchange(node_.attributes, {}));
+    std::vector<const GraphProto*> graphs = {&graph_attribute("decoder")};
+    if (search->model_type != Search::kDecoderOnly)
+      graphs.push_back(&graph_attribute("encoder"));
+    else if (node_.graphs.contains("init_decoder"))
+      graphs.push_back(&graph_attribute("init_decoder"));
+    for (const GraphProto* graph : graphs) {
+      std::vector<Fact> facts;
+      for (const auto& [name, fact] : search->parameters.emplace_back(declared_parameters(*graph)))
+        facts.push_back(fact);
+      subgraphs_.push_back(import_subgraph(*graph, facts));
+    }
+    Values inputs = node_.inputs;
+    if (kind == Search::Kind::kGreedy && inputs.size() > Search::kBeams)
+      inputs.insert(inputs.begin() + Search::kBeams, Search::kRepetitionPenalty - Search::kBeams, nullptr);
+    if (inputs.size() > Search::kInputCount)
+      throw invalid_model("it has {} inputs, which is too many", node_.inputs.size());
+    inputs.resize(Search::kInputCount);
+    return add_node(search, inputs, node_.output_count);
+  }
+
  private:
   void lower_batched_scan() {
     if (node_.inputs.empty() || node_.inputs[0] != nullptr)
@@ -194,12 +244,16 @@ class Importer::ControlFlow {
 
   Values finish(const std::shared_ptr<Op>& op, Values inputs) {
     if (!node_.attributes.empty()) throw unsupported("attribute \"{}\" is not supported", node_.attributes[0].name);
-    for (const auto& [name, outer] : captures_) {
-      if (is_passed(outer)) inputs.push_back(outer);
-    }
     const size_t output_count = subgraphs_[0]->outputs().size() - (node_.op == "Loop" ? 1 : 0);
     if (output_count < node_.output_count)
       throw invalid_model("it has {} outputs, but its graph gives {}", node_.output_count, output_count);
+    return add_node(op, std::move(inputs), output_count);
+  }
+
+  Values add_node(const std::shared_ptr<Op>& op, Values inputs, size_t output_count) {
+    for (const auto& [name, outer] : captures_) {
+      if (is_passed(outer)) inputs.push_back(outer);
+    }
     return node_.builder.add_with_subgraphs(op, std::move(inputs), output_count, std::move(subgraphs_));
   }
 
@@ -212,11 +266,12 @@ class Importer::ControlFlow {
 };
 
 bool Importer::is_control_flow(std::string_view op) {
-  return op == "If" || op == "Loop" || op == "Scan" || op == "SequenceMap";
+  return op == "If" || op == "Loop" || op == "Scan" || op == "SequenceMap" || Search::kind_of(op).has_value();
 }
 
 Values Importer::import_control_flow(const NodeProto& proto, const Scope& scope, SourceNode& node) {
   ControlFlow flow(*this, proto, scope, node);
+  if (const auto kind = Search::kind_of(node.op)) return flow.import_search(*kind);
   if (node.op == "If") return flow.import_if();
   if (node.op == "Loop") return flow.import_loop();
   return node.op == "Scan" ? flow.import_scan() : flow.import_sequence_map();

@@ -3,6 +3,7 @@
 #include <unordered_map>
 
 #include "frontends/onnx/import.hpp"
+#include "frontends/onnx/nchwc/blocked_channels.hpp"
 #include "frontends/onnx/tensor_reader.hpp"
 #include "frontends/onnx/upgrade.hpp"
 
@@ -23,6 +24,7 @@ struct Scope {
   std::map<std::string_view, const AttributeProto*> arguments;  // The attributes of that call.
   size_t depth = 0;
   std::unordered_map<std::string_view, Value*> values;
+  BlockedTensors blocked;
 
   Value* find(std::string_view name) const;
   // The attribute itself, the argument that it refers to, or null if the caller left that out.
@@ -33,7 +35,7 @@ struct Scope {
 
 class Importer {
  public:
-  Importer(const ModelProto& model, const Source& source, const ImportOptions& options);
+  Importer(const ModelProto& model, const Source& source, const ImportOptions& options, ChannelBlock block);
   std::unique_ptr<Graph> run();
 
   static bool is_control_flow(std::string_view op);
@@ -58,6 +60,7 @@ class Importer {
 
   const ModelProto& model_;
   const ImportOptions& options_;
+  ChannelBlock block_;
   TensorReader tensors_;
   std::map<FunctionKey, const FunctionProto*> functions_;
   size_t imported_nodes_ = 0;

@@ -35,6 +35,7 @@ const Upgrades& upgrades() {
     register_tensor_upgrades(all);
     register_math_upgrades(all);
     register_network_upgrades(all);
+    register_microsoft_upgrades(all);
     return all;
   }();
   return table;

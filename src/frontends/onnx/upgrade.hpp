@@ -40,6 +40,7 @@ using Upgrades = std::map<std::string, void (*)(SourceNode&), std::less<>>;
 void register_tensor_upgrades(Upgrades& upgrades);
 void register_math_upgrades(Upgrades& upgrades);
 void register_network_upgrades(Upgrades& upgrades);
+void register_microsoft_upgrades(Upgrades& upgrades);
 
 const Upgrades& upgrades();
 

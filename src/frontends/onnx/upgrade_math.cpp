@@ -41,9 +41,6 @@ void hamming_window(SourceNode& node) {
   node.attributes.emplace_back("beta", 21.0F / 46);
 }
 
-// ONNX Runtime's quantiser writes these for types that the model's opset lacks.
-void drop_domain(SourceNode& node) { node.op.erase(0, node.op.rfind('.') + 1); }
-
 }  // namespace
 
 void register_math_upgrades(Upgrades& upgrades) {
@@ -54,8 +51,6 @@ void register_math_upgrades(Upgrades& upgrades) {
   upgrades["Clip"] = clip;
   upgrades["DFT"] = dft;
   upgrades["HammingWindow"] = hamming_window;
-  for (const char* name : {"com.microsoft.QuantizeLinear", "com.microsoft.DequantizeLinear"})
-    upgrades[name] = drop_domain;
 }
 
 }  // namespace fractile::onnx

@@ -111,7 +111,6 @@ void register_network_upgrades(Upgrades& upgrades) {
   upgrades["Gemm"] = upgrade_gemm;
   upgrades["Resize"] = upgrades["Upsample"] = upgrade_resize;
   upgrades["GridSample"] = upgrades["com.microsoft.GridSample"] = upgrade_grid_sample;
-  upgrades["com.microsoft.TransposeMatMul"] = [](SourceNode& node) { node.op = "com.microsoft.FusedMatMul"; };
   upgrades["RoiAlign"] = upgrade_roi_align;
   upgrades["ai.onnx.preview.FlexAttention"] = expand_flex_attention;
 }

@@ -9,14 +9,6 @@
 namespace fractile {
 namespace {
 
-// Accepts an attribute only at the value that switches its feature off.
-template <class T>
-void only(AttributeVisitor& visit, std::string_view name, T off) {
-  T value = off;
-  visit(name, value);
-  if (value != off) throw unsupported("attribute \"{}\" is {}, and only {} is supported", name, value, off);
-}
-
 // Q, K and V from consecutive parts of the last axis.
 Values split_last_axis(const Composer& make, Value* x, Value* widths) {
   return make.builder().add_multi("Split", {x, widths}, {{"axis", -1}}, 3);
@@ -113,7 +105,7 @@ struct Attention : Composite<"com.microsoft.Attention", 2, 7, 2> {
     visit("qkv_hidden_sizes", qkv_hidden_sizes);
     visit("do_rotary", do_rotary);
     visit("rotary_embedding_dim", rotary_embedding_dim);
-    only<int64_t>(visit, "past_present_share_buffer", 0);
+    accept_only<int64_t>(visit, "past_present_share_buffer", 0);
   }
 
   // As in GPT-NeoX, with the first token at position `held`.
@@ -273,14 +265,135 @@ struct MultiHeadAttention : Composite<"com.microsoft.MultiHeadAttention", 1, 10,
   }
 };
 
+// MultiHeadAttention for one new token, with its inputs in another order.
+struct DecoderMaskedAttention : Composite<"com.microsoft.DecoderMaskedMultiHeadAttention", 1, 11, 4> {
+  enum Input : size_t {
+    kQuery,
+    kKey,
+    kValue,
+    kMask,
+    kAttentionBias,
+    kPastKey,
+    kPastValue,
+    kPastLength,
+    kBeams = 9,
+    kBias
+  };
+  MultiHeadAttention attention;
+
+  void attributes(AttributeVisitor& visit) override {
+    attention.attributes(visit);
+    // The inputs and outputs that are there say as much.
+    for (const char* name : {"past_present_share_buffer", "output_qk"}) visit.ignore(name);
+  }
+
+  Values decompose(Builder& builder, const Values& inputs, size_t output_count) const override {
+    const Composer make(builder, inputs);
+    if (make.input(kPastKey) != nullptr && make.input(kPastLength) == nullptr)
+      throw invalid_model("past_key needs past_sequence_length");
+    Values operands = {make.input(kQuery, 3), make.input(kKey), make.input(kValue)};
+    if (operands[kKey] == nullptr) operands = builder.add_multi("Split", {inputs[kQuery]}, {{"axis", -1}}, 3);
+    for (size_t input : {kBias, kMask, kAttentionBias, kPastKey, kPastValue, kPastLength, kBeams})
+      operands.push_back(make.input(input));
+    return attention.decompose(builder, operands, output_count);
+  }
+};
+
+// T5's bias, as [1, heads, queries, keys]. Near distances have a bucket each, and far ones share them by their
+// logarithm.
+struct RelativePositionBias : Composite<"com.microsoft.RelativePositionBias", 3, 3> {
+  int64_t max_distance = 0;
+  bool is_bidirectional = false;
+
+  void attributes(AttributeVisitor& visit) override {
+    visit.required("max_distance", max_distance);
+    visit("is_bidirectional", is_bidirectional);
+  }
+
+  Values decompose(Builder& builder, const Values& inputs, size_t /*output_count*/) const override {
+    const Composer make(builder, inputs);
+    const Shape table = concrete(make.input(0, 2)->shape());
+    const int64_t buckets = is_bidirectional ? table[0] / 2 : table[0];
+    const int64_t near = buckets / 2;
+    if (near < 1 || max_distance <= near)
+      throw invalid_model("{} buckets do not fit a max_distance of {}", table[0], max_distance);
+    const auto count_to = [&](Value* length) {
+      return make("Range", {make.integer(0), make.cast(make.reshape(length, {}), DType::kInt64), make.integer(1)});
+    };
+    Value* back = make("Sub", {make.unsqueeze(count_to(inputs[1]), {1}), count_to(inputs[2])});
+    Value* distance = is_bidirectional ? make("Abs", {back}) : make("Max", {back, make.integer(0)});
+    Value* far = make.cast(make("Max", {distance, make.integer(near)}), DType::kFloat64);
+    // The slack keeps a distance that lies on the edge of a bucket from being rounded into the one before.
+    constexpr double kSlack = 1e-9;
+    const double rate =
+        static_cast<double>(buckets - near) / std::log(static_cast<double>(max_distance) / static_cast<double>(near));
+    far = make.times(make("Log", {make("Div", {far, make.like(far, static_cast<double>(near))})}), rate);
+    far = make.cast(make.plus(far, make.like(far, static_cast<double>(near) + kSlack)), DType::kInt64);
+    Value* bucket = make("Where", {make("Less", {distance, make.integer(near)}), distance,
+                                   make("Min", {far, make.integer(buckets - 1)})});
+    if (is_bidirectional)
+      bucket = make.plus(
+          bucket, make("Where", {make("Less", {back, make.integer(0)}), make.integer(buckets), make.integer(0)}));
+    // The table claims to be [buckets, heads], but is stored with its heads first.
+    return {make("Gather", {make.reshape(inputs[0], {1, table[1], table[0]}), bucket}, {{"axis", 2}})};
+  }
+};
+
+// Each token has three positions, in time, height and width, and each pair of a head turns by one of them.
+struct MRotaryEmbedding : Composite<"com.microsoft.MRotaryEmbedding", 4, 4> {
+  enum Input : size_t { kX, kPositions, kCos, kSin };
+  Rotary rotary;
+  std::vector<int64_t> mrope_section;  // The pairs that follow each position.
+  int64_t mrope_layout = 0;            // 0 for runs of pairs, and 1 for taking turns.
+  float scale = 1;
+
+  void attributes(AttributeVisitor& visit) override {
+    rotary.attributes(visit);
+    visit.required("mrope_section", mrope_section);
+    visit("mrope_layout", mrope_layout);
+    visit("scale", scale);
+    visit.ignore("is_packed_batching");
+  }
+
+  // Which position each pair follows.
+  std::vector<int64_t> owners(int64_t pairs) const {
+    const std::vector<int64_t>& counts = mrope_section;
+    if (counts.size() != 3 || std::ranges::min(counts) < 0 ||
+        checked_add(checked_add(counts[0], counts[1]), counts[2]) != pairs)
+      throw invalid_model("attribute \"mrope_section\" must be 3 counts that add up to {}", pairs);
+    if (mrope_layout != 0 && mrope_layout != 1) throw invalid_model("attribute \"mrope_layout\" must be 0 or 1");
+    std::vector<int64_t> result(pairs);
+    for (int64_t i = 0; i < pairs; ++i) {
+      if (mrope_layout == 1)
+        result[i] = i / 3 < counts[i % 3] ? i % 3 : 0;
+      else
+        result[i] = i < counts[0] ? 0 : i < counts[0] + counts[1] ? 1 : 2;
+    }
+    return result;
+  }
+
+  Values decompose(Builder& builder, const Values& inputs, size_t /*output_count*/) const override {
+    const Composer make(builder, inputs);
+    const int64_t pairs = make.input(kCos, 2)->shape()[1].value();
+    unify(make.input(kPositions, 3)->shape()[0], 3, "the first axis of position_ids and its three kinds");
+    Value* rows =
+        make("Gather", {make.transpose(inputs[kPositions], {1, 2, 0}), make.ints(owners(pairs))}, {{"axis", 2}});
+    const auto angles = [&](size_t table) {
+      Value* picked = make("GatherElements", {make.input(table, 2), make.reshape(rows, {-1, pairs})});
+      return make.times(make.shaped_as(picked, rows), scale);
+    };
+    return {rotary.apply(make, inputs[kX], angles(kCos), angles(kSin))};
+  }
+};
+
 struct RotaryEmbedding : Composite<"com.microsoft.RotaryEmbedding", 4, 4> {
   enum Input : size_t { kX, kPositions, kCos, kSin };
   Rotary rotary;
 
   void attributes(AttributeVisitor& visit) override {
     rotary.attributes(visit);
-    only<float>(visit, "scale", 1);
-    only<int64_t>(visit, "is_packed_batching", 0);
+    accept_only<float>(visit, "scale", 1);
+    visit.ignore("is_packed_batching");  // It only lets a row be longer than the tables.
   }
 
   Values decompose(Builder& builder, const Values& inputs, size_t /*output_count*/) const override {
@@ -298,7 +411,8 @@ struct RotaryEmbedding : Composite<"com.microsoft.RotaryEmbedding", 4, 4> {
 }  // namespace
 
 void register_microsoft_attention_ops(OpRegistry& registry) {
-  registry.add<Attention, QAttention, MultiHeadAttention, RotaryEmbedding>();
+  registry.add<Attention, QAttention, MultiHeadAttention, DecoderMaskedAttention, RelativePositionBias,
+               MRotaryEmbedding, RotaryEmbedding>();
 }
 
 }  // namespace fractile

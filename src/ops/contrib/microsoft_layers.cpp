@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "ops/composer.hpp"
+#include "ops/contrib/channels_last.hpp"
 #include "ops/nn/conv.hpp"
 #include "ops/registry.hpp"
 #include "ops/rules.hpp"
@@ -92,7 +92,7 @@ struct EmbedLayerNormalization : Composite<"com.microsoft.EmbedLayerNormalizatio
   }
 };
 
-// `parameters` are an operator's alpha and beta, or Clip's bounds.
+// `parameters` are an operator's two attributes, or Clip's bounds.
 Value* activate(const Composer& make, Value* x, const std::string& name, const std::vector<float>& parameters) {
   const auto parameter = [&](size_t index) {
     if (index >= parameters.size()) throw invalid_model("activation \"{}\" lacks a parameter", name);
@@ -105,7 +105,10 @@ Value* activate(const Composer& make, Value* x, const std::string& name, const s
   for (const char* sloped : {"LeakyRelu", "Elu", "ThresholdedRelu"}) {
     if (name == sloped) return make(name, {x}, {{"alpha", parameter(0)}});
   }
-  if (name == "HardSigmoid") return make(name, {x}, {{"alpha", parameter(0)}, {"beta", parameter(1)}});
+  for (const char* shaped : {"HardSigmoid", "ScaledTanh", "ParametricSoftplus"}) {
+    if (name == shaped) return make(name, {x}, {{"alpha", parameter(0)}, {"beta", parameter(1)}});
+  }
+  if (name == "Selu") return make(name, {x}, {{"alpha", parameter(0)}, {"gamma", parameter(1)}});
   if (name == "Clip") return make(name, {x, make.like(x, parameter(0)), make.like(x, parameter(1))});
   throw unsupported("activation \"{}\" is not supported", name);
 }
@@ -129,6 +132,43 @@ struct FusedConv : Composite<"com.microsoft.FusedConv", 2, 4> {
   }
 };
 
+// The same with the channels of X, Z and the result last.
+struct NhwcFusedConv : Composite<"com.microsoft.NhwcFusedConv", 2, 4> {
+  FusedConv conv;
+
+  void attributes(AttributeVisitor& visit) override { conv.attributes(visit); }
+
+  Values decompose(Builder& builder, const Values& inputs, size_t /*output_count*/) const override {
+    const Composer make(builder, inputs);
+    const Values operands = {channels_first(make, inputs[0]), inputs[1], make.input(2),
+                             channels_first(make, make.input(3))};
+    return {channels_last(make, conv.decompose(builder, operands, 1)[0])};
+  }
+};
+
+struct BiasAdd : Composite<"com.microsoft.BiasAdd", 3, 3> {
+  Values decompose(Builder& builder, const Values& inputs, size_t /*output_count*/) const override {
+    const Composer make(builder, inputs);
+    return {make.plus(make.plus(inputs[0], make.input(1, 1)), inputs[2])};
+  }
+};
+
+// After the bias, the first half of each row times the GELU of the second.
+struct BiasSplitGelu : Composite<"com.microsoft.BiasSplitGelu", 2, 2> {
+  Values decompose(Builder& builder, const Values& inputs, size_t /*output_count*/) const override {
+    const Composer make(builder, inputs);
+    const Values halves = builder.add_multi("Split", {make.plus(inputs[0], make.input(1, 1))}, {{"axis", -1}}, 2);
+    return {make("Mul", {halves[0], make("Gelu", {halves[1]})})};
+  }
+};
+
+struct GemmFastGelu : Composite<"com.microsoft.GemmFastGelu", 2, 3> {
+  Values decompose(Builder& builder, const Values& inputs, size_t /*output_count*/) const override {
+    const Composer make(builder, inputs);
+    return {make("com.microsoft.FastGelu", {make("MatMul", {inputs[0], inputs[1]}), make.input(2)})};
+  }
+};
+
 struct FusedGemm : Composite<"com.microsoft.FusedGemm", 2, 3> {
   float alpha = 1;
   float beta = 1;
@@ -137,6 +177,7 @@ struct FusedGemm : Composite<"com.microsoft.FusedGemm", 2, 3> {
   std::string activation;
   std::optional<float> activation_alpha;
   std::optional<float> activation_beta;
+  std::optional<float> activation_gamma;
 
   void attributes(AttributeVisitor& visit) override {
     visit("alpha", alpha);
@@ -146,6 +187,7 @@ struct FusedGemm : Composite<"com.microsoft.FusedGemm", 2, 3> {
     visit("activation", activation);
     visit("activation_alpha", activation_alpha);
     visit("activation_beta", activation_beta);
+    visit("activation_gamma", activation_gamma);
   }
 
   Values decompose(Builder& builder, const Values& inputs, size_t /*output_count*/) const override {
@@ -153,7 +195,8 @@ struct FusedGemm : Composite<"com.microsoft.FusedGemm", 2, 3> {
     Value* y = make("Gemm", inputs, {{"alpha", alpha}, {"beta", beta}, {"transA", trans_a}, {"transB", trans_b}});
     std::vector<float> parameters;
     if (activation_alpha) parameters.push_back(*activation_alpha);
-    if (activation_alpha && activation_beta) parameters.push_back(*activation_beta);
+    const std::optional<float>& second = activation == "Selu" ? activation_gamma : activation_beta;
+    if (activation_alpha && second) parameters.push_back(*second);
     return {activate(make, y, activation, parameters)};
   }
 };
@@ -196,7 +239,7 @@ struct FusedMatMul : Composite<"com.microsoft.FusedMatMul", 2, 2> {
 void register_microsoft_layers_ops(OpRegistry& registry) {
   registry.add<SimplifiedLayerNormalization, SkipNormalization<"com.microsoft.SkipLayerNormalization", false>,
                SkipNormalization<"com.microsoft.SkipSimplifiedLayerNormalization", true>, EmbedLayerNormalization,
-               FusedConv, FusedGemm, FusedMatMul>();
+               FusedConv, NhwcFusedConv, BiasAdd, BiasSplitGelu, GemmFastGelu, FusedGemm, FusedMatMul>();
 }
 
 }  // namespace fractile

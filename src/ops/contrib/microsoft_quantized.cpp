@@ -1,9 +1,8 @@
 // The operators that ONNX Runtime's quantisers write, as the standard ones between dequantising and quantising.
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 
-#include "ops/composer.hpp"
+#include "ops/contrib/channels_last.hpp"
 #include "ops/nn/pool.hpp"
 #include "ops/nn/recurrent.hpp"
 #include "ops/registry.hpp"
@@ -75,23 +74,18 @@ struct QLinearSoftmax : QLinearUnary<"com.microsoft.QLinearSoftmax"> {
 template <OpName kText, class Pooling>
 struct QLinearPool : QLinearUnary<kText> {
   Pooling pool;
-  bool channels_last = false;
+  bool is_channels_last = false;
 
   QLinearPool() { pool.kind = PoolKind::kAverage; }
 
   void attributes(AttributeVisitor& visit) override {
     pool.attributes(visit);
-    visit("channels_last", channels_last);
+    visit("channels_last", is_channels_last);
   }
 
   Value* apply(const Composer& make, Value* x) const override {
-    if (!channels_last || x->rank() < 3) return make.builder().add(pool, {x});
-    std::vector<int64_t> there(x->rank());
-    std::iota(there.begin(), there.end(), 0);
-    std::vector<int64_t> back = there;
-    std::rotate(there.begin() + 1, there.end() - 1, there.end());
-    std::rotate(back.begin() + 1, back.begin() + 2, back.end());
-    return make.transpose(make.builder().add(pool, {make.transpose(x, there)}), back);
+    if (!is_channels_last) return make.builder().add(pool, {x});
+    return channels_last(make, make.builder().add(pool, {channels_first(make, x)}));
   }
 };
 
@@ -189,6 +183,35 @@ struct DynamicQuantizeLstm : Composite<"com.microsoft.DynamicQuantizeLSTM", 3, 1
   }
 };
 
+// BERT's embedding layer with tables of codes, of which only the rows that are gathered become floats.
+struct QEmbedLayerNormalization : Composite<"com.microsoft.QEmbedLayerNormalization", 1, 18, 2> {
+  // The inputs from kWords to kBeta have their scales, and then their zero points, after the mask.
+  enum Input : size_t { kIds, kSegmentIds, kWords, kPositions, kSegments, kGamma, kBeta, kMask };
+  float epsilon = 1e-12F;
+
+  void attributes(AttributeVisitor& visit) override { visit("epsilon", epsilon); }
+  void infer(Inference& facts) const override { facts.set_dtype(0, DType::kFloat32); }
+
+  Values decompose(Builder& builder, const Values& inputs, size_t /*output_count*/) const override {
+    const Composer make(builder, inputs);
+    const auto floats = [&](size_t table, Value* rows) {
+      constexpr size_t kTables = kMask - kWords;
+      const size_t scale = kMask + 1 + table - kWords;
+      Value* codes = rows != nullptr ? make("Gather", {make.input(table, 2), rows}) : make.input(table, 1);
+      return make("DequantizeLinear", {codes, required(make, scale), make.input(scale + kTables)});
+    };
+    Value* ids = make.input(kIds, 2);
+    Value* sum = make.plus(floats(kWords, ids), floats(kPositions, make.positions(ids, 1)));
+    if (Value* segments = make.input(kSegmentIds, 2)) sum = make.plus(sum, floats(kSegments, segments));
+    Value* y =
+        make("LayerNormalization", {sum, floats(kGamma, nullptr), floats(kBeta, nullptr)}, {{"epsilon", epsilon}});
+    Value* mask = make.input(kMask, 2);
+    Value* counts = mask != nullptr ? make("ReduceSum", {mask, make.ints({1})}, {{"keepdims", 0}})
+                                    : make("Expand", {make.integer(0), make.extent(ids, 0)});
+    return {y, make.cast(counts, DType::kInt32)};
+  }
+};
+
 // Gather from a table whose scales and zero points serve blocks along one axis. Only what is gathered becomes floats.
 struct GatherBlockQuantized : Composite<"com.microsoft.GatherBlockQuantized", 3, 4> {
   enum Input : size_t { kCodes, kIndices, kScales, kZeroPoints };
@@ -223,22 +246,30 @@ struct GatherBlockQuantized : Composite<"com.microsoft.GatherBlockQuantized", 3,
   Values decompose(Builder& builder, const Values& inputs, size_t /*output_count*/) const override {
     const Composer make(builder, inputs);
     const DType dtype = inputs[kCodes]->dtype();
-    if (dtype != DType::kUInt8 && dtype != DType::kUInt4 && dtype != DType::kInt4)
+    const bool has_floats = is_float(dtype) && bit_width(dtype) <= 8;
+    if (!has_floats && dtype != DType::kUInt8 && dtype != DType::kUInt4 && dtype != DType::kInt4)
       throw unsupported("a table of {} is not supported", dtype);
     if (bits != 2 && bits != 4 && bits != 8) throw invalid_model("attribute \"bits\" is {}: expected 2, 4 or 8", bits);
-    if (block_size < 1) throw invalid_model("attribute \"block_size\" must be positive");
+    if (block_size < (has_floats ? 0 : 1)) throw invalid_model("attribute \"block_size\" must be positive");
     const size_t rank = inputs[kCodes]->rank();
     const auto gathered = static_cast<int64_t>(resolve_axis(gather_axis, rank));
     const auto blocked = static_cast<int64_t>(resolve_axis(quantize_axis, rank));
     if (dtype == DType::kUInt8 && (gathered != 0 || (rank == 1 && bits != 8)))
       throw invalid_model("a table of uint8 is gathered along its first axis, and packed along another");
     const auto gather = [&](Value* x) { return make("Gather", {x, inputs[kIndices]}, {{"axis", gathered}}); };
-    const auto rows = [&](size_t index) { return gathered == blocked ? inputs[index] : gather(inputs[index]); };
+    const auto rows = [&](size_t index) {
+      if (gathered == blocked) return inputs[index];
+      // The rows of a table of floats may all share their scales.
+      const bool is_shared = has_floats && index == kScales && make.input(index, rank)->shape()[gathered].value() == 1;
+      if (!is_shared) return gather(inputs[index]);
+      return make("Gather", {inputs[index], make.times(inputs[kIndices], 0)}, {{"axis", gathered}});
+    };
     // Counted from the side that the gathering leaves as it is.
     const int64_t axis = blocked > gathered ? blocked - static_cast<int64_t>(rank) : blocked;
 
     Value* codes = unpacked(make, rows(kCodes));
-    Value* blocks = make("Div", {make.positions(codes, axis), make.integer(block_size)});
+    Value* blocks =
+        make("Div", {make.positions(codes, axis), make.integer(block_size != 0 ? block_size : limits::kTensorBytes)});
     const auto spread = [&](Value* x) { return make("Gather", {x, blocks}, {{"axis", axis}}); };
     Value* zero = make.input(kZeroPoints) != nullptr ? spread(unpacked(make, rows(kZeroPoints)))
                                                      : make.like(codes, dtype == DType::kUInt8 ? 1 << (bits - 1) : 0);
@@ -253,7 +284,8 @@ void register_microsoft_quantized_ops(OpRegistry& registry) {
   registry.add<QLinearBinary<"com.microsoft.QLinearAdd", true>, QLinearBinary<"com.microsoft.QLinearMul", false>,
                QLinearSigmoid, QLinearLeakyRelu, QLinearSoftmax, QLinearPool<"com.microsoft.QLinearAveragePool", Pool>,
                QLinearPool<"com.microsoft.QLinearGlobalAveragePool", GlobalPool>, QLinearConcat, QLinearWhere, QGemm,
-               MatMulIntegerToFloat, DynamicQuantizeMatMul, DynamicQuantizeLstm, GatherBlockQuantized>();
+               MatMulIntegerToFloat, DynamicQuantizeMatMul, DynamicQuantizeLstm, QEmbedLayerNormalization,
+               GatherBlockQuantized>();
 }
 
 }  // namespace fractile

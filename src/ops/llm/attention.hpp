@@ -9,6 +9,14 @@
 // unless a comment says otherwise.
 namespace fractile {
 
+// Accepts an attribute only at the value that switches its feature off.
+template <class T>
+void accept_only(AttributeVisitor& visit, std::string_view name, T off) {
+  T value = off;
+  visit(name, value);
+  if (value != off) throw unsupported("attribute \"{}\" is {}, and only {} is supported", name, value, off);
+}
+
 void require_heads(const Value* x);
 void require_shared_heads(const Dim& heads, const Dim& kv_heads);
 // As many entries of axis 1 as `heads` has tokens.

@@ -33,11 +33,11 @@ struct LinearAttention : Named<"LinearAttention"> {
   }
 
   int64_t state_heads() const { return v_num_heads != 0 ? v_num_heads : kv_num_heads; }
-  int64_t output_heads() const { return v_num_heads != 0 ? v_num_heads : q_num_heads; }
+  int64_t output_heads() const { return std::max(v_num_heads, q_num_heads); }
 
   void check_attributes(const Inference& facts) const {
-    if (q_num_heads < 1 || kv_num_heads < 1 || v_num_heads < 0 || output_heads() % kv_num_heads != 0 ||
-        (v_num_heads > 0 && q_num_heads != kv_num_heads)) {
+    if (q_num_heads < 1 || kv_num_heads < 1 || v_num_heads < 0 || state_heads() % kv_num_heads != 0 ||
+        output_heads() % state_heads() != 0 || output_heads() % q_num_heads != 0) {
       throw invalid_model("{} query, {} key and {} value heads do not fit", q_num_heads, kv_num_heads, v_num_heads);
     }
     if (facts.has(kDecay) != (update_rule == Rule::kGated || update_rule == Rule::kGatedDelta) ||
