@@ -29,6 +29,7 @@ set(kernels_sources
     attention/bfloat16.cpp
     attention/cached.cpp
     attention/cached_routines.cpp
+    attention/linear.cpp
     conv/conv.cpp
     conv/depthwise.cpp
     conv/direct.cpp
@@ -98,6 +99,7 @@ set(ops_sources
     contrib/microsoft_quantized.cpp
     contrib/microsoft_state.cpp
     contrib/microsoft_tensors.cpp
+    contrib/sparse_attention.cpp
     control/control_flow.cpp
     control/optional.cpp
     control/sequence.cpp
@@ -245,6 +247,7 @@ set(backends_sources
     cpu/products/cached_attention.cpp
     cpu/products/conv.cpp
     cpu/products/experts.cpp
+    cpu/products/linear_attention.cpp
     cpu/products/low_precision.cpp
     cpu/products/matmul.cpp
     cpu/products/recurrent.cpp

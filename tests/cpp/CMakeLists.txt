@@ -57,6 +57,7 @@ fractile_tests(passes
 fractile_tests(backends
     cuda_test.cpp
     experts_test.cpp
+    linear_attention_test.cpp
     guarded_buffer.cpp
     harness.cpp
     harness_test.cpp

@@ -9,8 +9,10 @@ import fractile
 import numpy as np
 import onnx
 import onnx_suite
+import test_contrib_ops
 import test_damaged_nodes
 import test_microsoft_quantized_ops
+import test_optimised_models
 from differential.generate import random_model
 from models import model as make_model
 from models import node, normal
@@ -36,6 +38,8 @@ def small_models():
     models = itertools.chain(
         map(with_fixed_integers, onnx_suite.node_cases()),
         (case.model() for case in test_damaged_nodes.CASES + test_microsoft_quantized_ops.GIVING_CODES),
+        (case.model() for case in test_contrib_ops.CASES),
+        (test_optimised_models.chain([3, 8], block)[0] for block in (8, 16)),
         (random_model(seed)[0].SerializeToString() for seed in range(RANDOM_GRAPHS)),
     )
     return [model for model in models if len(model) <= MOST_BYTES]

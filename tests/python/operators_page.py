@@ -1,4 +1,4 @@
-"""Writes docs/operators.md from the operators that the library accepts and the ONNX suite's list of exceptions."""
+"""Writes docs/operators.md from the operators that the library accepts, ONNX Runtime's and the suite's exceptions."""
 
 import collections
 import re
@@ -8,6 +8,7 @@ from pathlib import Path
 import fractile
 import onnx
 import onnx_suite
+import onnxruntime
 from onnx import helper
 from onnxruntime.capi import onnxruntime_pybind11_state
 
@@ -46,6 +47,30 @@ outputs = fractile.backend.prepare(onnx.load("model.onnx"), target="generic").ru
 
 {refused}
 
+## What ONNX Runtime runs and Fractile does not
+
+ONNX Runtime {runtime_version} has CPU kernels for {runtime_count} operators. Fractile refuses these:
+
+{lacking}
+
+It also refuses some options of other operators, which [the last table](#where-onnx-leaves-room) names.
+
+## Models that ONNX Runtime has optimised
+
+A model that ONNX Runtime saved to `optimized_model_filepath` loads at any optimisation level, and so does the output of
+its quantiser and of its transformer optimiser. Their operators are taken apart into standard ones, which Fractile then
+fuses and lays out as it would the original's. Files in the `.ort` format are not read.
+
+At `ORT_ENABLE_ALL`, ONNX Runtime stores filters in blocks of 16 channels on AVX-512 and AArch64, and of 8 on other x86
+CPUs. The file does not say which, and ONNX Runtime itself assumes the size of the CPU that loads it. Fractile takes the
+first of these that gives an answer:
+
+1. The one size that the model's counts of channels fit.
+2. The size under which the weights of each output channel clearly share a magnitude, as trained weights do.
+3. The size of the CPU that loads the model. A [plan](plans.md) records this choice.
+
+If you move such a model to another kind of CPU, compare its results once, or use the original, which is just as fast.
+
 ## Types
 
 | Types | Use |
@@ -80,10 +105,16 @@ weights that were packed for a GPU. |
 | GroupQueryAttention | Rows of the present cache after the new tokens are zeros, or keep what they held if it is \
 updated in place. A quantised cache and `output_qk` run without \
 [the fused kernel](float-kernels.md#attention-over-a-cache). \
-Refuses float8 caches, `q_norm_weight` and `k_norm_weight`. |
+Refuses float8 caches, a `local_window_size` of 0, `q_norm_weight` and `k_norm_weight`. |
 | MultiHeadAttention, com.microsoft.Attention | Take packed inputs and `do_rotary`, which ONNX Runtime takes only on a \
 GPU. Only MultiHeadAttention takes `past_sequence_length`. |
-| GatherBlockQuantized | Takes tables of integers. An index out of range is an error. |
+| GatherBlockQuantized | An index out of range is an error, where ONNX Runtime gives zeros. |
+| BeamSearch, WhisperBeamSearch, GreedySearch | Each sample gives what it would give alone. In a batch without \
+`early_stopping`, ONNX Runtime may end a sample's search at another step. `sequences` is padded to its end. Refuses \
+`extra_decoding_ids`, `cross_qk` and `non_speech_probs`. |
+| com.microsoft.LinearAttention, CausalConvWithState, GatedDeltaNet | Refuse `state_window`, `state_update_capacity`, \
+`cu_seqlens` and an `ndim` other than 1. |
+| Inverse | Computes in float64. A singular matrix gives Inf or NaN. |
 """
 
 
@@ -112,7 +143,9 @@ def by_domain(operators):
 def render():
     defined = {(schema.domain, schema.name) for schema in onnx.defs.get_all_schemas()}
     contributed = {(schema.domain, schema.name) for schema in onnxruntime_pybind11_state.get_all_operator_schema()}
-    refused = refused_among(defined | contributed)
+    kernels = onnxruntime_pybind11_state.get_all_opkernel_def()
+    on_cpu = {(kernel.domain, kernel.op_name) for kernel in kernels if kernel.provider == "CPUExecutionProvider"}
+    refused = refused_among(defined | contributed | on_cpu)
     standard = {operator for operator in defined if operator[0] == ""}
     cases = onnx_suite.node_cases()
     listed = onnx_suite.exceptions()
@@ -129,6 +162,9 @@ def render():
         exceptions="\n".join(f"| {count} | {why.outcome} | {why.reason} |" for why, count in rows),
         supported=by_domain((defined | contributed) - refused),
         refused=by_domain(defined & refused),
+        runtime_version=onnxruntime.__version__,
+        runtime_count=len(on_cpu),
+        lacking=by_domain(on_cpu & refused),
     )
 
 

@@ -6,9 +6,10 @@ import ml_dtypes
 import models
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from node_cases import Case, fixed, float_source, ints, quantised_sources
-from test_microsoft_ops import int32, microsoft
+from test_microsoft_ops import attention, int32, microsoft
 
 floats = float_source(seed=7)
 codes, code_weights, scales = quantised_sources(np.random.default_rng(7))
@@ -175,6 +176,8 @@ LANGUAGE = [
     microsoft(
         "RotaryEmbedding", [floats(1, 5, 8), ints([0, 1, 2, 0, 1]), floats(3, 2), floats(3, 2)], is_packed_batching=1
     ),
+    microsoft("RotaryEmbedding", [floats(1, 5, 8), ints(1), floats(6, 2), floats(6, 2)], scale=2.0),
+    attention(mask=int32(5, 3, 0, 5, 8, 0, 5, 8)),
     decoder_step(),
     decoder_step(mask=int32(*[[0, 1, 1, 1]] * 4)),
     decoder_step(beams=int32(*[[[1, 0, 1, 0, 0, 0], [1, 1, 0, 0, 0, 0]]] * 2)),
@@ -203,6 +206,31 @@ def test_scores_of_cross_attention():
     typed = onnx.load_from_string(step.model())
     typed.graph.output[1].type.tensor_type.elem_type = onnx.TensorProto.FLOAT
     models.check(typed.SerializeToString(), step.feeds())
+
+
+@pytest.mark.parametrize(("tokens", "lengths"), [(40, [40, 40]), (1, [50, 35])])
+def test_sparse_attention(tokens, lengths):
+    starts = fixed(int32([0, 1, 3, 5, 8], [0, 1, 2, 5, 7]))
+    columns = fixed(int32([0, 0, 1, 1, 2, 1, 2, 3], [0, 1, 0, 1, 2, 0, 3, -1]))
+    qkv = [floats(2, tokens, width) for width in (64, 32, 32)]
+    past = [
+        floats(2, 2, 64, 16) * (np.arange(64)[:, None] < int32(*lengths).reshape(2, 1, 1, 1) - tokens) for _ in "kv"
+    ]
+    inputs = [*qkv, *past, starts, columns, int32(max(lengths)), int32(*lengths), floats(64, 8), floats(64, 8)]
+    case = microsoft(
+        "SparseAttention", inputs, outputs=3, num_heads=4, kv_num_heads=2, sparse_block_size=16, do_rotary=1
+    )
+    # ONNX Runtime runs it only on caches that it can update in place.
+    session = onnxruntime.InferenceSession(case.model(), providers=["CPUExecutionProvider"])
+    binding = session.io_binding()
+    values = {name: onnxruntime.OrtValue.ortvalue_from_numpy(x.copy()) for name, x in case.feeds().items()}
+    for name, value in values.items():
+        binding.bind_ortvalue_input(name, value)
+    binding.bind_output("y0")
+    binding.bind_ortvalue_output("y1", values["x3"])
+    binding.bind_ortvalue_output("y2", values["x4"])
+    session.run_with_iobinding(binding)
+    case.check(binding.copy_outputs_to_cpu())
 
 
 def test_no_boxes():

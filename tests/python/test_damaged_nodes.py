@@ -7,6 +7,7 @@ import fractile
 import models
 import numpy as np
 import pytest
+import test_contrib_ops as contrib
 import test_experts as experts
 import test_microsoft_ops as microsoft
 import test_microsoft_quantized_ops as quantized
@@ -56,9 +57,9 @@ def damage_attribute(chance, value):
     return chance.choice({int: ODD_INTEGERS, float: [0.0, -1.0, 3.0], str: ["", "other"]}[type(value)])
 
 
-def damaged(seed):
+def damaged(seed, cases=CASES):
     chance = random.Random(seed)
-    case = copy.deepcopy(chance.choice(CASES))
+    case = copy.deepcopy(chance.choice(cases))
     if case.attributes and chance.random() < 0.3:
         name = chance.choice(list(case.attributes))
         case.attributes[name] = damage_attribute(chance, case.attributes[name])
@@ -96,3 +97,9 @@ def test_damaged_node(first_seed):
     accepted = sum(is_accepted(damaged(seed)) for seed in range(first_seed, first_seed + 100))
     # If all were refused, no results would have been compared. If all were accepted, no damage would have been done.
     assert 15 <= accepted <= 85
+
+
+@pytest.mark.parametrize("first_seed", range(0, 400, 100))
+def test_damaged_node_of_onnxruntime(first_seed):
+    cases = [*contrib.EXPERIMENTAL, *contrib.TENSORS, *contrib.LANGUAGE]
+    assert 15 <= sum(is_accepted(damaged(seed, cases)) for seed in range(first_seed, first_seed + 100)) <= 85

@@ -219,10 +219,11 @@ def test_transposes_cancel_across_operators_of_any_order():
         node("Pad", "e pads", "f"),
         node("Slice", "f one five one", "g"),
         node("Resize", "g - scales", "h", mode="linear"),
-        node("Transpose", "h", "y", perm=[0, 3, 1, 2]),
+        node("ReduceMax", "h one", "i"),
+        node("Transpose", "i", "y", perm=[0, 3, 1, 2]),
     ]
     constants = {"gains": normal(4), "pads": np.array([0, 1, 0, 0, 0, 0, 2, 1]), "scales": np.float32([1, 2, 3, 1])}
     constants |= {"one": np.array([1]), "five": np.array([5])}
     serialised = model(nodes, {"x": (np.float32, ["n", 4, "h", "w"])}, "y", constants)
     models.check(serialised, {"x": normal(2, 4, 5, 3)})
-    assert steps(serialised) == ["Mul", "Split", "Concat", "Pad", "Slice", "Resize"]
+    assert steps(serialised) == ["Mul", "Split", "Concat", "Pad", "Slice", "Resize", "ReduceMax"]

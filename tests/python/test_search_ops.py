@@ -1,4 +1,4 @@
-"""BeamSearch, WhisperBeamSearch and GreedySearch around small decoders, whose logits depend on all that they are fed."""
+"""BeamSearch, WhisperBeamSearch and GreedySearch around small decoders, whose logits depend on all their inputs."""
 
 import fractile
 import models
@@ -123,7 +123,7 @@ def whisper(shares_buffers):
 
 
 ORDER = """input_ids max_length min_length num_beams num_return_sequences length_penalty repetition_penalty vocab_mask
-prefix_vocab_mask attention_mask decoder_input_ids logits_processor cross_qk_layer_head extra_decoding_ids temperature"""
+prefix_vocab_mask attention_mask decoder_input_ids logits_processor cross_qk_heads extra_decoding_ids temperature"""
 PROMPTS = np.int32([[5, 9, 2, 7], [PAD, PAD, 11, 4], [8, 8, 1, 20]])
 
 
@@ -181,7 +181,12 @@ SEARCHES = {
 
 @pytest.mark.parametrize("name", SEARCHES)
 def test_matches_onnxruntime(name):
-    models.check(*SEARCHES[name])
+    expected = models.run_onnxruntime(*SEARCHES[name])
+    if name.startswith("greedy"):
+        # Once every sample has ended, ONNX Runtime leaves the rest of its output unwritten.
+        tokens = expected["sequences"]
+        tokens[:, np.logical_or.accumulate((tokens == PAD).all(0))] = PAD
+    models.check(*SEARCHES[name], expected)
 
 
 def test_a_sample_does_not_depend_on_the_others():

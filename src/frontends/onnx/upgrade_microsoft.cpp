@@ -65,7 +65,7 @@ void register_microsoft_upgrades(Upgrades& upgrades) {
   upgrades["com.microsoft.Unique"] = upgrade_unique;
   upgrades["DynamicSlice"] = [](SourceNode& node) { node.op = "Slice"; };
   upgrades["MeanVarianceNormalization"] = upgrade_mean_variance_normalization;
-  // A model that was saved from a session on a GPU has these between its devices.
+  // A model that was saved from a session with several devices has these between them.
   for (const char* name : {"MemcpyFromHost", "MemcpyToHost"})
     upgrades[name] = [](SourceNode& node) { node.op = "Identity"; };
 }

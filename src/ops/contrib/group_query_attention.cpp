@@ -175,7 +175,10 @@ struct GroupQueryAttention : Composite<"com.microsoft.GroupQueryAttention", 1, 1
                                       : make("Max", {make("Sub", {lengths, make.extent(query, 2)}), make.integer(0)});
     inputs.insert(inputs.end(), {make.input(kPastKey), make.input(kPastValue), starts, lengths});
     inputs.resize(CachedAttention::kInputCount);
-    if (!sliding_window_cache) inputs[CachedAttention::kTotal] = make.input(kLength);
+    Value* total = make.input(kLength);
+    // Its one element decides a shape, so the model must not leave their number open.
+    if (!total->fact.shape || !product(total->shape()).is_constant()) total = make.reshape(total, {});
+    if (!sliding_window_cache) inputs[CachedAttention::kTotal] = total;
     if (do_rotary) {
       inputs[CachedAttention::kCos] = make.input(kCos, 2);
       inputs[CachedAttention::kSin] = make.input(kSin, 2);

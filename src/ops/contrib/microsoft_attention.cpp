@@ -31,17 +31,21 @@ struct MultiHead {
   Value* split(const Composer& make, Value* x) const { return swap_heads(make, unpack_heads(make, x, num_heads)); }
 
   // A mask is [batch, keys] or [batch, queries, keys], or holds each sample's end and then perhaps each one's start.
+  // In the form of 3 * batch + 2 elements, only the ends count.
   static Value* unpadded_keys(const Composer& make, Value* mask, Value* key) {
     if (mask->rank() == 2 || mask->rank() == 3) {
       Value* visible = make("Greater", {mask, make.like(mask, 0)});
       return mask->rank() == 2 ? make.unsqueeze(visible, {1, 2}) : make.unsqueeze(visible, {1});
     }
     const Dim& batch = key->shape()[0];
-    if (mask->rank() != 1 || (differ(mask->shape()[0], batch) && differ(mask->shape()[0], batch * 2))) {
+    const auto may_have = [&](const Dim& length) { return !differ(mask->shape()[0], length); };
+    if (mask->rank() != 1 || !(may_have(batch) || may_have(batch * 2) || may_have(batch * 3 + 2))) {
       throw unsupported("a mask of shape {} is not supported", mask->shape());
     }
     if (mask->shape()[0] == batch) return leading_keys(make, key, mask);
     Value* samples = make.extent(key, 0);
+    Value* has_offsets = make("Equal", {make.extent(mask, 0), make.plus(make.times(samples, 3), make.integer(2))});
+    mask = make("Slice", {mask, make.ints({0}), make("Where", {has_offsets, samples, make.extent(mask, 0)})});
     Value* bounds = make.reshape_to(pad_last_axis(make, mask, make.times(samples, 2), 0), {make.ints({2}), samples});
     const auto before = [&](int64_t row) {
       return leading_keys(make, key, make("Gather", {bounds, make.integer(row)}));
@@ -392,7 +396,7 @@ struct RotaryEmbedding : Composite<"com.microsoft.RotaryEmbedding", 4, 4> {
 
   void attributes(AttributeVisitor& visit) override {
     rotary.attributes(visit);
-    accept_only<float>(visit, "scale", 1);
+    visit.ignore("scale");               // No kernel of ONNX Runtime applies it.
     visit.ignore("is_packed_batching");  // It only lets a row be longer than the tables.
   }
 

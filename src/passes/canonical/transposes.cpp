@@ -5,6 +5,7 @@
 #include <unordered_set>
 
 #include "ops/composer.hpp"
+#include "ops/math/reduce.hpp"
 #include "ops/quant/quantize.hpp"
 #include "ops/rules.hpp"
 #include "ops/tensor/concat.hpp"
@@ -19,8 +20,11 @@
 namespace fractile {
 namespace {
 
-// Slice and Pad both name their axes in this input.
-constexpr size_t kAxesInput = 3;
+// The input that names the node's axes, if it takes them so and its result keeps them all.
+std::optional<size_t> axes_input(const Node& node) {
+  if (const auto* reduce = node.op_if<Reduce>(); reduce != nullptr && reduce->keepdims) return 1;
+  return node.op_if<Slice>() != nullptr || node.op_if<Pad>() != nullptr ? std::optional<size_t>(3) : std::nullopt;
+}
 
 bool is_single(const Value* x) { return x->fact.shape && product(x->shape()) == 1; }
 
@@ -29,8 +33,8 @@ size_t ordered_inputs(const Node& node) {
   if (node.has_form(Traits::Form::kElementwise) || node.op_if<Concat>() != nullptr) return node.inputs().size();
   if (node.op_if<QuantizeLinear>() != nullptr || node.op_if<DequantizeLinear>() != nullptr)
     return is_single(node.input(1)) ? 1 : 0;
-  if (node.op_if<Slice>() != nullptr || node.op_if<Pad>() != nullptr) {
-    const Value* axes = node.input(kAxesInput);
+  if (const std::optional<size_t> index = axes_input(node)) {
+    const Value* axes = node.input(*index);
     return (axes != nullptr ? static_cast<bool>(axes->fact.constant) : node.op_if<Pad>() != nullptr) ? 1 : 0;
   }
   return node.op_if<Split>() != nullptr || node.op_if<Resize>() != nullptr ? 1 : 0;
@@ -141,9 +145,9 @@ Values on_renamed_axes(Builder& builder, const Node& node, Values inputs, const 
     auto copy = std::make_shared<Resize>(*resize);
     copy->axes = resize->axes.empty() ? every_axis : all_renamed(resize->axes);
     op = copy;
-  } else if (node.op_if<Slice>() != nullptr || node.op_if<Pad>() != nullptr) {
-    inputs.resize(std::max(inputs.size(), kAxesInput + 1));
-    Value*& axes = inputs[kAxesInput];
+  } else if (const std::optional<size_t> index = axes_input(node)) {
+    inputs.resize(std::max(inputs.size(), *index + 1));
+    Value*& axes = inputs[*index];
     axes = builder.ints(axes != nullptr ? all_renamed(to_vector<int64_t>(axes->fact.constant)) : every_axis);
   }
   return builder.add_multi(op, inputs, node.outputs().size());
