@@ -184,6 +184,7 @@ set(frontends_sources
     onnx/nchwc/blocked_channels.cpp
     onnx/order.cpp
     onnx/proto.cpp
+    onnx/replace_tensors.cpp
     onnx/tensor_reader.cpp
     onnx/upgrade.cpp
     onnx/upgrade_math.cpp
@@ -352,6 +353,7 @@ set(api_sources
     generator.cpp
     front_ends.cpp
     gpu.cpp
+    initializers.cpp
     interface.cpp
     session.cpp
     session_state.cpp

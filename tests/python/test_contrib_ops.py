@@ -208,19 +208,8 @@ def test_scores_of_cross_attention():
     models.check(typed.SerializeToString(), step.feeds())
 
 
-@pytest.mark.parametrize(("tokens", "lengths"), [(40, [40, 40]), (1, [50, 35])])
-def test_sparse_attention(tokens, lengths):
-    starts = fixed(int32([0, 1, 3, 5, 8], [0, 1, 2, 5, 7]))
-    columns = fixed(int32([0, 0, 1, 1, 2, 1, 2, 3], [0, 1, 0, 1, 2, 0, 3, -1]))
-    qkv = [floats(2, tokens, width) for width in (64, 32, 32)]
-    past = [
-        floats(2, 2, 64, 16) * (np.arange(64)[:, None] < int32(*lengths).reshape(2, 1, 1, 1) - tokens) for _ in "kv"
-    ]
-    inputs = [*qkv, *past, starts, columns, int32(max(lengths)), int32(*lengths), floats(64, 8), floats(64, 8)]
-    case = microsoft(
-        "SparseAttention", inputs, outputs=3, num_heads=4, kv_num_heads=2, sparse_block_size=16, do_rotary=1
-    )
-    # ONNX Runtime runs it only on caches that it can update in place.
+def run_on_shared_caches(case):
+    """ONNX Runtime runs SparseAttention only on caches that it can update in place."""
     session = onnxruntime.InferenceSession(case.model(), providers=["CPUExecutionProvider"])
     binding = session.io_binding()
     values = {name: onnxruntime.OrtValue.ortvalue_from_numpy(x.copy()) for name, x in case.feeds().items()}
@@ -230,7 +219,26 @@ def test_sparse_attention(tokens, lengths):
     binding.bind_ortvalue_output("y1", values["x3"])
     binding.bind_ortvalue_output("y2", values["x4"])
     session.run_with_iobinding(binding)
-    case.check(binding.copy_outputs_to_cpu())
+    return [y.copy() for y in binding.copy_outputs_to_cpu()]
+
+
+@pytest.mark.parametrize(("tokens", "lengths"), [(40, int32(40, 40)), (1, int32(50, 35))])
+def test_sparse_attention(tokens, lengths):
+    starts = fixed(int32([0, 1, 3, 5, 8], [0, 1, 2, 5, 7]))
+    columns = fixed(int32([0, 0, 1, 1, 2, 1, 2, 3], [0, 1, 0, 1, 2, 0, 3, -1]))
+    is_held = np.arange(64)[:, None] < lengths.reshape(2, 1, 1, 1) - tokens
+    tensors = [floats(2, tokens, width) for width in (64, 32, 32)] + [floats(2, 2, 64, 16) * is_held for _ in "kv"]
+    angles = [floats(64, 8), floats(64, 8)]
+
+    def case(rows):
+        inputs = [*(x[rows] for x in tensors), starts, columns, int32(max(lengths[rows])), lengths[rows], *angles]
+        return microsoft(
+            "SparseAttention", inputs, outputs=3, num_heads=4, kv_num_heads=2, sparse_block_size=16, do_rotary=1
+        )
+
+    # In a batch, ONNX Runtime gives a shorter sample another result than it gives alone.
+    alone = zip(*(run_on_shared_caches(case([row])) for row in (0, 1)), strict=True)
+    case([0, 1]).check([np.concatenate(parts) for parts in alone])
 
 
 def test_no_boxes():
