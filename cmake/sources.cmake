@@ -29,6 +29,7 @@ set(kernels_sources
     attention/bfloat16.cpp
     attention/cached.cpp
     attention/cached_routines.cpp
+    attention/linear.cpp
     conv/conv.cpp
     conv/depthwise.cpp
     conv/direct.cpp
@@ -89,10 +90,16 @@ set(ir_sources
 set(ops_sources
     builder.cpp
     composer.cpp
+    contrib/channels_last.cpp
+    contrib/crop_and_resize.cpp
+    contrib/experimental.cpp
     contrib/group_query_attention.cpp
     contrib/microsoft_attention.cpp
     contrib/microsoft_layers.cpp
     contrib/microsoft_quantized.cpp
+    contrib/microsoft_state.cpp
+    contrib/microsoft_tensors.cpp
+    contrib/sparse_attention.cpp
     control/control_flow.cpp
     control/optional.cpp
     control/sequence.cpp
@@ -108,6 +115,9 @@ set(ops_sources
     llm/experts.cpp
     llm/linear_attention.cpp
     llm/moe.cpp
+    llm/search.cpp
+    llm/search_decoder.cpp
+    llm/search_scores.cpp
     math/binary.cpp
     math/cast.cpp
     math/composite_activations.cpp
@@ -170,12 +180,15 @@ set(frontends_sources
     onnx/import.cpp
     onnx/import_control_flow.cpp
     onnx/model.cpp
+    onnx/nchwc/block_size.cpp
+    onnx/nchwc/blocked_channels.cpp
     onnx/order.cpp
     onnx/proto.cpp
     onnx/replace_tensors.cpp
     onnx/tensor_reader.cpp
     onnx/upgrade.cpp
     onnx/upgrade_math.cpp
+    onnx/upgrade_microsoft.cpp
     onnx/upgrade_network.cpp
     onnx/upgrade_tensor.cpp
     source.cpp
@@ -190,6 +203,7 @@ set(passes_sources
     canonical/global_pool.cpp
     canonical/shape_arithmetic.cpp
     canonical/simplify.cpp
+    canonical/transposes.cpp
     edit.cpp
     fuse/activations.cpp
     fuse/attention.cpp
@@ -234,6 +248,7 @@ set(backends_sources
     cpu/products/cached_attention.cpp
     cpu/products/conv.cpp
     cpu/products/experts.cpp
+    cpu/products/linear_attention.cpp
     cpu/products/low_precision.cpp
     cpu/products/matmul.cpp
     cpu/products/recurrent.cpp
