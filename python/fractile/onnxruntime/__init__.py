@@ -36,7 +36,7 @@ from fractile.onnxruntime._options import (
 from fractile.onnxruntime._runners import ModelMetadata
 from fractile.onnxruntime._session import InferenceSession
 from fractile.onnxruntime._settings import set_global_thread_pool_sizes, set_seed
-from fractile.onnxruntime._values import NodeArg, OrtValue, copy_tensors
+from fractile.onnxruntime._values import NodeArg, OrtValue, SparseTensor, copy_tensors
 
 __all__ = [
     "ExecutionMode",
@@ -55,6 +55,7 @@ __all__ = [
     "RunOptions",
     "SessionIOBinding",
     "SessionOptions",
+    "SparseTensor",
     "capi",
     "copy_tensors",
     "create_and_register_allocator",

@@ -97,6 +97,13 @@ _BY_KIND: dict[str, type[Error]] = {
     "out_of_memory": RuntimeException,
     "unsupported": UnsupportedModel,
 }
+_KINDS = {
+    "InvalidArgument": "invalid_argument",
+    "InvalidGraph": "invalid_model",
+    "InvalidProtobuf": "invalid_model",
+    "NoSuchFile": "io",
+    "NotImplemented": "unsupported",
+}
 
 
 def translated(error: Error) -> Error:
@@ -111,6 +118,5 @@ def adopted(error: Exception) -> Exception:
     name = type(error).__name__
     if name not in __all__:
         return error
-    kind = next((kind for kind, ours in _BY_KIND.items() if issubclass(ours, globals()[name])), "runtime")
-    own: Error = globals()[name](str(error), "runtime" if name == "Fail" else kind)
+    own: Error = globals()[name](str(error), _KINDS.get(name, "runtime"))
     return own

@@ -33,10 +33,6 @@ def _workers(process_id: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(thread_name_prefix="fractile-run-async")
 
 
-def _may_fall_back(error: Error) -> bool:
-    return SETTINGS.fallback is not None and error.kind in ("unsupported", "invalid_model")
-
-
 class InferenceSession:
     """A compiled model. Any number of threads may run it at once.
 
@@ -65,7 +61,7 @@ class InferenceSession:
             self._runner = FractileRunner(model, self._sess_options)
             self._sess_options._warn_of_files()
         except Error as error:
-            if not _may_fall_back(error):
+            if not SETTINGS.fallback or error.kind not in ("unsupported", "invalid_model"):
                 raise
             self._fall_back(error)
         self._inputs_meta, self._outputs_meta = self._runner.inputs, self._runner.outputs
@@ -114,7 +110,7 @@ class InferenceSession:
             return runner.run(names or self._output_names, feed, options, out)
         except Error as error:
             # Some refusals wait for a shape. By then a run with bound buffers may have overwritten its inputs.
-            if out or isinstance(runner, FallbackRunner) or not _may_fall_back(error):
+            if not SETTINGS.fallback or error.kind != "unsupported" or out or isinstance(runner, FallbackRunner):
                 raise
             self._fall_back(error)
         return self._run(names, feed, options, out)

@@ -1,6 +1,7 @@
 """ONNX Runtime's OrtValue and NodeArg, and its names for types."""
 
-import math
+import ctypes
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -46,28 +47,23 @@ def _dtype(element_type: Any) -> np.dtype[Any]:
     return numpy_dtype(element_type) if isinstance(element_type, int) else np.dtype(element_type)
 
 
-def array_at(address: int, shape: Sequence[int], element_type: Any, owner: object = None) -> Array:
-    dtype, count = _dtype(element_type), math.prod(shape)
-    if min(shape, default=0) < 0 or (count and not address):
-        raise BadUse(f"there is no tensor of shape {list(shape)} at address {address}")
-    if not count:
-        return np.empty(shape, dtype)
-    memory = _Memory()
-    memory.__array_interface__ = {
-        "version": 3,
-        "data": (address, False),
-        "shape": (count * dtype.itemsize,),
-        "typestr": "|u1",
-    }
-    memory.owner = owner
-    return np.asarray(memory).view(dtype).reshape(shape)
+class _Memory(ctypes.Array[ctypes.c_char]):
+    """All the bytes from some address on. A type for each length would take ten times as long to make."""
 
-
-class _Memory:
-    """Bytes that NumPy can view, and what keeps them alive."""
-
-    __array_interface__: dict[str, Any]
+    _type_, _length_ = ctypes.c_char, sys.maxsize
     owner: object
+
+
+def array_at(address: int, shape: Sequence[int], element_type: Any, owner: object = None) -> Array:
+    """The array keeps `owner` alive."""
+    dtype = _dtype(element_type)
+    if 0 in shape:
+        return np.empty(shape, dtype)
+    if not address or dtype.hasobject or (len(shape) and min(shape) < 0):
+        raise BadUse(f"there can be no tensor of {dtype}{list(shape)} at address {address}")
+    memory = _Memory.from_address(address)
+    memory.owner = owner
+    return np.ndarray(shape, dtype, memory)
 
 
 @dataclass
@@ -195,6 +191,13 @@ class OrtValue:
         return self
 
     _ortvalue = property(_get_c_value)
+
+
+class SparseTensor:
+    """Programs name this class in type checks. No run gives one, and none can be made."""
+
+    def __init__(self, *arguments: Any) -> None:
+        raise BadUse("sparse inputs and outputs are not supported", "unsupported")
 
 
 def copy_tensors(src: Sequence[OrtValue], dst: Sequence[OrtValue], stream: object = None) -> None:
