@@ -15,6 +15,7 @@ set(base_sources
     platform/file.cpp
     platform/file_writer.cpp
     platform/memory.cpp
+    platform/processor.cpp
     platform/readers.cpp
     platform/system.cpp
     platform/temporaries.cpp
@@ -44,6 +45,8 @@ set(kernels_sources
     cpu/features.cpp
     cpu/isa.cpp
     cpu/machine.cpp
+    gemm/arm/dotprod.cpp
+    gemm/arm/mmla.cpp
     gemm/experts.cpp
     gemm/gemm.cpp
     gemm/low_precision/driver.cpp
@@ -58,8 +61,9 @@ set(kernels_sources
     gemm/product.cpp
     gemm/product_dots.cpp
     gemm/split.cpp
+    gemm/x86/amx.cpp
     gemm/x86/avx512_bf16.cpp
-    gemm/x86/avx512_vnni.cpp
+    gemm/x86/vnni.cpp
     image/blend.cpp
     image/pool.cpp
     image/resize.cpp

@@ -33,6 +33,7 @@ fractile_tests(kernels
     image_test.cpp
     lines_test.cpp
     low_precision_test.cpp
+    micro_kernel_test.cpp
     strided_copy_test.cpp
     trans_data_test.cpp
 )

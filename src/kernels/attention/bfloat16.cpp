@@ -72,17 +72,16 @@ FRACTILE_END_TARGET
 namespace fractile::kernels {
 namespace {
 
-constexpr int64_t kRows = MicroTile::kMostRows;
 constexpr Encoding kRounded{Encoding::Scheme::kBFloat16, DType::kBFloat16};
 
 // Multiplies the records of a tile's rows by one panel.
-void multiply(const PanelForm& form, size_t kind, const std::byte* records, const std::byte* panels, int64_t panel,
+void multiply(const PanelForm& form, int rows, const std::byte* records, const std::byte* panels, int64_t panel,
               float* sums) {
   const WordSegment whole{0, form.depth / form.tiles->group};
   const std::byte* weights = panels + form.panel_offset_bytes(panel);
-  MicroTile tile{.segments = {&whole, 1}, .panel = weights, .ahead = weights, .sums = sums};
-  for (int r = 0; r < MicroTile::kHeights[kind]; ++r) tile.rows[r] = records + r * form.record_bytes;
-  form.tile_functions(form.tiles->plain, panel)[kind](tile);
+  MicroTile tile{.height = rows, .segments = {&whole, 1}, .panel = weights, .ahead = weights, .sums = sums};
+  for (int r = 0; r < rows; ++r) tile.rows[r] = records + r * form.record_bytes;
+  form.tile_functions(form.tiles->plain, panel)[rows](tile);
 }
 
 }  // namespace
@@ -93,11 +92,12 @@ struct BFloat16Attention::Scratch {
       bytes = checked_add(bytes, round_up(size, kAlignment));
       return memory != nullptr ? memory + bytes - round_up(size, kAlignment) : nullptr;
     };
-    const int64_t score_bytes = kRows * attention.keys_.padded_columns() * sizeof(float);
+    const int64_t rows = attention.keys_.tiles->most_rows;
+    const int64_t score_bytes = rows * attention.keys_.padded_columns() * sizeof(float);
     keys = take(attention.keys_.panels_bytes());
     values = take(attention.values_.panels_bytes());
-    records = take(kRows * std::max(attention.keys_.record_bytes, attention.values_.record_bytes));
-    sums = reinterpret_cast<float*>(take(std::max<int64_t>(score_bytes, kRows * MicroTile::kMostColumns * 4)));
+    records = take(rows * std::max(attention.keys_.record_bytes, attention.values_.record_bytes));
+    sums = reinterpret_cast<float*>(take(std::max<int64_t>(score_bytes, rows * MicroTile::kMostColumns * 4)));
     weights = reinterpret_cast<float*>(take(score_bytes));
     value_copy = reinterpret_cast<float*>(take(value_copy_floats(attention.problem_) * 4));
   }
@@ -124,6 +124,7 @@ BFloat16Attention::BFloat16Attention(const AttentionProblem& p, Threads threads)
       values_(kRounded, as_pointwise(p.queries, p.value_size, p.keys)),
       scratch_bytes_(Scratch(*this, nullptr).bytes) {
   constexpr int64_t kTasksPerThread = 4;
+  constexpr int64_t kFewestQueries = 48;  // Of a task.
   const auto words =
       static_cast<double>(keys_.padded_columns() * keys_.words_bytes + values_.padded_columns() * values_.words_bytes) /
       sizeof(std::int32_t);
@@ -136,24 +137,23 @@ BFloat16Attention::BFloat16Attention(const AttentionProblem& p, Threads threads)
       static_cast<double>(heads) * (static_cast<double>(p.queries) * query_ns + packing_ns) / products_->lanes;
   threads_ = threads.for_work(estimate_ns_);
   const int64_t tasks = threads_.count() == 1 ? 1 : kTasksPerThread * threads_.count();
-  blocks_ = std::min(ceil_div(tasks, heads), ceil_div(p.queries, 8 * kRows));
+  blocks_ = std::min(ceil_div(tasks, heads), ceil_div(p.queries, kFewestQueries));
 }
 
-void BFloat16Attention::attend_tile(const AttentionProblem& p, const AttentionOperands& head, int64_t first,
-                                    size_t kind, const Scratch& scratch) const {
-  const int64_t rows = MicroTile::kHeights[kind];
+void BFloat16Attention::attend_tile(const AttentionProblem& p, const AttentionOperands& head, int64_t first, int rows,
+                                    const Scratch& scratch) const {
   const int64_t width = keys_.tiles->panel_columns;
   narrow_->make_records(keys_, head.query + first * p.query.row, {.row = p.query.row}, rows, nullptr, scratch.records);
   for (int64_t panel = 0; panel < keys_.panels(); ++panel) {
-    multiply(keys_, kind, scratch.records, scratch.keys, panel, scratch.sums + panel * rows * width);
+    multiply(keys_, rows, scratch.records, scratch.keys, panel, scratch.sums + panel * rows * width);
   }
-  std::array<float, kRows> totals{};
+  std::array<float, MicroTile::kMostRows> totals{};
   const int64_t stride = keys_.padded_columns();
   routines_.softmax({p, keys_, rows, scratch.sums, p.has_mask ? head.mask + first * p.mask.row : nullptr,
                      p.has_fill ? head.fill + first * p.fill.row : nullptr, scratch.weights, stride, totals.data()});
   narrow_->make_records(values_, scratch.weights, {.row = stride}, rows, nullptr, scratch.records);
   for (int64_t panel = 0; panel < values_.panels(); ++panel) {
-    multiply(values_, kind, scratch.records, scratch.values, panel, scratch.sums);
+    multiply(values_, rows, scratch.records, scratch.values, panel, scratch.sums);
     for (int64_t r = 0; r < rows; ++r) {
       routines_.store_row(scratch.sums + r * values_.panel_width(panel), std::min(width, p.value_size - panel * width),
                           1 / totals[r], head.output + (first + r) * p.output.row + panel * width);
@@ -177,17 +177,18 @@ void BFloat16Attention::attend(AttentionOperands head, Range queries, const Scra
   };
   pack(keys_, {head.key, p.key.column, p.key.row}, scratch.keys);
   pack(values_, {head.value, p.value.row}, scratch.values);
-  for (size_t kind = 0; kind < MicroTile::kHeights.size(); ++kind) {
-    for (; queries.size() >= MicroTile::kHeights[kind]; queries.begin += MicroTile::kHeights[kind]) {
-      attend_tile(p, head, queries.begin, kind, scratch);
-    }
+  const Tiles& tiles = *keys_.tiles;
+  for (int rows = tiles.most_rows; rows > 0; --rows) {
+    if (tiles.plain.wide[rows] == nullptr) continue;
+    for (; queries.size() >= rows; queries.begin += rows) attend_tile(p, head, queries.begin, rows, scratch);
   }
+  if (tiles.release != nullptr) tiles.release();
 }
 
 void BFloat16Attention::run(const AttentionOperands& operands, void* workspace) const {
   const AttentionProblem& p = problem_;
   threads_.run(p.batch * p.heads * blocks_, [&](int64_t task, int worker) {
-    attend(head_of(p, operands, task / blocks_), part_of(p.queries, blocks_, task % blocks_, kRows),
+    attend(head_of(p, operands, task / blocks_), part_of(p.queries, blocks_, task % blocks_, keys_.tiles->most_rows),
            Scratch(*this, static_cast<std::byte*>(workspace) + worker * scratch_bytes_));
   });
 }

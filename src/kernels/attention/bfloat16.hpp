@@ -39,7 +39,7 @@ class BFloat16Attention {
   struct Scratch;
 
   void attend(AttentionOperands head, Range queries, const Scratch& scratch) const;
-  void attend_tile(const AttentionProblem& p, const AttentionOperands& head, int64_t first, size_t kind,
+  void attend_tile(const AttentionProblem& p, const AttentionOperands& head, int64_t first, int rows,
                    const Scratch& scratch) const;
 
   const RecordRoutines* narrow_ = &record_routines();

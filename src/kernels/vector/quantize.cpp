@@ -106,15 +106,17 @@ HWY_INLINE int64_t copy_vectors(const std::uint8_t* from, int64_t channels, std:
 }
 
 // Codes that are widened to int16 have a high byte of zero.
-HWY_INLINE std::uint32_t sum_of_bytes(const std::uint8_t* bytes, int64_t size) {
+HWY_INLINE std::uint32_t sum_of_bytes(const std::uint8_t* bytes, int64_t size, bool are_signed) {
+  const hn::Repartition<std::uint8_t, FloatTag> whole;
+  const std::uint8_t flip = are_signed ? 128 : 0;
   Words sums = hn::Zero(kWords);
   int64_t i = 0;
   for (; i + 4 * kLanes <= size; i += 4 * kLanes) {
-    sums = hn::Add(sums, as_words(hn::SumsOf8(hn::LoadU(hn::Repartition<std::uint8_t, FloatTag>(), bytes + i))));
+    sums = hn::Add(sums, as_words(hn::SumsOf8(hn::Xor(hn::LoadU(whole, bytes + i), hn::Set(whole, flip)))));
   }
   auto sum = static_cast<std::uint32_t>(hn::GetLane(hn::SumOfLanes(kWords, sums)));
-  for (; i < size; ++i) sum += bytes[i];
-  return sum;
+  for (; i < size; ++i) sum += bytes[i] ^ flip;
+  return sum - static_cast<std::uint32_t>(size) * flip;
 }
 
 void copy_rows(const PanelForm& form, const CodeRows& code_rows, bool with_sums, std::byte* record) {
@@ -130,7 +132,7 @@ void copy_rows(const PanelForm& form, const CodeRows& code_rows, bool with_sums,
     if (c * step < words_bytes) std::memset(to + c * step, 0, words_bytes - c * step);
     for (; c < channels; ++c) to[c * step] = from[c * rows.channel_stride] ^ rows.flip;
     if (!with_sums) continue;
-    const std::uint32_t sum = sum_of_bytes(to, words_bytes);
+    const std::uint32_t sum = sum_of_bytes(to, words_bytes, form.tiles->signed_rows);
     std::memcpy(to + words_bytes, &sum, sizeof(sum));
   }
 }

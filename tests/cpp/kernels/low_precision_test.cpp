@@ -1,6 +1,6 @@
 #include "base/convert_elements.hpp"
 #include "base/text.hpp"
-#include "kernels/cpu/features.hpp"
+#include "kernels/each_form.hpp"
 #include "kernels/gemm/low_precision/float_layer.hpp"
 #include "kernels/numbers.hpp"
 
@@ -11,14 +11,6 @@ using Floats = std::vector<float>;
 
 constexpr Encoding kBFloat16{Encoding::Scheme::kBFloat16, DType::kBFloat16, 1};
 constexpr Encoding kRotated{Encoding::Scheme::kRotated, DType::kInt8, 1};
-
-template <class Check>
-void on_each_form(const Check& check) {
-  for (const bool native : {false, true}) {
-    allow_extensions(native);
-    on_each_isa(check);
-  }
-}
 
 // A is m by k, and B is n by k.
 struct Matrices {

@@ -45,12 +45,36 @@ struct BlockHeader {
   const std::byte* bytes = nullptr;
 };
 
+// Takes the sums from the middle code to each block's own offsets. One row is worth code of its own.
+template <int kBits, int kWidth, int kRows = 0>
+HWY_NOINLINE void add_offsets(const MicroTile& tile) {
+  constexpr float kMiddle = 1 << (kBits - 1);
+  BlockHeader header{tile.scales, tile.offsets, kWidth};
+  const int height = kRows != 0 ? kRows : tile.height;
+  const std::byte* b = tile.panel;
+  for (const auto [first, steps, terms] : tile.segments) {
+    b = header.take(b) + steps * kWidth * 4;
+    for (int column = 0; column < kWidth; column += kLanes) {
+      const Floats shift = hn::MulAdd(hn::Sub(splat(kMiddle), header.centre(column, kBits)), header.scale(column),
+                                      header.offset(column));
+      for (int r = 0; r < height; ++r) {
+        const Floats sum =
+            hn::Mul(hn::ConvertTo(kFloats, as_words(splat_word(tile.rows[r] + terms + 4))), splat(1 / kMiddle));
+        float* total = tile.sums + r * kWidth + column;
+        store(hn::MulAdd(hn::Mul(sum, splat_word(tile.rows[r] + terms)), shift, load(total)), total);
+      }
+    }
+  }
+}
+
 // `Dot` adds the products of four unsigned codes and four signed activations to each lane of a sum. If it has
-// kNarrowSums, it takes only codes of 4 bits and 32 products, and 8-bit codes are multiplied half by half.
+// kNarrowSums, it takes only codes of 4 bits and 32 products, and 8-bit codes are multiplied half by half. If it has
+// kCentresCodes, it takes the middle code off each code itself.
 template <class Dot, int kBits, int kRows, int kVectors>
 struct IntegerBlocks {
   static constexpr int kWidth = kVectors * kLanes;
   static constexpr int kGroup = 32 / kBits;
+  static constexpr bool kIsCentred = requires { requires Dot::kCentresCodes; };
 
   HWY_INLINE void clear() {
     FRACTILE_UNROLL for (int i = 0; i < kRows * kVectors; ++i) sums[i / kVectors][i % kVectors] = zeros();
@@ -66,7 +90,7 @@ struct IntegerBlocks {
       codes[v] = as_floats(kShift < 0 ? word : hn::And(word, splat_integer(0x0F0F0F0F)));
     }
     FRACTILE_UNROLL for (int r = 0; r < kRows; ++r) {
-      const Floats a = splat_word(rows[r] + offset);
+      const Floats a = word_for<Dot>(rows[r] + offset);
       FRACTILE_UNROLL for (int v = 0; v < kVectors; ++v) Dot::add(sums[r][v], codes[v], a);
     }
   }
@@ -96,29 +120,9 @@ struct IntegerBlocks {
       const Floats row_scale = splat_word(rows[r] + terms);
       const Words middle = as_words(splat_word(rows[r] + terms + 4));
       FRACTILE_UNROLL for (int v = 0; v < kVectors; ++v) {
-        const Words sum = kLessMiddle ? hn::Sub(Dot::widen(sums[r][v]), middle) : Dot::widen(sums[r][v]);
+        const Words sum = kLessMiddle && !kIsCentred ? hn::Sub(Dot::widen(sums[r][v]), middle) : Dot::widen(sums[r][v]);
         float* total = totals + r * kWidth + v * kLanes;
-        store(hn::MulAdd(hn::Mul(hn::ConvertTo(kFloats, sum), scales[v]), row_scale, load(total)), total);
-      }
-    }
-  }
-
-  // Takes the sums from the middle code to each block's own offsets.
-  static HWY_NOINLINE void add_offsets(const MicroTile& tile) {
-    constexpr float kMiddle = 1 << (kBits - 1);
-    BlockHeader header{tile.scales, tile.offsets, kWidth};
-    const std::byte* b = tile.panel;
-    for (const auto [first, steps, terms] : tile.segments) {
-      b = header.take(b) + steps * kWidth * 4;
-      for (int column = 0; column < kWidth; column += kLanes) {
-        const Floats shift = hn::MulAdd(hn::Sub(splat(kMiddle), header.centre(column, kBits)), header.scale(column),
-                                        header.offset(column));
-        FRACTILE_UNROLL for (int r = 0; r < kRows; ++r) {
-          const Floats sum =
-              hn::Mul(hn::ConvertTo(kFloats, as_words(splat_word(tile.rows[r] + terms + 4))), splat(1 / kMiddle));
-          float* total = tile.sums + r * kWidth + column;
-          store(hn::MulAdd(hn::Mul(sum, splat_word(tile.rows[r] + terms)), shift, load(total)), total);
-        }
+        store(plus_scaled(load(total), sum, scales[v], row_scale), total);
       }
     }
   }
@@ -155,7 +159,7 @@ struct IntegerBlocks {
       } while (Dot::kNarrowSums && (step += at_once) < steps);
     }
     tile.ahead = self.ahead;
-    if (tile.offsets != Encoding::Offsets::kMiddle) add_offsets(tile);
+    if (tile.offsets != Encoding::Offsets::kMiddle) add_offsets<kBits, kWidth, kRows == 1 ? 1 : 0>(tile);
   }
 
   Floats sums[kRows][kVectors];

@@ -14,7 +14,6 @@ namespace {
 using enum Encoding::Scheme;
 
 constexpr int64_t kWordBytes = 4;
-constexpr int64_t kTileRows = MicroTile::kMostRows;
 
 // The records cover the padding too, so that must stay in proportion to the output.
 bool is_compact(const ConvAxis& axis) {
@@ -71,7 +70,7 @@ PanelForm::PanelForm(const Encoding& weights, const ConvProblem& problem)
       taps(problem.taps()),
       depth(round_up(channels, is(kRotated)  ? kScaleGrain
                                : is(kBlocks) ? weights.block
-                                             : tiles->group)) {
+                                             : tiles->group * (tiles->pairs_steps ? 2 : 1))) {
   if (is(kRotated) || is(kBlocks)) {
     block = is(kRotated) ? kScaleBlock : weights.block;
     header_bytes = is(kRotated) ? 2 * kWordBytes : block_header_bytes(weights.scales, weights.offsets);
@@ -174,7 +173,7 @@ void LowPrecisionDriver::share_work(Threads threads) {
       expands ? kMostRows : std::clamp(machine().l2_bytes * 2 / 5 / form_.record_bytes, kFewestRows, kMostRows);
   const int64_t tasks_wanted = multiply_threads_.count() == 1 ? 1 : 6 * multiply_threads_.count();
   const int64_t for_balance = ceil_div(tasks_wanted, std::max<int64_t>(1, problem_.batch * form_.panels()));
-  row_blocks_ = std::max(ceil_div(pixels(), most_rows), std::min(for_balance, pixels() / (2 * kTileRows)));
+  row_blocks_ = std::max(ceil_div(pixels(), most_rows), std::min(for_balance, pixels() / form_.tiles->most_rows / 2));
 }
 
 void LowPrecisionDriver::fill(std::byte* records, const std::byte* padding,
@@ -207,10 +206,10 @@ void LowPrecisionDriver::multiply(std::byte* workspace, const std::byte* panels,
     const int64_t next = (panel + 1) % count;
     const int64_t first_column = panel * form_.tiles->panel_columns;
     const TileSite site{task / count / row_blocks_,
-                        part_of(pixels(), row_blocks_, task / count % row_blocks_, kTileRows),
+                        part_of(pixels(), row_blocks_, task / count % row_blocks_, form_.tiles->most_rows),
                         {first_column, std::min(form_.columns, first_column + form_.tiles->panel_columns)},
                         form_.panel_width(panel)};
-    const int64_t fetches = std::max<int64_t>(1, site.pixels.size() / kTileRows) * steps;
+    const int64_t fetches = std::max<int64_t>(1, site.pixels.size() / form_.tiles->most_rows) * steps;
     alignas(kAlignment) float sums[MicroTile::kMostRows * MicroTile::kMostColumns];
     MicroTile tile{.segments = segments_,
                    .panel = panels + form_.panel_offset_bytes(panel),
@@ -229,6 +228,7 @@ void LowPrecisionDriver::multiply(std::byte* workspace, const std::byte* panels,
     }
     multiply_panel(form_.block != 0 && expanded_bytes_ == 0 ? form_.tiles->scaled : form_.tiles->plain, site, tile,
                    workspace + site.image * y_.size * x_.size * form_.record_bytes, approach, finish);
+    if (form_.tiles->release != nullptr) form_.tiles->release();
   });
 }
 
@@ -241,8 +241,9 @@ void LowPrecisionDriver::multiply_panel(const Tiles::Widths& widths, TileSite si
   const std::byte* row = image + site.pixels.begin / width * y_bytes;
   int64_t x = site.pixels.begin % width;
   const int64_t end = site.pixels.end;
-  for (size_t kind = 0; kind < functions.size(); ++kind) {
-    const int height = MicroTile::kHeights[kind];
+  for (int height = form_.tiles->most_rows; height > 0; --height) {
+    if (functions[height] == nullptr) continue;
+    tile.height = height;
     for (; site.pixels.begin + height <= end; site.pixels.begin += height) {
       site.pixels.end = site.pixels.begin + height;
       for (int r = 0; r < height; ++r) {
@@ -252,7 +253,7 @@ void LowPrecisionDriver::multiply_panel(const Tiles::Widths& widths, TileSite si
         row += y_bytes;
       }
       approach(site);
-      functions[kind](tile);
+      functions[height](tile);
       finish(site, tile);
     }
   }

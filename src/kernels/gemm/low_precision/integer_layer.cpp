@@ -72,7 +72,8 @@ ColumnTerms IntegerLayer::column_terms(const IntegerArguments& arguments, int32_
   int32_t* zero_points = storage + stride;
   auto* scales = reinterpret_cast<float*>(storage + 2 * stride);
 
-  const uint32_t input_zero = arguments.input_coding.zero_point + arguments.input_coding.is_signed * kSignOffset;
+  const uint32_t input_zero =
+      arguments.input_coding.zero_point + (arguments.input_coding.is_signed - form.tiles->signed_rows) * kSignOffset;
   const auto* column_sums = static_cast<const uint32_t*>(arguments.filter);
   const auto* bias = p.has_float_epilogue ? nullptr : static_cast<const uint32_t*>(arguments.bias);
   const auto terms = static_cast<uint32_t>(form.taps * form.channels);
@@ -159,7 +160,7 @@ void IntegerLayer::run(const IntegerArguments& arguments, void* workspace) const
   const ColumnTerms terms = column_terms(arguments, reinterpret_cast<int32_t*>(records + plan_.workspace_bytes()));
 
   const bool with_sums = terms.zero_points != nullptr;
-  const uint8_t flip = arguments.input_coding.is_signed ? kSignOffset : 0;
+  const uint8_t flip = arguments.input_coding.is_signed != form.tiles->signed_rows ? kSignOffset : 0;
   const auto zero = static_cast<uint8_t>(arguments.input_coding.zero_point);
   if (plan_.has_padding()) routines_->copy_rows(form, {&zero, 0, 0, 1, flip}, with_sums, padding);
   plan_.fill(records, padding, [&](const PixelRun& run, int) {

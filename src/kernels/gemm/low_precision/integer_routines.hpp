@@ -19,7 +19,7 @@ struct CodeRows {
   int64_t row_stride;
   int64_t channel_stride;
   int64_t count;
-  std::uint8_t flip;  // Makes the codes unsigned.
+  std::uint8_t flip;  // Makes the codes unsigned, or signed if the tiles have signed_rows.
 };
 
 // Scaled sums take a bias and a clamp, and become codes in rows of consecutive channels.

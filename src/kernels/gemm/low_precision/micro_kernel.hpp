@@ -21,11 +21,12 @@ struct WordSegment {
 // column for each step. The header of kRotated has a row of the int32 that the sums start from, and one of scales. That
 // of kBlocks has a row of scales, and one of offsets unless those are kMiddle. The others have none.
 struct MicroTile {
-  static constexpr std::array<int, 4> kHeights = {6, 4, 2, 1};
-  static constexpr int kMostRows = kHeights[0];
+  static constexpr std::array<int, 4> kHeights = {6, 4, 2, 1};  // Of the tiles that vector registers hold.
+  static constexpr int kMostRows = 16;
   static constexpr int kMostColumns = 64;
 
   std::array<const std::byte*, kMostRows> rows{};
+  int height = 0;
   std::span<const WordSegment> segments;
   const std::byte* panel = nullptr;
   DType scales = DType::kFloat32;
@@ -50,7 +51,7 @@ constexpr float factor_of_field(int bits, int field) {
 
 // The code of one way to multiply, on one instruction set.
 struct Tiles {
-  using Functions = std::array<void (*)(MicroTile&), MicroTile::kHeights.size()>;  // One for each height.
+  using Functions = std::array<void (*)(MicroTile&), MicroTile::kMostRows + 1>;  // By height. Some are null.
   struct Widths {
     Functions wide;
     Functions half;  // The last panel may be half as wide.
@@ -64,6 +65,12 @@ struct Tiles {
   Widths scaled;  // For those with.
   // If not null: turns a panel with headers into floats for the plain tiles, which pays for many rows.
   void (*expand)(const MicroTile& tile, int64_t width, float* to);
+  int most_rows = MicroTile::kHeights[0];
+  // Whether steps come two at a time. A row of a panel then holds both words of one column after another.
+  bool pairs_steps = false;
+  bool signed_rows = false;  // Whether the bytes of A are signed for kLinear and kRotated, as they are for kBlocks.
+  // If not null: a thread calls it after its tiles, before other libraries may run.
+  void (*release)() = nullptr;
 };
 
 enum class Operands { kBFloat16, kInt8, kFloatsBy4Bits, kFloatsBy8Bits, kInt8By4Bits, kInt8By8Bits };
@@ -79,5 +86,7 @@ struct MicroKernel {
 
 // The fastest that the CPU has for weights in this encoding.
 const MicroKernel& micro_kernel(const Encoding& weights);
+// For tests: all of them, whether the CPU has them or not.
+std::span<const MicroKernel> micro_kernels();
 
 }  // namespace fractile::kernels

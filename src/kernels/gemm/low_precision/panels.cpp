@@ -92,6 +92,7 @@ std::byte* row_of(const TensorView& array, int64_t output, int64_t tap, int64_t 
 void pack_blocks(const PanelForm& form, const EncodedWeight& weight, std::byte* panels) {
   const int64_t blocks = form.depth / form.block;
   const int64_t steps = form.block / form.tiles->group;
+  const int64_t paired = form.tiles->pairs_steps ? 1 : 0;
   const int64_t scale_bytes = size_of(form.encoding.scales);
   const int64_t offset_bytes = form.header_bytes - scale_bytes;
   const std::byte* codes = view_of(weight.elements).bytes();
@@ -105,8 +106,9 @@ void pack_blocks(const PanelForm& form, const EncodedWeight& weight, std::byte* 
       scale_bytes == 4 ? std::memcpy(row + column * 4, scales, 4) : std::memcpy(row + column * 2, scales, 2);
       std::copy_n(offsets, offset_bytes, row + width * scale_bytes + column * offset_bytes);
       row += width * form.header_bytes;
-      for (int64_t step = 0; step < steps; ++step, row += width * 4, codes += 4)
-        std::memcpy(row + column * 4, codes, 4);
+      for (int64_t step = 0; step < steps; ++step, codes += 4)
+        std::memcpy(row + ((step & ~paired) * width + (column << paired) + (step & paired)) * 4, codes, 4);
+      row += steps * width * 4;
     }
   }
 }

@@ -12,8 +12,10 @@ FRACTILE_BEGIN_TARGET
 namespace {
 
 constexpr float kLargestCode = 127;
-constexpr int kUnsignedOffset = 128;  // VNNI takes A unsigned. The sums then start from -128 times those of B.
 constexpr int kMostVectorsRotated = 8;
+
+// VNNI takes A unsigned. The sums then start from -128 times those of B.
+HWY_INLINE float offset_of_codes(const Tiles& tiles) { return tiles.group == 4 && !tiles.signed_rows ? 128 : 0; }
 
 HWY_INLINE Floats load_channels(const float* from, int64_t remaining) {
   return remaining >= kLanes ? load(from) : load_first(from, std::max<int64_t>(remaining, 0));
@@ -24,24 +26,33 @@ HWY_INLINE void store_words(Floats words, std::byte* to, int64_t remaining) {
   remaining >= kLanes ? store(words, floats) : store_first(words, floats, remaining);
 }
 
+// With AVX-512, only micro-kernels whose CPUs have this instruction take pairs.
+HWY_INLINE Floats bfloat16_pairs(Floats low, Floats high) {
+#if HWY_TARGET == HWY_AVX3
+  Floats pairs;
+  asm("vcvtne2ps2bf16 %1, %2, %0" : "=v"(pairs.raw) : "v"(low.raw), "v"(high.raw));
+  return pairs;
+#else
+  const hn::Repartition<std::uint16_t, FloatTag> halves;
+  return as_floats(
+      hn::ConcatOdd(halves, hn::BitCast(halves, round_to_bfloat16(high)), hn::BitCast(halves, round_to_bfloat16(low))));
+#endif
+}
+
 void bfloat16_rows(const PanelForm& form, const float* row, const BlockStrides& strides, int64_t count,
                    std::byte* record) {
   const int64_t block = block_stride(strides);
   const int64_t channels = form.channels;
   const int64_t words = form.words_bytes / 4;
-  [[maybe_unused]] const bool in_pairs = form.tiles->group == 2;
+  const bool in_pairs = form.tiles->group == 2;
   for (int64_t i = 0; i < count; ++i, row += strides.row, record += words * 4) {
     const float* from = row;
-#if HWY_TARGET == HWY_AVX3
     for (int64_t w = 0; in_pairs && w < words; w += kLanes, from += 2 * block) {
       const Floats low = load_channels(from, channels - 2 * w);
       const Floats high = channels - 2 * w > kLanes ? load_channels(from + block, channels - 2 * w - kLanes) : zeros();
-      Floats pairs;
-      asm("vcvtne2ps2bf16 %1, %2, %0" : "=v"(pairs.raw) : "v"(low.raw), "v"(high.raw));
-      store_words(pairs, record + w * 4, words - w);
+      store_words(bfloat16_pairs(low, high), record + w * 4, words - w);
     }
     if (in_pairs) continue;
-#endif
     for (int64_t w = 0; w < words; w += kLanes, from += block) {
       store_words(round_to_bfloat16(load_channels(from, channels - w)), record + w * 4, words - w);
     }
@@ -173,6 +184,7 @@ struct BlockOfRows {
     store(hn::Mul(peak, splat(1 / kLargestCode)), scales);
     store(hn::Div(splat(kLargestCode), peak), reciprocals);
     const bool in_bytes = form.tiles->group == 4;
+    const Floats offset = splat(kRoundingOffset + offset_of_codes(*form.tiles));
     const int64_t scale_offset = form.words_bytes + first_channel / kScaleBlock * sizeof(float);
     const int64_t stride = form.record_bytes;
     const int64_t size = depth;
@@ -182,7 +194,7 @@ struct BlockOfRows {
       const float* from = values[r];
       if (in_bytes) {
         for (int64_t c = 0; c < size; c += kLanes) {
-          const Floats sum = hn::Add(hn::Mul(load(from + c), reciprocal), splat(kRoundingOffset + kUnsignedOffset));
+          const Floats sum = hn::Add(hn::Mul(load(from + c), reciprocal), offset);
           store_at(low_bytes(as_words(sum)), record + first_channel + c);
         }
         continue;
@@ -321,7 +333,7 @@ void pack_block(const PanelForm& form, const float* values, int64_t depth, const
     Floats sum = zeros();
     for (int64_t c = 0; c < depth; ++c) sum = hn::Add(sum, load(values + c * kLanes));
     auto* header = reinterpret_cast<float*>(cursor.row) + cursor.column;
-    store(as_floats(hn::NearestInt(hn::Mul(sum, splat(form.tiles->group == 4 ? -kUnsignedOffset : 0)))), header);
+    store(as_floats(hn::NearestInt(hn::Mul(sum, splat(-offset_of_codes(*form.tiles))))), header);
     store(load_as(kFloats, scales), header + cursor.width);
     cursor.row += cursor.width * form.header_bytes;
   }
@@ -329,12 +341,22 @@ void pack_block(const PanelForm& form, const float* values, int64_t depth, const
   const int group = form.tiles->group;
   const int bytes = form.tiles->weight_bytes;
   const int bits = is_float ? 16 : 8;
+  const bool pairs_steps = form.tiles->pairs_steps;
+  Words previous = hn::Zero(kWords);
   for (int64_t c = 0; c < depth; c += group, cursor.row += cursor.width * bytes) {
     Words word = hn::Zero(kWords);
     for (int i = 0; i < group; ++i) {
       const Floats x = load(values + (c + i) * kLanes);
       const Words code = is_float ? hn::ShiftRight<16>(as_words(round_to_bfloat16(x))) : hn::NearestInt(x);
       word = hn::Or(word, hn::ShiftLeftSame(hn::And(code, splat_integer((1 << bits) - 1)), i * bits));
+    }
+    if (pairs_steps) {
+      std::byte* pairs = cursor.row + 2 * cursor.column * bytes;
+      if ((c & group) != 0) {
+        hn::StoreInterleaved2(previous, word, kWords, reinterpret_cast<std::int32_t*>(pairs - cursor.width * bytes));
+      }
+      previous = word;
+      continue;
     }
     std::byte* to = cursor.row + cursor.column * bytes;
     bytes == 4 ? store_at(word, to) : store_at(hn::DemoteTo(hn::Rebind<std::uint16_t, FloatTag>(), word), to);

@@ -18,6 +18,18 @@ HWY_INLINE Floats splat_word(const std::byte* from) {
   return splat(word);
 }
 
+// An instruction that reads one lane of A has a cheaper way to load it.
+template <class Dot>
+HWY_INLINE Floats word_for(const std::byte* from) {
+  if constexpr (requires { Dot::load_word(from); }) return Dot::load_word(from);
+  return splat_word(from);
+}
+
+// Every micro-kernel adds the integer sum of a block to its total with these roundings.
+HWY_INLINE Floats plus_scaled(Floats total, Words sum, Floats column_scale, Floats row_scale) {
+  return hn::MulAdd(hn::Mul(hn::ConvertTo(kFloats, sum), column_scale), row_scale, total);
+}
+
 template <class Dot, int kRows, int kVectors>
 struct Sums {
   static constexpr int kStepBytes = kVectors * kLanes * Dot::kWeightBytes;
@@ -41,9 +53,9 @@ struct Sums {
       Floats weights[kVectors];
       FRACTILE_UNROLL for (int v = 0; v < kVectors; ++v) weights[v] = Dot::load_weights(b + v * kStepBytes / kVectors);
       FRACTILE_UNROLL for (int line = 0; line < kStepBytes; line += 64) __builtin_prefetch(b + line + kL1LeadBytes);
-      if constexpr (kRows == MicroTile::kMostRows) __builtin_prefetch(ahead += ahead_step_bytes, 0, 2);
+      if constexpr (kRows == MicroTile::kHeights[0]) __builtin_prefetch(ahead += ahead_step_bytes, 0, 2);
       FRACTILE_UNROLL for (int r = 0; r < kRows; ++r) {
-        const Floats a = splat_word(rows[r] + offset);
+        const Floats a = word_for<Dot>(rows[r] + offset);
         FRACTILE_UNROLL for (int v = 0; v < kVectors; ++v) Dot::add(values[r][v], a, weights[v]);
       }
       b += kStepBytes;
@@ -69,7 +81,7 @@ void multiply_plain(MicroTile& tile) {
 
 template <class Dot, int kRows, int kVectors>
 void multiply_scaled(MicroTile& tile) {
-  alignas(64) static constexpr float kZeros[MicroTile::kMostRows * MicroTile::kMostColumns] = {};
+  alignas(64) static constexpr float kZeros[MicroTile::kHeights[0] * MicroTile::kMostColumns] = {};
   constexpr int kRowBytes = kVectors * kLanes * sizeof(float);
   Sums<Dot, kRows, kVectors> sums(tile);
   const float* before = kZeros;
@@ -89,8 +101,8 @@ void multiply_scaled(MicroTile& tile) {
       const Floats row_scale = splat_word(sums.rows[r] + segment.term_offset_bytes);
       FRACTILE_UNROLL for (int v = 0; v < kVectors; ++v) {
         const int index = (r * kVectors + v) * kLanes;
-        const Floats scaled = hn::Mul(hn::ConvertTo(kFloats, as_words(sums.values[r][v])), column_scales[v]);
-        store(hn::MulAdd(scaled, row_scale, load(before + index)), totals + index);
+        store(plus_scaled(load(before + index), as_words(sums.values[r][v]), column_scales[v], row_scale),
+              totals + index);
       }
     }
     before = totals;
@@ -102,7 +114,9 @@ void multiply_scaled(MicroTile& tile) {
 template <class Pick>
 constexpr Tiles::Widths widths_of(Pick pick) {
   const auto heights = [&]<int kVectors, size_t... kIndex>(std::index_sequence<kIndex...>) {
-    return Tiles::Functions{pick.template operator()<MicroTile::kHeights[kIndex], kVectors>()...};
+    Tiles::Functions functions{};
+    ((functions[MicroTile::kHeights[kIndex]] = pick.template operator()<MicroTile::kHeights[kIndex], kVectors>()), ...);
+    return functions;
   };
   constexpr auto kAll = std::make_index_sequence<MicroTile::kHeights.size()>();
   return {heights.template operator()<kPanelVectors>(kAll), heights.template operator()<kPanelVectors / 2>(kAll)};
