@@ -15,6 +15,7 @@ set(base_sources
     platform/file.cpp
     platform/file_writer.cpp
     platform/memory.cpp
+    platform/processor.cpp
     platform/readers.cpp
     platform/system.cpp
     platform/temporaries.cpp
@@ -30,6 +31,7 @@ set(kernels_sources
     attention/bfloat16.cpp
     attention/cached.cpp
     attention/cached_routines.cpp
+    attention/linear.cpp
     conv/conv.cpp
     conv/depthwise.cpp
     conv/direct.cpp
@@ -45,6 +47,8 @@ set(kernels_sources
     cpu/features.cpp
     cpu/isa.cpp
     cpu/machine.cpp
+    gemm/arm/dotprod.cpp
+    gemm/arm/mmla.cpp
     gemm/experts.cpp
     gemm/gemm.cpp
     gemm/low_precision/driver.cpp
@@ -59,8 +63,9 @@ set(kernels_sources
     gemm/product.cpp
     gemm/product_dots.cpp
     gemm/split.cpp
+    gemm/x86/amx.cpp
     gemm/x86/avx512_bf16.cpp
-    gemm/x86/avx512_vnni.cpp
+    gemm/x86/vnni.cpp
     image/blend.cpp
     image/pool.cpp
     image/resize.cpp
@@ -92,10 +97,16 @@ set(ir_sources
 set(ops_sources
     builder.cpp
     composer.cpp
+    contrib/channels_last.cpp
+    contrib/crop_and_resize.cpp
+    contrib/experimental.cpp
     contrib/group_query_attention.cpp
     contrib/microsoft_attention.cpp
     contrib/microsoft_layers.cpp
     contrib/microsoft_quantized.cpp
+    contrib/microsoft_state.cpp
+    contrib/microsoft_tensors.cpp
+    contrib/sparse_attention.cpp
     control/control_flow.cpp
     control/optional.cpp
     control/sequence.cpp
@@ -111,6 +122,9 @@ set(ops_sources
     llm/experts.cpp
     llm/linear_attention.cpp
     llm/moe.cpp
+    llm/search.cpp
+    llm/search_decoder.cpp
+    llm/search_scores.cpp
     math/binary.cpp
     math/cast.cpp
     math/composite_activations.cpp
@@ -187,12 +201,15 @@ set(frontends_sources
     onnx/import.cpp
     onnx/import_control_flow.cpp
     onnx/model.cpp
+    onnx/nchwc/block_size.cpp
+    onnx/nchwc/blocked_channels.cpp
     onnx/order.cpp
     onnx/proto.cpp
     onnx/replace_tensors.cpp
     onnx/tensor_reader.cpp
     onnx/upgrade.cpp
     onnx/upgrade_math.cpp
+    onnx/upgrade_microsoft.cpp
     onnx/upgrade_network.cpp
     onnx/upgrade_strings.cpp
     onnx/upgrade_tensor.cpp
@@ -208,6 +225,7 @@ set(passes_sources
     canonical/global_pool.cpp
     canonical/shape_arithmetic.cpp
     canonical/simplify.cpp
+    canonical/transposes.cpp
     edit.cpp
     fuse/activations.cpp
     fuse/attention.cpp
@@ -253,6 +271,7 @@ set(backends_sources
     cpu/products/cached_attention.cpp
     cpu/products/conv.cpp
     cpu/products/experts.cpp
+    cpu/products/linear_attention.cpp
     cpu/products/low_precision.cpp
     cpu/products/matmul.cpp
     cpu/products/recurrent.cpp

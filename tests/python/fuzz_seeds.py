@@ -9,9 +9,11 @@ import fractile
 import numpy as np
 import onnx
 import onnx_suite
+import test_contrib_ops
 import test_damaged_nodes
 import test_microsoft_quantized_ops
 import test_ml_ops
+import test_optimised_models
 import test_string_ops
 from differential.generate import random_model
 from models import model as make_model
@@ -38,6 +40,8 @@ def small_models():
     models = itertools.chain(
         map(with_fixed_integers, onnx_suite.node_cases()),
         (case.model() for case in test_damaged_nodes.CASES + test_microsoft_quantized_ops.GIVING_CODES),
+        (case.model() for case in test_contrib_ops.CASES),
+        (test_optimised_models.chain([3, 8], block)[0] for block in (8, 16)),
         (case.model() for case in test_string_ops.CASES + test_ml_ops.CASES),
         (serialised for serialised, _ in test_ml_ops.MAPS),
         (random_model(seed)[0].SerializeToString() for seed in range(RANDOM_GRAPHS)),

@@ -124,7 +124,7 @@ def chain_of_categories():
 def opset_5_trees(dtype, aggregate=1):
     return MlCase(
         "TreeEnsemble",
-        [rows(40, dtype)],
+        [rows(40, dtype).round()],  # ONNX Runtime truncates a fraction before it looks for it in a set.
         ml_opset=5,
         n_targets=2,
         aggregate_function=aggregate,
@@ -179,7 +179,6 @@ def svm_regressor(kernel, x=X, **attributes):
 TREES = [
     *(regressor(rows(count)) for count in (1, 7, 8, 9, 300)),
     regressor(rows(45), depth=18),
-    regressor(rows(1)[0]),
     in_doubles(regressor(rows(30, np.float64), depth=12)),
     regressor(rows(30, np.float64)),
     regressor(rows(19), targets=3, votes_of=lambda tree: [tree % 3], base_values=[1.0, 2, 3], post_transform="SOFTMAX"),
@@ -202,6 +201,7 @@ MODELS = [
     *(linear_classifier(3, classlabels_strings=["x", "y", "z"], post_transform=each) for each in TRANSFORMS),
     *(linear_classifier(1, classlabels_ints=[5, 7], post_transform=each) for each in ("NONE", "LOGISTIC")),
     linear_classifier(2, classlabels_ints=[5, 7]).with_inputs(lambda x: (3 * x).astype(np.int64)),
+    MlCase("LinearRegressor", [X[0]], coefficients=floats(4), intercepts=[0.5]),
     MlCase("LinearRegressor", [X], coefficients=floats(2, 4), intercepts=floats(2), targets=2),
     MlCase("LinearRegressor", [X / 20], coefficients=floats(4), intercepts=[0.5], post_transform="PROBIT"),
     *(svm_classifier(kernel, [9, 30, 5]) for kernel in ("LINEAR", "POLY", "RBF", "SIGMOID")),
@@ -281,7 +281,6 @@ def map_model(op, key, value, **attributes):
 STRING, INT64, FLOAT = TensorProto.STRING, TensorProto.INT64, TensorProto.FLOAT
 MAPS = [
     (map_model("DictVectorizer", STRING, FLOAT, string_vocabulary=["é", "b", "a"]), {"a": 1.5, "c": 2.0, "é": 3.0}),
-    (map_model("DictVectorizer", STRING, INT64, string_vocabulary=["b", "a"]), {"a": 2**60 + 1}),
     (map_model("CastMap", INT64, FLOAT), {9: 1.5, 2: 2.5}),
     (map_model("CastMap", INT64, FLOAT, cast_to="TO_STRING", map_form="SPARSE", max_map=4), {9: 1.5, 2: 2.5}),
 ]
@@ -292,8 +291,10 @@ def test_maps_as_inputs(serialised, entries):
     check(serialised, {"x": entries})
 
 
-def test_maps_of_strings():
+def test_maps_of_strings_and_integers():
     """ONNX Runtime cannot be given these from Python."""
+    serialised = map_model("DictVectorizer", STRING, INT64, string_vocabulary=["b", "a"])
+    check(serialised, {"x": {"a": 2**60 + 1}}, {"y": ints([0, 2**60 + 1])})
     serialised = map_model("DictVectorizer", INT64, STRING, int64_vocabulary=[4, 2, 0])
     check(serialised, {"x": {2: "two", 9: "nine"}}, {"y": strings(["", "two", ""])})
     serialised = map_model("CastMap", INT64, STRING, cast_to="TO_INT64", map_form="SPARSE", max_map=3)
