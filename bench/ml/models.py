@@ -52,7 +52,9 @@ def with_gaps(x: Array) -> Array:
 
 def scikit(model: Any, x: Array, y: Array, **options: Any) -> Converted:
     model.fit(x[:TRAINING_ROWS], y[:TRAINING_ROWS])
-    converted = to_onnx(model, x[:1], options=options or None)
+    # Trees give float32 whatever they take, and ONNX Runtime refuses a model that declares otherwise.
+    types = [("y", FloatTensorType([None, 1]))] if isinstance(model, ensemble.ExtraTreesRegressor) else None
+    converted = to_onnx(model, x[:1], options=options or None, final_types=types)
     return Converted(converted.SerializeToString(), {"X": x[TRAINING_ROWS:]})
 
 
@@ -147,7 +149,7 @@ RECIPES: dict[str, Callable[[], Converted]] = {
     "svm-regression": lambda: scikit(svm.SVR(), *table(0)),
     "linear-logistic": lambda: scikit(scaled(linear_model.LogisticRegression()), *table(3)),
     "linear-logistic-arrays": lambda: scikit(linear_model.LogisticRegression(), *table(2), zipmap=False),
-    "linear-logistic-double": lambda: scikit(linear_model.LogisticRegression(), *doubles(3)),
+    "linear-logistic-double": lambda: scikit(linear_model.LogisticRegression(), *doubles(3), zipmap=False),
     "linear-ridge": lambda: scikit(linear_model.Ridge(), *table(0)),
     "linear-one-hot": lambda: mixed_table(linear_model.LogisticRegression()),
     "text-words": text,

@@ -256,6 +256,11 @@ def test_threads_and_empty_batches(case):
     assert fractile.Session(case.model(symbolic=True)).run({"x0": case.inputs[0][:0]})["y0"].shape == (0, 1)
 
 
+def test_a_large_forest_gets_its_kernel_even_at_one_row():
+    steps = fractile.Session(regressor(rows(1), count=100, depth=18).model()).explain("json")["nodes"]
+    assert [step["kernel"] for step in steps] == ["forest"]
+
+
 def test_two_forests_on_one_input_stay_apart():
     first = regressor(rows(9)).attributes
     second = first | {"target_weights": first["target_weights"][::-1]}

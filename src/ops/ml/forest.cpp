@@ -178,6 +178,12 @@ void Forest::infer(Inference& facts) const {
   facts.set(0, facts.dtype(0), {shape[0], std::ssize(trees.bases)});
 }
 
+// A guess at the comparisons, which prices the reference evaluation.
+double Forest::flops(const Evaluation& shapes) const {
+  constexpr double kTestsPerTree = 16;
+  return kTestsPerTree * static_cast<double>(shapes.input(0).shape[0]) * static_cast<double>(trees.roots.size());
+}
+
 void Forest::reference(Evaluation& tensors) const {
   if (tensors.input(0).dtype == DType::kFloat64) return evaluate_trees<double>(trees, tensors);
   evaluate_trees<float>(trees, tensors);

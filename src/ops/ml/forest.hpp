@@ -13,6 +13,7 @@ struct Forest : Named<"fractile.Forest"> {
   void attributes(AttributeVisitor& visit) override;
   void infer(Inference& facts) const override;
   void reference(Evaluation& tensors) const override;
+  double flops(const Evaluation& shapes) const override;
 
   kernels::Trees trees;
   int64_t feature_count = 1;  // That a row needs.
