@@ -6,6 +6,7 @@ from functools import partial
 
 from bench import images, speech, tasks, text
 from bench.cache import DYNAMO_SUFFIX, Tensors, hub_file, wheel_file
+from bench.quantise import QUANTISATIONS
 
 
 @dataclass(frozen=True)
@@ -14,8 +15,9 @@ class Model:
     task: Callable[[tasks.Subject], str] | None = None
     expected: str = ""  # Part of the task's true answer. It catches a wrong export, on which runtimes would agree.
     download: Callable[[], bytes] | None = None  # Without it, bench.export has a recipe of the same name.
-    needs: tuple[str, ...] = ()  # The models that its inputs or its task run.
+    needs: tuple[str, ...] = ()  # The models that it is made from, or that its inputs or its task run.
     quantised: bool = False  # Rounding amplifies small differences, so only the task's answer is compared.
+    original: str | None = None  # The float32 model that it was quantised from, if the zoo has that.
 
 
 def from_hub(repository: str, name: str) -> Callable[[], bytes]:
@@ -58,7 +60,7 @@ def exported_models(suffix: str) -> dict[str, Model]:
 MODELS = {
     "minilm": replace(SENTENCE_RANKER, download=from_hub(text.MINILM, "onnx/model.onnx")),
     "minilm_quantised": replace(
-        SENTENCE_RANKER, download=from_hub(text.MINILM, "onnx/model_quantized.onnx"), quantised=True
+        SENTENCE_RANKER, download=from_hub(text.MINILM, "onnx/model_quantized.onnx"), quantised=True, original="minilm", needs=("minilm",)
     ),
     "piper": Model(speech.piper_inputs, tasks.speak, download=from_hub(speech.PIPER, speech.PIPER_VOICE)),
     "rapidocr_det": Model(images.page_inputs, download=from_rapidocr("ch_PP-OCRv4_det")),
@@ -82,4 +84,10 @@ MODELS = {
     ),
     **exported_models(""),
     **exported_models(DYNAMO_SUFFIX),
+}
+MODELS |= {
+    one.name: replace(
+        MODELS[one.source], download=one.model_bytes, needs=(one.source,), quantised=True, original=one.source
+    )
+    for one in QUANTISATIONS
 }

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from bench import cache
 from bench.cache import Tensors
+from bench.catalog import MODELS
 from bench.error import worst_error
 from bench.runtimes import ONNXRUNTIME, OPENERS, Runner
 from bench.workloads import Row, Work
@@ -26,7 +27,7 @@ IDLE_TIMEOUT_SECONDS = 5.0
 class Timing:
     median_ms: float
     runs: int
-    error: float  # Against ONNX Runtime's outputs.
+    error: float  # Against ONNX Runtime's outputs: for a quantised model, those of its float32 original.
 
 
 @dataclass(frozen=True)
@@ -96,6 +97,8 @@ def race(row: Row, runtimes: Sequence[str], threads: int, seconds: float) -> dic
         order.rotate()
         rounds += 1
     reference = contenders[ONNXRUNTIME].outputs
+    if original := MODELS[row.model].original:
+        reference = work(OPENERS[ONNXRUNTIME](threads=threads)(cache.model_path(original)))
     return {
         runtime: Timing(1e3 * statistics.median(one.seconds), len(one.seconds), worst_error(one.outputs, reference))
         for runtime, one in contenders.items()

@@ -57,12 +57,26 @@ def markdown(rows: Sequence[str], columns: Sequence[Column], mean: str = "geomet
     return "\n".join(f"| {' | '.join(line)} |" for line in (head, rule, *body))
 
 
-def speed_table(results: Sequence[Speed]) -> str:
+def latency_columns(results: Sequence[Speed]) -> list[Column]:
     runtimes = list(results[0].runtimes)
     peers = [runtime for runtime in runtimes if runtime != FRACTILE]
-    columns = [
+    return [
         *(Column(f"{TITLES[r]} ms", [one.runtimes[r].median_ms for one in results], "{:.2f}") for r in runtimes),
         *(Column(f"vs {TITLES[p]}", [one.speedup(p) for one in results], "{:.2f}x", has_mean=True) for p in peers),
+    ]
+
+
+def quantised_table(results: Sequence[Speed]) -> str:
+    errors = [
+        Column(f"{TITLES[runtime]} error", [one.runtimes[runtime].error for one in results], "{:.3f}")
+        for runtime in results[0].runtimes
+    ]
+    return markdown([one.row for one in results], latency_columns(results) + errors)
+
+
+def speed_table(results: Sequence[Speed]) -> str:
+    columns = [
+        *latency_columns(results),
         Column("GFLOP/s", [one.gflops for one in results], "{:.0f}"),
         Column("FMA peak", [one.peak_gflops for one in results], "{:.0f}"),
         Column("of peak", [one.gflops / one.peak_gflops for one in results], "{:.0%}"),

@@ -17,15 +17,17 @@ from bench.error import MAX_ERROR
 from bench.fetch import fetch, is_cached
 from bench.isolate import ChildError, isolated
 from bench.runtimes import FRACTILE, ONNXRUNTIME, OPENVINO, fractile_isa
-from bench.workloads import STANDARD_MODELS, Row, find_rows
+from bench.workloads import QUANTISED_ROWS, STANDARD_MODELS, Row, find_rows
 
 LOAD_PROCESSES = 3
+SETS = {"float32": STANDARD_MODELS, "quantised": QUANTISED_ROWS}
 
 
 @dataclass
 class Results:
     machine: dict[str, str]
     speed: list[report.Speed] = field(default_factory=list)
+    quantised: list[report.Speed] = field(default_factory=list)
     loading: list[report.Loading] = field(default_factory=list)
     failures: list[str] = field(default_factory=list)
 
@@ -48,11 +50,13 @@ def median_footprint(row: Row, runtime: str, threads: int) -> measure.Footprint:
 
 def measure_row(row: Row, options: argparse.Namespace, results: Results) -> None:
     runtimes = [FRACTILE, *options.peers]
+    model = MODELS[row.model]
     gflop = isolated(partial(flops.gflop, row))
+    table = results.quantised if model.quantised else results.speed
     for threads in options.threads:
         timings = isolated(partial(measure.race, row, runtimes, threads, options.seconds))
-        results.speed.append(report.Speed(row.name, threads, gflop, flops.peak_gflops(threads), timings))
-        if timings[FRACTILE].error > MAX_ERROR and not MODELS[row.model].quantised:
+        table.append(report.Speed(row.name, threads, gflop, flops.peak_gflops(threads), timings))
+        if timings[FRACTILE].error > MAX_ERROR and not model.quantised:
             results.failures.append(f"{row.name}, threads {threads}: error {timings[FRACTILE].error:.1e}")
     if options.load:
         threads = max(options.threads)
@@ -65,6 +69,9 @@ def print_results(results: Results) -> None:
     for threads in sorted({one.threads for one in results.speed}):
         table = report.speed_table([one for one in results.speed if one.threads == threads])
         print(f"\n### Latency, threads: {threads}\n\n{table}")
+    for threads in sorted({one.threads for one in results.quantised}):
+        table = report.quantised_table([one for one in results.quantised if one.threads == threads])
+        print(f"\n### Quantised models, with errors against float32, threads: {threads}\n\n{table}")
     if results.loading:
         table = report.loading_table(results.loading)
         print(f"\n### Load time and peak memory, threads: {results.loading[0].threads}\n\n{table}")
@@ -93,13 +100,15 @@ def parse_arguments() -> argparse.Namespace:
         formatter_class=argparse.ArgumentDefaultsHelpFormatter,
     )
     add = parser.add_argument
-    add("models", nargs="*", metavar="MODEL", default=STANDARD_MODELS, help="a zoo model, or a row like minilm:1x128")
+    names = 'a zoo model, a row like minilm:1x128, or one of the sets "float32" and "quantised"'
+    add("models", nargs="*", metavar="MODEL", default=list(SETS), help=names)
     add("--threads", type=thread_counts, default="1,2", help="thread counts")
     add("--peers", type=peer_names, default=f"{ONNXRUNTIME},{OPENVINO}", help=f"or {ONNXRUNTIME} alone")
     add("--seconds", type=float, default=2.0, help="time measured per row and thread count, over all runtimes")
     add("--load", action=argparse.BooleanOptionalAction, default=True, help="measure load time and peak memory")
     add("--json", type=Path, metavar="FILE", help="also write every figure to this file")
     options = parser.parse_args()
+    options.models = [member for name in options.models for member in SETS.get(name, (name,))]
     if unknown := [name for name in options.models if not find_rows(name)]:
         parser.error(f"unknown model or row {', '.join(unknown)}; the models are {', '.join(MODELS)}")
     if not flops.PEAK_PROGRAM.exists():

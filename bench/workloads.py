@@ -9,6 +9,7 @@ import numpy as np
 from bench import cache, text
 from bench.cache import Tensors
 from bench.catalog import MODELS
+from bench.quantise import QUANTISATIONS
 from bench.runtimes import Runner
 
 GPT2_TOKENS = 128
@@ -83,3 +84,4 @@ STANDARD_MODELS = (
     "piper",
     "rapidocr_det",
 )
+QUANTISED_ROWS = tuple(one.name + (":1x128" if one.source == "minilm" else "") for one in QUANTISATIONS)
