@@ -60,7 +60,11 @@ def exported_models(suffix: str) -> dict[str, Model]:
 MODELS = {
     "minilm": replace(SENTENCE_RANKER, download=from_hub(text.MINILM, "onnx/model.onnx")),
     "minilm_quantised": replace(
-        SENTENCE_RANKER, download=from_hub(text.MINILM, "onnx/model_quantized.onnx"), quantised=True, original="minilm", needs=("minilm",)
+        SENTENCE_RANKER,
+        download=from_hub(text.MINILM, "onnx/model_quantized.onnx"),
+        quantised=True,
+        original="minilm",
+        needs=("minilm",),
     ),
     "piper": Model(speech.piper_inputs, tasks.speak, download=from_hub(speech.PIPER, speech.PIPER_VOICE)),
     "rapidocr_det": Model(images.page_inputs, download=from_rapidocr("ch_PP-OCRv4_det")),

@@ -49,7 +49,6 @@ set(kernels_sources
     gemm/low_precision/driver.cpp
     gemm/low_precision/blocks.cpp
     gemm/low_precision/float_layer.cpp
-    gemm/low_precision/integer_layer.cpp
     gemm/low_precision/micro_kernel.cpp
     gemm/low_precision/panels.cpp
     gemm/low_precision/records.cpp
@@ -63,6 +62,17 @@ set(kernels_sources
     image/blend.cpp
     image/pool.cpp
     image/resize.cpp
+    integer/average.cpp
+    integer/band.cpp
+    integer/batch.cpp
+    integer/bounded_sums.cpp
+    integer/codes.cpp
+    integer/depthwise.cpp
+    integer/elementwise.cpp
+    integer/filter.cpp
+    integer/layer.cpp
+    integer/output.cpp
+    integer/windows.cpp
     vector/elementwise.cpp
     vector/integers.cpp
     vector/normalize.cpp
@@ -134,6 +144,7 @@ set(ops_sources
     quant/matmul_bnb4.cpp
     quant/matmul_nbits.cpp
     quant/packed_codes.cpp
+    quant/codes.cpp
     quant/quantize.cpp
     registry.cpp
     rules.cpp
@@ -202,8 +213,9 @@ set(passes_sources
     layer.cpp
     match.cpp
     pattern.cpp
-    precision/code_pools.cpp
-    precision/grouped_integer_conv.cpp
+    precision/code_arithmetic.cpp
+    precision/code_movement.cpp
+    precision/code_tables.cpp
     precision/encodings.cpp
     precision/half_emulation.cpp
     precision/recipe.cpp
@@ -233,9 +245,11 @@ set(backends_sources
     cpu/products/cached_attention.cpp
     cpu/products/conv.cpp
     cpu/products/experts.cpp
+    cpu/products/integer.cpp
     cpu/products/low_precision.cpp
     cpu/products/matmul.cpp
     cpu/products/recurrent.cpp
+    cpu/vector/codes.cpp
     cpu/vector/element_program.cpp
     cpu/vector/elementwise.cpp
     cpu/vector/integers.cpp

@@ -110,7 +110,9 @@ void fold(Node& node) {
   // A small float result of a large weight is a weight too. Integers may be needed for shapes.
   // A quantised matrix or filter keeps its codes, for a kernel to read, and so does its transpose.
   const bool views_codes = traits.kind == Traits::Kind::kView && node.input(0)->producer_if<Dequantizer>() != nullptr;
-  const bool has_codes = (dequantizes || views_codes) && node.output()->rank() >= 2 && *output_bytes > 1024;
+  // Even a small filter may meet a large image.
+  const bool has_codes = (dequantizes || views_codes) && node.output()->rank() >= 2 &&
+                         *output_bytes > (node.output()->rank() > 2 ? 64 : 1024);
   if (*output_bytes > kEagerFoldBytes || has_codes ||
       (*input_bytes > 4 * kEagerFoldBytes && is_float(node.output()->dtype()) && *output_bytes > 256)) {
     for (Value* output : node.outputs()) output->fact.is_deferred = !output->fact.constant;

@@ -31,10 +31,12 @@ void dequantize_integer_products(Graph& graph);
 void mark_roundings(Graph& graph);
 // A convolution takes in the scale and the shift before it.
 void fuse_conv_prologues(Graph& graph);
-// A grouped convolution of 8-bit codes that has no fast kernel becomes ones that do, with the same results.
-void lower_grouped_integer_convs(Graph& graph, const Target& target);
-// A MaxPool of 8-bit codes that has no fast kernel runs on floats, which hold them exactly.
-void widen_code_pools(Graph& graph, const Target& target);
+// Views, Concat, Pad, Gather, MaxPool and nearest Resize work on the codes of a dequantised tensor.
+void move_codes(Graph& graph, const Target& target);
+// Element-wise operators from one tensor of 8-bit codes to another become one table, or nothing.
+void tabulate_codes(Graph& graph);
+// Add, Sub and Mul from codes to codes become one node, which joins the convolution before it if there is one.
+void fuse_code_arithmetic(Graph& graph, const Target& target);
 // The products that give one attention's queries, keys and values become one.
 void join_projections(Graph& graph);
 // A BatchNormalization that no layer took in becomes a scale and a shift, which can join a chain.

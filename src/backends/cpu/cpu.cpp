@@ -31,7 +31,7 @@ class PlainProducts final : public Provider {
   void offer(const Node& node, Offers& offers) const override {
     cpu::offer_conv(node, offers);
     cpu::offer_matmul(node, offers);
-    if (node.input(0) != nullptr && is_integer(node.input(0)->dtype())) cpu::offer_low_precision(node, offers);
+    if (node.input(0) != nullptr && is_integer(node.input(0)->dtype())) cpu::offer_integer_products(node, offers);
     std::erase_if(offers.signatures, [](const Signature& offer) { return offer.name.starts_with("conv.winograd"); });
   }
 };
@@ -43,8 +43,9 @@ Target cpu_target() {
   target.name = "cpu";
   target.providers.insert(target.providers.begin(), simd_provider());
   target.add_pass_after("attention", {"quantized_products", on_any_target<dequantize_integer_products>});
-  target.add_pass_after("conv_prologues", {"grouped_integer_convs", lower_grouped_integer_convs});
-  target.add_pass_after("grouped_integer_convs", {"code_pools", widen_code_pools});
+  target.add_pass_after("conv_prologues", {"code_movement", move_codes});
+  target.add_pass_after("code_movement", {"code_tables", on_any_target<tabulate_codes>});
+  target.add_pass_after("code_tables", {"code_arithmetic", fuse_code_arithmetic});
   target.passes.push_back({"roundings", on_any_target<mark_roundings>});
   return target;
 }

@@ -1,65 +1,43 @@
-// The routines of quantize.hpp and integer_routines.hpp.
 #include "kernels/vector/quantize.hpp"
 
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <cstring>
 
-#include "kernels/gemm/low_precision/integer_routines.hpp"
+#include "kernels/integer/arithmetic.hpp"
 
 #define HWY_TARGET_INCLUDE "kernels/vector/quantize.cpp"
 #include "kernels/cpu/each_target-inl.hpp"
 #include "kernels/cpu/words-inl.hpp"
-#include "kernels/gemm/output-inl.hpp"
+#include "kernels/integer/rounding-inl.hpp"
 
 FRACTILE_BEGIN_TARGET
 namespace {
 
-constexpr hn::Rebind<std::uint8_t, FloatTag> kBytes;
-
-template <bool kDivides>
-struct Encoder {
-  HWY_INLINE explicit Encoder(const Coding& coding)
-      : scale(splat(coding.scale)),
-        low(splat(static_cast<float>((coding.is_signed ? -128 : 0) - coding.zero_point))),
-        high(hn::Add(low, splat(255))),
-        offset(splat_integer(coding.zero_point)) {}
-
-  HWY_INLINE auto operator()(Floats x) const {
-    if constexpr (kDivides) x = hn::Div(x, scale);
-    const Floats clamped = hn::IfThenElse(hn::IsNaN(x), low, clamp(x, low, high));
-    return low_bytes(hn::Add(as_words(hn::Add(clamped, splat(kRoundingOffset))), offset));
-  }
-
-  Floats scale;
-  Floats low;
-  Floats high;
-  Words offset;
-};
-
-template <bool kDivides>
-void quantize_run(const float* from, int64_t size, const Coding& coding, std::uint8_t* to) {
-  const Encoder<kDivides> encode(coding);
+template <class Divide>
+HWY_INLINE void quantize_with(const float* from, int64_t size, const Coding& coding, std::uint8_t* to,
+                              const Divide& divide) {
+  const Rounder round{CodeRange(coding)};
+  const auto encode = [&](const float* values)
+                          HWY_ATTR { return round([&](int v) HWY_ATTR { return divide(load(values + v * kLanes)); }); };
   int64_t i = 0;
-  for (; i + kLanes <= size; i += kLanes) store_at(encode(load(from + i)), to + i);
+  for (; i + kByteLanes <= size; i += kByteLanes) hn::StoreU(encode(from + i), kBytes, to + i);
   if (i == size) return;
-  std::uint8_t rest[kLanes];
-  store_at(encode(load_first(from + i, size - i)), rest);
-  std::memcpy(to + i, rest, size - i);
+  float values[kByteLanes] = {};
+  std::uint8_t codes[kByteLanes];
+  std::memcpy(values, from + i, (size - i) * sizeof(float));
+  hn::StoreU(encode(values), kBytes, codes);
+  std::memcpy(to + i, codes, size - i);
 }
 
-void quantize(const float* from, int64_t size, const Coding& coding, std::uint8_t* to) {
-  (coding.scale == 1 ? quantize_run<false> : quantize_run<true>)(from, size, coding, to);
+HWY_FLATTEN void quantize(const float* from, int64_t size, const Coding& coding, std::uint8_t* to) {
+  if (is_moderate(coding.scale)) return quantize_with(from, size, coding, to, Divisor(coding.scale));
+  quantize_with(from, size, coding, to, [scale = coding.scale](Floats x) HWY_ATTR { return x / splat(scale); });
 }
 
 void dequantize(const std::uint8_t* from, int64_t size, const Coding& coding, float* to) {
-  const Words flip = splat_integer(coding.is_signed ? 0x80 : 0);
-  const Words zero_point = hn::Add(splat_integer(coding.zero_point), flip);
-  const Floats scale = splat(coding.scale);
-  const auto decode = [&](const std::uint8_t* codes) HWY_ATTR {
-    const Words code = hn::Xor(hn::PromoteTo(kWords, hn::LoadU(kBytes, codes)), flip);
-    return hn::Mul(hn::ConvertTo(kFloats, hn::Sub(code, zero_point)), scale);
-  };
+  const Decoder decode(coding);
   int64_t i = 0;
   for (; i + kLanes <= size; i += kLanes) store(decode(from + i), to + i);
   if (i == size) return;
@@ -85,128 +63,10 @@ Interval widen(Interval interval, const float* values, int64_t size) {
   return interval;
 }
 
-// Copies the channels that fill whole vectors, and returns how many that is.
-HWY_INLINE int64_t copy_vectors(const std::uint8_t* from, int64_t channels, std::uint8_t flip, bool widens,
-                                std::byte* to) {
-  const hn::Repartition<std::uint8_t, FloatTag> bytes;
-  const hn::Repartition<std::int16_t, FloatTag> pairs;
-  const hn::Half<decltype(bytes)> half;
-  int64_t c = 0;
-  for (; !widens && c + 4 * kLanes <= channels; c += 4 * kLanes) {
-    store_at(hn::Xor(hn::LoadU(bytes, from + c), hn::Set(bytes, flip)), to + c);
-  }
-  for (; c + 2 * kLanes <= channels; c += 2 * kLanes) {
-    const auto codes = hn::Xor(hn::LoadU(half, from + c), hn::Set(half, flip));
-    widens ? store_at(hn::PromoteTo(pairs, codes), to + 2 * c) : store_at(codes, to + c);
-  }
-  const hn::Full64<std::uint8_t> eight;
-  for (; !widens && c + 8 <= channels; c += 8)
-    store_at(hn::Xor(hn::LoadU(eight, from + c), hn::Set(eight, flip)), to + c);
-  return c;
-}
-
-// Codes that are widened to int16 have a high byte of zero.
-HWY_INLINE std::uint32_t sum_of_bytes(const std::uint8_t* bytes, int64_t size) {
-  Words sums = hn::Zero(kWords);
-  int64_t i = 0;
-  for (; i + 4 * kLanes <= size; i += 4 * kLanes) {
-    sums = hn::Add(sums, as_words(hn::SumsOf8(hn::LoadU(hn::Repartition<std::uint8_t, FloatTag>(), bytes + i))));
-  }
-  auto sum = static_cast<std::uint32_t>(hn::GetLane(hn::SumOfLanes(kWords, sums)));
-  for (; i < size; ++i) sum += bytes[i];
-  return sum;
-}
-
-void copy_rows(const PanelForm& form, const CodeRows& code_rows, bool with_sums, std::byte* record) {
-  const CodeRows rows = code_rows;  // Copies, which no store can alias.
-  const int64_t channels = form.channels;
-  const int64_t words_bytes = form.words_bytes;
-  const bool widens = form.tiles->group == 2;
-  const int64_t step = widens ? 2 : 1;
-  for (int64_t r = 0; r < rows.count; ++r, record += form.record_bytes) {
-    const std::uint8_t* from = rows.first + r * rows.row_stride;
-    auto* to = reinterpret_cast<std::uint8_t*>(record);
-    int64_t c = rows.channel_stride == 1 ? copy_vectors(from, channels, rows.flip, widens, record) : 0;
-    if (c * step < words_bytes) std::memset(to + c * step, 0, words_bytes - c * step);
-    for (; c < channels; ++c) to[c * step] = from[c * rows.channel_stride] ^ rows.flip;
-    if (!with_sums) continue;
-    const std::uint32_t sum = sum_of_bytes(to, words_bytes);
-    std::memcpy(to + words_bytes, &sum, sizeof(sum));
-  }
-}
-
-// One vector of a row's raw sums, less what the zero points added. `offset` is that of its columns.
-HWY_INLINE Words true_sums(const ColumnTerms& terms, int64_t column, Words offset, std::uint32_t row_sum,
-                           const float* raw) {
-  const Words sums = hn::Add(as_words(load(raw)), offset);
-  if (terms.zero_points == nullptr) return sums;
-  return hn::Sub(
-      sums, hn::Mul(hn::LoadU(kWords, terms.zero_points + column), splat_integer(static_cast<std::int32_t>(row_sum))));
-}
-
-void apply_terms(const ColumnTerms& column_terms, const TileSite& site, const std::uint32_t* row_sums, float* sums) {
-  const ColumnTerms terms = column_terms;
-  const int64_t rows = site.pixels.size();
-  const int64_t width = site.width;
-  for (int64_t j = 0, column = site.columns.begin; j < width; j += kLanes, column += kLanes) {
-    const Words offset = hn::LoadU(kWords, terms.offsets + column);
-    for (int64_t r = 0; r < rows; ++r) {
-      const Words sum = true_sums(terms, column, offset, row_sums[r], sums + r * width + j);
-      const bool scales = terms.scales != nullptr;
-      store(scales ? hn::Mul(hn::ConvertTo(kFloats, sum), load(terms.scales + column)) : as_floats(sum),
-            sums + r * width + j);
-    }
-  }
-}
-
-template <bool kDivides>
-void store_codes_as(const ColumnTerms& column_terms, const TileSite& site, const std::uint32_t* row_sums,
-                    const float* sums, const CodeOutput& code_output) {
-  const ColumnTerms terms = column_terms;  // Copies, which no store can alias.
-  const CodeOutput output = code_output;
-  const Encoder<kDivides> encode(output.coding);
-  const Bounds bounds(output.activation);
-  const int64_t rows = site.pixels.size();
-  const int64_t width = site.width;
-  const int64_t end = site.columns.end;
-  std::uint8_t* const top = output.image + site.pixels.begin * output.row_stride;
-  for (int64_t column = site.columns.begin; column < end; column += kLanes, sums += kLanes) {
-    const int64_t count = std::min<int64_t>(kLanes, end - column);
-    const Words offset = hn::LoadU(kWords, terms.offsets + column);
-    const Floats scale = load(terms.scales + column);
-    const Floats bias = output.bias != nullptr ? load_first(output.bias + column, count) : zeros();
-    for (int64_t r = 0; r < rows; ++r) {
-      const Words sum = true_sums(terms, column, offset, row_sums[r], sums + r * width);
-      const Floats value = hn::Add(hn::Mul(hn::ConvertTo(kFloats, sum), scale), bias);
-      const auto codes = encode(clamp(value, splat(bounds.low), splat(bounds.high)));
-      std::uint8_t* to = top + r * output.row_stride + column;
-      if (HWY_LIKELY(count == kLanes)) {
-        store_at(codes, to);
-      } else {
-        std::uint8_t whole[kLanes];
-        store_at(codes, whole);
-        FRACTILE_UNROLL for (int i = 0; i < kLanes - 1; ++i) {
-          if (i < count) to[i] = whole[i];
-        }
-      }
-    }
-  }
-}
-
-void store_codes(const ColumnTerms& terms, const TileSite& site, const std::uint32_t* row_sums, const float* sums,
-                 const CodeOutput& output) {
-  (output.coding.scale == 1 ? store_codes_as<false> : store_codes_as<true>)(terms, site, row_sums, sums, output);
-}
-
 }  // namespace
 
 const QuantizeRoutines& target_quantize_routines() {
   static constexpr QuantizeRoutines kRoutines{quantize, dequantize, widen};
-  return kRoutines;
-}
-
-const IntegerRoutines& target_integer_routines() {
-  static constexpr IntegerRoutines kRoutines{copy_rows, apply_terms, store_codes};
   return kRoutines;
 }
 
@@ -218,8 +78,6 @@ namespace fractile::kernels {
 constexpr int64_t kGrain = 1024;
 
 const QuantizeRoutines& quantize_routines() { return FRACTILE_DISPATCH(target_quantize_routines)(); }
-
-const IntegerRoutines& integer_routines() { return FRACTILE_DISPATCH(target_integer_routines)(); }
 
 void recode(const QuantizeRoutines& routines, bool quantizes, const void* from, void* to, int64_t size, int64_t run,
             FunctionRef<Coding(int64_t)> coding_of_run, Threads threads) {

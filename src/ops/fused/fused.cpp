@@ -5,6 +5,7 @@
 #include "ops/llm/attention.hpp"
 #include "ops/math/elementwise.hpp"
 #include "ops/math/matmul.hpp"
+#include "ops/quant/codes.hpp"
 #include "ops/registry.hpp"
 #include "ops/rules.hpp"
 
@@ -189,6 +190,7 @@ double FusedAttention::flops(const Evaluation& shapes) const {
 
 void register_fused_ops(OpRegistry& registry) {
   registry.add<FusedConv, FusedMatMul, FusedAttention, FusedElementwise, ShapeValues>();
+  register_code_ops(registry);
 }
 
 }  // namespace fractile

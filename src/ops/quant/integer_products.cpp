@@ -1,4 +1,8 @@
-// Matrix products and convolutions of 8-bit codes. Doubles hold their sums exactly.
+// Matrix products and convolutions of 8-bit codes. The sums are int32 where they are the result, and else doubles,
+// which hold them exactly.
+#include <algorithm>
+#include <numeric>
+
 #include "ops/math/matmul.hpp"
 #include "ops/quant/quantize.hpp"
 #include "ops/registry.hpp"
@@ -129,6 +133,31 @@ void add_convolution(Evaluation& tensors, const Conv& conv, Operand x, Operand w
                   centred(tensors, w, w_shape.size() - 1), sums);
 }
 
+// The elements of an input of int8 or uint8, or zeros if it is absent.
+class Codes {
+ public:
+  Codes(const Evaluation& tensors, size_t input)
+      : bytes_(tensors.has(input) ? static_cast<const std::uint8_t*>(tensors.input(input).data) : nullptr),
+        flip_(tensors.has(input) && tensors.input(input).dtype == DType::kInt8 ? 0x80 : 0) {}
+
+  int operator[](int64_t index) const { return bytes_ != nullptr ? (bytes_[index] ^ flip_) - flip_ : 0; }
+
+ private:
+  const std::uint8_t* bytes_;
+  int flip_;
+};
+
+// Output 0, which is int32, as zeros that may wrap.
+std::uint32_t* cleared_sums(const Evaluation& tensors) {
+  auto* sums = static_cast<std::uint32_t*>(tensors.output(0).data);
+  std::fill_n(sums, tensors.output(0).size(), 0);
+  return sums;
+}
+
+int64_t offset_at(const Shape& index, const Shape& strides) {
+  return std::inner_product(index.begin(), index.end(), strides.begin(), int64_t{0});
+}
+
 void require_requantization(const Inference& facts, std::initializer_list<size_t> scales, size_t y_scale,
                             Floats floats) {
   for (size_t input : scales) require_float(facts, input);
@@ -144,7 +173,32 @@ void MatMulInteger::infer(Inference& facts) const {
 }
 
 void MatMulInteger::reference(Evaluation& tensors) const {
-  sum_products(tensors, {kA, kAZeroPoint}, {kB, kBZeroPoint}, tensors.write<double>(0).data());
+  if (tensors.output(0).size() == 0) return;
+  const MatMulGeometry g = matmul_geometry(tensors.input(kA).shape, tensors.input(kB).shape);
+  const size_t rank = g.batch.size();
+  const auto strides_of = [&](const Parameter& zero_points) {
+    return broadcast_strides(zero_points.shape, dense_strides(zero_points.shape), rank + 2);
+  };
+  const Shape row_strides = strides_of(along(tensors, kAZeroPoint, 1));
+  const Shape column_strides = strides_of(along(tensors, kBZeroPoint, 0));
+  const Codes a(tensors, kA), b(tensors, kB), a_zeros(tensors, kAZeroPoint), b_zeros(tensors, kBZeroPoint);
+  std::uint32_t* __restrict row = cleared_sums(tensors);
+  Shape index = Shape::filled(rank, 0);
+  do {
+    const int64_t first_of_a = offset_at(index, g.a_batch_strides);
+    const int64_t first_of_b = offset_at(index, g.b_batch_strides);
+    const int64_t first_b_zero = offset_at(index, column_strides);
+    for (int64_t i = 0; i < g.m; ++i, row += g.n) {
+      const int a_zero = a_zeros[offset_at(index, row_strides) + i * row_strides[rank]];
+      std::uint32_t total = 0;
+      for (int64_t k = 0; k < g.k; ++k) {
+        const int factor = a[first_of_a + i * g.k + k] - a_zero;
+        total += factor;
+        for (int64_t j = 0, n = g.n; j < n; ++j) row[j] += factor * b[first_of_b + k * n + j];
+      }
+      for (int64_t j = 0; j < g.n; ++j) row[j] -= total * b_zeros[first_b_zero + j * column_strides[rank + 1]];
+    }
+  } while (next_index(index, g.batch));
 }
 
 double MatMulInteger::flops(const Evaluation& shapes) const { return MatMul().flops(shapes); }
@@ -169,9 +223,33 @@ void ConvInteger::infer(Inference& facts) const {
 }
 
 void ConvInteger::reference(Evaluation& tensors) const {
-  const auto sums = tensors.write<double>(0);
-  std::ranges::fill(sums, 0);
-  add_convolution(tensors, conv, {kX, kXZeroPoint}, {kW, kWZeroPoint}, sums.data());
+  constexpr int64_t kBlockPositions = 256;
+  std::uint32_t* const sums = cleared_sums(tensors);
+  const Shape& x_shape = tensors.input(kX).shape;
+  const Shape& w_shape = tensors.input(kW).shape;
+  if (tensors.output(0).size() == 0 || w_shape.product() == 0) return;
+  const WindowGeometry windows = conv.geometry(x_shape, w_shape);
+  const int64_t positions = windows.output.product();
+  const int64_t taps = windows.kernel.product();
+  const Codes x(tensors, kX), w(tensors, kW), w_zeros(tensors, kWZeroPoint);
+  const int x_zero = Codes(tensors, kXZeroPoint)[0];
+  const bool has_one_zero = shape_unless_single(tensors, kWZeroPoint).empty();
+  const auto offsets = tensors.scratch<int64_t>(taps * std::min(kBlockPositions, positions));
+  for (int64_t first = 0; first < positions; first += kBlockPositions) {
+    const int64_t count = std::min(kBlockPositions, positions - first);
+    locate_taps(windows, first, count, offsets.first(taps * count));
+    for (int64_t plane = 0; plane < x_shape[0] * w_shape[0]; ++plane) {
+      const int64_t filter = plane % w_shape[0];
+      for (int64_t term = 0; term < w_shape[1] * taps; ++term) {
+        const int weight = w[filter * w_shape[1] * taps + term] - w_zeros[has_one_zero ? 0 : filter];
+        const int64_t source = (plane / (w_shape[0] / conv.group) * w_shape[1] + term / taps) * windows.input.product();
+        for (int64_t i = 0; i < count; ++i) {
+          const int64_t offset = offsets[term % taps * count + i];
+          if (offset != kInPadding) sums[plane * positions + first + i] += weight * (x[source + offset] - x_zero);
+        }
+      }
+    }
+  }
 }
 
 void QLinearConv::infer(Inference& facts) const {

@@ -51,7 +51,7 @@ Task bind_carrying(const BindArguments& arguments) {
 }
 
 // With the float side held as codes there is nothing to compute. A neighbour that wants floats gets a conversion.
-void offer_codes(const Node& node, const Encoding& encoding, bool quantizes, Offers& offers) {
+void offer_alias(const Node& node, const Encoding& encoding, bool quantizes, Offers& offers) {
   for (const Layout& layout : layouts_for(node, true)) {
     Signature signature = image_signature(node, "codes", layout);
     static_cast<Storage&>(quantizes ? signature.inputs[kX] : signature.outputs[0]) = encoded_storage(encoding, layout);
@@ -101,13 +101,13 @@ Task bind_dynamic(const BindArguments& arguments) {
 
 void offer_quantize(const Node& node, Offers& offers) {
   if (const auto* op = node.op_if<QuantizeLinear>()) {
-    if (const Encoding rounding = op->rounding(node)) return offer_codes(node, rounding, true, offers);
+    if (const Encoding rounding = op->rounding(node)) return offer_alias(node, rounding, true, offers);
     const bool divides_in_float32 = op->precision == DType::kUndefined || op->precision == DType::kFloat32;
     if (divides_in_float32) offer_linear(node, op->granularity, true, offers);
   }
   if (const auto* op = node.op_if<DequantizeLinear>()) {
     const Encoding encoding = encoding_of(*node.output());
-    if (encoding) offer_codes(node, encoding, false, offers);
+    if (encoding) offer_alias(node, encoding, false, offers);
     if (!encoding || encoding.is_carried) offer_linear(node, op->granularity, false, offers);
   }
   if (node.op_if<DynamicQuantizeLinear>() == nullptr) return;
