@@ -10,7 +10,7 @@ from typing import Any, Literal, overload
 
 import numpy as np
 from fractile import _core
-from fractile._arrays import Array, from_data, numpy_dtype, to_destination, to_tensor
+from fractile._arrays import Array, numpy_dtype, to_destination, to_map, to_tensor
 from fractile._dump import Dump
 from fractile._error import Error
 
@@ -19,17 +19,25 @@ Path = str | os.PathLike[str]
 
 @dataclass(frozen=True)
 class ValueInfo:
-    """An input or output. An open extent is its name or None, and the shape is None if even the rank is open."""
+    """An input or output. An open extent is its name or None, and the shape is None if even the rank is open.
+
+    The dtype of strings is `object`. A map or a sequence of maps has a `key_dtype`, and `dtype` is that of its values.
+    """
 
     name: str
     _dtype: int
     shape: tuple[int | str | None, ...] | None
     is_sequence: bool
     is_optional: bool
+    _key_dtype: int = 0
 
     @property
     def dtype(self) -> np.dtype[Any]:
         return numpy_dtype(self._dtype)
+
+    @property
+    def key_dtype(self) -> np.dtype[Any] | None:
+        return numpy_dtype(self._key_dtype) if self._key_dtype else None
 
     def __repr__(self) -> str:
         return f"ValueInfo(name={self.name!r}, dtype={_core.dtype_name(self._dtype)}, shape={self.shape})"
@@ -56,6 +64,8 @@ def _plain(value: Any) -> Any:
 
 def to_data(info: ValueInfo, value: Any) -> "_core.Data":
     role = f'input "{info.name}"'
+    if info._key_dtype and isinstance(value, Mapping):
+        return to_map(value, info._key_dtype, info._dtype, role)
     if info.is_sequence and isinstance(value, list | tuple):
         return [to_tensor(item, role) for item in value]
     return None if value is None else to_tensor(value, role)
@@ -133,17 +143,34 @@ class Session:
         self.overridable_inputs = [ValueInfo(*fields) for fields in self._session.overridable_inputs()]
         self.outputs = [ValueInfo(*fields) for fields in self._session.outputs()]
         self._feedable = [*self.inputs, *self.overridable_inputs]
-        self._input_names = {info.name for info in self._feedable}
+        self._input_names = [info.name for info in self._feedable]
+        self._known_inputs = set(self._input_names)
+        self._output_names = [info.name for info in self.outputs]
         self._output_positions = {info.name: position for position, info in enumerate(self.outputs)}
         for notice in self._session.notices():
             warnings.warn(notice, stacklevel=2)
 
-    def _arguments(self, inputs: Mapping[str, Any]) -> "list[_core.Data]":
-        if not isinstance(inputs, Mapping):
+    def _in_order(self, inputs: Mapping[str, Any]) -> list[Any]:
+        # A check for the abstract class alone would take a tenth of a small model's run.
+        if not isinstance(inputs, (dict, Mapping)):
             raise Error(f"the inputs must be a dict by name, not {type(inputs).__name__}")
-        for name in inputs.keys() - self._input_names:
-            raise _unknown("input", name, self.inputs)
-        return [to_data(info, inputs.get(info.name)) for info in self._feedable]
+        if not self._known_inputs.issuperset(inputs):
+            raise _unknown("input", next(name for name in inputs if name not in self._known_inputs), self.inputs)
+        return [*map(inputs.get, self._input_names)]
+
+    def _convert(self, position: int, value: Any) -> "_core.Data":
+        return to_data(self._feedable[position], value)
+
+    def _arguments(self, inputs: Mapping[str, Any]) -> "list[_core.Data]":
+        return list(map(to_data, self._feedable, self._in_order(inputs)))
+
+    def _destinations(self, out: Mapping[str, Array]) -> "list[_core.Data]":
+        if not isinstance(out, Mapping):
+            raise Error(f"out must be a dict by name, not {type(out).__name__}")
+        destinations: list[_core.Data] = [None] * len(self.outputs)
+        for name, array in out.items():
+            destinations[self._position(name)] = to_destination(array, f'out["{name}"]')
+        return destinations
 
     def _position(self, name: str) -> int:
         if name not in self._output_positions:
@@ -162,6 +189,8 @@ class Session:
     ) -> dict[str, Any]:
         """Gives the outputs by name, in the model's order. A sequence is a list, and an absent optional is None.
 
+        Strings come as an array of str, bytes or objects, and go as an array of objects. A map is a dict.
+
         Args:
             inputs: arrays by name. A contiguous one is not copied, and none is written unless it is also in `out`.
             outputs: the names of those to give, if not all.
@@ -170,19 +199,29 @@ class Session:
             check_overflow: raise Error at the first node that makes a NaN or Inf, unless that only masks a softmax.
             is_cancelled: is asked every 0.1 s, between kernels. True raises Error.
         """
-        arguments = self._arguments(inputs)
-        if isinstance(outputs, str):
-            outputs = [outputs]
-        if not (out is None or isinstance(out, Mapping)):
-            raise Error(f"out must be a dict by name, not {type(out).__name__}")
-        wanted = self._output_positions if outputs is None else {name: self._position(name) for name in outputs}
-        out = out or {}
-        destinations: list[_core.Data] = [None] * len(self.outputs)
-        for name, array in out.items():
-            destinations[self._position(name)] = to_destination(array, f'out["{name}"]')
+        names = self._output_names if outputs is None else [outputs] if isinstance(outputs, str) else list(outputs)
         folder = None if dump is None else (dump if isinstance(dump, Dump) else Dump(dump))._dump
-        results = self._session.run(arguments, destinations, folder, bool(check_overflow), is_cancelled)
-        return {name: out[name] if name in out else from_data(results[position]) for name, position in wanted.items()}
+        results = self._run(inputs, self._convert, names, out, folder, bool(check_overflow), is_cancelled)
+        return dict(zip(names, results))  # noqa: B905  A keyword would slow a small model's run by a tenth.
+
+    def _run(
+        self,
+        inputs: Mapping[str, Any],
+        convert: "Callable[[int, Any], _core.Data]",
+        names: Sequence[str],
+        out: Mapping[str, Array] | None,
+        dump: _core.Dump | None,
+        check_overflow: bool,
+        is_cancelled: Callable[[], bool] | None,
+    ) -> list[Any]:
+        """`convert` is called with the position of each input that the library cannot take as it is."""
+        values = self._in_order(inputs)
+        if out is None and names == self._output_names:
+            return self._session.run(values, convert, [], dump, check_overflow, is_cancelled)
+        positions = [*map(self._position, names)]
+        destinations = [] if out is None else self._destinations(out)
+        results = self._session.run(values, convert, destinations, dump, check_overflow, is_cancelled)
+        return [out[name] if out and name in out else results[at] for name, at in zip(names, positions, strict=True)]
 
     def cancel(self) -> None:
         """Ends the runs in progress on other threads, which raise Error."""

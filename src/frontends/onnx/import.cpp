@@ -4,6 +4,7 @@
 
 #include "base/io/checksum.hpp"
 #include "frontends/onnx/importer.hpp"
+#include "frontends/onnx/nchwc/block_size.hpp"
 #include "ops/tensor/view.hpp"
 
 namespace fractile::onnx {
@@ -14,7 +15,7 @@ std::string qualified_name(const NodeProto& node) {
 }
 
 bool is_importable(const std::string& op, const OpRegistry& ops) {
-  if (op == "Constant" || Importer::is_control_flow(op)) return true;
+  if (op == "Constant" || Importer::is_control_flow(op) || is_blocked_operator(op)) return true;
   return !op.starts_with("fractile.") && (ops.contains(op) || upgrades().contains(op));
 }
 
@@ -34,7 +35,10 @@ int64_t opset_of(const NodeProto& node, const OpsetImports& opsets) {
 Value* import_constant(SourceNode& node) {
   if (node.attributes.size() != 1)
     throw invalid_model("it must have one attribute, but has {}", node.attributes.size());
-  if (node.attributes[0].name.starts_with("value_string")) throw unsupported("string tensors are not supported");
+  if (const Attribute& value = node.attributes[0]; value.name.starts_with("value_string")) {
+    const Shape shape = value.kind == Attribute::Kind::kString ? Shape() : Shape{std::ssize(value.strings)};
+    return node.builder.constant(string_constant(shape, value.strings));
+  }
   node.attribute_to_input(std::string(node.attributes[0].name), 0);
   return node.inputs[0];
 }
@@ -75,6 +79,8 @@ class InputSymbols {
     const TypeProto& type = input.type;
     if (!type.unsupported.empty()) throw unsupported("it is {}, which is not supported", type.unsupported);
     Fact fact{element_type(type.elem_type), {}, type.is_sequence, type.is_optional};
+    if (type.key_type != 0) fact.key_dtype = element_type(type.key_type);
+    if (fact.is_map() && type.is_sequence) throw unsupported("it is a sequence of maps, which no operator reads");
     if (!type.shape || type.is_sequence) return fact;
     const size_t rank = type.shape->size();
     const auto given = options_.typical_shapes.find(std::string(input.name));
@@ -150,8 +156,8 @@ Scope Scope::nested(Graph& into) const {
   return {into, opsets, prefix, arguments, depth + 1};
 }
 
-Importer::Importer(const ModelProto& model, const Source& source, const ImportOptions& options)
-    : model_(model), options_(options), tensors_(source) {
+Importer::Importer(const ModelProto& model, const Source& source, const ImportOptions& options, ChannelBlock block)
+    : model_(model), options_(options), block_(block), tensors_(source) {
   for (const FunctionProto& function : model.functions)
     functions_[{function.domain, function.body.name, function.overload}] = &function;
 }
@@ -191,7 +197,7 @@ OpPtr Importer::stand_in_for(const TensorProto& tensor) const {
   if (!options_.stand_ins || !tensor.is_external || tensor.external_data.size() != 1 || tensor.sparse_indices)
     return nullptr;
   const std::optional<DType> dtype = dtype_from_onnx(tensor.data_type);
-  if (!dtype) return nullptr;
+  if (!dtype || dtype == DType::kString) return nullptr;
   checked_bytes(tensor.dims, size_of(*dtype));
   return options_.stand_ins(std::string(tensor.external_data[0].second), *dtype, tensor.dims);
 }
@@ -254,7 +260,10 @@ Values Importer::import_body(const GraphProto& proto, Scope& scope) {
     }
   }
   Values outputs;
-  for (const ValueInfoProto& output : proto.outputs) outputs.push_back(scope.find(output.name));
+  for (const ValueInfoProto& output : proto.outputs) {
+    scope.blocked.require_plain(output.name);
+    outputs.push_back(scope.find(output.name));
+  }
   return outputs;
 }
 
@@ -264,6 +273,7 @@ Values Importer::import_node(const NodeProto& proto, Scope& scope) {
   size_t output_count = proto.outputs.size();
   while (output_count > 0 && proto.outputs[output_count - 1].empty()) --output_count;
   if (output_count == 0) return {};
+  const bool is_blocked = scope.blocked.follow(proto, inputs);
   if (const FunctionProto* function = find_function(proto)) return call_function(*function, proto, inputs, scope);
 
   const std::string name = scope.prefix + proto.name;
@@ -286,10 +296,12 @@ Values Importer::import_node(const NodeProto& proto, Scope& scope) {
   if (node.op == "Constant") return {import_constant(node)};
   // An operator outlives the model's files.
   for (Attribute& attribute : node.attributes) {
-    if (attribute.tensor) attribute.tensor = copy_of(view_of(attribute.tensor));
+    if (attribute.tensor && attribute.tensor.dtype() != DType::kString)
+      attribute.tensor = copy_of(view_of(attribute.tensor));
   }
   if (is_control_flow(node.op)) return import_control_flow(proto, scope, node);
   try {
+    if (is_blocked) unblock(node, !proto.inputs.empty() && scope.blocked.contains(proto.inputs[0]), block_);
     if (const auto upgrade = upgrades().find(node.op); upgrade != upgrades().end()) upgrade->second(node);
   } catch (const NotKnown&) {
     throw unsupported("in opset {} it needs a rank or a constant that is not known when the model is loaded",
@@ -345,7 +357,12 @@ Attribute Importer::convert_attribute(std::string_view name, const AttributeProt
 }
 
 std::unique_ptr<Graph> import_model(const ModelProto& model, const Source& source, const ImportOptions& options) {
-  return Importer(model, source, options).run();
+  const ChannelBlock likely{likely_block_size(model, source)};
+  try {
+    return Importer(model, source, options, likely).run();
+  } catch (const ChannelBlock::Misfit&) {
+    return Importer(model, source, options, likely.other()).run();
+  }
 }
 
 }  // namespace fractile::onnx
