@@ -27,6 +27,7 @@ fractile_tests(base
 fractile_tests(kernels
     attention_test.cpp
     cached_attention_test.cpp
+    codes_test.cpp
     conv_test.cpp
     elementwise_test.cpp
     gemm_test.cpp

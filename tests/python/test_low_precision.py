@@ -167,7 +167,7 @@ def test_a_dynamically_quantised_convolution_is_one_kernel():
     ("layer", "x_shape", "w_shape", "axis", "kernel"),
     [
         (node("Conv", "xf wf bias", "t", strides=[2, 1]), (2, 8, 7, 7), (24, 8, 3, 3), 0, "conv.integer"),
-        (node("Conv", "xf wf bias", "t", group=2), (2, 8, 7, 7), (24, 4, 3, 3), 0, None),
+        (node("Conv", "xf wf bias", "t", group=2), (2, 8, 7, 7), (24, 4, 3, 3), 0, "conv.integer"),
         (node("Gemm", "xf wf bias", "t", transB=1, alpha=0.5), (5, 700), (24, 700), 0, "gemm.integer"),
         (node("MatMul", "xf wf", "t"), (2, 5, 24), (24, 24), -1, "gemm.integer"),
         (node("MatMul", "xf wf", "t"), (2, 5, 24), (24, 24), 0, None),

@@ -106,6 +106,12 @@ def test_zero_point_for_each_row(a_shape, zero_shape):
     Case("MatMulInteger", [a, b, zero]).check([expected])
 
 
+def test_zero_points_for_each_matrix():
+    a, b, a_zero, b_zero = codes(i8, 2, 1, 3, 5), codes(u8, 3, 5, 4), codes(i8, 2, 1, 3, 1), codes(u8, 3, 1, 4)
+    expected = (a.astype(np.int32) - a_zero) @ (b.astype(np.int32) - b_zero)
+    Case("MatMulInteger", [a, b, a_zero, b_zero]).check([expected])
+
+
 def n_bits(bits=4, block_size=16, k=40, n=6, zero_points=None, groups=None, bias=False, rows=(2, 3), **attributes):
     blocks = -(-k // block_size)
     zeros = {None: None, "packed": fixed(codes(u8, n, -(-blocks * bits // 8))), "float": fixed(floats(n, blocks) + 8)}

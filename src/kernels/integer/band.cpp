@@ -42,8 +42,8 @@ BandProduct::BandProduct(const IntegerFilter& filter, BandGeometry geometry)
     bounded_segments_.push_back({record, form_.depth / 4, record + bounded_words_bytes(form_.depth)});
   }
 
-  const auto reserve = [&](int64_t count, size_t element_bytes) {
-    const int64_t bytes = round_up(static_cast<int64_t>(checked_bytes({count}, element_bytes)), kAlignment);
+  const auto reserve = [&](int64_t count, int64_t element_bytes) {
+    const int64_t bytes = round_up(checked_mul(count, element_bytes), kAlignment);
     return std::exchange(scratch_bytes_, scratch_bytes_ + bytes);
   };
   const int64_t records = geometry_.most_records;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 #include "kernels/cpu/isa.hpp"
 #include "kernels/cpu/machine.hpp"
@@ -17,38 +18,38 @@ double BroadcastArithmetic::estimate_ns(double elements) {
   return elements / float_lanes() * kOperations * Machine::kFmaNs;
 }
 
-size_t BroadcastArithmetic::workspace_bytes() const {
-  if (!has_cycles()) return 0;
-  return checked_bytes({problem_.outer, problem_.period + kMostByteLanes}, sizeof(float));
+int64_t BroadcastArithmetic::run_part(const std::uint8_t* a, const void* b, std::uint8_t* y, int64_t begin,
+                                      int64_t count) const {
+  constexpr int64_t kLongestCycle = 4096;
+  const Problem& p = problem_;
+  const int64_t span = p.repeats * p.period;
+  std::array<float, kLongestCycle + kMostByteLanes> values;
+  Cycle cycle{values.data(), p.period, begin % p.period};
+  int64_t first = begin / span * p.period;
+  count = std::min(count, span - begin % span);
+  if (p.period > kLongestCycle) {
+    count = cycle.period = std::min({count, kLongestCycle, p.period - cycle.phase});
+    first += std::exchange(cycle.phase, 0);
+  }
+  if (p.has_floats) {
+    std::memcpy(values.data(), static_cast<const float*>(b) + first, cycle.period * sizeof(float));
+  } else {
+    quantize_routines_->dequantize(static_cast<const std::uint8_t*>(b) + first, cycle.period,
+                                   p.combination.arithmetic.b, values.data());
+  }
+  for (int64_t i = 0; i < kMostByteLanes; ++i) values[cycle.period + i] = values[i];
+  routines_->combine_with_cycle(p.combination.arithmetic, a + begin, cycle, count, y + begin);
+  return count;
 }
 
-void BroadcastArithmetic::run(const std::uint8_t* a, const void* b, std::uint8_t* y, void* workspace) const {
+void BroadcastArithmetic::run(const std::uint8_t* a, const void* b, std::uint8_t* y) const {
   constexpr int64_t kGrain = 1024;
   const Problem& p = problem_;
-  const int64_t size = p.outer * p.repeats * p.period;
-  const auto* codes = static_cast<const std::uint8_t*>(b);
-  if (!has_cycles()) {
-    return threads_.run_ranges(size, kGrain, [&](int64_t begin, int64_t end, int) {
-      routines_->combine(p.combination, a + begin, codes + begin, end - begin, y + begin);
-    });
-  }
-  const auto values = [&](int64_t cycle) {
-    return static_cast<float*>(workspace) + cycle * (p.period + kMostByteLanes);
-  };
-  for (int64_t cycle = 0; cycle < p.outer; ++cycle) {
-    float* to = values(cycle);
-    if (p.has_floats) std::memcpy(to, static_cast<const float*>(b) + cycle * p.period, p.period * sizeof(float));
-    if (!p.has_floats)
-      quantize_routines_->dequantize(codes + cycle * p.period, p.period, p.combination.arithmetic.b, to);
-    for (int64_t i = 0; i < kMostByteLanes; ++i) to[p.period + i] = to[i];
-  }
-  const int64_t span = p.repeats * p.period;
-  threads_.run_ranges(size, kGrain, [&](int64_t begin, int64_t end, int) {
-    for (int64_t count = 0; begin < end; begin += count) {
-      count = std::min(end - begin, span - begin % span);
-      routines_->combine_with_cycle(p.combination.arithmetic, a + begin,
-                                    {values(begin / span), p.period, begin % p.period}, count, y + begin);
-    }
+  threads_.run_ranges(p.outer * p.repeats * p.period, kGrain, [&](int64_t begin, int64_t end, int) {
+    if (p.repeats == 1 && !p.has_floats)
+      return routines_->combine(p.combination, a + begin, static_cast<const std::uint8_t*>(b) + begin, end - begin,
+                                y + begin);
+    while (begin < end) begin += run_part(a, b, y, begin, end - begin);
   });
 }
 

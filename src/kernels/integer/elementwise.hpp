@@ -20,11 +20,11 @@ class BroadcastArithmetic {
   BroadcastArithmetic(const Problem& problem, Threads threads);
   static double estimate_ns(double elements);  // On one thread.
 
-  size_t workspace_bytes() const;
-  void run(const std::uint8_t* a, const void* b, std::uint8_t* y, void* workspace) const;
+  void run(const std::uint8_t* a, const void* b, std::uint8_t* y) const;
 
  private:
-  bool has_cycles() const { return problem_.has_floats || problem_.repeats > 1; }
+  // Takes some elements from `begin` on, at most `count`, and returns how many.
+  int64_t run_part(const std::uint8_t* a, const void* b, std::uint8_t* y, int64_t begin, int64_t count) const;
 
   const CodeRoutines* routines_ = &code_routines();
   const QuantizeRoutines* quantize_routines_ = &quantize_routines();

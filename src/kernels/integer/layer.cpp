@@ -125,7 +125,7 @@ class BandedLayer final : public IntegerLayer {
     sums_offset_ = aligned(sizeof(Band));
     codes_offset_ = sums_offset_ + aligned((geometry.most_records + geometry.first_records.size()) * sizeof(uint32_t));
     scratch_offset_ =
-        codes_offset_ + aligned(checked_bytes({geometry.most_records, filter_.record_channels}, 1) + product_.reach());
+        codes_offset_ + aligned(checked_mul(geometry.most_records, filter_.record_channels) + product_.reach());
     worker_bytes_ = scratch_offset_ + product_.scratch_bytes();
   }
 

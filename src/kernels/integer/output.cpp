@@ -179,7 +179,7 @@ double IntegerOutput::estimate_ns() const {
                        machine().traffic_ns(size * static_cast<double>(size_of(problem_.output))));
 }
 
-size_t IntegerOutput::terms_bytes() const { return checked_bytes({kTermArrays, padded_columns(problem_.conv)}, 4); }
+size_t IntegerOutput::terms_bytes() const { return kTermArrays * padded_columns(problem_.conv) * sizeof(float); }
 
 ColumnTerms IntegerOutput::terms(const IntegerArguments& arguments, void* storage) const {
   const IntegerProblem& p = problem_;
@@ -189,8 +189,13 @@ ColumnTerms IntegerOutput::terms(const IntegerArguments& arguments, void* storag
   auto* integers = static_cast<int32_t*>(storage);
   auto* floats = static_cast<float*>(storage);
   const Coding& input = arguments.input_coding;
-  ColumnTerms terms{integers, nullptr, floats + 2 * stride, floats + 3 * stride,
-                    input.zero_point + (input.is_signed ? kSignOffset : 0)};
+  ColumnTerms terms{integers,
+                    nullptr,
+                    floats + 2 * stride,
+                    floats + 3 * stride,
+                    input.zero_point + (input.is_signed ? kSignOffset : 0),
+                    false,
+                    CodeRange()};
   for (int64_t j = 0; !p.symmetric_weights && j < columns; ++j) {
     integers[stride + j] = code_at(arguments.weight_zero_points, p.has_channel_zero_points ? j : 0, p.signed_weights) -
                            (p.signed_weights ? 0 : kSignOffset);

@@ -38,9 +38,7 @@ struct SummedConv : Named<"fractile.SummedConv"> {
   std::variant<FusedConv, QLinearConv> layer;
   CodeBinary sum;
 
-  Traits traits() const override {
-    return {.min_inputs = 2, .max_inputs = kAddend + 1, .kind = Traits::Kind::kFused, .form = Traits::Form::kProduct};
-  }
+  Traits traits() const override { return {.min_inputs = 2, .max_inputs = kAddend + 1, .kind = Traits::Kind::kFused}; }
   void attributes(AttributeVisitor& visit) override;
   void infer(Inference& facts) const override;
   Values decompose(Builder& builder, const Values& inputs, size_t output_count) const override;

@@ -5,6 +5,7 @@
 #include "ops/quant/codes.hpp"
 #include "ops/tensor/concat.hpp"
 #include "ops/tensor/pad.hpp"
+#include "ops/tensor/view.hpp"
 #include "ops/vision/resize.hpp"
 #include "passes/edit.hpp"
 #include "passes/match.hpp"
@@ -41,7 +42,11 @@ bool only_chooses(const Node& node, const Coding& coding) {
     return resize->mode == Resize::Mode::kNearest && resize->coordinates != Resize::Coordinates::kTfCrop;
   if (node.op_if<Pad>() != nullptr)
     return node.input(Pad::kValue) == nullptr || scalar_of(node.input(Pad::kValue)) == 0;
-  return node.has_form(Traits::Form::kMovement);
+  if (node.op_if<Concat>() != nullptr) return true;
+  // Floats that Expand repeats take no memory, but dequantising would write them all.
+  const auto is_index = [](const Value* input) { return input == nullptr || is_integer(input->dtype()); };
+  return node.has_form(Traits::Form::kMovement) && node.op_if<Expand>() == nullptr &&
+         std::ranges::all_of(std::span(node.inputs()).subspan(1), is_index);
 }
 
 // op(Dequantize(x)) is Dequantize(op(x)).

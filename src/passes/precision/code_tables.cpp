@@ -35,7 +35,10 @@ class Tables {
     const bool converts = node.op_if<QuantizeLinear>() != nullptr || node.op_if<Cast>() != nullptr;
     const bool starts = node.op_if<DequantizeLinear>() != nullptr;
     if (!starts && !converts && !node.has_form(Traits::Form::kElementwise)) return nullptr;
-    if (node.op().traits().kind != Traits::Kind::kPlain) return nullptr;
+    const DType dtype = node.output()->dtype();
+    if (node.op().traits().kind != Traits::Kind::kPlain ||
+        !(is_float(dtype) || is_integer(dtype) || dtype == DType::kBool))
+      return nullptr;
     Value* source = nullptr;
     std::vector<Tensor> operands;
     for (Value* input : node.inputs()) {
@@ -52,7 +55,7 @@ class Tables {
       operands.push_back(table.values);
     }
     if (source == nullptr || source->shape() != node.output()->shape()) return nullptr;
-    const Fact result{node.output()->dtype(), Dims{kCodes}};
+    const Fact result{dtype, Dims{kCodes}};
     return &(tables_[node.output()] = {source, evaluate(node.op(), operands, {&result, 1})[0]});
   }
 

@@ -55,6 +55,47 @@ TEST(QuantizedProvider, IntegerConvolutions) {
               .rounding = {.scheme = Encoding::Scheme::kLinear, .codes = DType::kInt8, .scale = 9, .zero_point = -37}});
 }
 
+TEST(QuantizedProvider, IntegerProductsOfTwoActivations) {
+  const KernelCase exact{.offers = {"gemm.integer"}};
+  check_simd("MatMulInteger(u8[N,2,37,64], u8[N,2,64,50], u8[], u8[])", exact);
+  check_simd("MatMulInteger(i8[2,1,5,7], i8[3,7,4]{...}, i8[], i8[4])", exact);
+  check_simd("MatMulInteger(u8[300,90], i8[90,200])", exact);
+  check_simd("MatMulInteger(u8[2,3,9], i8[9])", exact);
+  check_simd("MatMulInteger(u8[2,K], i8[K,5], u8[], i8[])", {.offers = {"gemm.integer"}, .extents = {{"K", 0}}});
+  check_simd("ConvInteger(u8[2,20,6,5], i8[12,10,3,3], u8[], i8[12]) {group = 2, pads = [1,1,1,1]}",
+             {.offers = {"conv.integer"}});
+}
+
+TEST(QuantizedProvider, GroupedIntegerConvolutions) {
+  const KernelCase exact{.offers = {"conv.integer"}};
+  check_simd("ConvInteger(u8[2,70,30,33], i8[70,1,3,3]{...}, u8[], i8[70]) {group = 70, pads = [1,1,1,1]}", exact);
+  check_simd(
+      "ConvInteger(i8[1,17,31,9], u8[17,1,5,4]{...}, i8[]) {group = 17, strides = [2,2], dilations = [3,1], pads = "
+      "[4,0,1,7]}",
+      exact);
+  check_simd("ConvInteger(u8[1,5,500], i8[5,1,9]{...}, u8[]) {group = 5, pads = [4,4]}", exact);
+  check_simd("ConvInteger(u8[2,48,9,9], i8[48,4,3,3]{...}, u8[]) {group = 12, pads = [1,1,1,1]}", exact);
+  check_simd("ConvInteger(u8[1,6,5,5], i8[18,1,3,3]{...}, u8[]) {group = 6}", exact);
+  check_simd("ConvInteger(u8[1,4,5,4,6], i8[6,2,2,3,2]{...}, u8[]) {group = 2, pads = [1,0,1,0,1,2]}", exact);
+  // Bands that are parts of a row, and codes near their mean, as a network has them.
+  check_simd("ConvInteger(u8[1,16,3,450], i8[20,16,3,3]{...}, u8[]) {pads = [1,1,1,1]}",
+             {.offers = {"conv.integer"}, .ranges = {{0, {90, 140}}, {2, {110, 120}}}});
+}
+
+TEST(QuantizedProvider, MeansOfCodes) {
+  for (const std::string_view pool :
+       {"GlobalAveragePool(%x)", "AveragePool(%x) {kernel_shape = [3,2], pads = [1,1,2,0], dilations = [1,2]}",
+        "AveragePool(%x) {kernel_shape = [3,3], strides = [2,2], pads = [1,1,1,1], ceil_mode = 1, count_include_pad = "
+        "1}"}) {
+    for (const int channels : {3, 301}) {
+      check_simd(
+          text("graph(%q: i8[2,{},8,6]) {{ %x = DequantizeLinear(%q, f32[]{{...}}, i8[]{{...}}) %y = {} return %y }}",
+               channels, pool),
+          {.offers = {"codes.average"}, .ranges = {{1, kScales}}});
+    }
+  }
+}
+
 TEST(QuantizedProvider, WeightsOfFewBits) {
   const KernelCase options{.offers = {"gemm.nbits"}, .ranges = {{1, kScales}}};
   for (const int rows : {1, 7, 40}) {

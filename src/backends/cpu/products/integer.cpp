@@ -111,6 +111,55 @@ bool is_symmetric(const Node& node, const Roles& roles) {
          std::ranges::all_of(to_vector<int>(zero_points->fact.constant), [&](int zero) { return zero == middle; });
 }
 
+// Of an operand that has an encoding. An empty one carries none.
+Coding held_coding(const Operand& operand, const void* codes) {
+  const int64_t size = operand.shape.product();
+  return size > 0 || !operand.encoding.is_carried ? coding_of(operand.encoding, codes, size) : Coding();
+}
+
+// Finds the parts of a layer among the inputs of a run.
+struct IntegerTask {
+  void operator()(const Launch& launch) const {
+    const auto bytes = [&](size_t index) { return index < input_count ? launch.input<std::byte>(index) : nullptr; };
+    const auto floats = [](const std::byte* from) { return reinterpret_cast<const float*>(from); };
+    const auto given_coding = [&](size_t scale, size_t zero_point, bool is_signed) {
+      return Coding{scale < input_count ? *floats(bytes(scale)) : 1, kernels::code_at(bytes(zero_point), 0, is_signed),
+                    is_signed};
+    };
+    const std::byte* weights = bytes(roles.weights);
+    IntegerArguments arguments{.input = bytes(0),
+                               .filter = weights,
+                               .bias = bytes(roles.bias),
+                               .residual = bytes(roles.residual),
+                               .output = launch.outputs[0]};
+    if (!w.encoding) {
+      arguments.input_coding = given_coding(roles.input_scale, roles.input_zero_point, x.dtype == DType::kInt8);
+      arguments.weight_scales = floats(bytes(roles.weight_scales));
+      arguments.weight_zero_points = bytes(roles.weight_zero_points);
+      arguments.output_coding = given_coding(roles.output_scale, roles.output_zero_point,
+                                             unsummed ? unsummed->is_signed : y.dtype == DType::kInt8);
+      return batch.run(arguments, launch.workspace);
+    }
+    arguments.input_coding = held_coding(x, bytes(0));
+    arguments.output_coding = unsummed.value_or(fixed_coding(y.encoding).value_or(Coding()));
+    const bool is_packed = scales_offset != 0;
+    const Coding of_weights = is_packed ? Coding() : held_coding(w, weights);
+    const auto zero_point = static_cast<std::byte>(of_weights.zero_point);
+    arguments.weight_scales = is_packed ? floats(weights + scales_offset) : &of_weights.scale;
+    arguments.weight_zero_points = is_packed ? weights + zero_points_offset : &zero_point;
+    batch.run(arguments, launch.workspace);
+  }
+
+  kernels::IntegerBatch batch;
+  Roles roles;
+  size_t input_count;
+  Operand x, w, y;
+  std::optional<Coding> unsummed;  // Of the layer's own result, if a sum follows it.
+  // Within packed weights.
+  size_t scales_offset = 0;
+  size_t zero_points_offset = 0;
+};
+
 // Constant weights are packed, and those of a float layer have their scales and zero points after them. Other weights
 // are packed in each run.
 class IntegerKernel final : public Kernel {
@@ -172,48 +221,15 @@ class IntegerKernel final : public Kernel {
   }
 
   Task bind(const BindArguments& arguments) const override {
-    const kernels::IntegerBatch batch = plan(arguments);
     const Roles& roles = layer_.roles;
-    const auto run = [batch, roles, sum = layer_.sum, count = arguments.inputs.size(), x = arguments.inputs[0],
-                      w = arguments.inputs[roles.weights], y = arguments.outputs[0],
-                      scales = filter_ ? scales_offset() : 0,
-                      zero_points = filter_ ? zero_points_offset() : 0](const Launch& launch) {
-      const auto bytes = [&](size_t index) { return index < count ? launch.input<std::byte>(index) : nullptr; };
-      const auto floats = [&](const std::byte* from) { return reinterpret_cast<const float*>(from); };
-      const auto coding = [&](const Operand& operand, const void* codes, size_t scale, size_t zero_point,
-                              bool is_signed) {
-        const int64_t size = operand.shape.product();
-        if (operand.encoding)
-          return size > 0 || !operand.encoding.is_carried ? coding_of(operand.encoding, codes, size) : Coding();
-        return Coding{scale < count ? *floats(bytes(scale)) : 1, kernels::code_at(bytes(zero_point), 0, is_signed),
-                      is_signed};
-      };
-      const std::byte* weights = bytes(roles.weights);
-      IntegerArguments given{bytes(0),
-                             coding(x, bytes(0), roles.input_scale, roles.input_zero_point, x.dtype == DType::kInt8),
-                             weights,
-                             floats(bytes(roles.weight_scales)),
-                             bytes(roles.weight_zero_points),
-                             bytes(roles.bias),
-                             bytes(roles.residual),
-                             launch.outputs[0],
-                             sum && w.encoding ? sum->a
-                                               : coding(y, nullptr, roles.output_scale, roles.output_zero_point,
-                                                        sum ? sum->a.is_signed : y.dtype == DType::kInt8)};
-      Coding of_weights;
-      std::uint8_t zero_point = 0;
-      if (w.encoding && scales != 0) {
-        given.weight_scales = floats(weights + scales);
-        given.weight_zero_points = weights + zero_points;
-      } else if (w.encoding) {
-        of_weights = coding(w, weights, kNone, kNone, false);
-        zero_point = static_cast<std::uint8_t>(of_weights.zero_point);
-        given.weight_scales = &of_weights.scale;
-        given.weight_zero_points = &zero_point;
-      }
-      batch.run(given, launch.workspace);
-    };
-    return {run, batch.workspace_bytes(), overwriting(arguments, {roles.residual})};
+    IntegerTask task{
+        plan(arguments),     roles, arguments.inputs.size(), arguments.inputs[0], arguments.inputs[roles.weights],
+        arguments.outputs[0]};
+    if (layer_.sum) task.unsummed = layer_.sum->a;
+    if (filter_) task.scales_offset = scales_offset();
+    if (filter_) task.zero_points_offset = zero_points_offset();
+    const size_t workspace_bytes = task.batch.workspace_bytes();
+    return {std::move(task), workspace_bytes, overwriting(arguments, {roles.residual})};
   }
 
   size_t packed_bytes(size_t /*input*/) const override { return zero_points_offset() + filter_->conv.out_channels; }

@@ -84,9 +84,9 @@ Task bind_binary(const kernels::CodeCombination& combination, Broadcast broadcas
                                     is_float(arguments.inputs[1].dtype)},
                                    arguments.threads);
   return {[kernel](const Launch& launch) {
-            kernel.run(launch.input<uint8_t>(0), launch.inputs[1], launch.output<uint8_t>(), launch.workspace);
+            kernel.run(launch.input<uint8_t>(0), launch.inputs[1], launch.output<uint8_t>());
           },
-          kernel.workspace_bytes(), overwriting(arguments, {0})};
+          0, overwriting(arguments, {0})};
 }
 
 void offer_binary(const Node& node, const CodeBinary& op, Offers& offers) {
