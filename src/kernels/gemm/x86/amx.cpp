@@ -48,6 +48,11 @@ HWY_INLINE void load_tile(const void* from, int64_t stride_bytes) {
   asm volatile("tileloadd (%0,%1), %%tmm%c2" : : "r"(from), "r"(stride_bytes), "i"(kRegister) : "memory");
 }
 
+template <int kRegister>
+HWY_INLINE void store_tile(void* to, int64_t stride_bytes) {
+  asm volatile("tilestored %%tmm%c2, (%0,%1)" : : "r"(to), "r"(stride_bytes), "i"(kRegister) : "memory");
+}
+
 // The sums of a tile of any height, in tile registers.
 template <Operands kOperands, int kVectors>
 class TileSums {
@@ -72,9 +77,7 @@ class TileSums {
     each_vector([&]<int kV>() HWY_ATTR { load_tile<kV>(row + kV * kVectorBytes, 0); });
   }
   HWY_INLINE void store_to(float* to) {
-    each_vector([&]<int kV>() HWY_ATTR {
-      asm volatile("tilestored %%tmm%c2, (%0,%1)" : : "r"(to + kV * kLanes), "r"(kRowBytes), "i"(kV) : "memory");
-    });
+    each_vector([&]<int kV>() HWY_ATTR { store_tile<kV>(to + kV * kLanes, kRowBytes); });
   }
 
   // A register is loaded from rows at even distances. Where a tile passes the end of an image's row, or a segment ends
