@@ -15,12 +15,14 @@ set(base_sources
     platform/file.cpp
     platform/file_writer.cpp
     platform/memory.cpp
+    platform/processor.cpp
     platform/readers.cpp
     platform/system.cpp
     platform/temporaries.cpp
     platform/threads.cpp
     shape.cpp
     spelling.cpp
+    strings.cpp
     tensor.cpp
 )
 
@@ -29,6 +31,7 @@ set(kernels_sources
     attention/bfloat16.cpp
     attention/cached.cpp
     attention/cached_routines.cpp
+    attention/linear.cpp
     conv/conv.cpp
     conv/depthwise.cpp
     conv/direct.cpp
@@ -45,6 +48,8 @@ set(kernels_sources
     cpu/features.cpp
     cpu/isa.cpp
     cpu/machine.cpp
+    gemm/arm/dotprod.cpp
+    gemm/arm/mmla.cpp
     gemm/experts.cpp
     gemm/gemm.cpp
     gemm/low_precision/driver.cpp
@@ -59,8 +64,9 @@ set(kernels_sources
     gemm/product.cpp
     gemm/product_dots.cpp
     gemm/split.cpp
+    gemm/x86/amx.cpp
     gemm/x86/avx512_bf16.cpp
-    gemm/x86/avx512_vnni.cpp
+    gemm/x86/vnni.cpp
     image/blend.cpp
     image/byte_pool.cpp
     image/grid.cpp
@@ -70,6 +76,8 @@ set(kernels_sources
     typed/map.cpp
     typed/product.cpp
     typed/reduce.cpp
+    ml/distances.cpp
+    ml/forest.cpp
     vector/elementwise.cpp
     vector/normalize.cpp
     vector/quantize.cpp
@@ -96,10 +104,16 @@ set(ir_sources
 set(ops_sources
     builder.cpp
     composer.cpp
+    contrib/channels_last.cpp
+    contrib/crop_and_resize.cpp
+    contrib/experimental.cpp
     contrib/group_query_attention.cpp
     contrib/microsoft_attention.cpp
     contrib/microsoft_layers.cpp
     contrib/microsoft_quantized.cpp
+    contrib/microsoft_state.cpp
+    contrib/microsoft_tensors.cpp
+    contrib/sparse_attention.cpp
     control/control_flow.cpp
     control/optional.cpp
     control/sequence.cpp
@@ -115,6 +129,9 @@ set(ops_sources
     llm/experts.cpp
     llm/linear_attention.cpp
     llm/moe.cpp
+    llm/search.cpp
+    llm/search_decoder.cpp
+    llm/search_scores.cpp
     math/binary.cpp
     math/cast.cpp
     math/composite_activations.cpp
@@ -128,6 +145,15 @@ set(ops_sources
     math/signal.cpp
     math/softmax.cpp
     math/unary.cpp
+    ml/encoders.cpp
+    ml/forest.cpp
+    ml/key_positions.cpp
+    ml/linear.cpp
+    ml/maps.cpp
+    ml/preprocessing.cpp
+    ml/scores.cpp
+    ml/svm.cpp
+    ml/tree_ensembles.cpp
     nn/col2im.cpp
     nn/conv.cpp
     nn/dropout.cpp
@@ -157,6 +183,11 @@ set(ops_sources
     tensor/shape_arithmetic.cpp
     tensor/slice.cpp
     tensor/view.cpp
+    text/each_string.cpp
+    text/key_table.cpp
+    text/spelled_numbers.cpp
+    text/splitting.cpp
+    text/string_normalizer.cpp
     text/tf_idf.cpp
     vision/detection.cpp
     vision/grid.cpp
@@ -181,12 +212,17 @@ set(frontends_sources
     onnx/import.cpp
     onnx/import_control_flow.cpp
     onnx/model.cpp
+    onnx/nchwc/block_size.cpp
+    onnx/nchwc/blocked_channels.cpp
     onnx/order.cpp
     onnx/proto.cpp
+    onnx/replace_tensors.cpp
     onnx/tensor_reader.cpp
     onnx/upgrade.cpp
     onnx/upgrade_math.cpp
+    onnx/upgrade_microsoft.cpp
     onnx/upgrade_network.cpp
+    onnx/upgrade_strings.cpp
     onnx/upgrade_tensor.cpp
     source.cpp
 )
@@ -200,6 +236,7 @@ set(passes_sources
     canonical/global_pool.cpp
     canonical/shape_arithmetic.cpp
     canonical/simplify.cpp
+    canonical/transposes.cpp
     edit.cpp
     fuse/activations.cpp
     fuse/attention.cpp
@@ -233,6 +270,7 @@ set(backends_sources
     cpu/cpu.cpp
     cpu/denormals.cpp
     cpu/length_ranges.cpp
+    cpu/ml.cpp
     cpu/movement/box_copies.cpp
     cpu/movement/concat.cpp
     cpu/movement/copies.cpp
@@ -244,6 +282,7 @@ set(backends_sources
     cpu/products/cached_attention.cpp
     cpu/products/conv.cpp
     cpu/products/experts.cpp
+    cpu/products/linear_attention.cpp
     cpu/products/low_precision.cpp
     cpu/products/matmul.cpp
     cpu/products/recurrent.cpp
@@ -349,6 +388,7 @@ set(api_sources
     generator.cpp
     front_ends.cpp
     gpu.cpp
+    initializers.cpp
     interface.cpp
     session.cpp
     session_state.cpp

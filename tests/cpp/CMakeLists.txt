@@ -34,6 +34,7 @@ fractile_tests(kernels
     image_test.cpp
     lines_test.cpp
     low_precision_test.cpp
+    micro_kernel_test.cpp
     strided_copy_test.cpp
     trans_data_test.cpp
 )
@@ -58,6 +59,7 @@ fractile_tests(passes
 fractile_tests(backends
     cuda_test.cpp
     experts_test.cpp
+    linear_attention_test.cpp
     guarded_buffer.cpp
     harness.cpp
     harness_test.cpp

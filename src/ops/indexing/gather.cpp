@@ -37,7 +37,7 @@ void gather_addressed(const Evaluation& tensors, const Addressing& addressing, T
 struct GatherElements : Named<"GatherElements", Threaded> {
   int64_t axis = 0;
 
-  Traits traits() const override { return {.min_inputs = 2, .max_inputs = 2}; }
+  Traits traits() const override { return {.min_inputs = 2, .max_inputs = 2, .takes_strings = true}; }
   void attributes(AttributeVisitor& visit) override { visit("axis", axis); }
   void infer(Inference& facts) const override { facts.set(0, facts.dtype(0), shape_of_elements(facts, axis)); }
   void evaluate(Evaluation& tensors, Threads threads) const override {
@@ -48,7 +48,7 @@ struct GatherElements : Named<"GatherElements", Threaded> {
 struct GatherND : Named<"GatherND", Threaded> {
   int64_t batch_dims = 0;
 
-  Traits traits() const override { return {.min_inputs = 2, .max_inputs = 2}; }
+  Traits traits() const override { return {.min_inputs = 2, .max_inputs = 2, .takes_strings = true}; }
   void attributes(AttributeVisitor& visit) override { visit("batch_dims", batch_dims); }
   void infer(Inference& facts) const override { facts.set(0, facts.dtype(0), shape_of_slices(facts, batch_dims)); }
   void evaluate(Evaluation& tensors, Threads threads) const override {

@@ -175,6 +175,18 @@ struct Compress : Named<"Compress", SliceSearch> {
   }
 };
 
+// For each string of input 0, a uint64 that sorts as it does.
+const void* places_in_order(Evaluation& tensors) {
+  const std::span<const StringRef> strings = strings_in(tensors.input(0));
+  const auto sorted = tensors.scratch<std::string_view>(std::ssize(strings));
+  const auto places = tensors.scratch<std::uint64_t>(std::ssize(strings));
+  std::copy(strings.begin(), strings.end(), sorted.begin());
+  std::sort(sorted.begin(), sorted.end());
+  for (size_t i = 0; i < places.size(); ++i)
+    places[i] = std::lower_bound(sorted.begin(), sorted.end(), std::string_view(strings[i])) - sorted.begin();
+  return places.data();
+}
+
 // Groups equal slices in a hash table, so that memory grows only with the distinct ones.
 class DistinctSlices {
  public:
@@ -185,8 +197,9 @@ class DistinctSlices {
   };
 
   DistinctSlices(Evaluation& tensors, const AxisSplit& split) : split_(split), seed_(tensors.seed()) {
-    with_own_type(tensors.input(0).dtype, [&]<class T>(T) {
-      elements_ = tensors.read<T>(0).data();
+    const bool has_strings = tensors.input(0).dtype == DType::kString;
+    with_own_type(has_strings ? DType::kUInt64 : tensors.input(0).dtype, [&]<class T>(T) {
+      elements_ = has_strings ? places_in_order(tensors) : tensors.read<T>(0).data();
       key_at_ = [](const void* all, int64_t i) -> std::uint64_t { return key_of(static_cast<const T*>(all)[i]); };
     });
   }
