@@ -66,7 +66,7 @@ CPUs. The file does not say which, and ONNX Runtime itself assumes the size of t
 first of these that gives an answer:
 
 1. The one size that the model's counts of channels fit.
-2. The size under which the weights of each output channel clearly share a magnitude, as trained weights do.
+2. The size under which the weights of each output channel clearly share a magnitude, as trained ones mostly do.
 3. The size of the CPU that loads the model. A [plan](plans.md) records this choice.
 
 If you move such a model to another kind of CPU, compare its results once, or use the original, which is just as fast.

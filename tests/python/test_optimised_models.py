@@ -6,6 +6,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
+from differential.generate import random_model
 from models import model, node, normal
 from onnx import numpy_helper
 from onnxruntime import quantization
@@ -144,13 +145,26 @@ def test_blocks_of_another_cpu(widths, uneven, block, tmp_path):
     saved, original, feeds = chain(widths, block, uneven)
     expected = models.run_onnxruntime(original, feeds)
     models.check(saved, feeds, expected)
-    fractile.Session(saved).save(tmp_path / "model.plan")
-    models.assert_close(fractile.Session(tmp_path / "model.plan").run(feeds), expected)
+    # A plan that narrows its weights cannot look at the filters again.
+    fractile.Session(saved, precision="bf16").save(tmp_path / "model.plan")
+    models.assert_close(fractile.Session(tmp_path / "model.plan").run(feeds), expected, 0.02)
 
 
 def test_blocks_that_nothing_tells_are_those_of_this_cpu(tmp_path):
     _, original, feeds = chain([16, 32, 16], 8)
     models.check(optimised(original, tmp_path), feeds, models.run_onnxruntime(original, feeds))
+
+
+def test_random_graphs(tmp_path):
+    seen = set()
+    for seed in range(150):
+        original, feeds = random_model(seed)[:2]
+        saved = optimised(original.SerializeToString(), tmp_path)
+        seen |= operators(saved)
+        models.assert_close(
+            fractile.Session(saved).run(feeds[0]), models.run_onnxruntime(saved, feeds[0]), 1e-3, f"{seed}:"
+        )
+    assert {f"{NCHWC}Conv", "com.microsoft.FusedMatMul", "com.microsoft.FusedConv"} <= seen
 
 
 REORDER = node(NCHWC + "ReorderInput", "x", "b")
@@ -227,3 +241,14 @@ def test_transposes_cancel_across_operators_of_any_order():
     serialised = model(nodes, {"x": (np.float32, ["n", 4, "h", "w"])}, "y", constants)
     models.check(serialised, {"x": normal(2, 4, 5, 3)})
     assert steps(serialised) == ["Mul", "Split", "Concat", "Pad", "Slice", "Resize", "ReduceMax"]
+
+
+def test_transposes_stay_around_a_resize_that_needs_them():
+    nodes = [
+        node("Transpose", "x", "a", perm=[0, 3, 1, 2]),
+        node("Resize", "a - scales", "b"),
+        node("Transpose", "b", "y", perm=[0, 2, 3, 1]),
+    ]
+    assert "reference" not in kernels(
+        model(nodes, {"x": normal(1, 9, 9, 3)}, "y", {"scales": np.float32([1, 1, 2, 2])})
+    )

@@ -32,7 +32,7 @@ bool is_single(const Value* x) { return x->fact.shape && product(x->shape()) == 
 size_t ordered_inputs(const Node& node) {
   if (node.has_form(Traits::Form::kElementwise) || node.op_if<Concat>() != nullptr) return node.inputs().size();
   if (node.op_if<QuantizeLinear>() != nullptr || node.op_if<DequantizeLinear>() != nullptr)
-    return is_single(node.input(1)) ? 1 : 0;
+    return is_single(node.input(1)) && node.input(1)->rank() <= 1 ? 1 : 0;
   if (const std::optional<size_t> index = axes_input(node)) {
     const Value* axes = node.input(*index);
     return (axes != nullptr ? static_cast<bool>(axes->fact.constant) : node.op_if<Pad>() != nullptr) ? 1 : 0;
@@ -91,6 +91,14 @@ bool transposes_by(const Node* node, const Shape& permutation) {
          permutation_of(*node) == permutation;
 }
 
+// The fast kernels of Resize leave the first two axes as they are.
+bool stays_fast(const Node& node, const Shape& permutation) {
+  for (size_t axis = 0; node.op_if<Resize>() != nullptr && axis < permutation.size(); ++axis) {
+    if (permutation[axis] < 2 && node.input(0)->shape()[axis] != node.output()->shape()[axis]) return false;
+  }
+  return true;
+}
+
 // The permutation that the region's inputs come through and that its readers undo, if more Transposes would go than
 // come.
 std::optional<Shape> removable_permutation(const std::vector<Node*>& region) {
@@ -110,6 +118,7 @@ std::optional<Shape> removable_permutation(const std::vector<Node*>& region) {
   const Shape undoing = inverse(*permutation);
   int64_t undone = 0;
   for (const Node* node : region) {
+    if (!stays_fast(*node, *permutation)) return {};
     for (const Value* output : node->outputs()) {
       bool is_needed = false;
       for (const Use& use : output->uses()) {
