@@ -96,6 +96,7 @@ set(ops_sources
     contrib/group_query_attention.cpp
     contrib/microsoft_attention.cpp
     contrib/microsoft_layers.cpp
+    contrib/microsoft_positions.cpp
     contrib/microsoft_quantized.cpp
     contrib/microsoft_state.cpp
     contrib/microsoft_tensors.cpp

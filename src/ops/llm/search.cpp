@@ -226,6 +226,7 @@ void Search::infer(Inference& facts) const {
   }
   if (model_type < kDecoderOnly || model_type > kWhisper)
     throw invalid_model("attribute \"model_type\" is {}: expected 0, 1 or 2", model_type);
+  for (size_t input : {kVocabularyMask, kFirstMask}) require_dtype(facts, input, DType::kInt32);
   if (facts.has(kExtraIds)) throw unsupported("input {} (extra_decoding_ids) is not supported", size_t{kExtraIds});
   if (facts.output_count() > (kind == Kind::kGreedy ? 1U : 3U))
     throw unsupported("output {} is not supported", facts.output_count() - 1);
