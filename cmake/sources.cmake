@@ -229,6 +229,7 @@ set(backends_sources
     cpu/movement/pad.cpp
     cpu/movement/scatter.cpp
     cpu/movement/views.cpp
+    cpu/precisions.cpp
     cpu/products/attention.cpp
     cpu/products/cached_attention.cpp
     cpu/products/conv.cpp

@@ -19,10 +19,11 @@ FRACTILE_API std::string isa();
 
 // For a plan, an option that is left empty is the one that the plan was saved with.
 struct SessionOptions {
-  std::string target;     // "cpu" (the default), "generic", "ascend-sim" or "cuda".
-  int threads = 0;        // 0 takes all that affinity and the cgroup quota allow.
-  std::string precision;  // "fp32" (the default), "bf16", "int8", "fp16", or a recipe: its path or its JSON.
-  bool fuse = true;       // Without fusion each of the model's tensors exists in a run.
+  std::string target;  // "cpu" (the default), "generic", "ascend-sim" or "cuda".
+  int threads = 0;     // 0 takes all that affinity and the cgroup quota allow.
+  // "fp32" (the default), "bf16", "int16", "int8", "int7", "fp16", or a recipe: its path or its JSON.
+  std::string precision;
+  bool fuse = true;  // Without fusion each of the model's tensors exists in a run.
   // The input shapes that kernels are chosen for. Others still run.
   std::map<std::string, std::vector<std::int64_t>> shapes;
   std::vector<std::string> plugins;   // Paths of shared libraries.

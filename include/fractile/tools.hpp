@@ -115,7 +115,7 @@ struct TuneOptions {
   std::vector<std::string> sample_names;  // For errors. Without them samples are numbered.
 };
 
-// Finds the fastest precision for each node within the budget: among bf16 and int8, or the one that the session has.
+// Finds the fastest precision for each node within the budget: among the CPU's fastest two, or the session's one.
 // If that is fp16, or on ascend-sim, it keeps as few nodes as it can in float32 instead. The report's JSON holds the
 // recipe. If it has not passed, the budget cannot be met and no file is written. Samples go through fit_inputs().
 FRACTILE_API Report tune(const Session& session, const std::vector<NamedData>& samples,

@@ -13,7 +13,7 @@ struct Encoding {
     kLinear,    // (code - zero point) * scale, for the whole tensor or for each index along `axis`.
     kBlocks,    // code * scale + offset, for each `block` codes along `axis` of a matrix. The codes are unsigned.
     kBFloat16,  // Rounded. `axis` is the one that a product sums over.
-    kRotated,   // int8, as docs/low-precision-kernels.md describes. `axis` is the one that a product sums over.
+    kRotated,   // Integers, as docs/low-precision-kernels.md describes. `axis` is the one that a product sums over.
   };
   // Of kBlocks. The offset is -scale times the middle code, or -scale times a zero point, or a float of its own.
   enum class Offsets : std::uint8_t { kMiddle, kZeroPoints, kFloats };
@@ -26,6 +26,7 @@ struct Encoding {
   Offsets offsets = Offsets::kMiddle;
   DType scales = DType::kFloat32;  // Those of kBlocks may also be float16 or bfloat16.
   bool meets_int8 = false;         // Whether a product with kBlocks rounds its other operand to int8, block by block.
+  bool has_short_sums = false;     // Whether the int8 codes of kRotated are so small that 16 products add up in int16.
   // A tensor that a run computes has one scale and zero point. If only the run knows them, they are carried: a Coding
   // then follows the codes in memory.
   bool is_carried = false;

@@ -29,7 +29,7 @@ bool depends_on_company(const Program& program, const DecoderForm& form) {
   bool rounds = false;
   bool is_steady = false;
   for_each_step(program.plan, [&](const Plan&, const KernelInfo& step) {
-    rounds |= step.signature.precision == Precision::kInt8 || step.signature.precision == Precision::kBFloat16;
+    rounds |= rounds_operands(step.signature.precision);
     is_steady |= step.node != nullptr && step.node->op_if<CachedAttention>() != nullptr && !form.pads_rows;
   });
   return rounds && !is_steady;

@@ -389,7 +389,9 @@ def test_drafts_and_batches_change_nothing_in_int8(opened, name):
 
 def test_a_model_with_one_scale_for_all_its_tokens_reads_them_as_a_plain_loop_does(tmp_path):
     path = write_folder(tmp_path, "optimum") / "model_quantized.onnx"
-    quantize_dynamic(tmp_path / "model.onnx", path, ["MatMul"], extra_options={"DefaultTensorType": 1})
+    # Without VNNI, ONNX Runtime's own sums saturate unless the weights' range is reduced.
+    options = {"reduce_range": True, "extra_options": {"DefaultTensorType": 1}}
+    quantize_dynamic(tmp_path / "model.onnx", path, ["MatMul"], **options)
     generator, expected = fractile.Generator(path), PlainLoop(path.read_bytes()).greedy(prompt(3) * 9, 30)
     assert greedy(generator, prompt(3) * 9, 30) == expected
     assert generator.generate_batch([prompt(3) * 9] * 2, max_tokens=30, stop=[]) == [expected] * 2

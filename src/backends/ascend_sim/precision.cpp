@@ -81,7 +81,7 @@ class Assigner {
       if (op == "MatMulInteger" || op == "ConvInteger") add_dequantisation(*node.output(), dequantising);
     }
     for (Node& node : graph.nodes()) {
-      if (node.precision == Precision::kBFloat16 || node.precision == Precision::kInt8) {
+      if (rounds_operands(node.precision)) {
         throw unsupported("{}: target ascend-sim computes in float16 and float32 only", describe(node));
       }
       node.rounds_results = runs_in_half(node, is_kept(node) || dequantising.contains(&node));

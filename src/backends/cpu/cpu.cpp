@@ -3,6 +3,7 @@
 #include "backends/cpu/denormals.hpp"
 #include "backends/cpu/families.hpp"
 #include "backends/cpu/length_ranges.hpp"
+#include "backends/cpu/precisions.hpp"
 #include "backends/reference/reference.hpp"
 #include "passes/passes.hpp"
 #include "passes/rewrite.hpp"
@@ -41,6 +42,7 @@ class PlainProducts final : public Provider {
 Target cpu_target() {
   Target target = generic_target();
   target.name = "cpu";
+  target.tuned_precisions = cpu::fastest_precisions();
   target.providers.insert(target.providers.begin(), simd_provider());
   target.add_pass_after("attention", {"quantized_products", on_any_target<dequantize_integer_products>});
   target.add_pass_after("conv_prologues", {"grouped_integer_convs", lower_grouped_integer_convs});

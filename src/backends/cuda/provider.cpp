@@ -23,8 +23,8 @@ class CudaProvider final : public Provider {
 
   void prepare(Graph& graph) const override {
     for (Node& node : graph.nodes()) {
-      // There are no int8 kernels. A recipe that names a node for one is refused later.
-      if (node.precision == Precision::kInt8) node.precision = Precision::kFloat32;
+      // There are no integer kernels. A recipe that names a node for one is refused later.
+      if (rounds_to_bytes(node.precision) || node.precision == Precision::kInt16) node.precision = Precision::kFloat32;
       // Float16 nodes are fused for speed, but never with a node that a recipe keeps in another precision.
       node.rounds_results = node.precision == Precision::kFloat16 && borders_another_precision(node);
       for (const std::unique_ptr<Graph>& subgraph : node.subgraphs) prepare(*subgraph);

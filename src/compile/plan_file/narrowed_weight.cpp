@@ -66,7 +66,8 @@ std::optional<Tracer> traced(const Value& value, const Encoding& encoding) {
   if (!narrows(encoding)) return std::nullopt;
   const Shape shape = concrete(value.shape());
   const size_t axis = 1 - encoding.axis;
-  Tracer tracer{{encoding.scheme, shape[encoding.axis], shape.product(2), {}, std::vector<float>(shape[axis], 1)}};
+  Tracer tracer{{encoding, shape[encoding.axis], shape.product(2), {}, std::vector<float>(shape[axis], 1)}};
+  tracer.formula.encoding.axis = Encoding::kWholeTensor;
   return tracer.trace(value, axis, tracer.formula.multipliers) ? std::optional(tracer) : std::nullopt;
 }
 

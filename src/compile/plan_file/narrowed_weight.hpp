@@ -4,7 +4,7 @@
 
 #include "frontends/front_end.hpp"
 
-// Precisions bf16 and int8 round a layer's weights after the passes have scaled and joined them. A plan stores the
+// A lower precision rounds a layer's weights after the passes have scaled and joined them. A plan stores the
 // rounded codes, and says how they follow from the model's own weights. A release whose passes come to the same layer
 // takes the codes as they are, and any other can work the model's weights out again, to within that rounding.
 namespace fractile {
@@ -20,7 +20,7 @@ struct WeightFormula {
     bool operator==(const Part&) const = default;
   };
 
-  Encoding::Scheme scheme = Encoding::Scheme::kNone;
+  Encoding encoding;     // It names no axis.
   int64_t channels = 0;  // A row has channels * taps elements.
   int64_t taps = 0;
   std::vector<Part> parts;

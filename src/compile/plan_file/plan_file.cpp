@@ -21,6 +21,14 @@ constexpr int64_t kBlock = 128;
 static_assert(kGroup == EncodedWeight::kGroup && kGroup == kernels::kScaleGrain && kBlock == kernels::kScaleBlock,
               "stored plans must be converted to the kernels' new layout");
 
+// The encodings of narrowed weights, by their names in the file.
+constexpr std::array<std::pair<std::string_view, Encoding>, 4> kEncodings{{
+    {"rounded", {Encoding::Scheme::kBFloat16, DType::kBFloat16}},
+    {"rotated", {Encoding::Scheme::kRotated, DType::kInt8}},
+    {"rotated int16", {Encoding::Scheme::kRotated, DType::kInt16}},
+    {"rotated int7", {.scheme = Encoding::Scheme::kRotated, .codes = DType::kInt8, .has_short_sums = true}},
+}};
+
 struct Header {
   std::array<char, 8> magic;
   std::uint64_t version;
@@ -57,13 +65,13 @@ class Writer {
   }
 
   Json narrowed(const NarrowedWeight& weight) {
-    const auto& [scheme, channels, taps, parts, multipliers] = weight.formula;
+    const auto& [encoding, channels, taps, parts, multipliers] = weight.formula;
     Json entry{
         {"channels", channels},
         {"taps", taps},
         {"multipliers", array({DType::kFloat32, {std::ssize(multipliers)}, const_cast<float*>(multipliers.data())})},
         {"elements", array(view_of(weight.encoded.elements))},
-        {"encoding", scheme == Encoding::Scheme::kRotated ? "rotated" : "rounded"}};
+        {"encoding", std::ranges::find(kEncodings, encoding, &std::pair<std::string_view, Encoding>::second)->first}};
     for (const auto& [location, outputs, is_transposed] : parts)
       entry["parts"].push_back({{"location", location}, {"outputs", outputs}, {"transposed", is_transposed}});
     if (weight.encoded.scales) entry["scales"] = array(view_of(weight.encoded.scales));
@@ -119,14 +127,15 @@ class Reader {
   }
 
   std::shared_ptr<const NarrowedWeight> narrowed(const Json& entry) {
-    const bool is_rotated = entry.at("encoding") == "rotated";
-    if (!is_rotated && entry.at("encoding") != "rounded") throw damaged("a weight has an unknown encoding");
+    const auto* named = std::ranges::find_if(kEncodings, [&](auto& row) { return entry.at("encoding") == row.first; });
+    if (named == kEncodings.end()) throw damaged("a weight has an unknown encoding");
     const auto extent = [](const Json& number) {
       return number >= 1 && number <= INT32_MAX ? number.get<int64_t>() : throw damaged("an extent is out of range");
     };
     auto weight = std::make_shared<NarrowedWeight>();
-    auto& [scheme, channels, taps, parts, multipliers] = weight->formula;
-    scheme = is_rotated ? Encoding::Scheme::kRotated : Encoding::Scheme::kBFloat16;
+    auto& [encoding, channels, taps, parts, multipliers] = weight->formula;
+    encoding = named->second;
+    const bool is_rotated = encoding.scheme == Encoding::Scheme::kRotated;
     channels = extent(entry.at("channels"));
     taps = extent(entry.at("taps"));
     int64_t outputs = 0;
@@ -138,8 +147,7 @@ class Reader {
     const int64_t groups = ceil_div(outputs, kGroup);
     const int64_t depth = is_rotated ? round_up(channels, kGroup) : channels;
     EncodedWeight& encoded = weight->encoded;
-    encoded.elements =
-        array(entry.at("elements"), is_rotated ? DType::kInt8 : DType::kBFloat16, {groups, taps, depth, kGroup});
+    encoded.elements = array(entry.at("elements"), encoding.codes, {groups, taps, depth, kGroup});
     if (!is_rotated) return weight;
     encoded.scales = array(entry.at("scales"), DType::kFloat32, {groups, taps, ceil_div(depth, kBlock), kGroup});
     encoded.factors = array(entry.at("factors"), DType::kFloat32, {depth});

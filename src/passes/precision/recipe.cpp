@@ -10,13 +10,15 @@ namespace fractile {
 namespace {
 
 constexpr std::string_view kFormat = "fractile-recipe";
-constexpr std::array<std::string_view, 4> kPrecisions{"fp32", "fp16", "bf16", "int8"};
+constexpr std::array<std::string_view, 6> kPrecisions{"fp32", "fp16", "bf16", "int8", "int16", "int7"};
 
 std::optional<Precision> precision_named(std::string_view name) {
+  if (same_word(name, to_string(Precision::kInt7))) return Precision::kInt7;
   try {
-    const DType dtype = parse_dtype(name);
-    const auto* found = std::ranges::find(kPrecisions, dtype, parse_dtype);
-    if (found == kPrecisions.end()) return std::nullopt;
+    // The others are dtypes, which have several spellings.
+    const auto* last = kPrecisions.begin() + static_cast<size_t>(Precision::kInt7);
+    const auto* found = std::ranges::find(kPrecisions.begin(), last, parse_dtype(name), parse_dtype);
+    if (found == last) return std::nullopt;
     return static_cast<Precision>(found - kPrecisions.begin());
   } catch (const Error&) {
     return std::nullopt;

@@ -11,6 +11,8 @@ namespace {
 void check_narrow(std::string_view family, std::string_view node) {
   check_simd(node, {.offers = {text("{}.bf16", family)}, .precision = Precision::kBFloat16});
   check_simd(node, {.offers = {text("{}.int8", family)}, .precision = Precision::kInt8});
+  check_simd(node, {.offers = {text("{}.int16", family)}, .precision = Precision::kInt16});
+  check_simd(node, {.offers = {text("{}.int7", family)}, .precision = Precision::kInt7});
 }
 
 bool offers_narrow(std::string_view node, Precision precision) {

@@ -11,6 +11,9 @@ using Floats = std::vector<float>;
 
 constexpr Encoding kBFloat16{Encoding::Scheme::kBFloat16, DType::kBFloat16, 1};
 constexpr Encoding kRotated{Encoding::Scheme::kRotated, DType::kInt8, 1};
+constexpr Encoding kInt16{Encoding::Scheme::kRotated, DType::kInt16, 1};
+constexpr Encoding kInt7{
+    .scheme = Encoding::Scheme::kRotated, .codes = DType::kInt8, .axis = 1, .has_short_sums = true};
 
 template <class Check>
 void on_each_form(const Check& check) {
@@ -60,8 +63,8 @@ Matrices rounded_to_bfloat16(Matrices x) {
   return x;
 }
 
-// Rotates a block, rounds it to 255 levels, and multiplies it by `gain`.
-void round_block(std::span<float> block, float gain) {
+// Rotates a block, rounds it to the integers up to `largest`, and multiplies it by `gain`.
+void round_block(std::span<float> block, float largest, float gain) {
   for (int64_t distance = 1; distance < rotation_size(std::ssize(block)); distance *= 2) {
     for (int64_t i = 0; i < std::ssize(block); ++i) {
       if ((i & distance) != 0) continue;
@@ -71,10 +74,10 @@ void round_block(std::span<float> block, float gain) {
   }
   float peak = 1e-30F;
   for (const float x : block) peak = std::max(peak, std::abs(x));
-  for (float& x : block) x = std::nearbyint(x * (127 / peak)) * (peak / 127) * gain;
+  for (float& x : block) x = std::nearbyint(x * (largest / peak)) * (peak / largest) * gain;
 }
 
-Matrices rounded_to_int8(const Matrices& x) {
+Matrices rounded_to_integers(const Matrices& x, float largest) {
   const PanelForm form(kRotated, as_pointwise(x.m, x.n, x.k));
   const Floats factors = to_vector<float>(x.encoded(kRotated).factors);
   const auto rounded = [&](const Floats& matrix, bool is_weights) {
@@ -84,7 +87,7 @@ Matrices rounded_to_int8(const Matrices& x) {
     }
     for (int64_t i = 0, size = 0; i < std::ssize(padded); i += size) {
       size = std::min(kScaleBlock, form.depth - i % form.depth);
-      round_block(std::span(padded).subspan(i, size), is_weights ? 1.0F / rotation_size(size) : 1);
+      round_block(std::span(padded).subspan(i, size), largest, is_weights ? 1.0F / rotation_size(size) : 1);
     }
     return padded;
   };
@@ -110,10 +113,30 @@ TEST(Narrow, EveryFormRoundsAsStated) {
     const Matrices x(random.pick({1, 5, 7, 17, 23}), random.pick({9, 31, 33, 64, 65, 100}), k, random);
     SCOPED_TRACE(text("{} by {} by {}", x.m, x.k, x.n));
     const std::vector<double> in_bfloat16 = rounded_to_bfloat16(x).product();
-    const std::vector<double> in_int8 = rounded_to_int8(x).product();
+    const std::vector<double> in_int8 = rounded_to_integers(x, 127).product();
+    const std::vector<double> in_int16 = rounded_to_integers(x, 4095).product();
     on_each_form([&] {
       EXPECT_LT(relative_error(x.multiply(kBFloat16), in_bfloat16), 1e-6);
       EXPECT_LT(relative_error(x.multiply(kRotated), in_int8), 1e-6);
+      EXPECT_LT(relative_error(x.multiply(kInt16), in_int16), 1e-6);
+    });
+  }
+}
+
+// A row times itself gives the largest sum that its norm allows. One lone element is rotated into a block of peaks.
+TEST(Narrow, SumsOfEqualRowsDoNotOverflow) {
+  Random random;
+  for (const int64_t k : {16, 48, 128, 272}) {
+    Matrices x(24, 24, k, random);
+    for (int64_t i = 0; i < 12 * k; ++i) x.a[i] = i % k <= i / k % 3 ? (i / k % 2 == 0 ? 1.0F : -1.0F) : 0;
+    x.b = x.a;
+    const std::vector<double> exact = x.product();
+    const Floats first = x.multiply(kInt7);
+    on_each_form([&] {
+      EXPECT_LT(relative_error(x.multiply(kInt16), exact), 1e-3);
+      const Floats c = x.multiply(kInt7);
+      EXPECT_LT(relative_error(c, {first.begin(), first.end()}), 1e-6);
+      for (int64_t i = 0; i < x.m; ++i) EXPECT_NEAR(c[i * x.n + i] / exact[i * x.n + i], 1, 0.04) << k << " " << i;
     });
   }
 }
@@ -121,7 +144,7 @@ TEST(Narrow, EveryFormRoundsAsStated) {
 TEST(Narrow, EveryFormEncodesWeightsAlike) {
   Random random;
   const Matrices x(1, 70, 200, random);
-  for (const Encoding& encoding : {kBFloat16, kRotated}) {
+  for (const Encoding& encoding : {kBFloat16, kRotated, kInt16, kInt7}) {
     const EncodedWeight first = x.encoded(encoding);
     on_each_form([&] {
       const EncodedWeight other = x.encoded(encoding);
@@ -163,7 +186,7 @@ TEST(Narrow, NonFiniteValuesReachTheirOwnOutputsOnly) {
   x.a[2 * x.k + 3] = -INFINITY;
   x.b[7 * x.k + 5] = NAN;
   on_each_form([&] {
-    for (const Encoding& encoding : {kBFloat16, kRotated}) {
+    for (const Encoding& encoding : {kBFloat16, kRotated, kInt16, kInt7}) {
       const Floats c = x.multiply(encoding);
       for (int64_t i = 0; i < x.m * x.n; ++i) {
         EXPECT_EQ(std::isfinite(c[i]), i / x.n != 1 && i / x.n != 2 && i % x.n != 7) << i;

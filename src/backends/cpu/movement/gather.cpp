@@ -124,12 +124,12 @@ void offer_gather(const Node& node, Offers& offers) {
   };
   add_offer(offers, node, plain_signature(node, "gather"), estimate_ns,
             [axis = gather->axis](const BindArguments& arguments) { return bind_gather(arguments, axis); });
-  if (node.precision != Precision::kInt8 || gather->axis != 0 || !is_embedding_table(node.input(0)->fact)) return;
+  if (!rounds_to_bytes(node.precision) || gather->axis != 0 || !is_embedding_table(node.input(0)->fact)) return;
   Signature narrow = plain_signature(node, "gather.int8");
   narrow.inputs[0] = {encoded_storage({Encoding::Scheme::kRotated, DType::kInt8, 1}), is_dense, "table"};
   narrow.cost_ns = 2 * offers.signatures.back().cost_ns;
   narrow.kernel = std::make_shared<Int8Table>(concrete(node.input(0)->shape()));
-  narrow.precision = Precision::kInt8;
+  narrow.precision = node.precision;
   offers.add(std::move(narrow));
 }
 

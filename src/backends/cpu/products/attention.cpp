@@ -117,7 +117,7 @@ void offer_attention(const Node& node, Offers& offers) {
     if (node.input(input) != nullptr) signature.inputs[input].accepts = any_strides;
   }
   add_attention(offers, node, signature);
-  if (node.precision != Precision::kBFloat16 && node.precision != Precision::kInt8) return;
+  if (node.precision != Precision::kBFloat16 && !rounds_to_bytes(node.precision)) return;
   signature.name = "attention.bf16";
   signature.precision = Precision::kBFloat16;
   signature.note = kernels::micro_kernel({Encoding::Scheme::kBFloat16}).emulation;

@@ -87,9 +87,9 @@ void offer_experts(const Node& node, Offers& offers) {
       static_cast<Storage&>(port) = encoded_storage(encoding);
       signature.name = "experts.nbits";
       layer.encoding = encoding;
-      if (node.precision == Precision::kInt8 && encoding.can_meet_int8()) {
+      if (rounds_to_bytes(node.precision) && encoding.can_meet_int8()) {
         layer.encoding.meets_int8 = true;
-        signature.precision = Precision::kInt8;
+        signature.precision = node.precision;
       }
       if (layer.encoding.meets_int8) signature.note = "activations are rounded to int8";
     }

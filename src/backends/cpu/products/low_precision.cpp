@@ -3,12 +3,14 @@
 #include <algorithm>
 #include <cstring>
 
+#include "backends/cpu/precisions.hpp"
 #include "backends/cpu/products/conv.hpp"
 #include "backends/cpu/products/matmul.hpp"
 #include "backends/cpu/wiring.hpp"
 #include "kernels/gemm/low_precision/float_layer.hpp"
 #include "kernels/gemm/low_precision/integer_layer.hpp"
 #include "ops/quant/quantize.hpp"
+#include "passes/precision/recipe.hpp"
 
 namespace fractile::cpu {
 namespace {
@@ -218,7 +220,7 @@ std::optional<std::string> operands_refusal(const Node& node, const Roles& roles
 
 // The encodings of one kernel's activations, weights and result.
 struct Form {
-  std::string_view name;
+  std::string name;
   Encoding x, weights, y;
   Precision precision = Precision::kFloat32;
 
@@ -238,16 +240,16 @@ std::vector<Form> forms_of(const Node& node, const Layer& layer) {
   }
   std::vector<Form> forms;
   if (w.scheme == Scheme::kBlocks && w.axis == summed) {
-    const bool rounds = node.precision == Precision::kInt8 && w.can_meet_int8();
-    forms.push_back({"nbits", {}, w, {}, rounds ? Precision::kInt8 : Precision::kFloat32});
+    const bool rounds = rounds_to_bytes(node.precision) && w.can_meet_int8();
+    forms.push_back({"nbits", {}, w, {}, rounds ? node.precision : Precision::kFloat32});
     if (rounds) return forms;
   }
-  // With fewer channels, int8 would mostly multiply padding.
-  if (node.precision == Precision::kInt8 && layer.weights[summed] >= kernels::kScaleGrain) {
-    forms.push_back({"int8", {}, {Scheme::kRotated, DType::kInt8, summed}, {}, Precision::kInt8});
-  } else if (node.precision == Precision::kInt8 || node.precision == Precision::kBFloat16) {
-    forms.push_back({"bf16", {}, {Scheme::kBFloat16, DType::kBFloat16, summed}, {}, Precision::kBFloat16});
-  }
+  if (!rounds_operands(node.precision)) return forms;
+  // With fewer channels, integers would mostly multiply padding.
+  const bool is_narrow = layer.weights[summed] < kernels::kScaleGrain;
+  const Precision precision = is_narrow && rounds_to_bytes(node.precision) ? Precision::kBFloat16 : node.precision;
+  if (!is_narrow || precision == Precision::kBFloat16)
+    forms.push_back({to_string(precision), {}, narrowed_weights(precision, summed), {}, precision});
   return forms;
 }
 
@@ -267,7 +269,7 @@ Signature signature_of(const Node& node, const Layer& layer, const Form& form) {
     signature.inputs[layer.roles.residual].layout = signature.outputs[0].layout;
   signature.precision = form.precision;
   Encoding arithmetic = form.weights;
-  arithmetic.meets_int8 |= arithmetic.scheme == Scheme::kBlocks && form.precision == Precision::kInt8;
+  arithmetic.meets_int8 |= arithmetic.scheme == Scheme::kBlocks && rounds_to_bytes(form.precision);
   signature.note =
       arithmetic.meets_int8 ? "activations are rounded to int8" : kernels::micro_kernel(arithmetic).emulation;
   const auto use = [&](auto kernel) {
@@ -286,8 +288,7 @@ void offer_low_precision(const Node& node, Offers& offers) {
   std::optional<Layer> layer = as_layer(node);
   if (!layer) return;
   const bool reads_codes = node.input(0)->dtype() != DType::kFloat32;
-  const bool may_narrow = node.precision == Precision::kBFloat16 || node.precision == Precision::kInt8;
-  if (!reads_codes && !may_narrow && !encoding_of(*node.input(layer->roles.weights))) return;
+  if (!reads_codes && !rounds_operands(node.precision) && !encoding_of(*node.input(layer->roles.weights))) return;
   std::optional<std::string> refusal = shape_refusal(node, *layer);
   if (!refusal && reads_codes) refusal = operands_refusal(node, layer->roles);
   if (refusal) return offers.decline(text("{}.{}", layer->family(), reads_codes ? "integer" : "narrow"), *refusal);

@@ -74,7 +74,8 @@ PanelForm::PanelForm(const Encoding& weights, const ConvProblem& problem)
                                              : tiles->group)) {
   if (is(kRotated) || is(kBlocks)) {
     block = is(kRotated) ? kScaleBlock : weights.block;
-    header_bytes = is(kRotated) ? 2 * kWordBytes : block_header_bytes(weights.scales, weights.offsets);
+    const int64_t starts = tiles->has_short_sums ? kScaleBlock / kShortSumChannels : 1;
+    header_bytes = is(kRotated) ? (starts + 1) * kWordBytes : block_header_bytes(weights.scales, weights.offsets);
   }
   const int64_t steps = depth / tiles->group;
   const int64_t blocks = block != 0 ? ceil_div(depth, block) : 0;

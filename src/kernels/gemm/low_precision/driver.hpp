@@ -10,9 +10,7 @@
 // channels-last image. A first pass turns each pixel, padding included, into a record; a second multiplies.
 namespace fractile::kernels {
 
-// kRotated gives each block of this many channels a scale. The last may be shorter.
-inline constexpr int64_t kScaleBlock = 128;
-inline constexpr int64_t kScaleGrain = 16;  // Channels are padded to a multiple of this.
+inline constexpr int64_t kScaleGrain = 16;  // The channels of kRotated are padded to a multiple of this.
 
 // Whether the kernels take it, whatever its batch and image size: one group, not transposed, no absurd window.
 bool driver_takes(const ConvProblem& problem);

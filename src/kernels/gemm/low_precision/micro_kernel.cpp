@@ -9,6 +9,7 @@ namespace fractile::kernels {
 
 const Tiles &avx512_bf16_tiles(), &avx512_vnni_tiles(), &avx512_vnni_block_tiles(int bits), &widened_bf16_tiles(),
     &widened_int8_tiles(), &float_block_tiles(int bits), &paired_block_tiles(int bits);
+const Tiles &int16_tiles(), &short_sum_tiles();
 
 namespace {
 
@@ -31,6 +32,11 @@ constexpr MicroKernel kMicroKernels[] = {
     {"vpdpbusd", kInt8By4Bits, kHasAvx512Vnni, 2 * 1.1, with_bits<avx512_vnni_block_tiles, 4>},
     {"vpdpbusd", kInt8By8Bits, kHasAvx512Vnni, 1, with_bits<avx512_vnni_block_tiles, 8>},
 #endif
+    {"pairs of int16", kInt16, kHasNeon, 3, int16_tiles},
+    {"pairs of int16", kInt16, kAnyCpu, 1.25, int16_tiles},
+#if defined(__x86_64__)
+    {"short sums", kInt7, kAnyCpu, 1.4, short_sum_tiles},
+#endif
     {"widened bfloat16", kBFloat16, kHasAvx512, 1.1, widened_bf16_tiles, kAsFloat32},
     {"widened bfloat16", kBFloat16, kHasNeon, 1.1, widened_bf16_tiles, kAsFloat32},
     {"widened bfloat16", kBFloat16, kAnyCpu, 1.3, widened_bf16_tiles, kAsFloat32},
@@ -44,8 +50,10 @@ constexpr MicroKernel kMicroKernels[] = {
 
 const MicroKernel& fastest(Operands operands) {
   const unsigned features = cpu_features();
-  return *std::ranges::find_if(
-      kMicroKernels, [&](const MicroKernel& row) { return row.operands == operands && (row.needs & ~features) == 0; });
+  return *std::ranges::find_if(kMicroKernels, [&](const MicroKernel& row) {
+    const bool fits = row.operands == operands || (operands == kInt7 && row.operands == kInt8);
+    return fits && (row.needs & ~features) == 0;
+  });
 }
 
 }  // namespace
@@ -55,6 +63,8 @@ const MicroKernel& micro_kernel(const Encoding& weights) {
     if (bit_width(weights.codes) == 4) return fastest(weights.meets_int8 ? kInt8By4Bits : kFloatsBy4Bits);
     return fastest(weights.meets_int8 ? kInt8By8Bits : kFloatsBy8Bits);
   }
+  if (weights.codes == DType::kInt16) return fastest(kInt16);
+  if (weights.has_short_sums) return fastest(kInt7);
   return fastest(weights.scheme == Encoding::Scheme::kBFloat16 ? kBFloat16 : kInt8);
 }
 

@@ -18,7 +18,7 @@ struct WordSegment {
 };
 
 // Some rows of A times one panel of B. A panel holds, segment by segment, a header and then a row of `weight_bytes` per
-// column for each step. The header of kRotated has a row of the int32 that the sums start from, and one of scales. That
+// column for each step. The header of kRotated has rows of the words that the sums start from, and one of scales. That
 // of kBlocks has a row of scales, and one of offsets unless those are kMiddle. The others have none.
 struct MicroTile {
   static constexpr std::array<int, 4> kHeights = {6, 4, 2, 1};
@@ -48,6 +48,10 @@ constexpr float factor_of_field(int bits, int field) {
   return field == 32 / bits - 1 ? 1 : static_cast<float>(1 << (field * bits));
 }
 
+// kRotated gives each block of this many channels a scale. The last may be shorter.
+inline constexpr int64_t kScaleBlock = 128;
+inline constexpr int64_t kShortSumChannels = 32;
+
 // The code of one way to multiply, on one instruction set.
 struct Tiles {
   using Functions = std::array<void (*)(MicroTile&), MicroTile::kHeights.size()>;  // One for each height.
@@ -64,9 +68,11 @@ struct Tiles {
   Widths scaled;  // For those with.
   // If not null: turns a panel with headers into floats for the plain tiles, which pays for many rows.
   void (*expand)(const MicroTile& tile, int64_t width, float* to);
+  // Whether each half of a word sums its own two products of a step in int16, afresh every kShortSumChannels.
+  bool has_short_sums;
 };
 
-enum class Operands { kBFloat16, kInt8, kFloatsBy4Bits, kFloatsBy8Bits, kInt8By4Bits, kInt8By8Bits };
+enum class Operands { kBFloat16, kInt8, kInt16, kInt7, kFloatsBy4Bits, kFloatsBy8Bits, kInt8By4Bits, kInt8By8Bits };
 
 struct MicroKernel {
   std::string_view name;

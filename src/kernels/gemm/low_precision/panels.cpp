@@ -164,9 +164,9 @@ EncodedWeight encode_weight(const Tensor& weights, const Encoding& encoding) {
     product_kernels().pack({first, strides.channel, strides.output}, channels.size(), outputs.size(), values);
     std::byte* elements = row_of(view_of(encoded.elements), outputs.begin, tap, channels.begin);
     if (!is_rotated)
-      return record_routines().encode_block(encoding.codes, values, channels.size(), nullptr, elements, nullptr);
+      return record_routines().encode_block(encoding, values, channels.size(), nullptr, elements, nullptr);
     record_routines().encode_block(
-        encoding.codes, values, depth, static_cast<const float*>(encoded.factors.data()) + channels.begin, elements,
+        encoding, values, depth, static_cast<const float*>(encoded.factors.data()) + channels.begin, elements,
         reinterpret_cast<float*>(row_of(view_of(encoded.scales), outputs.begin, tap, channels.begin / kScaleBlock)));
   });
   return encoded;
@@ -183,8 +183,14 @@ void decode_channels(const RoundedArrays& weight, int64_t output, int64_t tap, s
       continue;
     }
     std::array<float, kScaleBlock> block;
-    const auto* codes = reinterpret_cast<const std::int8_t*>(row(weight.elements, first));
-    for (int64_t c = 0; c < size; ++c) block[c] = codes[c * kGroup];
+    const auto widen = [&](auto code) {
+      const std::byte* codes = row(weight.elements, first);
+      for (int64_t c = 0; c < size; ++c) {
+        std::memcpy(&code, codes + c * kGroup * sizeof code, sizeof code);
+        block[c] = code;
+      }
+    };
+    weight.elements.dtype == DType::kInt16 ? widen(std::int16_t{}) : widen(std::int8_t{});
     // The rotation is its own inverse, but for a factor that the scale holds.
     record_routines().rotate(block.data(), size);
     float scale = 0;

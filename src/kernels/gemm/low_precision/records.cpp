@@ -116,6 +116,40 @@ HWY_INLINE Words fold_each(Words (&vectors)[kLanes], const Combine& combine) {
   return vectors[0];
 }
 
+// Adds a vector's parts of four lanes.
+template <class D>
+HWY_INLINE hn::Vec128<float> fold_to_four(D, hn::Vec<D> x) {
+  if constexpr (hn::MaxLanes(D()) == 4) {
+    return x;
+  } else {
+    const hn::Half<D> half;
+    return fold_to_four(half, hn::Add(hn::LowerHalf(half, x), hn::UpperHalf(half, x)));
+  }
+}
+
+// The greatest squared norm among the sets of a block's codes that meet in one short sum. The squares of integers add
+// up exactly, so every instruction set finds the same.
+HWY_INLINE float greatest_square(const float* values, int64_t size, float reciprocal) {
+  const hn::Full128<float> four;
+  auto greatest = hn::Zero(four);
+  for (int64_t first = 0; first < size; first += kShortSumChannels) {
+    Floats squares = zeros();
+    FRACTILE_UNROLL for (int c = 0; c < kShortSumChannels; c += kLanes) {
+      if (c >= kScaleGrain && first + kScaleGrain == size) break;
+      const Floats code = hn::Round(hn::Mul(load(values + first + c), splat(reciprocal)));
+      squares = hn::MulAdd(code, code, squares);
+    }
+    const auto sums = fold_to_four(kFloats, squares);
+    greatest = hn::Max(greatest, hn::Add(sums, hn::Shuffle2301(sums)));
+  }
+  return hn::GetLane(hn::Max(greatest, hn::Shuffle1032(greatest)));
+}
+
+// What a peak must be multiplied by for a norm of codes to come within its limit.
+HWY_INLINE Floats excess(Floats square, float limit) {
+  return hn::Max(hn::Mul(hn::Sqrt(square), splat(1 / limit)), splat(1));
+}
+
 // One block of channels of up to kLanes rows.
 struct BlockOfRows {
   int64_t depth;
@@ -169,9 +203,16 @@ struct BlockOfRows {
   HWY_INLINE void encode(const PanelForm& form, int64_t first_channel, std::byte* record) {
     HWY_ALIGN float scales[kLanes];
     HWY_ALIGN float reciprocals[kLanes];
-    const Floats peak = gather_peaks();
-    store(hn::Mul(peak, splat(1 / kLargestCode)), scales);
-    store(hn::Div(splat(kLargestCode), peak), reciprocals);
+    const float largest = largest_code(form.encoding.codes);
+    Floats peak = gather_peaks();
+    store(hn::Div(splat(largest), peak), reciprocals);
+    if (form.encoding.has_short_sums) {
+      HWY_ALIGN float squares[kLanes] = {};
+      for (int64_t r = 0; r < rows; ++r) squares[r] = greatest_square(values[r], depth, reciprocals[r]);
+      peak = hn::Mul(peak, excess(load(squares), kShortActivationNorm));
+      store(hn::Div(splat(largest), peak), reciprocals);
+    }
+    store(hn::Mul(peak, splat(1 / largest)), scales);
     const bool in_bytes = form.tiles->group == 4;
     const int64_t scale_offset = form.words_bytes + first_channel / kScaleBlock * sizeof(float);
     const int64_t stride = form.record_bytes;
@@ -284,10 +325,31 @@ void make_records(const PanelForm& form, const float* first, const BlockStrides&
 }
 
 constexpr hn::Rebind<std::uint16_t, FloatTag> kHalves;
+constexpr hn::Rebind<std::int16_t, FloatTag> kShorts;
 constexpr int64_t kGroup = EncodedWeight::kGroup;
 
-void encode_block(DType dtype, float* values, int64_t depth, const float* factors, std::byte* elements, float* scales) {
-  if (dtype == DType::kBFloat16) {
+// For short sums, the norms are limited, and so is the sum of each pair, which vpmaddubsw multiplies by up to 255.
+Floats excess_of_weights(const float* values, int64_t depth, Floats reciprocal) {
+  Floats square = zeros();
+  Floats pair = zeros();
+  for (int64_t first = 0; first < depth; first += kShortSumChannels) {
+    for (const int half : {0, 2}) {
+      Floats squares = zeros();
+      for (int64_t c = first + half; c < std::min(depth, first + kShortSumChannels); c += 4) {
+        const Floats x = hn::Mul(load(values + c * kLanes), reciprocal);
+        const Floats y = hn::Mul(load(values + (c + 1) * kLanes), reciprocal);
+        squares = hn::Add(squares, hn::Add(hn::Mul(x, x), hn::Mul(y, y)));
+        pair = hn::Max(pair, hn::Abs(hn::Add(x, y)));
+      }
+      square = hn::Max(square, squares);
+    }
+  }
+  return hn::Max(excess(square, kShortWeightNorm), hn::Mul(pair, splat(1 / kLargestCode)));
+}
+
+void encode_block(const Encoding& encoding, float* values, int64_t depth, const float* factors, std::byte* elements,
+                  float* scales) {
+  if (encoding.codes == DType::kBFloat16) {
     for (int64_t c = 0; c < depth; ++c) {
       const auto bits = hn::BitCast(hn::RebindToUnsigned<FloatTag>(), round_to_bfloat16(load(values + c * kLanes)));
       store_at(hn::DemoteTo(kHalves, as_words(hn::ShiftRight<16>(bits))), elements + c * kGroup * 2);
@@ -298,12 +360,20 @@ void encode_block(DType dtype, float* values, int64_t depth, const float* factor
     store(hn::Mul(load(values + c * kLanes), splat(1 / factors[c])), values + c * kLanes);
   }
   rotate_vectors(values, depth * kLanes, kLanes, rotation_size(depth) / 2 * kLanes);
-  const Floats peak = as_floats(peak_of(values, depth * kLanes));
-  const Floats reciprocal = hn::Div(splat(kLargestCode), floored(as_words(peak)));
-  for (int64_t c = 0; c < depth; ++c) {
-    store_at(low_bytes(hn::NearestInt(hn::Mul(load(values + c * kLanes), reciprocal))), elements + c * kGroup);
+  const float largest = largest_code(encoding.codes);
+  Floats peak = as_floats(peak_of(values, depth * kLanes));
+  Floats reciprocal = hn::Div(splat(largest), floored(as_words(peak)));
+  if (encoding.has_short_sums) {
+    const Floats growth = excess_of_weights(values, depth, reciprocal);
+    peak = hn::Mul(peak, growth);
+    reciprocal = hn::Div(reciprocal, growth);
   }
-  store(hn::Mul(peak, splat(1 / kLargestCode / static_cast<float>(rotation_size(depth)))), scales);
+  for (int64_t c = 0; c < depth; ++c) {
+    const Words codes = hn::NearestInt(hn::Mul(load(values + c * kLanes), reciprocal));
+    encoding.codes == DType::kInt16 ? store_at(hn::DemoteTo(kShorts, codes), elements + c * kGroup * 2)
+                                    : store_at(low_bytes(codes), elements + c * kGroup);
+  }
+  store(hn::Mul(peak, splat(1 / largest / static_cast<float>(rotation_size(depth)))), scales);
 }
 
 void widen_block(DType dtype, const std::byte* elements, int64_t depth, float* values) {
@@ -311,8 +381,21 @@ void widen_block(DType dtype, const std::byte* elements, int64_t depth, float* v
   for (int64_t c = 0; c < depth; ++c) {
     store(dtype == DType::kBFloat16
               ? as_floats(hn::ShiftLeft<16>(hn::PromoteTo(kWords, load_as(kHalves, elements + c * kGroup * 2))))
+          : dtype == DType::kInt16
+              ? hn::ConvertTo(kFloats, hn::PromoteTo(kWords, load_as(kShorts, elements + c * kGroup * 2)))
               : hn::ConvertTo(kFloats, hn::PromoteTo(kWords, load_as(bytes, elements + c * kGroup))),
           values + c * kLanes);
+  }
+}
+
+// Each half of a word takes the unsigned offset out of its own sum, modulo 2^16.
+void write_short_starts(const float* values, int64_t depth, float* starts, int64_t width) {
+  for (int64_t first = 0; first < depth; first += kShortSumChannels, starts += width) {
+    Floats sums[2] = {zeros(), zeros()};
+    for (int64_t c = first; c < std::min(depth, first + kShortSumChannels); ++c)
+      sums[c / 2 % 2] = hn::MulAdd(load(values + c * kLanes), splat(-kUnsignedOffset), sums[c / 2 % 2]);
+    const Words low = hn::And(hn::NearestInt(sums[0]), splat_integer(0xFFFF));
+    store(as_floats(hn::Or(low, hn::ShiftLeft<16>(hn::NearestInt(sums[1])))), starts);
   }
 }
 
@@ -322,13 +405,14 @@ void pack_block(const PanelForm& form, const float* values, int64_t depth, const
     for (int64_t c = 0; c < depth; ++c) sum = hn::Add(sum, load(values + c * kLanes));
     auto* header = reinterpret_cast<float*>(cursor.row) + cursor.column;
     store(as_floats(hn::NearestInt(hn::Mul(sum, splat(form.tiles->group == 4 ? -kUnsignedOffset : 0)))), header);
-    store(load_as(kFloats, scales), header + cursor.width);
+    if (form.tiles->has_short_sums) write_short_starts(values, depth, header, cursor.width);
+    store(load_as(kFloats, scales), header + (form.header_bytes / 4 - 1) * cursor.width);
     cursor.row += cursor.width * form.header_bytes;
   }
   const bool is_float = form.is(Encoding::Scheme::kBFloat16);
   const int group = form.tiles->group;
   const int bytes = form.tiles->weight_bytes;
-  const int bits = is_float ? 16 : 8;
+  const int bits = 8 * bytes / group;
   for (int64_t c = 0; c < depth; c += group, cursor.row += cursor.width * bytes) {
     Words word = hn::Zero(kWords);
     for (int i = 0; i < group; ++i) {

@@ -11,6 +11,15 @@ namespace fractile::kernels {
 // but for a factor of the matrix's size. That size is the largest power of two that divides the block's.
 constexpr int64_t rotation_size(int64_t block) { return block & -block; }
 
+// A block's largest magnitude becomes this code. In int16, 128 products of two such still fit int32.
+constexpr float largest_code(DType codes) { return codes == DType::kInt16 ? 4095 : 127; }
+
+// With short sums, the 16 codes that meet in one int16 have at most these norms before they are rounded, which can add
+// 2 to each. Their product bounds the sum. The activations' is measured on rounded codes, which can hide 2 more.
+inline constexpr float kShortWeightNorm = 171;
+inline constexpr float kShortActivationNorm = 185;
+static_assert((kShortWeightNorm + 2) * (kShortActivationNorm + 4) < 32767);
+
 // Part of a panel: one vector of its columns, from some step on.
 struct PanelCursor {
   std::byte* row;  // Of the panel.
@@ -25,8 +34,8 @@ struct RecordRoutines {
                        const float* factors, std::byte* records);
   // These take one vector of columns by one block of channels, `values` as [depth][lanes], which they may overwrite.
   // This writes rows of an EncodedWeight's elements, and for kRotated their scales.
-  void (*encode_block)(DType dtype, float* values, int64_t depth, const float* factors, std::byte* elements,
-                       float* scales);
+  void (*encode_block)(const Encoding& encoding, float* values, int64_t depth, const float* factors,
+                       std::byte* elements, float* scales);
   // This reads them back, as numbers without their scales.
   void (*widen_block)(DType dtype, const std::byte* elements, int64_t depth, float* values);
   // This packs such numbers, or rounds floats to bfloat16, and advances the cursor.

@@ -1,4 +1,4 @@
-// Micro-kernels for any CPU, which widen their operands to a type that it can multiply.
+// Micro-kernels for any CPU, which multiply int16 or widen their operands to a type that it can multiply.
 #define HWY_TARGET_INCLUDE "kernels/gemm/low_precision/widened.cpp"
 #include "kernels/cpu/each_target-inl.hpp"
 #include "kernels/gemm/low_precision/tiles-inl.hpp"
@@ -19,15 +19,21 @@ struct WidenedBFloat16 {
 };
 
 // Products of int16 pairs, which unlike those of bytes before VNNI cannot saturate.
-struct WidenedInt8 {
+struct Int16Dot {
   static constexpr int kGroup = 2;
-  static constexpr int kWeightBytes = 2;
+  static constexpr int kWeightBytes = 4;
   static constexpr bool kIsInteger = true;
   static constexpr hn::Repartition<std::int16_t, FloatTag> kPairs{};
 
-  static HWY_INLINE Floats load_weights(const std::byte* from) {
-    return as_floats(hn::PromoteTo(kPairs, load_as(hn::Rebind<std::int8_t, decltype(kPairs)>(), from)));
+  static HWY_INLINE Floats load_weights(const std::byte* from) { return load_as(kFloats, from); }
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
+  static HWY_INLINE void add_two(Floats& first, Floats& second, Floats pair, Floats a, Floats b) {
+    Floats products;
+    asm("vpmaddwd %4, %3, %2\n\tvpmaddwd %5, %3, %3\n\tvpaddd %2, %0, %0\n\tvpaddd %3, %1, %1"
+        : "+v"(first.raw), "+v"(second.raw), "=&v"(products.raw), "+v"(pair.raw)
+        : "v"(a.raw), "v"(b.raw));
   }
+#endif
   static HWY_INLINE void add(Floats& sum, Floats a, Floats b) {
     Words rest = hn::Zero(kWords);
     const Words some =
@@ -41,8 +47,17 @@ struct WidenedInt8 {
   }
 };
 
+struct WidenedInt8 : Int16Dot {
+  static constexpr int kWeightBytes = 2;
+
+  static HWY_INLINE Floats load_weights(const std::byte* from) {
+    return as_floats(hn::PromoteTo(kPairs, load_as(hn::Rebind<std::int8_t, decltype(kPairs)>(), from)));
+  }
+};
+
 }  // namespace
 
+const Tiles& target_int16() { return kTilesOf<Int16Dot>; }
 const Tiles& target_widened_bf16() { return kTilesOf<WidenedBFloat16>; }
 const Tiles& target_widened_int8() { return kTilesOf<WidenedInt8>; }
 
@@ -51,6 +66,7 @@ FRACTILE_END_TARGET
 #if HWY_ONCE
 namespace fractile::kernels {
 
+const Tiles& int16_tiles() { return FRACTILE_DISPATCH(target_int16)(); }
 const Tiles& widened_bf16_tiles() { return FRACTILE_DISPATCH(target_widened_bf16)(); }
 const Tiles& widened_int8_tiles() { return FRACTILE_DISPATCH(target_widened_int8)(); }
 
