@@ -30,7 +30,7 @@ struct Int16Dot {
   static HWY_INLINE void add_two(Floats& first, Floats& second, Floats pair, Floats a, Floats b) {
     Floats products;
     asm("vpmaddwd %4, %3, %2\n\tvpmaddwd %5, %3, %3\n\tvpaddd %2, %0, %0\n\tvpaddd %3, %1, %1"
-        : "+v"(first.raw), "+v"(second.raw), "=&v"(products.raw), "+v"(pair.raw)
+        : "+&v"(first.raw), "+&v"(second.raw), "=&v"(products.raw), "+&v"(pair.raw)
         : "v"(a.raw), "v"(b.raw));
   }
 #endif
@@ -57,7 +57,7 @@ struct WidenedInt8 : Int16Dot {
 
 }  // namespace
 
-const Tiles& target_int16() { return kTilesOf<Int16Dot>; }
+const Tiles& target_int16() { return kScaledTilesOf<Int16Dot>; }
 const Tiles& target_widened_bf16() { return kTilesOf<WidenedBFloat16>; }
 const Tiles& target_widened_int8() { return kTilesOf<WidenedInt8>; }
 
