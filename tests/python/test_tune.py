@@ -144,3 +144,18 @@ def test_a_recipe_of_version_1_opens_however_an_editor_saved_it(tmp_path):
         nodes = fractile.Session(residual_network(), precision=path).explain("json")["nodes"]
         narrow = {each["name"]: each["precision"] for each in nodes if each["precision"] != "fp32"}
         assert narrow == {"left": "int8", "right": "bf16", "gate": "fp16"}
+
+
+@pytest.mark.parametrize(("precision", "max_error"), [("int16", 1e-3), ("INT7", 2e-2)])
+def test_the_integer_precisions_lower_convolutions(precision, max_error):
+    session = fractile.Session(residual_network(), precision=precision)
+    assert f"conv.{precision.lower()}" in session.explain()
+    feeds = {"x": normal(2, 3, 8, 8)}
+    assert_close(session.run(feeds), run_onnxruntime(residual_network(), feeds), max_error)
+
+
+def test_tuning_tries_no_emulated_precision():
+    samples = [{"x": normal(64, 256, seed=seed)} for seed in range(3)]
+    serialised = model([node("MatMul", "x w", "y", name="layer")], samples[0], "y", {"w": normal(256, 256)})
+    recipe = fractile.tune(serialised, samples, 0.1).recipe
+    assert "as float32" not in fractile.Session(serialised, precision=recipe).explain()

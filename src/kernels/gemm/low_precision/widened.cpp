@@ -28,10 +28,13 @@ struct Int16Dot {
   static HWY_INLINE Floats load_weights(const std::byte* from) { return load_as(kFloats, from); }
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
   static HWY_INLINE void add_two(Floats& first, Floats& second, Floats pair, Floats a, Floats b) {
-    Floats products;
+    // GCC keeps a whole array in memory if assembly with several outputs writes to its elements.
+    auto x = first.raw, y = second.raw, left = pair.raw, products = pair.raw;
     asm("vpmaddwd %4, %3, %2\n\tvpmaddwd %5, %3, %3\n\tvpaddd %2, %0, %0\n\tvpaddd %3, %1, %1"
-        : "+&v"(first.raw), "+&v"(second.raw), "=&v"(products.raw), "+&v"(pair.raw)
+        : "+&v"(x), "+&v"(y), "=&v"(products), "+&v"(left)
         : "v"(a.raw), "v"(b.raw));
+    first.raw = x;
+    second.raw = y;
   }
 #endif
   static HWY_INLINE void add(Floats& sum, Floats a, Floats b) {

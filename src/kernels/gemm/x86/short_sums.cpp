@@ -20,7 +20,7 @@ struct ShortDot {
     asm("vpmaddubsw %2, %1, %1\n\tvpaddw %1, %0, %0" : "+v"(sum.raw), "+v"(a.raw) : "v"(b.raw));
   }
   static HWY_INLINE void add_two(Floats& first, Floats& second, Floats a, Floats b, Floats c) {
-    // GCC keeps a whole array in memory if assembly writes to one of its elements.
+    // GCC keeps a whole array in memory if assembly with several outputs writes to its elements.
     auto x = first.raw, y = second.raw, left = a.raw, pairs = a.raw;
     asm("vpmaddubsw %4, %3, %2\n\tvpmaddubsw %5, %3, %3\n\tvpaddw %2, %0, %0\n\tvpaddw %3, %1, %1"
         : "+&v"(x), "+&v"(y), "=&v"(pairs), "+&v"(left)
