@@ -22,6 +22,7 @@ set(base_sources
     platform/threads.cpp
     shape.cpp
     spelling.cpp
+    strings.cpp
     tensor.cpp
 )
 
@@ -40,6 +41,7 @@ set(kernels_sources
     conv/winograd_guard.cpp
     conv/winograd_line.cpp
     copy/cast.cpp
+    copy/gather.cpp
     copy/strided_copy.cpp
     copy/tile_copy.cpp
     copy/trans_data.cpp
@@ -67,16 +69,24 @@ set(kernels_sources
     gemm/x86/short_sums.cpp
     gemm/x86/vnni.cpp
     image/blend.cpp
+    image/byte_pool.cpp
+    image/grid.cpp
     image/pool.cpp
     image/resize.cpp
+    typed/loops.cpp
+    typed/map.cpp
+    typed/product.cpp
+    typed/reduce.cpp
+    ml/distances.cpp
+    ml/forest.cpp
     vector/elementwise.cpp
-    vector/integers.cpp
     vector/normalize.cpp
     vector/quantize.cpp
     vector/recurrent.cpp
     vector/reduce.cpp
     vector/routines.cpp
     vector/softmax.cpp
+    vector/tiling.cpp
 )
 
 set(ir_sources
@@ -126,6 +136,7 @@ set(ops_sources
     math/binary.cpp
     math/cast.cpp
     math/composite_activations.cpp
+    math/cumulative.cpp
     math/determinant.cpp
     math/einsum.cpp
     math/fft.cpp
@@ -135,6 +146,15 @@ set(ops_sources
     math/signal.cpp
     math/softmax.cpp
     math/unary.cpp
+    ml/encoders.cpp
+    ml/forest.cpp
+    ml/key_positions.cpp
+    ml/linear.cpp
+    ml/maps.cpp
+    ml/preprocessing.cpp
+    ml/scores.cpp
+    ml/svm.cpp
+    ml/tree_ensembles.cpp
     nn/col2im.cpp
     nn/conv.cpp
     nn/dropout.cpp
@@ -143,6 +163,7 @@ set(ops_sources
     nn/pool.cpp
     nn/recurrent.cpp
     nn/window.cpp
+    pieces.cpp
     quant/expert_weights.cpp
     quant/gguf.cpp
     quant/integer_products.cpp
@@ -163,10 +184,17 @@ set(ops_sources
     tensor/shape_arithmetic.cpp
     tensor/slice.cpp
     tensor/view.cpp
+    text/each_string.cpp
+    text/key_table.cpp
+    text/spelled_numbers.cpp
+    text/splitting.cpp
+    text/string_normalizer.cpp
     text/tf_idf.cpp
     vision/detection.cpp
     vision/grid.cpp
+    vision/resample.cpp
     vision/resize.cpp
+    vision/suppression.cpp
 )
 
 set(device_sources
@@ -195,6 +223,7 @@ set(frontends_sources
     onnx/upgrade_math.cpp
     onnx/upgrade_microsoft.cpp
     onnx/upgrade_network.cpp
+    onnx/upgrade_strings.cpp
     onnx/upgrade_tensor.cpp
     source.cpp
 )
@@ -242,6 +271,7 @@ set(backends_sources
     cpu/cpu.cpp
     cpu/denormals.cpp
     cpu/length_ranges.cpp
+    cpu/ml.cpp
     cpu/movement/box_copies.cpp
     cpu/movement/concat.cpp
     cpu/movement/copies.cpp
@@ -258,9 +288,10 @@ set(backends_sources
     cpu/products/low_precision.cpp
     cpu/products/matmul.cpp
     cpu/products/recurrent.cpp
+    cpu/typed/map.cpp
+    cpu/typed/product.cpp
     cpu/vector/element_program.cpp
     cpu/vector/elementwise.cpp
-    cpu/vector/integers.cpp
     cpu/vector/normalization.cpp
     cpu/vector/pool.cpp
     cpu/vector/quantize.cpp

@@ -1,6 +1,7 @@
 """Passes arrays to and from the library, without a copy where their memory allows."""
 
 import importlib
+from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
@@ -11,9 +12,13 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 
+STRING = 8  # ONNX's number for the dtype.
+
 
 @cache
 def numpy_dtype(number: int) -> np.dtype[Any]:
+    if number == STRING:
+        return np.dtype(object)
     name = _core.dtype_name(number)
     if name == "bool" or hasattr(np, name):
         return np.dtype(name)
@@ -26,7 +31,7 @@ def numpy_dtype(number: int) -> np.dtype[Any]:
 
 @cache
 def dtype_number(dtype: np.dtype[Any]) -> int:
-    return _core.parse_dtype(dtype.name)
+    return STRING if dtype.kind in "OSTU" else _core.parse_dtype(dtype.name)
 
 
 def as_array(value: Any) -> Array:
@@ -40,28 +45,34 @@ def to_tensor(value: Any, role: str) -> _core.Tensor:
     """`role`, such as 'input "x"', starts the message of an error."""
     try:
         array = as_array(value)
+        number = dtype_number(array.dtype)
+        if number == STRING:
+            return _core.Tensor.of_strings(array.shape, array.ravel().tolist())
         if not (array.flags.c_contiguous and array.flags.aligned and array.dtype.isnative):
             array = array.astype(array.dtype.newbyteorder("="), order="C")
-        return _core.Tensor(array, dtype_number(array.dtype))
+        return _core.Tensor(array, number)
     except (Error, BufferError, RuntimeError, TypeError, ValueError) as error:
         raise Error(f"{role}: {error}") from None
 
 
+def to_map(entries: Mapping[Any, Any], key_dtype: int, dtype: int, role: str) -> tuple[_core.Tensor, _core.Tensor]:
+    try:
+        return _core.to_map(dict(entries), key_dtype, dtype)
+    except (Error, OverflowError, TypeError, ValueError) as error:
+        raise Error(f"{role}: {error}") from None
+
+
 def is_destination(array: Any) -> bool:
-    return isinstance(array, np.ndarray) and array.flags.carray and array.dtype.isnative
+    return (
+        isinstance(array, np.ndarray) and array.flags.carray and array.dtype.isnative and array.dtype.kind not in "OSTU"
+    )
 
 
 def to_destination(array: Any, role: str) -> _core.Tensor:
     if not is_destination(array):
-        raise Error(f"{role} must be a writable, C-contiguous NumPy array")
+        raise Error(f"{role} must be a writable, C-contiguous NumPy array of numbers")
     return to_tensor(array, role)
 
 
 def from_tensor(tensor: _core.Tensor) -> Array:
-    return np.ndarray(tensor.shape, numpy_dtype(tensor.dtype), memoryview(tensor))
-
-
-def from_data(data: "_core.Data") -> Any:
-    if isinstance(data, list):
-        return [from_tensor(tensor) for tensor in data]
-    return None if data is None else from_tensor(data)
+    return tensor.to_array()

@@ -36,6 +36,7 @@ const Upgrades& upgrades() {
     register_math_upgrades(all);
     register_network_upgrades(all);
     register_microsoft_upgrades(all);
+    register_string_upgrades(all);
     return all;
   }();
   return table;
