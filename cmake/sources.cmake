@@ -66,6 +66,7 @@ set(kernels_sources
     gemm/split.cpp
     gemm/x86/amx.cpp
     gemm/x86/avx512_bf16.cpp
+    gemm/x86/short_sums.cpp
     gemm/x86/vnni.cpp
     image/blend.cpp
     image/byte_pool.cpp
@@ -279,6 +280,7 @@ set(backends_sources
     cpu/movement/pad.cpp
     cpu/movement/scatter.cpp
     cpu/movement/views.cpp
+    cpu/precisions.cpp
     cpu/products/attention.cpp
     cpu/products/cached_attention.cpp
     cpu/products/conv.cpp
