@@ -41,6 +41,7 @@ set(kernels_sources
     conv/winograd_guard.cpp
     conv/winograd_line.cpp
     copy/cast.cpp
+    copy/gather.cpp
     copy/strided_copy.cpp
     copy/tile_copy.cpp
     copy/trans_data.cpp
@@ -64,8 +65,11 @@ set(kernels_sources
     gemm/split.cpp
     gemm/x86/amx.cpp
     gemm/x86/avx512_bf16.cpp
+    gemm/x86/short_sums.cpp
     gemm/x86/vnni.cpp
     image/blend.cpp
+    image/byte_pool.cpp
+    image/grid.cpp
     image/pool.cpp
     image/resize.cpp
     integer/average.cpp
@@ -79,16 +83,20 @@ set(kernels_sources
     integer/layer.cpp
     integer/output.cpp
     integer/windows.cpp
+    typed/loops.cpp
+    typed/map.cpp
+    typed/product.cpp
+    typed/reduce.cpp
     ml/distances.cpp
     ml/forest.cpp
     vector/elementwise.cpp
-    vector/integers.cpp
     vector/normalize.cpp
     vector/quantize.cpp
     vector/recurrent.cpp
     vector/reduce.cpp
     vector/routines.cpp
     vector/softmax.cpp
+    vector/tiling.cpp
 )
 
 set(ir_sources
@@ -113,6 +121,7 @@ set(ops_sources
     contrib/group_query_attention.cpp
     contrib/microsoft_attention.cpp
     contrib/microsoft_layers.cpp
+    contrib/microsoft_positions.cpp
     contrib/microsoft_quantized.cpp
     contrib/microsoft_state.cpp
     contrib/microsoft_tensors.cpp
@@ -138,6 +147,7 @@ set(ops_sources
     math/binary.cpp
     math/cast.cpp
     math/composite_activations.cpp
+    math/cumulative.cpp
     math/determinant.cpp
     math/einsum.cpp
     math/fft.cpp
@@ -164,6 +174,7 @@ set(ops_sources
     nn/pool.cpp
     nn/recurrent.cpp
     nn/window.cpp
+    pieces.cpp
     quant/expert_weights.cpp
     quant/gguf.cpp
     quant/integer_products.cpp
@@ -193,7 +204,9 @@ set(ops_sources
     text/tf_idf.cpp
     vision/detection.cpp
     vision/grid.cpp
+    vision/resample.cpp
     vision/resize.cpp
+    vision/suppression.cpp
 )
 
 set(device_sources
@@ -279,6 +292,7 @@ set(backends_sources
     cpu/movement/pad.cpp
     cpu/movement/scatter.cpp
     cpu/movement/views.cpp
+    cpu/precisions.cpp
     cpu/products/attention.cpp
     cpu/products/cached_attention.cpp
     cpu/products/conv.cpp
@@ -289,9 +303,10 @@ set(backends_sources
     cpu/products/matmul.cpp
     cpu/products/recurrent.cpp
     cpu/vector/codes.cpp
+    cpu/typed/map.cpp
+    cpu/typed/product.cpp
     cpu/vector/element_program.cpp
     cpu/vector/elementwise.cpp
-    cpu/vector/integers.cpp
     cpu/vector/normalization.cpp
     cpu/vector/pool.cpp
     cpu/vector/quantize.cpp

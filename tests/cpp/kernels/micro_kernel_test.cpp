@@ -135,11 +135,14 @@ TEST(MicroKernels, SumCodesExactly) {
   }
 }
 
-// bfloat16 holds these integers, and float32 their sums. For int8, every micro-kernel must give the bits of the
+// bfloat16 holds these integers, and float32 their sums. For integers, every micro-kernel must give the bits of the
 // portable one, whose rounding has a test of its own.
 TEST(MicroKernels, ConvolveRoundedFloats) {
   constexpr Encoding kHalves{kBFloat16, DType::kBFloat16, 1};
-  constexpr Encoding kCodes{kRotated, DType::kInt8, 1};
+  constexpr std::pair<Encoding, float> kIntegers[] = {
+      {{kRotated, DType::kInt8, 1}, 0.02},
+      {{kRotated, DType::kInt16, 1}, 0.001},
+      {{.scheme = kRotated, .codes = DType::kInt8, .axis = 1, .has_short_sums = true}, 0.025}};
   Random random;
   for (const ConvProblem& p : problems()) {
     SCOPED_TRACE(describe(p));
@@ -147,16 +150,18 @@ TEST(MicroKernels, ConvolveRoundedFloats) {
     const Floats filter = draw<float>(filter_size(p), -200, 200, random);
     const Floats expected = convolve(p, image, filter);
     const EncodedWeight halves = encode(kHalves, p, filter);
-    const EncodedWeight codes = encode(kCodes, p, filter);
-    Floats portable;
-    on_each_form([&] {
-      EXPECT_EQ(run(kHalves, p, image, halves), expected);
-      const Floats actual = run(kCodes, p, image, codes);
-      if (cpu_features() == kAnyCpu) {
-        EXPECT_LT(greatest_error(portable = actual, expected), 0.02);
-      }
-      EXPECT_EQ(actual, portable);
-    });
+    on_each_form([&] { EXPECT_EQ(run(kHalves, p, image, halves), expected); });
+    for (const auto& integers : kIntegers) {
+      const EncodedWeight codes = encode(integers.first, p, filter);
+      Floats portable;
+      on_each_form([&] {
+        const Floats actual = run(integers.first, p, image, codes);
+        if (cpu_features() == kAnyCpu) {
+          EXPECT_LT(greatest_error(portable = actual, expected), integers.second);
+        }
+        EXPECT_EQ(actual, portable);
+      });
+    }
   }
 }
 
@@ -265,6 +270,7 @@ TEST(MicroKernels, SuitTheCpu) {
   std::set<const Tiles& (*)()> reached;
   on_each_form([&] {
     for (const Encoding& encoding : encodings) reached.insert(micro_kernel(encoding).tiles);
+    reached.insert(micro_kernel({kRotated, DType::kInt16}).tiles);
   });
   for (const MicroKernel& row : micro_kernels()) {
     const bool is_portable = (row.needs & ~(kHasNeon | kHasAvx512)) == 0;

@@ -2,12 +2,14 @@
 // node's precision allows.
 #include <algorithm>
 
+#include "backends/cpu/precisions.hpp"
 #include "backends/cpu/products/conv.hpp"
 #include "backends/cpu/products/integer.hpp"
 #include "backends/cpu/products/matmul.hpp"
 #include "backends/cpu/wiring.hpp"
 #include "ir/dequantizer.hpp"
 #include "kernels/gemm/low_precision/float_layer.hpp"
+#include "passes/precision/recipe.hpp"
 
 namespace fractile::cpu {
 namespace {
@@ -92,7 +94,7 @@ std::optional<std::string> shape_refusal(const Node& node, Layer& layer) {
 
 // How one kernel holds its weights.
 struct Form {
-  std::string_view name;
+  std::string name;
   Encoding weights;
   Precision precision = Precision::kFloat32;
 };
@@ -102,16 +104,16 @@ std::vector<Form> forms_of(const Node& node, const Layer& layer) {
   const int summed = layer.summed_axis();
   std::vector<Form> forms;
   if (w.scheme == Scheme::kBlocks && w.axis == summed) {
-    const bool rounds = node.precision == Precision::kInt8 && w.can_meet_int8();
-    forms.push_back({"nbits", w, rounds ? Precision::kInt8 : Precision::kFloat32});
+    const bool rounds = rounds_to_bytes(node.precision) && w.can_meet_int8();
+    forms.push_back({"nbits", w, rounds ? node.precision : Precision::kFloat32});
     if (rounds) return forms;
   }
-  // With fewer channels, int8 would mostly multiply padding.
-  if (node.precision == Precision::kInt8 && layer.weights[summed] >= kernels::kScaleGrain) {
-    forms.push_back({"int8", {Scheme::kRotated, DType::kInt8, summed}, Precision::kInt8});
-  } else if (node.precision == Precision::kInt8 || node.precision == Precision::kBFloat16) {
-    forms.push_back({"bf16", {Scheme::kBFloat16, DType::kBFloat16, summed}, Precision::kBFloat16});
-  }
+  if (!rounds_operands(node.precision)) return forms;
+  // With fewer channels, integers would mostly multiply padding.
+  const bool is_narrow = layer.weights[summed] < kernels::kScaleGrain;
+  const Precision precision = is_narrow && rounds_to_bytes(node.precision) ? Precision::kBFloat16 : node.precision;
+  if (!is_narrow || precision == Precision::kBFloat16)
+    forms.push_back({to_string(precision), narrowed_weights(precision, summed), precision});
   return forms;
 }
 
@@ -125,7 +127,7 @@ Signature signature_of(const Node& node, const Layer& layer, const Form& form) {
   if (node.input(kResidual) != nullptr) signature.inputs[kResidual].layout = signature.outputs[0].layout;
   signature.precision = form.precision;
   Encoding arithmetic = form.weights;
-  arithmetic.meets_int8 |= arithmetic.scheme == Scheme::kBlocks && form.precision == Precision::kInt8;
+  arithmetic.meets_int8 |= arithmetic.scheme == Scheme::kBlocks && rounds_to_bytes(form.precision);
   signature.note =
       arithmetic.meets_int8 ? "activations are rounded to int8" : kernels::micro_kernel(arithmetic).emulation;
   const auto kernel = std::make_shared<FloatInputKernel>(layer, arithmetic);
@@ -140,8 +142,7 @@ Signature signature_of(const Node& node, const Layer& layer, const Form& form) {
 void offer_low_precision(const Node& node, Offers& offers) {
   std::optional<Layer> layer = as_layer(node);
   if (!layer || has_integer_operands(node)) return;
-  const bool may_narrow = node.precision == Precision::kBFloat16 || node.precision == Precision::kInt8;
-  if (!may_narrow && !encoding_of(*node.input(kW))) return;
+  if (!rounds_operands(node.precision) && !encoding_of(*node.input(kW))) return;
   if (const std::optional<std::string> refusal = shape_refusal(node, *layer))
     return offers.decline(text("{}.narrow", layer->family()), *refusal);
   for (const Form& form : forms_of(node, *layer)) {

@@ -18,7 +18,7 @@ struct WordSegment {
 };
 
 // Some rows of A times one panel of B. A panel holds, segment by segment, a header and then a row of `weight_bytes` per
-// column for each step. The header of kRotated has a row of the int32 that the sums start from, and one of scales. That
+// column for each step. The header of kRotated has rows of the words that the sums start from, and one of scales. That
 // of kBlocks has a row of scales, and one of offsets unless those are kMiddle. The others have none.
 struct MicroTile {
   static constexpr std::array<int, 4> kHeights = {6, 4, 2, 1};  // Of the tiles that vector registers hold.
@@ -49,6 +49,10 @@ constexpr float factor_of_field(int bits, int field) {
   return field == 32 / bits - 1 ? 1 : static_cast<float>(1 << (field * bits));
 }
 
+// kRotated gives each block of this many channels a scale. The last may be shorter.
+inline constexpr int64_t kScaleBlock = 128;
+inline constexpr int64_t kShortSumChannels = 32;
+
 // The code of one way to multiply, on one instruction set.
 struct Tiles {
   using Functions = std::array<void (*)(MicroTile&), MicroTile::kMostRows + 1>;  // By height. Some are null.
@@ -71,9 +75,11 @@ struct Tiles {
   bool signed_rows = false;  // Whether the bytes of A are signed for kLinear and kRotated, as they are for kBlocks.
   // If not null: a thread calls it after its tiles, before other libraries may run.
   void (*release)() = nullptr;
+  // Whether each half of a word sums its own two products of a step in int16, afresh every kShortSumChannels.
+  bool has_short_sums = false;
 };
 
-enum class Operands { kBFloat16, kInt8, kFloatsBy4Bits, kFloatsBy8Bits, kInt8By4Bits, kInt8By8Bits };
+enum class Operands { kBFloat16, kInt8, kInt16, kInt7, kFloatsBy4Bits, kFloatsBy8Bits, kInt8By4Bits, kInt8By8Bits };
 
 struct MicroKernel {
   std::string_view name;

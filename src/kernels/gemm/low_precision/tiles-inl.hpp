@@ -30,6 +30,17 @@ HWY_INLINE Floats plus_scaled(Floats total, Words sum, Floats column_scale, Floa
   return hn::MulAdd(hn::Mul(hn::ConvertTo(kFloats, sum), column_scale), row_scale, total);
 }
 
+// Where a product and its addition are two instructions, Zen 3 is a few percent faster if both products come first.
+template <class Dot, int kVectors>
+HWY_INLINE void add_row(Floats (&sums)[kVectors], Floats a, const Floats (&weights)[kVectors]) {
+  if constexpr (kVectors % 2 == 0 && requires { Dot::add_two; }) {
+    FRACTILE_UNROLL for (int v = 0; v < kVectors; v += 2)
+        Dot::add_two(sums[v], sums[v + 1], a, weights[v], weights[v + 1]);
+  } else {
+    FRACTILE_UNROLL for (int v = 0; v < kVectors; ++v) Dot::add(sums[v], a, weights[v]);
+  }
+}
+
 template <class Dot, int kRows, int kVectors>
 struct Sums {
   static constexpr int kStepBytes = kVectors * kLanes * Dot::kWeightBytes;
@@ -54,10 +65,7 @@ struct Sums {
       FRACTILE_UNROLL for (int v = 0; v < kVectors; ++v) weights[v] = Dot::load_weights(b + v * kStepBytes / kVectors);
       FRACTILE_UNROLL for (int line = 0; line < kStepBytes; line += 64) __builtin_prefetch(b + line + kL1LeadBytes);
       if constexpr (kRows == MicroTile::kHeights[0]) __builtin_prefetch(ahead += ahead_step_bytes, 0, 2);
-      FRACTILE_UNROLL for (int r = 0; r < kRows; ++r) {
-        const Floats a = word_for<Dot>(rows[r] + offset);
-        FRACTILE_UNROLL for (int v = 0; v < kVectors; ++v) Dot::add(values[r][v], a, weights[v]);
-      }
+      FRACTILE_UNROLL for (int r = 0; r < kRows; ++r) add_row<Dot>(values[r], word_for<Dot>(rows[r] + offset), weights);
       b += kStepBytes;
       offset += 4;
     } while (offset != end);
@@ -134,6 +142,15 @@ constexpr Tiles tiles_of() {
 
 template <class Dot>
 constexpr Tiles kTilesOf = tiles_of<Dot>();
+
+// For operands that only kRotated has.
+template <class Dot>
+constexpr Tiles kScaledTilesOf{
+    .group = Dot::kGroup,
+    .step_bytes = 4,
+    .weight_bytes = Dot::kWeightBytes,
+    .panel_columns = kPanelVectors* kLanes,
+    .scaled = widths_of([]<int kRows, int kVectors>() { return multiply_scaled<Dot, kRows, kVectors>; })};
 
 }  // namespace
 FRACTILE_END_TARGET
