@@ -41,6 +41,7 @@ set(kernels_sources
     conv/winograd_guard.cpp
     conv/winograd_line.cpp
     copy/cast.cpp
+    copy/gather.cpp
     copy/strided_copy.cpp
     copy/tile_copy.cpp
     copy/trans_data.cpp
@@ -54,7 +55,6 @@ set(kernels_sources
     gemm/low_precision/driver.cpp
     gemm/low_precision/blocks.cpp
     gemm/low_precision/float_layer.cpp
-    gemm/low_precision/integer_layer.cpp
     gemm/low_precision/micro_kernel.cpp
     gemm/low_precision/panels.cpp
     gemm/low_precision/records.cpp
@@ -65,20 +65,38 @@ set(kernels_sources
     gemm/split.cpp
     gemm/x86/amx.cpp
     gemm/x86/avx512_bf16.cpp
+    gemm/x86/short_sums.cpp
     gemm/x86/vnni.cpp
     image/blend.cpp
+    image/byte_pool.cpp
+    image/grid.cpp
     image/pool.cpp
     image/resize.cpp
+    integer/average.cpp
+    integer/band.cpp
+    integer/batch.cpp
+    integer/bounded_sums.cpp
+    integer/codes.cpp
+    integer/depthwise.cpp
+    integer/elementwise.cpp
+    integer/filter.cpp
+    integer/layer.cpp
+    integer/output.cpp
+    integer/windows.cpp
+    typed/loops.cpp
+    typed/map.cpp
+    typed/product.cpp
+    typed/reduce.cpp
     ml/distances.cpp
     ml/forest.cpp
     vector/elementwise.cpp
-    vector/integers.cpp
     vector/normalize.cpp
     vector/quantize.cpp
     vector/recurrent.cpp
     vector/reduce.cpp
     vector/routines.cpp
     vector/softmax.cpp
+    vector/tiling.cpp
 )
 
 set(ir_sources
@@ -103,6 +121,7 @@ set(ops_sources
     contrib/group_query_attention.cpp
     contrib/microsoft_attention.cpp
     contrib/microsoft_layers.cpp
+    contrib/microsoft_positions.cpp
     contrib/microsoft_quantized.cpp
     contrib/microsoft_state.cpp
     contrib/microsoft_tensors.cpp
@@ -128,6 +147,7 @@ set(ops_sources
     math/binary.cpp
     math/cast.cpp
     math/composite_activations.cpp
+    math/cumulative.cpp
     math/determinant.cpp
     math/einsum.cpp
     math/fft.cpp
@@ -154,12 +174,14 @@ set(ops_sources
     nn/pool.cpp
     nn/recurrent.cpp
     nn/window.cpp
+    pieces.cpp
     quant/expert_weights.cpp
     quant/gguf.cpp
     quant/integer_products.cpp
     quant/matmul_bnb4.cpp
     quant/matmul_nbits.cpp
     quant/packed_codes.cpp
+    quant/codes.cpp
     quant/quantize.cpp
     registry.cpp
     rules.cpp
@@ -182,7 +204,9 @@ set(ops_sources
     text/tf_idf.cpp
     vision/detection.cpp
     vision/grid.cpp
+    vision/resample.cpp
     vision/resize.cpp
+    vision/suppression.cpp
 )
 
 set(device_sources
@@ -239,8 +263,9 @@ set(passes_sources
     layer.cpp
     match.cpp
     pattern.cpp
-    precision/code_pools.cpp
-    precision/grouped_integer_conv.cpp
+    precision/code_arithmetic.cpp
+    precision/code_movement.cpp
+    precision/code_tables.cpp
     precision/encodings.cpp
     precision/half_emulation.cpp
     precision/recipe.cpp
@@ -267,17 +292,21 @@ set(backends_sources
     cpu/movement/pad.cpp
     cpu/movement/scatter.cpp
     cpu/movement/views.cpp
+    cpu/precisions.cpp
     cpu/products/attention.cpp
     cpu/products/cached_attention.cpp
     cpu/products/conv.cpp
     cpu/products/experts.cpp
+    cpu/products/integer.cpp
     cpu/products/linear_attention.cpp
     cpu/products/low_precision.cpp
     cpu/products/matmul.cpp
     cpu/products/recurrent.cpp
+    cpu/vector/codes.cpp
+    cpu/typed/map.cpp
+    cpu/typed/product.cpp
     cpu/vector/element_program.cpp
     cpu/vector/elementwise.cpp
-    cpu/vector/integers.cpp
     cpu/vector/normalization.cpp
     cpu/vector/pool.cpp
     cpu/vector/quantize.cpp

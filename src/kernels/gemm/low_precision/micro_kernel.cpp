@@ -12,6 +12,7 @@ const Tiles &amx_bf16_tiles(), &amx_int8_tiles(), &amx_block_tiles(int bits), &a
 const Tiles &bfmmla_tiles(), &i8mm_tiles(), &i8mm_block_tiles(int bits), &dotprod_tiles(),
     &dotprod_block_tiles(int bits);
 const Tiles &widened_bf16_tiles(), &widened_int8_tiles(), &float_block_tiles(int bits), &paired_block_tiles(int bits);
+const Tiles &avx512_int16_tiles(), &avx_int16_tiles(), &int16_tiles(), &short_sum_tiles();
 
 namespace {
 
@@ -33,7 +34,7 @@ constexpr double kMmlaCost = 0.5 * 9 / 8;
 
 // For each kind of operands, the first row that the CPU can run is taken. The costs of the rows for AMX, AVX-VNNI and
 // Arm follow from the instructions' published throughputs. The others were measured with `fractile bench --profile` on
-// Zen 4.
+// Zen 4, or on Zen 3 for int16 and short sums. A row for int8 also serves int7.
 constexpr MicroKernel kMicroKernels[] = {
 #if defined(__x86_64__)
     {"tdpbf16ps", kBFloat16, kHasAmx, kAmxCost, amx_bf16_tiles},
@@ -47,6 +48,9 @@ constexpr MicroKernel kMicroKernels[] = {
     {"vex vpdpbusd", kInt8, kHasAvxVnni, 1, avx_vnni_tiles},
     {"vex vpdpbusd", kInt8By4Bits, kHasAvxVnni, 2 * 1.1, with_bits<avx_vnni_block_tiles, 4>},
     {"vex vpdpbusd", kInt8By8Bits, kHasAvxVnni, 1, with_bits<avx_vnni_block_tiles, 8>},
+    {"vpdpwssd", kInt16, kHasAvx512Vnni, 1, avx512_int16_tiles},
+    {"vex vpdpwssd", kInt16, kHasAvxVnni, 1, avx_int16_tiles},
+    {"short sums", kInt7, kAnyCpu, 1.45, short_sum_tiles},
 #else
     {"bfmmla", kBFloat16, kHasBfmmla, kMmlaCost, bfmmla_tiles},
     {"smmla", kInt8, kHasI8mm, kMmlaCost, i8mm_tiles},
@@ -56,6 +60,8 @@ constexpr MicroKernel kMicroKernels[] = {
     {"sdot", kInt8By4Bits, kHasDotprod, 2 * 1.25, with_bits<dotprod_block_tiles, 4>},
     {"sdot", kInt8By8Bits, kHasDotprod, 1.2, with_bits<dotprod_block_tiles, 8>},
 #endif
+    {"pairs of int16", kInt16, kHasNeon, 3, int16_tiles},
+    {"pairs of int16", kInt16, kAnyCpu, 1.25, int16_tiles},
     {"widened bfloat16", kBFloat16, kHasAvx512, 1.1, widened_bf16_tiles, kAsFloat32},
     {"widened bfloat16", kBFloat16, kHasNeon, 1.1, widened_bf16_tiles, kAsFloat32},
     {"widened bfloat16", kBFloat16, kAnyCpu, 1.3, widened_bf16_tiles, kAsFloat32},
@@ -69,8 +75,10 @@ constexpr MicroKernel kMicroKernels[] = {
 
 const MicroKernel& fastest(Operands operands) {
   const unsigned features = cpu_features();
-  return *std::ranges::find_if(
-      kMicroKernels, [&](const MicroKernel& row) { return row.operands == operands && (row.needs & ~features) == 0; });
+  return *std::ranges::find_if(kMicroKernels, [&](const MicroKernel& row) {
+    const bool fits = row.operands == operands || (operands == kInt7 && row.operands == kInt8);
+    return fits && (row.needs & ~features) == 0;
+  });
 }
 
 }  // namespace
@@ -80,6 +88,8 @@ const MicroKernel& micro_kernel(const Encoding& weights) {
     if (bit_width(weights.codes) == 4) return fastest(weights.meets_int8 ? kInt8By4Bits : kFloatsBy4Bits);
     return fastest(weights.meets_int8 ? kInt8By8Bits : kFloatsBy8Bits);
   }
+  if (weights.codes == DType::kInt16) return fastest(kInt16);
+  if (weights.has_short_sums) return fastest(kInt7);
   return fastest(weights.scheme == Encoding::Scheme::kBFloat16 ? kBFloat16 : kInt8);
 }
 

@@ -1,4 +1,5 @@
-// Four unsigned bytes times four signed ones, summed in int32: AVX-512 VNNI, and AVX-VNNI beside AVX2.
+// Four unsigned bytes times four signed ones, or two int16 times two, summed in int32: AVX-512 VNNI, and AVX-VNNI
+// beside AVX2.
 #define HWY_TARGET_INCLUDE "kernels/gemm/x86/vnni.cpp"
 #include "kernels/cpu/each_target-inl.hpp"
 #include "kernels/gemm/low_precision/blocks-inl.hpp"
@@ -24,6 +25,18 @@ struct VnniDot {
   static HWY_INLINE Words widen(Floats sum) { return as_words(sum); }
 };
 
+struct VnniInt16Dot : VnniDot {
+  static constexpr int kGroup = 2;
+
+  static HWY_INLINE void add(Floats& sum, Floats a, Floats b) {
+#if HWY_TARGET == HWY_AVX3
+    asm("vpdpwssd %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+#else
+    asm("%{vex%} vpdpwssd %2, %1, %0" : "+x"(sum.raw) : "x"(a.raw), "x"(b.raw));
+#endif
+  }
+};
+
 const Tiles& vnni_block_tiles(int bits) {
   return bits == 4 ? kIntegerBlockTiles<VnniDot, 4> : kIntegerBlockTiles<VnniDot, 8>;
 }
@@ -33,9 +46,11 @@ FRACTILE_END_TARGET
 namespace fractile::kernels {
 #if HWY_TARGET == HWY_AVX3
 const Tiles& avx512_vnni_tiles() { return N_AVX3::kTilesOf<N_AVX3::VnniDot>; }
+const Tiles& avx512_int16_tiles() { return N_AVX3::kScaledTilesOf<N_AVX3::VnniInt16Dot>; }
 const Tiles& avx512_vnni_block_tiles(int bits) { return N_AVX3::vnni_block_tiles(bits); }
 #else
 const Tiles& avx_vnni_tiles() { return N_AVX2::kTilesOf<N_AVX2::VnniDot>; }
+const Tiles& avx_int16_tiles() { return N_AVX2::kScaledTilesOf<N_AVX2::VnniInt16Dot>; }
 const Tiles& avx_vnni_block_tiles(int bits) { return N_AVX2::vnni_block_tiles(bits); }
 #endif
 }  // namespace fractile::kernels
