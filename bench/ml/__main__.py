@@ -71,7 +71,10 @@ def measure(name: str, threads: int, seconds: float) -> dict[str, Any]:
     theirs = onnxruntime_session(case.model, onnxruntime_options(threads))
     runs: list[Callable[[Any], Any]] = [partial(session.run, None) for session in (ours, theirs)]
     rows = [{key: array[row : row + 1] for key, array in case.inputs.items()} for row in range(ROWS)]
-    errors = [error for feed in (case.inputs, rows[0]) for error in map(error_of, *(run(feed) for run in runs))]
+    # On several threads ONNX Runtime sums trees in another order, which breaks a tie between classes another way.
+    reference = onnxruntime_session(case.model, onnxruntime_options(1))
+    pairs = [(ours.run(None, feed), reference.run(None, feed)) for feed in (case.inputs, rows[0])]
+    errors = [error_of(*outputs) for pair in pairs for outputs in zip(*pair, strict=True)]
     result: dict[str, Any] = {"model": name, "threads": threads, "error": float(np.max(errors))}
     for count, feeds in ((1, rows), (ROWS, [case.inputs])):
         fractile_us, onnxruntime_us = (1e6 * each for each in race(runs, feeds, seconds, threads))

@@ -59,6 +59,11 @@ std::vector<Tensor> run(Session::State& state, std::span<const Tensor> given) {
   std::vector<Data> inputs(given.begin(), given.end());
   std::vector<Data> outputs(state.interface.outputs.size());
   state.interface.check(inputs, outputs);
+  for (const auto* infos : {&state.interface.inputs, &state.interface.outputs}) {
+    for (const ValueInfo& info : *infos) {
+      if (info.dtype == DType::kString) throw unsupported("\"{}\" holds strings, which stay on the host", info.name);
+    }
+  }
   const Plan& plan = state.engine->program().plan;
   const bool fits_plan = inputs.size() == plan.inputs.size() && state.interface.names_agree(inputs) &&
                          !state.interface.is_degenerate(inputs);
