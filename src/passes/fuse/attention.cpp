@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cfloat>
 #include <cmath>
+#include <tuple>
 
 #include "ops/fused/fused.hpp"
 #include "ops/tensor/view.hpp"
@@ -92,22 +93,43 @@ Value* merge_heads(Builder& builder, Value* x) {
   return reshaped_by_own_extents(builder, x, {extent(0) * extent(1), extent(2), extent(3)});
 }
 
+// Whether a step is the same all along the first axis of its scores.
+bool is_shared(const ScoreStep& step) {
+  return !is_mask(step) || step.operand->rank() < step.rank || step.operand->shape()[0] == 1;
+}
+
 // The batch and the heads that three-dimensional operands hold on their first axis, if they can be set apart.
 std::optional<Dims> merged_axes(const AttentionMatch& match, const Value* query) {
   std::optional<Dims> axes = match.unmerged_axes;
   const Node* merge = producer<Reshaping>(query);
-  const auto is_shared = [](const ScoreStep& step) {
-    return !is_mask(step) || step.operand->rank() < 3 || step.operand->shape()[0] == 1;
-  };
   if (!axes && merge != nullptr && merge->input(0)->rank() == 4 &&
       std::all_of(match.steps.begin(), match.steps.end(), is_shared)) {
     axes = Dims{merge->input(0)->shape()[0], merge->input(0)->shape()[1]};
   }
   if (!axes || !(*axes)[1].is_constant() || (*axes)[1] == 0) return std::nullopt;
-  for (const Value* x : {match.query, match.transposed_key, match.value, match.softmax->output()}) {
+  for (const Value* x : {match.query, match.transposed_key, match.value, match.weights}) {
     if (x->shape()[0] != product(*axes)) return std::nullopt;
   }
-  return axes;
+  const auto can_split = [&](const ScoreStep& step) {
+    return step.rank != 3 || is_shared(step) || step.operand->shape()[0] == product(*axes);
+  };
+  return std::ranges::all_of(match.steps, can_split) ? axes : std::nullopt;
+}
+
+bool has_even_windows(const AttentionMatch& match) {
+  const Dim& windows = (*match.window_axes)[1];
+  const auto fits_windows = [](const ScoreStep& step) { return step.rank == 5 || is_shared(step); };
+  return windows.is_constant() && windows != 0 && std::ranges::all_of(match.steps, fits_windows) &&
+         match.query->shape()[0] == product(*match.window_axes) && match.weights->rank() == 4 &&
+         match.weights->shape()[0] == match.query->shape()[0];
+}
+
+// From a mask that broadcasts to [images, windows, heads, queries, keys]. For one image this is only a view.
+Value* merge_windows(Builder& builder, Value* mask, Value* query, const Dim& windows) {
+  const auto extent = [](size_t axis) { return ShapeValues::extent(0, axis); };
+  Value* target = shape_values(builder, {query}, {floor_div(extent(0), windows), windows, 1, 1, 1});
+  return reshaped_by_own_extents(builder, builder.add(Expand(), {mask, target}),
+                                 {extent(0) * extent(1), extent(2), extent(3), extent(4)});
 }
 
 // The pieces broadcast against each other, while the fused operator takes its batch and its queries from Q.
@@ -147,6 +169,7 @@ std::optional<std::string_view> obstacle(const AttentionMatch& match, const Node
   if (!std::isnormal(scaled_by(match.steps, 0, 1))) return "the product of its scales is out of range";
   const Dims& key = match.transposed_key->shape();
   if (key.back() == 1 && match.softmax->output()->shape().back() != 1) return "a mask widens the keys";
+  if (match.window_axes && (rank != 4 || !has_even_windows(match))) return "its windows cannot be told from its batch";
   if (rank == 3) {
     const bool is_consistent = !match.unmerged_axes || merged_axes(match, match.query);
     return is_consistent ? std::nullopt : std::optional("its heads cannot be told from its batch");
@@ -165,9 +188,17 @@ Value* add_attention(Builder& builder, const AttentionMatch& match) {
   const bool has_heads = match.query->rank() == 4;
   Value* key =
       permuted(builder, without_scale(match.transposed_key, op.scale), has_heads ? Shape{0, 1, 3, 2} : Shape{0, 2, 1});
-  const auto [mask, fill] = mask_and_fill(builder, match.steps);
-  Values operands{without_scale(match.query, op.scale), without_scale(key, op.scale), match.value, mask, fill};
+  Values operands{without_scale(match.query, op.scale), without_scale(key, op.scale), match.value, nullptr, nullptr};
   const std::optional<Dims> merged = has_heads ? std::nullopt : merged_axes(match, operands[kQuery]);
+  std::vector<ScoreStep> steps = match.steps;
+  for (ScoreStep& step : steps) {
+    if (merged && step.rank == 3 && !is_shared(step)) step.operand = split_heads(builder, step.operand, *merged);
+  }
+  std::tie(operands[kMask], operands[kFill]) = mask_and_fill(builder, steps);
+  for (size_t i : {kMask, kFill}) {
+    if (match.window_axes && operands[i] != nullptr && operands[i]->rank() >= 4)
+      operands[i] = merge_windows(builder, operands[i], operands[kQuery], (*match.window_axes)[1]);
+  }
   if (merged) {
     for (size_t i : {kQuery, kKey, kValue}) operands[i] = split_heads(builder, operands[i], *merged);
   } else if (!has_heads) {

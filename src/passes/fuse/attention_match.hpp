@@ -17,6 +17,7 @@ struct ScoreStep {
   Kind kind;
   Value* operand = nullptr;
   double number = 0;
+  size_t rank = 0;  // Of the scores at this step.
 
   bool is_fill() const { return kind == Kind::kFillWhere || kind == Kind::kFillUnless; }
 };
@@ -27,11 +28,14 @@ struct AttentionMatch {
   Node* softmax;
   Value* query;
   Value* transposed_key;
+  Value* weights;  // As the second product reads them.
   Value* value;
   std::vector<ScoreStep> steps;  // In the order in which they apply.
   bool zero_nan_weights = false;
   // The scores' batch and heads, if the products have both on one axis and a mask is applied with them apart.
   std::optional<Dims> unmerged_axes;
+  // Its images and their windows, if the products have both on their first axis and a mask is applied with them apart.
+  std::optional<Dims> window_axes;
 };
 
 // The pattern that ends in `last`, whatever its shapes and readers are.

@@ -142,5 +142,46 @@ TEST(Attention, SetsApartHeadsThatWereMergedWithTheBatch) {
                    "FusedAttention Transpose");
 }
 
+// BLOOM and DeBERTa add a bias for each head before they set the heads apart, and merge them after the softmax.
+TEST(Attention, TakesMasksOnBothSidesOfSettingHeadsApart) {
+  const auto source = [](std::string_view bias) {
+    return text(R"(
+      graph(%q: f32[6,5,4], %kt: f32[6,4,7], %v: f32[6,7,4], %bias: f32[{}], %hidden: bool[2,1,5,7]) {{
+        %s = MatMul(%q, %kt)
+        %biased = Add(%s, %bias)
+        %a = Reshape(%biased, [2,3,5,7])
+        %masked = Where(%hidden, -1e9, %a)
+        %p = Softmax(%masked)
+        %b = Reshape(%p, [6,5,7])
+        %o = MatMul(%b, %v)
+        return %o
+      }})",
+                bias);
+  };
+  for (std::string_view bias : {"6,1,7", "6,5,7", "1,5,7", "7"}) {
+    EXPECT_EQ(operators_of(*rewritten(source(bias))).find("Softmax"), std::string::npos) << bias;
+    expect_same_results(source(bias));
+  }
+}
+
+TEST(Attention, TakesAMaskForEachWindowOfAnImage) {
+  const auto source = [](std::string_view bias) {
+    return text(R"(
+      graph(%q: f32[6,2,5,4], %kt: f32[6,2,4,5], %bias: f32[{}], %mask: f32[1,3,1,5,5]) {{
+        %s = MatMul(%q, %kt)
+        %biased = Add(%s, %bias)
+        %a = Reshape(%biased, [2,3,2,5,5])
+        %masked = Add(%a, %mask)
+        %b = Reshape(%masked, [6,2,5,5])
+        %p = Softmax(%b)
+        %o = MatMul(%p, %q)
+        return %o
+      }})",
+                bias);
+  };
+  expect_operators(source("1,2,5,5"), "Add Expand Reshape FusedAttention Transpose");
+  expect_declined(source("6,2,5,5"), "FusedMatMul Reshape Add Reshape Softmax MatMul", "windows");
+}
+
 }  // namespace
 }  // namespace fractile::testing
