@@ -9,17 +9,21 @@
 #define HWY_TARGET_INCLUDE "kernels/attention/attention.cpp"
 #include "kernels/cpu/each_target-inl.hpp"
 
-#include "kernels/attention/rows-inl.hpp"
+// clang-format off
 #include "kernels/attention/tiles-inl.hpp"
+#include "kernels/attention/rows-inl.hpp"
+// clang-format on
 
 FRACTILE_BEGIN_TARGET
 
 // A few queries run at the speed at which the keys and values can be read, and many at that of a matrix product.
 Attention::Method attention_method(const AttentionProblem& p, bool few_queries) {
-  const bool is_dense = p.key.column == 1 && (p.keys <= 1 || (p.key.row == p.head_size && p.value.row == p.value_size));
+  // One query at a time skips the keys that a fill hides, and only tiles can hide values from several.
+  const bool can_stream =
+      few_queries ? has_dense_rows(p) && !p.has_fill : p.key.column == 1 && value_copy_floats(p) == 0;
   // The two ask for the same scratch memory, since strides may change with the number of keys.
   const int64_t few_floats = std::max(row_scratch_floats(p), stream_scratch_floats(p));
-  if (is_dense && !p.has_fill && p.queries <= kMostStreamedQueries) {
+  if (can_stream && p.queries <= kMostStreamedQueries) {
     return {attend_stream, 1, kMostStreamedQueries, few_floats, true};
   }
   if (few_queries) return {attend_row, 1, 1, few_floats};

@@ -6,7 +6,7 @@ FRACTILE_BEGIN_TARGET
 namespace {
 
 constexpr int kMaxVectors = 3;
-constexpr int kRows = kRegisters / 4;  // Of the register tile, which then fills three quarters of the registers.
+constexpr int kRows = 8;  // The most of a register tile, which fills up to three quarters of the registers.
 constexpr int64_t kTileQueries = kMaxVectors * kLanes;
 
 // A matrix where it lies.
@@ -51,20 +51,21 @@ HWY_FLATTEN HWY_NOINLINE void rows_to_lanes(Matrix m, float factor, float* to, i
   }
 }
 
-// c = a b + keep * c, or a b if `keep` is null. The rows of b and c, and `keep`, are kVectors vectors. c has rows up to
-// the next multiple of kRows, which repeat the last. Meanwhile `next` is fetched: rows far apart defeat the hardware's
-// prefetcher.
+// c = a b + keep * c, or a b if `keep` is null. The rows of b and c, and `keep`, are kVectors vectors. c has room for
+// rows up to the next multiple of kRows, which may repeat the last. Meanwhile `next` is fetched: rows far apart defeat
+// the hardware's prefetcher.
 template <int kVectors>
 HWY_NOINLINE void multiply(Matrix a, const float* b, const float* keep, float* c, Matrix next) {
+  constexpr int kHeight = kVectors == 1 ? kRows : kRegisters / 4;  // Fewer than eight sums would wait for each other.
   constexpr int kWidth = kVectors * kLanes;
   if (next.column_stride != 1) next = next.transposed();
-  const int64_t next_share = next.rows == 0 ? 0 : ceil_div(next.rows, std::max<int64_t>(ceil_div(a.rows, kRows), 1));
-  for (int64_t top = 0; top < a.rows; top += kRows, c += kRows * kWidth) {
-    prefetch(next, top / kRows * next_share, next_share);
-    const float* rows[kRows];
-    Floats sums[kRows][kVectors];
+  const int64_t next_share = next.rows == 0 ? 0 : ceil_div(next.rows, std::max<int64_t>(ceil_div(a.rows, kHeight), 1));
+  for (int64_t top = 0; top < a.rows; top += kHeight, c += kHeight * kWidth) {
+    prefetch(next, top / kHeight * next_share, next_share);
+    const float* rows[kHeight];
+    Floats sums[kHeight][kVectors];
     FRACTILE_UNROLL
-    for (int r = 0; r < kRows; ++r) {
+    for (int r = 0; r < kHeight; ++r) {
       rows[r] = a.data + std::min(top + r, a.rows - 1) * a.row_stride;
       FRACTILE_UNROLL
       for (int v = 0; v < kVectors; ++v) sums[r][v] = zeros();
@@ -75,7 +76,7 @@ HWY_NOINLINE void multiply(Matrix a, const float* b, const float* keep, float* c
       FRACTILE_UNROLL
       for (int v = 0; v < kVectors; ++v) right[v] = load(line + v * kLanes);
       FRACTILE_UNROLL
-      for (int r = 0; r < kRows; ++r) {
+      for (int r = 0; r < kHeight; ++r) {
         const Floats left = splat(rows[r][column]);
         FRACTILE_UNROLL
         for (int v = 0; v < kVectors; ++v) add_product(sums[r][v], left, right[v]);
@@ -87,10 +88,10 @@ HWY_NOINLINE void multiply(Matrix a, const float* b, const float* keep, float* c
       if (keep != nullptr) {
         const Floats factor = load(keep + v * kLanes);
         FRACTILE_UNROLL
-        for (int r = 0; r < kRows; ++r) sums[r][v] = hn::MulAdd(load(column_top + r * kWidth), factor, sums[r][v]);
+        for (int r = 0; r < kHeight; ++r) sums[r][v] = hn::MulAdd(load(column_top + r * kWidth), factor, sums[r][v]);
       }
       FRACTILE_UNROLL
-      for (int r = 0; r < kRows; ++r) store(sums[r][v], column_top + r * kWidth);
+      for (int r = 0; r < kHeight; ++r) store(sums[r][v], column_top + r * kWidth);
     }
   }
 }

@@ -1,4 +1,4 @@
-// Attention for a few queries: together if the keys and values are dense, and otherwise one at a time.
+// Attention for a few queries: together, or one at a time.
 #include "kernels/attention/attention.hpp"
 #include "kernels/attention/stream-inl.hpp"
 
@@ -127,6 +127,24 @@ void attend_row(const AttentionProblem& p, const AttentionOperands& head, int64_
   write_normalised(output, p.value_size, total, output);
 }
 
+bool has_dense_rows(const AttentionProblem& p) {
+  return p.key.column == 1 && (p.keys <= 1 || (p.key.row == p.head_size && p.value.row == p.value_size));
+}
+
+// Calls body(block, first row) for each block of a matrix, and fetches ahead. `then` will be read next, if it is dense.
+template <class Body>
+HWY_INLINE void for_blocks(const Matrix& m, bool is_dense, const float* then, const Body& body) {
+  const int64_t step = is_dense ? kBlockKeys : kLeadRows / 2;
+  if (!is_dense) prefetch(m, 0, kLeadRows);
+  for (int64_t first = 0; first < m.rows; first += step) {
+    const int64_t end = std::min(first + step, m.rows);
+    const float* rows = m.data + first * m.row_stride;
+    if (!is_dense) prefetch(m, first + kLeadRows, step);
+    const float* next = !is_dense ? rows : end < m.rows ? m.data + end * m.row_stride : then;
+    body(Block<float>{rows, end - first, m.columns, next, m.row_stride}, first);
+  }
+}
+
 int64_t stream_scratch_floats(const AttentionProblem& p) {
   return p.queries * (round_up(p.keys, kLanes) + p.head_size + p.value_size);
 }
@@ -141,19 +159,22 @@ void attend_stream(const AttentionProblem& p, const AttentionOperands& head, int
     const float* query = head.query + (first + q) * p.query.row;
     for (int64_t i = 0; i < p.head_size; ++i) queries[q * p.head_size + i] = p.scale * query[i * p.query.column];
   }
-  const auto block = [&](const float* rows, int64_t size, int64_t key) {
-    const int64_t end = std::min(key + kBlockKeys, p.keys);
-    return Block<float>{rows + key * size, end - key, size, end < p.keys ? rows + end * size : head.value};
-  };
-  for (int64_t key = 0; key < p.keys; key += kBlockKeys) {
-    score_keys(block(head.key, p.head_size, key), queries, count, 1, scores + key, stride);
-  }
+  const bool is_dense = has_dense_rows(p);
+  for_blocks({head.key, p.keys, p.head_size, p.key.row, 1}, is_dense, head.value,
+             [&](const Block<float>& keys, int64_t key)
+                 HWY_ATTR { score_keys(keys, queries, count, 1, scores + key, stride); });
   float totals[kMostStreamedQueries];
-  for (int64_t q = 0; q < count; ++q) totals[q] = weigh(p, head, first + q, scores + q * stride);
-  fill(sums, count * p.value_size, 0);
-  for (int64_t key = 0; key < p.keys; key += kBlockKeys) {
-    add_values(block(head.value, p.value_size, key), scores + key, stride, count, sums);
+  for (int64_t q = 0; q < count; ++q) {
+    const float* fills = fills_of(p, head, first + q);
+    for (int64_t k = 0; fills != nullptr && k < p.keys; ++k) {
+      if (fills[k * p.fill.column] != 0) scores[q * stride + k] = fills[k * p.fill.column];
+    }
+    totals[q] = weigh(p, head, first + q, scores + q * stride);
   }
+  fill(sums, count * p.value_size, 0);
+  for_blocks({head.value, p.keys, p.value_size, p.value.row, 1}, is_dense, head.value,
+             [&](const Block<float>& values, int64_t key)
+                 HWY_ATTR { add_values(values, scores + key, stride, count, sums); });
   for (int64_t q = 0; q < count; ++q) {
     float* output = head.output + (first + q) * p.output.row;
     totals[q] > 0 ? write_normalised(sums + q * p.value_size, p.value_size, totals[q], output)

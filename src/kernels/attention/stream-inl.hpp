@@ -18,13 +18,14 @@ constexpr int64_t kMostStreamedQueries = kLanes * 3 / 4;
 constexpr int kQuad = 4;                                // The floats of 128 bits, inside which shuffles are cheap.
 constexpr int kMostQueries = kRegisters == 32 ? 4 : 3;  // At once, with a quad of sums each.
 
-// Dense rows of keys or values. Those of float16 are whole vectors.
+// Rows of keys or values. Those of float16 are whole vectors.
 template <class T>
 struct Block {
   const T* data;
   int64_t rows;
   int64_t size;
-  const void* next;  // What will be read after these.
+  const void* next;  // What will be read after these, in one piece.
+  int64_t stride = size;
 };
 
 template <class T>
@@ -92,7 +93,7 @@ HWY_FLATTEN HWY_NOINLINE Fetcher<T> score_keys_for(Block<T> keys, const float* q
       const T* rows[kQuad];
       Floats sums[kQueries][kQuad];
       FRACTILE_UNROLL for (int k = 0; k < kQuad; ++k) {
-        rows[k] = keys.data + std::min(top + quad * kQuad + k, keys.rows - 1) * keys.size;
+        rows[k] = keys.data + std::min(top + quad * kQuad + k, keys.rows - 1) * keys.stride;
         FRACTILE_UNROLL for (int q = 0; q < kQueries; ++q) sums[q][k] = zeros();
       }
       for_vectors(keys.size, [&](int64_t i, Part part) HWY_ATTR {
@@ -122,7 +123,7 @@ HWY_INLINE void add_value_columns(Block<T> values, int64_t column, Part part, co
     FRACTILE_UNROLL for (int v = 0; v < kVectors; ++v) sums[q][v] = zeros();
   }
   const T* row = values.data + column;
-  for (int64_t k = 0; k < values.rows; ++k, row += values.size) {
+  for (int64_t k = 0; k < values.rows; ++k, row += values.stride) {
     fetcher.template keep_up_with<kVectors>();
     Floats weight[kQueries];
     FRACTILE_UNROLL for (int q = 0; q < kQueries; ++q) weight[q] = splat(weights[q * stride + k]);
