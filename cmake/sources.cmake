@@ -29,9 +29,12 @@ set(kernels_sources
     attention/bfloat16.cpp
     attention/cached.cpp
     attention/cached_routines.cpp
+    conv/chain.cpp
     conv/conv.cpp
     conv/depthwise.cpp
+    conv/depthwise_band.cpp
     conv/direct.cpp
+    conv/direct_filter.cpp
     conv/tiled.cpp
     conv/window.cpp
     conv/winograd.cpp
@@ -55,6 +58,8 @@ set(kernels_sources
     gemm/low_precision/records.cpp
     gemm/low_precision/widened.cpp
     gemm/output.cpp
+    gemm/paired.cpp
+    gemm/paired_weights.cpp
     gemm/product.cpp
     gemm/product_dots.cpp
     gemm/split.cpp
@@ -96,6 +101,7 @@ set(ops_sources
     control/control_flow.cpp
     control/optional.cpp
     control/sequence.cpp
+    fused/chain.cpp
     fused/expressions.cpp
     fused/fused.cpp
     indexing/addressing.cpp
@@ -194,6 +200,7 @@ set(passes_sources
     fuse/attention.cpp
     fuse/attention_match.cpp
     fuse/caches.cpp
+    fuse/conv_chains.cpp
     fuse/conv_prologues.cpp
     fuse/elementwise.cpp
     fuse/epilogues.cpp
@@ -232,6 +239,7 @@ set(backends_sources
     cpu/products/attention.cpp
     cpu/products/cached_attention.cpp
     cpu/products/conv.cpp
+    cpu/products/conv_chain.cpp
     cpu/products/experts.cpp
     cpu/products/low_precision.cpp
     cpu/products/matmul.cpp
@@ -266,6 +274,7 @@ set(compile_sources
     programs.cpp
     schedule.cpp
     select/conversion.cpp
+    select/packing_budget.cpp
     select/pbqp.cpp
     select/select.cpp
     weights.cpp

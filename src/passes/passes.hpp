@@ -40,5 +40,7 @@ void join_projections(Graph& graph);
 // A BatchNormalization that no layer took in becomes a scale and a shift, which can join a chain.
 void lower_batch_norm(Graph& graph);
 void fuse_elementwise(Graph& graph, const Target& target);
+// A depthwise convolution joins the layers around it and the pool after it, and a pointwise one takes in a gate.
+void fuse_conv_chains(Graph& graph, const Target& target);
 
 }  // namespace fractile

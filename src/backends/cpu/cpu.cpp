@@ -32,7 +32,9 @@ class PlainProducts final : public Provider {
     cpu::offer_conv(node, offers);
     cpu::offer_matmul(node, offers);
     if (node.input(0) != nullptr && is_integer(node.input(0)->dtype())) cpu::offer_low_precision(node, offers);
-    std::erase_if(offers.signatures, [](const Signature& offer) { return offer.name.starts_with("conv.winograd"); });
+    std::erase_if(offers.signatures, [](const Signature& offer) {
+      return offer.name.starts_with("conv.winograd") || offer.name.ends_with(".paired");
+    });
   }
 };
 
@@ -45,6 +47,7 @@ Target cpu_target() {
   target.add_pass_after("attention", {"quantized_products", on_any_target<dequantize_integer_products>});
   target.add_pass_after("conv_prologues", {"grouped_integer_convs", lower_grouped_integer_convs});
   target.add_pass_after("grouped_integer_convs", {"code_pools", widen_code_pools});
+  target.passes.push_back({"conv_chains", fuse_conv_chains});
   target.passes.push_back({"roundings", on_any_target<mark_roundings>});
   return target;
 }

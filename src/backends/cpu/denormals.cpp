@@ -5,6 +5,7 @@
 
 #include "backends/cpu/products/conv.hpp"
 #include "backends/cpu/products/matmul.hpp"
+#include "ops/fused/chain.hpp"
 #include "ops/llm/cached_attention.hpp"
 
 namespace fractile::cpu {
@@ -26,20 +27,30 @@ Task bind_flushing(const std::shared_ptr<const Kernel>& kernel, const BindArgume
 bool is_denormal(float value) { return std::fpclassify(value) == FP_SUBNORMAL; }
 
 // A tiny bias or bound may guard a logarithm or a division, and a residual or a sigmoid may be a tiny probability.
-bool has_no_tiny_terms(const Node& node, const kernels::Activation& activation) {
+bool has_no_tiny_terms(const Value* bias, const kernels::Activation& activation) {
   if (activation.kind == kernels::Activation::Kind::kSigmoid || is_denormal(activation.alpha) ||
-      is_denormal(activation.beta) || node.input(FusedMatMul::kResidual) != nullptr) {
+      is_denormal(activation.beta))
     return false;
-  }
-  const Value* bias = node.input(FusedMatMul::kBias);
   return bias == nullptr ||
          (bias->fact.constant && std::ranges::none_of(to_vector<float>(bias->fact.constant), is_denormal));
 }
 
+// Its kernels honour a residual by themselves, so that the layers before it may still flush.
+bool may_flush(const Node& node, const FusedChain& chain) {
+  for (size_t i = 0; i < chain.layers.size(); ++i) {
+    if (!has_no_tiny_terms(node.input(FusedChain::bias(i)), chain.layers[i].activation)) return false;
+  }
+  return true;
+}
+
 bool may_flush(const Node& node) {
-  if (const std::optional<FusedConv> conv = as_fused_conv(node)) return has_no_tiny_terms(node, conv->activation);
-  if (const std::optional<FusedMatMul> product = as_fused_matmul(node))
-    return has_no_tiny_terms(node, product->activation);
+  const auto layer_may_flush = [&](const kernels::Activation& activation) {
+    return node.input(FusedMatMul::kResidual) == nullptr &&
+           has_no_tiny_terms(node.input(FusedMatMul::kBias), activation);
+  };
+  if (const std::optional<FusedConv> conv = as_fused_conv(node)) return layer_may_flush(conv->activation);
+  if (const std::optional<FusedMatMul> product = as_fused_matmul(node)) return layer_may_flush(product->activation);
+  if (const auto* chain = node.op_if<FusedChain>()) return may_flush(node, *chain);
   return node.op_if<FusedAttention>() != nullptr || node.op_if<CachedAttention>() != nullptr;
 }
 

@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "compile/select/conversion.hpp"
+#include "compile/select/packing_budget.hpp"
 #include "compile/select/pbqp.hpp"
 #include "ir/dequantizer.hpp"
 #include "passes/precision/half_emulation.hpp"
@@ -98,8 +99,13 @@ class Selector {
     }
   }
 
-  std::vector<Choice> solve() {
+  std::vector<Choice> solve(const std::vector<StagedNode>& nodes) {
     options_ = problem_.solve();
+    std::vector<Decision> decisions;
+    decisions.reserve(nodes.size());
+    for (size_t v = 0; v < nodes.size(); ++v)
+      decisions.push_back({nodes[v].node, &candidates_[v].signatures, &options_[v]});
+    limit_packed_weights(decisions);
     std::vector<Choice> choices(candidates_.size());
     for (size_t v = 0; v < choices.size(); ++v) choices[v].rivals = rivals_of(v);
     for (size_t v = 0; v < choices.size(); ++v) {
@@ -242,7 +248,7 @@ void take_apart_unaccepted(Graph& graph, const Target& target) {
 
 std::vector<Choice> select_kernels(const Graph& graph, const std::vector<StagedNode>& nodes, const Target& target,
                                    const IsHeld& is_held) {
-  return Selector(graph, nodes, target, is_held).solve();
+  return Selector(graph, nodes, target, is_held).solve(nodes);
 }
 
 }  // namespace fractile

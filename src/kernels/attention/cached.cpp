@@ -403,7 +403,7 @@ double CachedAttention::estimate_ns(const CachedAttentionProblem& p, int64_t key
   const auto seen = static_cast<double>(p.is_causal ? std::max<int64_t>(keys - p.queries / 2, 1) : keys);
   const double products = static_cast<double>(p.head_size + p.value_size) + cost::kScoreOperations;
   const double arithmetic_ns =
-      static_cast<double>(p.heads * p.queries) * seen * products / float_lanes() * Machine::kFmaNs;
+      static_cast<double>(p.heads * p.queries) * seen * products / float_lanes() * operation_ns();
   const double memory_ns = static_cast<double>(p.kv_heads) * static_cast<double>(keys) * row_pair_ns(p);
   return static_cast<double>(p.batch) * overlapped_ns(arithmetic_ns, memory_ns);
 }

@@ -12,8 +12,8 @@ namespace fractile::kernels {
 namespace {
 
 // In the order of ConvAlgorithm.
-constexpr std::array kMethods = {direct_conv,    depthwise_conv,     winograd2_conv,
-                                 winograd4_conv, winograd_line_conv, dots_conv};
+constexpr std::array kMethods = {direct_conv,        depthwise_conv, winograd2_conv, winograd4_conv,
+                                 winograd_line_conv, dots_conv,      paired_conv};
 
 ConvMethod method(ConvAlgorithm algorithm) { return kMethods[static_cast<size_t>(algorithm)](); }
 

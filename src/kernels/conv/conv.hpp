@@ -40,6 +40,7 @@ struct ConvProblem {
   ImageLayout output_layout = ImageLayout::kBlocked;  // The residual's too.
   Activation activation;
   std::optional<ConvAxis> depth;  // Of a 3-D convolution, which cannot be transposed.
+  bool is_lean = false;           // Winograd's form of the filter is not packed, but derived in each run.
 
   int64_t group_inputs() const { return in_channels / groups; }
   int64_t group_outputs() const { return out_channels / groups; }
@@ -62,9 +63,14 @@ enum class ConvAlgorithm {
   kWinograd4,     // F(4x4, 3x3): 4 times fewer, for 5 times the size.
   kWinogradLine,  // For filters one row high: 2 to 2.5 times fewer, for 2.6 to 3.7 times the size.
   kDots,          // Direct, with vectors along the input channels: for very few outputs per group.
+  kPaired,        // Direct, by gemm/paired.hpp: a quarter fewer multiplications. Packing its filter allocates.
 };
 
 std::string to_string(ConvAlgorithm algorithm);
+inline bool is_winograd(ConvAlgorithm algorithm) {
+  return algorithm == ConvAlgorithm::kWinograd2 || algorithm == ConvAlgorithm::kWinograd4 ||
+         algorithm == ConvAlgorithm::kWinogradLine;
+}
 
 // Those that solve the problem in its layouts, whatever its batch and image size. None for absurd strides or pads.
 std::vector<ConvAlgorithm> conv_algorithms(const ConvProblem& problem);

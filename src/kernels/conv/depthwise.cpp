@@ -2,7 +2,7 @@
 // Groups of a few channels take one pass for each member, which is shuffled into all the lanes of its group.
 #include <algorithm>
 
-#include "kernels/conv/method.hpp"
+#include "kernels/conv/depthwise_band.hpp"
 #include "kernels/cpu/machine.hpp"
 
 #define HWY_TARGET_INCLUDE "kernels/conv/depthwise.cpp"
@@ -42,7 +42,8 @@ class DepthwiseConv final : public Conv {
         output_(output_form(p)),
         tap_row_stride_(p.height.dilation * input_.width * input_.strides.row),
         members_(p.group_inputs()),
-        compute_run_(run_function(p.width, members_ > 1)) {
+        compute_run_(run_function(p.width, members_ > 1)),
+        convolve_band_(p.input_layout == ImageLayout::kBlocked ? band_convolver(p) : nullptr) {
     const double alone_ns = single_thread_ns();
     threads_ = threads.for_work(alone_ns);
     // As the pointwise layers around it do, so that each thread finds its share in its own cache.
@@ -50,7 +51,7 @@ class DepthwiseConv final : public Conv {
     const int parts = threads_.count();
     if (pixels < p.out_channels) {
       channel_parts_ = std::min<int64_t>(parts, ceil_div(p.out_channels, kLanes));
-    } else if (output_.height >= parts) {
+    } else if (output_.height >= parts || convolve_band_ != nullptr) {
       row_parts_ = parts;
     } else {
       column_parts_ = parts;
@@ -59,17 +60,25 @@ class DepthwiseConv final : public Conv {
   }
 
   double estimate_ns() const override { return estimate_ns_; }
-  size_t workspace_bytes() const override { return 0; }
+  size_t workspace_bytes() const override { return zero_floats() * sizeof(float); }
 
-  void run(const ConvArguments& arguments, void*) const override {
+  void run(const ConvArguments& arguments, void* workspace) const override {
+    std::fill_n(static_cast<float*>(workspace), zero_floats(), 0.0F);
     const int64_t parts = channel_parts_ * row_parts_ * column_parts_;
     threads_.run(problem_.batch * parts, [&](int64_t task, int) HWY_ATTR {
       const int64_t image = task / parts;
       Run run{arguments.input + image * input_.image_floats, arguments.filter,
               output_at(problem_, arguments, output_.strides, image * output_.image_floats)};
-      const Range channels = part_of(problem_.out_channels, channel_parts_, task % channel_parts_, kLanes);
+      Range channels = part_of(problem_.out_channels, channel_parts_, task % channel_parts_, kLanes);
       const Range rows = part_of(output_.height, row_parts_, task % row_parts_);
       const Range columns = part_of(output_.width, column_parts_, task % column_parts_, kRun);
+      if (convolve_band_ != nullptr && arguments.residual == nullptr) {
+        const Range whole{channels.begin, std::max(channels.begin, channels.end / kLanes * kLanes)};
+        convolve_band_({problem_, rows, whole, run.input, input_.strides, std::max<int64_t>(input_.height, 1),
+                        static_cast<float*>(workspace), arguments.filter, arguments.bias,
+                        run.output.c + rows.begin * output_.width * output_.strides.row, output_.strides});
+        channels.begin = whole.end;
+      }
       // In the order of memory, unless a block of channels is too small for that to matter.
       const bool by_block = problem_.input_layout == ImageLayout::kBlocked && output_.width > 2 * kRun;
       const int64_t at_once = by_block ? kLanes : channels.size();
@@ -97,6 +106,8 @@ class DepthwiseConv final : public Conv {
     return nullptr;
   }
 
+  int64_t zero_floats() const { return convolve_band_ != nullptr ? input_.width * input_.strides.row : 0; }
+
   double single_thread_ns() const {
     const ConvProblem& p = problem_;
     const auto vectors = static_cast<double>(p.batch * ceil_div(p.out_channels, kLanes) * output_.height *
@@ -105,7 +116,11 @@ class DepthwiseConv final : public Conv {
     const double operations = static_cast<double>(p.taps() * members_) * tap_operations +
                               cost::kDepthwiseStoreOperations + activation_operations(p.activation);
     const auto bytes = static_cast<double>(p.batch * (input_.image_floats + output_.image_floats) * sizeof(float));
-    return overlapped_ns(vectors * operations * Machine::kFmaNs, machine().traffic_ns(bytes));
+    const double strided_ns =
+        p.output_layout == ImageLayout::kBlocked ? 0 : vectors * cost::kStridedVectorOperations * operation_ns();
+    return overlapped_ns(
+        convolve_band_ != nullptr ? depthwise_bands_ns(p) + strided_ns : vectors * operations * operation_ns(),
+        machine().traffic_ns(bytes));
   }
 
   void compute_row(Run& run, int64_t y, Range columns) const {
@@ -225,8 +240,9 @@ class DepthwiseConv final : public Conv {
   ImageForm input_;
   ImageForm output_;
   int64_t tap_row_stride_;
-  int64_t members_;          // Of a group.
-  RunFunction compute_run_;  // Null if only compute_any() knows the filter.
+  int64_t members_;             // Of a group.
+  RunFunction compute_run_;     // Null if only compute_any() knows the filter.
+  ConvolveBand convolve_band_;  // It takes the whole vectors of channels instead, unless it is null.
   Threads threads_{1};
   // At most one of these exceeds 1.
   int64_t channel_parts_ = 1;

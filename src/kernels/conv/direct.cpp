@@ -5,9 +5,10 @@
 #include <utility>
 
 #include "base/platform/memory.hpp"
-#include "kernels/conv/method.hpp"
+#include "kernels/conv/direct_filter.hpp"
 #include "kernels/conv/window.hpp"
 #include "kernels/cpu/machine.hpp"
+#include "kernels/gemm/paired.hpp"
 
 namespace fractile::kernels {
 namespace {
@@ -86,63 +87,6 @@ ConvProblem flattened(ConvProblem p) {
   return p;
 }
 
-// The packed filter holds a matrix of [tap][input channel] by output channel for each group and phase, in the form
-// that the multiplier takes.
-enum class Multiplier { kPanels, kDots };
-
-int64_t stored_columns(const ConvProblem& p, Multiplier multiplier) {
-  return multiplier == Multiplier::kDots ? p.group_outputs() : product_kernels().packed_floats(1, p.group_outputs());
-}
-
-template <Multiplier kMultiplier>
-int64_t packed_floats(const ConvProblem& p) {
-  return p.in_channels * p.taps() * stored_columns(p, kMultiplier);
-}
-
-// Where a tap stands when those of its axis are sorted by phase.
-struct TapOrder {
-  TapOrder(const ConvAxis& axis, bool transposed, int64_t tap, int64_t taps) : index(tap), in_phase(taps) {
-    if (!transposed) return;
-    index = in_phase = 0;
-    const int64_t phase = tap * axis.dilation % axis.stride;
-    for (int64_t other = 0; other < axis.kernel; ++other) {
-      const int64_t other_phase = other * axis.dilation % axis.stride;
-      before_phase += other_phase < phase ? 1 : 0;
-      in_phase += other_phase == phase ? 1 : 0;
-      index += other_phase == phase && other < tap ? 1 : 0;
-    }
-  }
-  int64_t index;  // Within its phase.
-  int64_t in_phase;
-  int64_t before_phase = 0;
-};
-
-template <Multiplier kMultiplier>
-void pack(const ConvProblem& p, const float* filter, float* packed, Threads threads) {
-  const int64_t inputs = p.group_inputs();
-  const int64_t taps = p.taps();
-  const int64_t across = p.width.kernel;
-  const int64_t tap_floats = inputs * stored_columns(p, kMultiplier);
-  for_each_filter_piece(p, filter, threads, [&](const FilterPiece& piece) {
-    for (int64_t first = piece.rows.begin; first < std::min(piece.rows.end, piece.rows.begin + taps); ++first) {
-      const TapOrder y(p.height, p.transposed, first % taps / across, taps / across);
-      const TapOrder x(p.width, p.transposed, first % across, across);
-      const int64_t earlier_taps = piece.group * taps + y.before_phase * across + y.in_phase * x.before_phase;
-      const int64_t k = y.in_phase * x.in_phase * inputs;
-      float* panel = packed + earlier_taps * tap_floats + piece.columns.begin * k;
-      int64_t to = (y.index * x.in_phase + x.index) * inputs + first / taps;
-      for (int64_t row = first; row < piece.rows.end; row += taps, ++to) {
-        const float* values = piece.values + (row - piece.rows.begin) * piece.width;
-        if constexpr (kMultiplier == Multiplier::kDots) {
-          for (int64_t j = 0; j < piece.columns.size(); ++j) panel[j * k + to] = values[j];
-        } else {
-          std::copy_n(values, piece.width, panel + to * piece.width);
-        }
-      }
-    }
-  });
-}
-
 class DirectConv final : public Conv {
  public:
   DirectConv(const ConvProblem& problem, Multiplier multiplier, Threads threads)
@@ -165,16 +109,26 @@ class DirectConv final : public Conv {
   }
 
   double estimate_ns() const override { return split_.estimate_ns; }
-  size_t workspace_bytes() const override { return split_.threads.count() * copy_floats_ * sizeof(float); }
+  size_t workspace_bytes() const override {
+    return split_.threads.count() * (copy_floats_ + paired_floats_) * sizeof(float);
+  }
 
   void run(const ConvArguments& arguments, void* workspace) const override {
     PreparedBlocks copied(split_.threads);
     split_.threads.run(products() * split_.tasks(), [&](int64_t index, int worker) {
       const Task task = task_at(index);
+      if (task.columns.size() == 0) return;
       const float* image = arguments.input + task.image * input_.image_floats;
-      float* copy = static_cast<float*>(workspace) + worker * copy_floats_;
-      if (copies_ && copied.claim(worker, index / split_.slices)) copy_windows(task, image, copy);
-      run_task(task, arguments, copies_ ? copy : first_position(task, image));
+      float* copy = static_cast<float*>(workspace) + worker * (copy_floats_ + paired_floats_);
+      const bool is_new_block = copied.claim(worker, index / split_.slices);
+      if (copies_ && is_new_block) copy_windows(task, image, copy);
+      const float* source = copies_ ? copy : first_position(task, image);
+      if (!is_paired()) return run_task(task, arguments, source, multiply_);
+      run_task(task, arguments, source, [&](Product product) {
+        product.b = arguments.filter;
+        if (is_new_block) paired_->prepare_rows(product, copy + copy_floats_);
+        paired_->multiply(product, copy + copy_floats_);
+      });
     });
   }
 
@@ -196,6 +150,10 @@ class DirectConv final : public Conv {
     std::optional<int64_t> next_channel;  // The first of the next task, if that has the same filter.
   };
 
+  using Multiplication = FunctionRef<void(const Product&)>;
+
+  bool is_paired() const { return multiplier_ == Multiplier::kPairs; }
+  int64_t column_grain() const { return is_paired() ? PairedKernels::kTileRows : 1; }
   // A task takes whole rows of positions if they are short, and otherwise part of one.
   int64_t bands() const { return whole_rows_ ? 1 : y_.positions; }
   int64_t products() const { return problem_.batch * depth_.output * problem_.groups * bands(); }
@@ -227,7 +185,9 @@ class DirectConv final : public Conv {
     const ConvProblem& p = problem_;
     const int64_t pixel_floats = p.group_inputs() * (copies_ ? depth_.kernel * y_.in_step * x_.in_step : 1);
     const int64_t most_rows =
-        rows_in_cache(std::min(pixel_floats, copies_ ? 2 * kernels_->block_depth : kernels_->block_depth / 2));
+        is_paired()
+            ? paired_rows_at_once(p.taps() * p.in_channels)
+            : rows_in_cache(std::min(pixel_floats, copies_ ? 2 * kernels_->block_depth : kernels_->block_depth / 2));
     whole_rows_ = y_.positions > 1 && x_.positions <= most_rows;
 
     const int64_t lanes = kernels_->lanes;
@@ -242,14 +202,17 @@ class DirectConv final : public Conv {
                              .distinct_b = p.groups,
                              .row_floats = static_cast<double>(pixel_floats),
                              .row_setup_ns = copied_vectors * copy_cycles * Machine::kCycleNs,
-                             .finishing_operations = extra_operations()},
+                             .finishing_operations = extra_operations(),
+                             .is_paired = is_paired()},
                             threads);
   }
 
   // The products read the input itself, or a task's copy of it.
   void describe_source() {
     const int64_t rows = whole_rows_ ? ceil_div(y_.positions, split_.row_blocks) : 1;
-    const int64_t columns = whole_rows_ ? x_.positions : ceil_div(x_.positions, split_.row_blocks);
+    const int64_t columns =
+        whole_rows_ ? x_.positions : round_up(ceil_div(x_.positions, split_.row_blocks), column_grain());
+    if (is_paired()) paired_floats_ = paired_->scratch_floats(rows * columns, problem_.taps() * problem_.in_channels);
     source_ = input_.strides;
     pitch_ = input_.width * source_.row;
     if (copies_) {
@@ -310,7 +273,8 @@ class DirectConv final : public Conv {
             .slice = slice,
             .group = index,
             .rows = whole_rows_ ? part_of(y_.positions, split_.row_blocks, part.row_block) : Range{band, band + 1},
-            .columns = whole_rows_ ? Range{0, x_.positions} : part_of(x_.positions, split_.row_blocks, part.row_block),
+            .columns = whole_rows_ ? Range{0, x_.positions}
+                                   : part_of(x_.positions, split_.row_blocks, part.row_block, column_grain()),
             .channels = part.columns,
             .next_channel = part.next_column};
   }
@@ -340,7 +304,7 @@ class DirectConv final : public Conv {
     }
   }
 
-  void run_task(const Task& task, const ConvArguments& arguments, const float* source) const {
+  void run_task(const Task& task, const ConvArguments& arguments, const float* source, Multiplication multiply) const {
     const ConvProblem& p = problem_;
     const int64_t padded_outputs = stored_columns(p, multiplier_);
     const float* matrix = arguments.filter + task.group * p.taps() * p.group_inputs() * padded_outputs;
@@ -348,7 +312,7 @@ class DirectConv final : public Conv {
     for (const Phase& phase : phases_) {
       const float* b = matrix + task.channels.begin * phase.k;
       matrix += phase.k * padded_outputs;
-      multiply_phase(task, phase, arguments,
+      multiply_phase(task, phase, arguments, multiply,
                      {.n = task.channels.size(),
                       .k = phase.k,
                       .a = source,
@@ -362,7 +326,8 @@ class DirectConv final : public Conv {
     }
   }
 
-  void multiply_phase(const Task& task, const Phase& phase, const ConvArguments& arguments, Product product) const {
+  void multiply_phase(const Task& task, const Phase& phase, const ConvArguments& arguments, Multiplication multiply,
+                      Product product) const {
     const Range rows = y_.producing(task.rows, phase.row);
     const Range columns = x_.producing(task.columns, phase.column);
     if (columns.size() <= 0) return;
@@ -376,11 +341,12 @@ class DirectConv final : public Conv {
       product.a = source + (y - task.rows.begin) * y_.in_step * pitch_;
       product.output = output_at(problem_, arguments, strides, slice + pixel * output_.strides.row);
       product.output.zero_padding &= product.first_column + product.n == problem_.out_channels;
-      multiply_(product);
+      multiply(product);
     }
   }
 
   const ProductKernels* kernels_ = &product_kernels();
+  const PairedKernels* paired_ = &paired_kernels();
   CopyWindow copy_window_ = window_copier();
   Multiplier multiplier_;
   Multiply multiply_;
@@ -397,6 +363,7 @@ class DirectConv final : public Conv {
   int64_t pitch_ = 0;         // From one row of the source to the next.
   int64_t slice_floats_ = 0;  // In a copy.
   int64_t copy_floats_ = 0;
+  int64_t paired_floats_ = 0;
   std::vector<int64_t> pixel_offsets_;
   std::vector<Phase> phases_;
 };
@@ -405,13 +372,17 @@ template <Multiplier kMultiplier>
 bool applies(const ConvProblem& p) {
   constexpr int64_t kMostPhases = 4096;
   if (p.transposed && (p.depth || p.height.stride * p.width.stride > kMostPhases)) return false;
+  if (kMultiplier == Multiplier::kPairs) return !p.transposed && p.groups == 1 && p.in_channels > 0;
   return kMultiplier == Multiplier::kPanels ||
          (2 * p.group_outputs() <= product_kernels().lanes && p.output_layout != ImageLayout::kBlocked);
 }
 
 template <Multiplier kMultiplier>
 constexpr ConvMethod direct_method(std::string_view name) {
-  return {name, applies<kMultiplier>, packed_floats<kMultiplier>, pack<kMultiplier>,
+  return {name, applies<kMultiplier>, [](const ConvProblem& p) { return direct_filter_floats(p, kMultiplier); },
+          [](const ConvProblem& p, const float* filter, float* packed, Threads threads) {
+            pack_direct_filter(p, kMultiplier, filter, packed, threads);
+          },
           [](const ConvProblem& p, Threads threads) -> std::unique_ptr<const Conv> {
             return std::make_unique<DirectConv>(p, kMultiplier, threads);
           }};
@@ -421,5 +392,6 @@ constexpr ConvMethod direct_method(std::string_view name) {
 
 ConvMethod direct_conv() { return direct_method<Multiplier::kPanels>("direct"); }
 ConvMethod dots_conv() { return direct_method<Multiplier::kDots>("dots"); }
+ConvMethod paired_conv() { return direct_method<Multiplier::kPairs>("paired"); }
 
 }  // namespace fractile::kernels

@@ -29,6 +29,7 @@ ConvMethod winograd2_conv();
 ConvMethod winograd4_conv();
 ConvMethod winograd_line_conv();
 ConvMethod dots_conv();
+ConvMethod paired_conv();
 
 // The addressing of a batch of images, each a matrix of pixels by channels.
 struct ImageForm {

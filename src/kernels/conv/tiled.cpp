@@ -10,6 +10,10 @@ namespace {
 // An odd number of cache lines between points spreads them over the sets of a cache.
 int64_t odd_lines(int64_t floats) { return (ceil_div(floats, kLineFloats) | 1) * kLineFloats; }
 
+int64_t matrix_stride(const ConvProblem& problem, const TiledConv::Tiling& tiling) {
+  return odd_lines(product_kernels().packed_floats(tiling.depth, problem.out_channels));
+}
+
 // Calls visit(run) for each longest run of flags that are set.
 void for_each_run(std::span<const bool> flags, FunctionRef<void(Range)> visit) {
   for (auto end = flags.begin(), begin = end; (begin = std::find(end, flags.end(), true)) != flags.end();) {
@@ -26,11 +30,12 @@ TiledConv::TiledConv(const ConvProblem& problem, const Tiling& tiling, Threads t
       output_(output_form(problem)),
       tiling_(tiling),
       guard_(problem),
-      guard_offset_(tiling.points * kernels_->packed_floats(tiling.depth, problem.out_channels)) {
+      vectors_(ceil_div(problem.in_channels, kernels_->lanes)),
+      matrix_stride_(matrix_stride(problem, tiling)) {
   // Fewer tiles would wait for the filter, which passes by once for each block of them.
   constexpr int64_t kFewestTiles = 36;
   const int64_t lanes = kernels_->lanes;
-  const int64_t depth = round_up(tiling.depth, lanes);
+  const int64_t depth = tiling.depth;
   const int64_t n = problem.out_channels;
   const int64_t activations = tiling.pixels * activation_operations(problem.activation);
   const int64_t filter_bytes = tiling.points * depth * n * static_cast<int64_t>(sizeof(float));
@@ -50,8 +55,11 @@ TiledConv::TiledConv(const ConvProblem& problem, const Tiling& tiling, Threads t
        .most_rows = std::max(kFewestTiles, rows_in_cache(tiling.points * (depth + n))),
        .row_floats = static_cast<double>(tiling.pixels * problem.in_channels),
        .row_setup_ns =
-           static_cast<double>(ceil_div(depth, lanes) * tiling.operations.input) * Machine::kFmaNs + waiting_ns,
-       .finishing_operations = tiling.operations.output + activations},
+           static_cast<double>(ceil_div(depth, lanes) * tiling.operations.input) * operation_ns() + waiting_ns,
+       .finishing_operations = tiling.operations.output + activations,
+       .b_share = !problem.is_lean ? 1
+                                   : static_cast<double>(tiled_filter_rows(problem)) /
+                                         static_cast<double>(std::max<int64_t>(1, tiling.points * depth))},
       threads);
   if (split_.tasks() == 0) return;
   const int64_t tiles = ceil_div(tiling.tiles, split_.row_blocks);
@@ -60,6 +68,24 @@ TiledConv::TiledConv(const ConvProblem& problem, const Tiling& tiling, Threads t
   inputs_ = {nullptr, odd_lines(tiles * depth), depth};
   sums_ = {nullptr, odd_lines(tiles * columns), columns};
   flag_floats_ = odd_lines(ceil_div(tiles, sizeof(float)));
+
+  if (!problem.is_lean) return;
+  const int64_t derived_vectors = tiling.points * matrix_stride_ / lanes;
+  filter_ns_ =
+      static_cast<double>(derived_vectors * cost::kDerivedFilterOperations) * operation_ns() / split_.threads.count();
+  if (split_.row_blocks > 1 || depth == 0) return;
+  const int64_t panel_bytes = tiling.points * depth * panel * static_cast<int64_t>(sizeof(float));
+  pieces_ = std::min(vectors_, ceil_div(panel_bytes, machine().l2_bytes / 2));
+  piece_stride_ = odd_lines(ceil_div(vectors_, pieces_) * (depth / vectors_) * panel);
+}
+
+int64_t TiledConv::packed_floats(const ConvProblem& p, const Tiling& tiling) {
+  return tiled_filter_floats(p) + (p.is_lean ? 0 : tiling.points * matrix_stride(p, tiling));
+}
+
+void TiledConv::pack(const float* filter, float* packed, Threads threads) const {
+  pack_tiled_filter(problem_, filter, packed, threads);
+  if (!problem_.is_lean) transform_whole_filter(packed, packed + tiled_filter_floats(problem_), threads);
 }
 
 TileInputs TiledConv::inputs_of(Range tiles_in_a_row) const {
@@ -74,9 +100,7 @@ TileInputs TiledConv::inputs_of(Range tiles_in_a_row) const {
 
 // Neighbouring tiles overlap, so it is cheaper to ask about a row of them first. That nearly always settles it.
 void TiledConv::screen(Range tiles, const ConvArguments& arguments, bool* is_admitted) const {
-  const auto admits = [&](Range some) {
-    return guard_.admits(inputs_of(some), arguments.input, arguments.filter + guard_offset_);
-  };
+  const auto admits = [&](Range some) { return guard_.admits(inputs_of(some), arguments.input, arguments.filter); };
   for (Range row{tiles.begin, tiles.begin}; (row.begin = row.end) < tiles.end;) {
     row.end = std::min(tiles.end, round_up(row.begin + 1, tiling_.across));
     const bool admits_all = admits(row);
@@ -85,11 +109,14 @@ void TiledConv::screen(Range tiles, const ConvArguments& arguments, bool* is_adm
 }
 
 void TiledConv::run(const ConvArguments& arguments, void* workspace) const {
+  const float* whole_filter =
+      problem_.is_lean ? static_cast<float*>(workspace) : arguments.filter + tiled_filter_floats(problem_);
+  if (derived_floats() != 0) transform_whole_filter(arguments.filter, static_cast<float*>(workspace), split_.threads);
   PreparedBlocks transformed(split_.threads);
   split_.threads.run(split_.tasks(), [&](int64_t index, int worker) {
     Points inputs = inputs_;
     Points sums = sums_;
-    inputs.data = static_cast<float*>(workspace) + worker * scratch_floats();
+    inputs.data = static_cast<float*>(workspace) + derived_floats() + worker * scratch_floats();
     sums.data = inputs.data + tiling_.points * inputs.point_stride;
     const Split::Task task = split_.task(index);
     const Range tiles = part_of(tiling_.tiles, split_.row_blocks, task.row_block);
@@ -101,7 +128,11 @@ void TiledConv::run(const ConvArguments& arguments, void* workspace) const {
       for_each_run(is_admitted,
                    [&](Range run) { transform_inputs(among_all(run), arguments.input, inputs.from_tile(run.begin)); });
     }
-    if (std::ranges::count(is_admitted, true) > 0) multiply(task, tiles, arguments, inputs, sums);
+    if (std::ranges::count(is_admitted, true) > 0) {
+      float* piece = guard_scratch + guard_.scratch_floats() + flag_floats_;
+      pieces_ == 0 ? multiply(task, tiles, arguments, whole_filter, inputs, sums)
+                   : multiply_by_pieces(task.columns, tiles.size(), arguments.filter, inputs, sums, piece);
+    }
     for_each_run(is_admitted, [&](Range run) {
       transform_outputs(among_all(run), task.columns, sums.from_tile(run.begin), arguments);
     });
@@ -111,7 +142,7 @@ void TiledConv::run(const ConvArguments& arguments, void* workspace) const {
       if (next < tiles.size()) outputs = outputs_of(tiles.begin + next);
       return next++ < tiles.size();
     };
-    guard_.convolve(next_refused, task.columns, arguments, arguments.filter + guard_offset_, guard_scratch);
+    guard_.convolve(next_refused, task.columns, arguments, arguments.filter, guard_scratch);
   });
 }
 
@@ -133,11 +164,55 @@ TiledConv::Upcoming TiledConv::upcoming(Range tiles, const ConvArguments& argume
   return upcoming;
 }
 
-void TiledConv::multiply(const Split::Task& task, Range tiles, const ConvArguments& arguments, const Points& inputs,
-                         const Points& sums) const {
-  const int64_t matrix_floats = kernels_->packed_floats(tiling_.depth, problem_.out_channels);
+void TiledConv::transform_piece(const float* filter, int64_t column, Range vectors, float* to,
+                                int64_t point_stride) const {
+  const int64_t width = kernels_->panel_width(problem_.out_channels, column);
+  const int64_t rows = problem_.taps() * kernels_->lanes;
+  for (int64_t v = vectors.begin; v < vectors.end; ++v, to += tiling_.depth / vectors_ * width)
+    transform_filter(filter + column * vectors_ * rows + v * rows * width, width, to, point_stride);
+}
+
+void TiledConv::transform_whole_filter(const float* filter, float* to, Threads threads) const {
+  const int64_t panel = kernels_->panel_columns;
+  threads.run(ceil_div(problem_.out_channels, panel), [&](int64_t index, int) {
+    transform_piece(filter, index * panel, {0, vectors_}, to + index * panel * tiling_.depth, matrix_stride_);
+  });
+}
+
+// The products of one piece fetch the next, which follows it in the filter.
+void TiledConv::multiply_by_pieces(Range columns, int64_t tiles, const float* filter, const Points& inputs,
+                                   const Points& sums, float* piece) const {
+  const int64_t rows = problem_.taps() * kernels_->lanes;
+  const int64_t depth = tiling_.depth / vectors_;
+  const float* filter_end = filter + kernels_->packed_floats(vectors_ * rows, problem_.out_channels);
+  for (int64_t column = columns.begin; column < columns.end; column += kernels_->panel_columns) {
+    const int64_t width = kernels_->panel_width(problem_.out_channels, column);
+    for (int64_t index = 0; index < pieces_; ++index) {
+      const Range vectors = part_of(vectors_, pieces_, index);
+      transform_piece(filter, column, vectors, piece, piece_stride_);
+      const float* next = filter + column * vectors_ * rows + vectors.end * rows * width;
+      const int64_t share = std::min(vectors.size() * rows * width, filter_end - next) / tiling_.points;
+      Product product{.m = tiles,
+                      .n = width,
+                      .k = vectors.size() * depth,
+                      .a_stride = inputs.tile_stride,
+                      .output = {.c_strides = {sums.tile_stride}, .addend_strides = {sums.tile_stride}}};
+      for (int64_t point = 0; point < tiling_.points; ++point) {
+        product.a = inputs.data + point * inputs.point_stride + vectors.begin * depth;
+        product.b = piece + point * piece_stride_;
+        product.upcoming = {next + point * share, static_cast<size_t>(share)};
+        product.output.c = sums.data + point * sums.point_stride + (column - columns.begin);
+        product.output.addend = index > 0 ? product.output.c : nullptr;
+        kernels_->multiply(product);
+      }
+    }
+  }
+}
+
+void TiledConv::multiply(const Split::Task& task, Range tiles, const ConvArguments& arguments, const float* transformed,
+                         const Points& inputs, const Points& sums) const {
   const Upcoming images = fetches_images_ ? upcoming(tiles, arguments) : Upcoming();
-  const float* next_task = task.next_column ? arguments.filter + *task.next_column * tiling_.depth : nullptr;
+  const float* next_task = task.next_column ? transformed + *task.next_column * tiling_.depth : nullptr;
   Product product{.m = tiles.size(),
                   .n = round_up(task.columns.size(), kernels_->lanes),
                   .k = tiling_.depth,
@@ -146,8 +221,8 @@ void TiledConv::multiply(const Split::Task& task, Range tiles, const ConvArgumen
                   .output = {.c_strides = {sums.tile_stride}}};
   for (int64_t point = 0; point < tiling_.points; ++point) {
     product.a = inputs.data + point * inputs.point_stride;
-    product.b = arguments.filter + point * matrix_floats + task.columns.begin * tiling_.depth;
-    product.next_b = point + 1 < tiling_.points ? product.b + matrix_floats : next_task;
+    product.b = transformed + point * matrix_stride_ + task.columns.begin * tiling_.depth;
+    product.next_b = point + 1 < tiling_.points ? product.b + matrix_stride_ : next_task;
     if (fetches_images_) {
       const std::span<const float> whole = images.parts[point % images.count];
       const int64_t turns = ceil_div(tiling_.points - point % images.count, images.count);

@@ -106,37 +106,9 @@ HWY_INLINE void transform_square(const Load& load_at, const Take& take_row) {
 }
 
 template <int kTile>
-void pack(const ConvProblem& p, const float* filter, float* packed, Threads threads) {
-  constexpr int kSize = kTile + 2;
-  const int64_t matrix_floats = p.in_channels * round_up(p.out_channels, kLanes);
-  for_each_filter_piece(p, filter, threads, [&](const FilterPiece& piece) HWY_ATTR {
-    for (int64_t c = 0; c < piece.rows.size() / 9; ++c) {
-      for (int64_t j = 0; j < piece.width; j += kLanes) {
-        const float* from = piece.values + c * 9 * piece.width + j;
-        float* to = packed + piece.columns.begin * p.in_channels + (piece.rows.begin / 9 + c) * piece.width + j;
-        transform_square<kSize, 3, kSize, Transforms<kTile>::filter>(
-            [&](int y, int x) HWY_ATTR { return load(from + (y * 3 + x) * piece.width); },
-            [&](int y, const Floats* row) HWY_ATTR {
-              FRACTILE_UNROLL for (int x = 0; x < kSize; ++x) store(row[x], to + (y * kSize + x) * matrix_floats);
-            });
-      }
-    }
-  });
-  pack_guard(p, filter, packed + kSize * kSize * matrix_floats, threads);
-}
-
-template <int kTile>
 class WinogradConv final : public TiledConv {
  public:
   WinogradConv(const ConvProblem& p, Threads threads) : TiledConv(p, tiling(p), threads) {}
-
- private:
-  static constexpr int kSize = kTile + 2;
-
-  // A tile's first output.
-  struct Place {
-    int64_t image, y, x;
-  };
 
   static Tiling tiling(const ConvProblem& p) {
     return {p.batch * ceil_div(p.height.output, kTile) * ceil_div(p.width.output, kTile),
@@ -145,9 +117,17 @@ class WinogradConv final : public TiledConv {
             kSize,
             kSize * kSize,
             kTile * kTile,
-            p.in_channels,
+            round_up(p.in_channels, kLanes),
             kTile == 2 ? cost::kWinograd2 : cost::kWinograd4};
   }
+
+ private:
+  static constexpr int kSize = kTile + 2;
+
+  // A tile's first output.
+  struct Place {
+    int64_t image, y, x;
+  };
 
   Place place(int64_t tile) const {
     const int64_t across = ceil_div(output_.width, kTile);
@@ -164,6 +144,26 @@ class WinogradConv final : public TiledConv {
     const Place at = place(tile);
     return {at.image, at.y, at.x, std::min<int64_t>(kTile, output_.height - at.y),
             std::min<int64_t>(kTile, output_.width - at.x)};
+  }
+
+  void transform_filter(const float* from, int64_t width, float* to, int64_t point_stride) const override {
+    const int64_t floats = kLanes * width;
+    for (const float* end = from + floats; from != end; from += kLanes, to += kLanes) {
+      Floats half[3][kSize];
+      FRACTILE_UNROLL for (int x = 0; x < 3; ++x) {
+        FRACTILE_UNROLL for (int y = 0; y < 3; ++y) half[x][y] = load(from + (y * 3 + x) * floats);
+        Transforms<kTile>::filter(half[x]);
+      }
+      float* point = to;
+      FRACTILE_UNROLL for (int y = 0; y < kSize; ++y) {
+        Floats row[kSize] = {half[0][y], half[1][y], half[2][y]};
+        Transforms<kTile>::filter(row);
+        FRACTILE_UNROLL for (int x = 0; x < kSize; ++x, point += point_stride) {
+          asm("" : "+r"(point));  // Keeps the compiler from computing every address in advance, and spilling them.
+          store(row[x], point);
+        }
+      }
+    }
   }
 
   void transform_inputs(Range tiles, const float* input, Points to) const override {
@@ -218,14 +218,8 @@ bool applies(const ConvProblem& p) {
   return fits(p.height) && fits(p.width) && can_be_tiled(p);
 }
 
-template <int kTile>
-int64_t packed_floats(const ConvProblem& p) {
-  return (kTile + 2) * (kTile + 2) * product_kernels().packed_floats(p.in_channels, p.out_channels) +
-         packed_guard_floats(p);
-}
-
-ConvMethod method2() { return {"winograd2", applies, packed_floats<2>, pack<2>, make_as<WinogradConv<2>>}; }
-ConvMethod method4() { return {"winograd4", applies, packed_floats<4>, pack<4>, make_as<WinogradConv<4>>}; }
+ConvMethod method2() { return TiledConv::method<WinogradConv<2>>("winograd2", applies); }
+ConvMethod method4() { return TiledConv::method<WinogradConv<4>>("winograd4", applies); }
 
 }  // namespace
 FRACTILE_END_TARGET

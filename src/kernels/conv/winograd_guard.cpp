@@ -1,9 +1,10 @@
 #include "kernels/conv/winograd_guard.hpp"
 
 #include <algorithm>
-#include <bit>
 #include <cmath>
-#include <cstring>
+
+#include "kernels/cpu/machine.hpp"
+#include "kernels/gemm/paired.hpp"
 
 #define HWY_TARGET_INCLUDE "kernels/conv/winograd_guard.cpp"
 #include "kernels/cpu/each_target-inl.hpp"
@@ -50,11 +51,9 @@ bool has_like_sizes(const PixelGrid& grid, int64_t block_stride, const float* we
   return Maximum::of_lanes(largest) <= kWidestRange * Minimum::of_lanes(least);
 }
 
-// Writes whole vectors, so up to one past the last channel.
-void copy_pixel(const float* pixel, int64_t block_stride, int64_t channels, float* to) {
-  for (int64_t c = 0; c < channels; c += kLanes) {
-    store(pixel != nullptr ? load(pixel + c / kLanes * block_stride) : zeros(), to + c);
-  }
+void copy_pixel(const float* pixel, int64_t block_stride, int64_t channels, float* to, int64_t to_stride) {
+  for (int64_t c = 0; c < channels; c += kLanes, to += to_stride)
+    store(pixel != nullptr ? load(pixel + c / kLanes * block_stride) : zeros(), to);
 }
 
 void store_pixel(const Output& output, Range columns, float* sums) {
@@ -79,61 +78,47 @@ namespace {
 
 constexpr int64_t kRowsAtOnce = 24;
 
-// Whether direct sums with these weights are often exact, which a model may rely on: they are all of one magnitude,
-// or are small integers times one power of two. Ordinary weights fail both tests within a few values.
-bool is_coarse(const float* weights, int64_t count) {
-  constexpr int kMostBits = 16;
-  constexpr float kDead = 1e-30F;  // Training decays unused filters towards zero, where few bits are left.
-  float first = 0;
-  bool are_equal = true;
-  int highest_bit = -256;
-  int lowest_bit = 256;
-  for (int64_t i = 0; i < count; ++i) {
-    float size = 0;
-    std::memcpy(&size, weights + i, sizeof size);
-    size = std::abs(size);
-    if (size == 0) continue;
-    if (size < kDead) return false;
-    if (first == 0) first = size;
-    are_equal &= size == first;
-    const auto bits = std::bit_cast<std::uint32_t>(size);
-    const auto exponent = static_cast<int>(bits >> 23);
-    highest_bit = std::max(highest_bit, exponent);
-    lowest_bit = std::min(lowest_bit, exponent - 23 + std::countr_zero(bits | 1U << 23));
-    if (!are_equal && highest_bit - lowest_bit >= kMostBits) return false;
-  }
-  return first != 0;
-}
-
 bool can_miss_image(const ConvAxis& axis) {
   return axis.pad_begin > (axis.kernel - 1) * axis.dilation ||
          (axis.output - 1) * axis.stride - axis.pad_begin >= axis.input;
 }
 
-int64_t window_floats(const ConvProblem& p) {
-  return round_up(p.taps() * p.in_channels, float_lanes()) + float_lanes();
+int64_t filter_floats(const ConvProblem& p) {
+  return product_kernels().packed_floats(tiled_filter_rows(p), p.out_channels);
 }
 
 }  // namespace
 
-int64_t packed_guard_floats(const ConvProblem& p) {
-  return direct_conv().packed_floats(p) + round_up(p.in_channels, float_lanes());
-}
+int64_t tiled_filter_rows(const ConvProblem& p) { return p.taps() * round_up(p.in_channels, float_lanes()); }
 
-void pack_guard(const ConvProblem& p, const float* filter, float* packed, Threads threads) {
-  direct_conv().pack(p, filter, packed, threads);
+int64_t tiled_filter_floats(const ConvProblem& p) { return round_up(filter_floats(p) + p.in_channels, kLineFloats); }
+
+void pack_tiled_filter(const ConvProblem& p, const float* filter, float* packed, Threads threads) {
   const ProductKernels& kernels = product_kernels();
-  const int64_t k = p.taps() * p.in_channels;
-  const std::span weights(packed + direct_conv().packed_floats(p), round_up(p.in_channels, kernels.lanes));
+  const int64_t lanes = kernels.lanes;
+  const int64_t taps = p.taps();
+  const int64_t rows = tiled_filter_rows(p);
+  const auto row_of = [&](int64_t c) { return c / lanes * taps * lanes + c % lanes; };
+  if (p.in_channels % lanes != 0) std::fill_n(packed, filter_floats(p), 0.0F);
+  for_each_filter_piece(p, filter, threads, [&](const FilterPiece& piece) {
+    const float* from = piece.values;
+    for (int64_t c = piece.rows.begin / taps; c < piece.rows.end / taps; ++c) {
+      float* to = packed + piece.columns.begin * rows + row_of(c) * piece.width;
+      for (int64_t tap = 0; tap < taps; ++tap, from += piece.width)
+        std::copy_n(from, piece.width, to + tap * lanes * piece.width);
+    }
+  });
+  const int64_t k = taps * p.in_channels;
+  const std::span weights(packed + filter_floats(p), round_up(p.in_channels, lanes));
   std::ranges::fill(weights, 0.0F);
   bool is_direct = false;
   for (int64_t column = 0; column < p.out_channels; ++column) is_direct |= is_coarse(filter + column * k, k);
   float largest = std::numeric_limits<float>::min();
   for (int64_t column = 0; column < p.out_channels; column += kernels.panel_columns) {
-    const int64_t width = std::min<int64_t>(kernels.panel_columns, round_up(p.out_channels - column, kernels.lanes));
+    const int64_t width = kernels.panel_width(p.out_channels, column);
     for (int64_t c = 0; c < p.in_channels; ++c) {
       const float size =
-          FRACTILE_DISPATCH(largest_magnitude)(packed + column * k + c * width, p.taps(), p.in_channels * width, width);
+          FRACTILE_DISPATCH(largest_magnitude)(packed + column * rows + row_of(c) * width, taps, lanes * width, width);
       is_direct |= !std::isfinite(size);
       weights[c] = std::max(weights[c], size);
       largest = std::max(largest, size);
@@ -150,7 +135,7 @@ TileGuard::TileGuard(const ConvProblem& problem)
     : problem_(problem),
       input_(input_form(problem)),
       output_(output_form(problem)),
-      filter_floats_(direct_conv().packed_floats(problem)),
+      filter_floats_(filter_floats(problem)),
       has_windows_of_padding_(can_miss_image(problem.height) || can_miss_image(problem.width)) {}
 
 bool TileGuard::admits(const TileInputs& tiles, const float* input, const float* packed) const {
@@ -167,29 +152,29 @@ bool TileGuard::admits(const TileInputs& tiles, const float* input, const float*
 }
 
 int64_t TileGuard::scratch_floats() const {
-  return kRowsAtOnce * (window_floats(problem_) + round_up(problem_.out_channels, float_lanes()));
+  return kRowsAtOnce * (tiled_filter_rows(problem_) + round_up(problem_.out_channels, float_lanes()));
 }
 
 void TileGuard::gather_window(const float* input, int64_t image, int64_t y, int64_t x, float* row) const {
   const ConvAxis& height = problem_.height;
   const ConvAxis& width = problem_.width;
   const auto copy = FRACTILE_DISPATCH(copy_pixel);
+  const int64_t lanes = float_lanes();
   for (int64_t tap = 0; tap < problem_.taps(); ++tap) {
     const int64_t from_y = y * height.stride - height.pad_begin + tap / width.kernel * height.dilation;
     const int64_t from_x = x - width.pad_begin + tap % width.kernel * width.dilation;
     const bool is_inside = from_y >= 0 && from_y < height.input && from_x >= 0 && from_x < width.input;
     const int64_t offset = image * input_.image_floats + (from_y * width.input + from_x) * input_.strides.row;
-    copy(is_inside ? input + offset : nullptr, input_.strides.block, problem_.in_channels,
-         row + tap * problem_.in_channels);
+    copy(is_inside ? input + offset : nullptr, input_.strides.block, problem_.in_channels, row + tap * lanes,
+         problem_.taps() * lanes);
   }
 }
 
 void TileGuard::convolve(FunctionRef<bool(TileOutputs&)> next, Range columns, const ConvArguments& arguments,
                          const float* packed, float* scratch) const {
-  const int64_t k = problem_.taps() * problem_.in_channels;
+  const int64_t k = tiled_filter_rows(problem_);
   const int64_t n = round_up(columns.size(), float_lanes());
-  const int64_t stride = window_floats(problem_);
-  float* sums = scratch + kRowsAtOnce * stride;
+  float* sums = scratch + kRowsAtOnce * k;
   std::array<int64_t, kRowsAtOnce> offsets{};
   int64_t rows = 0;
   const auto finish_rows = [&] {
@@ -197,7 +182,7 @@ void TileGuard::convolve(FunctionRef<bool(TileOutputs&)> next, Range columns, co
                                 .n = n,
                                 .k = k,
                                 .a = scratch,
-                                .a_stride = stride,
+                                .a_stride = k,
                                 .b = packed + columns.begin * k,
                                 .output = {.c = sums, .c_strides = {n}}});
     for (int64_t row = 0; row < rows; ++row) {
@@ -210,7 +195,7 @@ void TileGuard::convolve(FunctionRef<bool(TileOutputs&)> next, Range columns, co
     for (int64_t pixel = 0; pixel < tile.rows * tile.columns; ++pixel) {
       const int64_t y = tile.y + pixel / tile.columns;
       const int64_t x = tile.x + pixel % tile.columns * problem_.width.dilation;
-      gather_window(arguments.input, tile.image, y, x, scratch + rows * stride);
+      gather_window(arguments.input, tile.image, y, x, scratch + rows * k);
       offsets[rows] = tile.image * output_.image_floats + (y * output_.width + x) * output_.strides.row;
       if (++rows == kRowsAtOnce) finish_rows();
     }

@@ -7,10 +7,11 @@
 // directly.
 namespace fractile::kernels {
 
-// What follows the transformed filter: the filter as the direct convolution packs it, and then a weight for each
-// input channel, which says how much that channel can add to an output.
-int64_t packed_guard_floats(const ConvProblem& problem);
-void pack_guard(const ConvProblem& problem, const float* filter, float* packed, Threads threads);
+// The plain filter, as Winograd's algorithms hold it: a packed matrix whose rows are [vector of input
+// channels][tap][lane]. A weight for each input channel follows, which says how much that channel can add to an output.
+int64_t tiled_filter_rows(const ConvProblem& problem);
+int64_t tiled_filter_floats(const ConvProblem& problem);
+void pack_tiled_filter(const ConvProblem& problem, const float* filter, float* packed, Threads threads);
 
 // Strides count floats.
 struct PixelGrid {

@@ -72,25 +72,41 @@ HWY_INLINE void transform_output(const float* from, int64_t stride, int64_t outp
   }
 }
 
-// Evaluates one piece of a filter, as a polynomial, at each point. Only `present` of its taps exist.
-void transform_filter(const float* from, int64_t tap_stride, int64_t taps, int64_t present, float* to, int64_t stride) {
-  const auto tap = [&](int64_t i) HWY_ATTR { return i < present ? load(from + i * tap_stride) : zeros(); };
-  store(hn::Mul(tap(0), splat(-1 / kProductOfSquares)), to);
-  store(tap(taps - 1), to + (kPoints - 1) * stride);
-  FRACTILE_UNROLL for (int point = 0; point < 2 * kPairs; ++point) {
-    const int pair = point / 2;
-    const float square = root_squared(pair);
-    const float scale = 1 / (2 * square * (square - root_squared(pair + 1)) * (square - root_squared(pair + 2)));
-    Floats value = zeros();
-    for (int64_t i = present; i-- > 0;)
-      value = plus_times(tap(i), point % 2 == 0 ? kRoots[pair] : -kRoots[pair], value);
-    store(hn::Mul(value, splat(scale)), to + (point + 1) * stride);
+// Evaluates pieces of kTaps taps, as polynomials, at each point. Only the first `present` taps exist.
+template <int kTaps>
+void transform_taps(const float* from, int64_t floats, int64_t present, float* to, int64_t stride) {
+  for (const float* end = from + floats; from != end; from += kLanes, to += kLanes) {
+    Floats taps[kTaps];
+    FRACTILE_UNROLL for (int i = 0; i < kTaps; ++i) taps[i] = i < present ? load(from + i * floats) : zeros();
+    store(hn::Mul(taps[0], splat(-1 / kProductOfSquares)), to);
+    store(taps[kTaps - 1], to + (kPoints - 1) * stride);
+    FRACTILE_UNROLL for (int pair = 0; pair < kPairs; ++pair) {
+      const float square = root_squared(pair);
+      float factor = 1 / (2 * square * (square - root_squared(pair + 1)) * (square - root_squared(pair + 2)));
+      Floats parts[2];
+      FRACTILE_UNROLL for (int i = 0; i < kTaps; ++i, factor *= kRoots[pair]) parts[i % 2] =
+          i < 2 ? hn::Mul(taps[i], splat(factor)) : plus_times(parts[i % 2], factor, taps[i]);
+      store(hn::Add(parts[0], parts[1]), to + (2 * pair + 1) * stride);
+      store(hn::Sub(parts[0], parts[1]), to + (2 * pair + 2) * stride);
+    }
   }
 }
 
 class LineConv final : public TiledConv {
  public:
   LineConv(const ConvProblem& p, Threads threads) : TiledConv(p, tiling(p), threads), cut_(p), across_(across(p)) {}
+
+  static Tiling tiling(const ConvProblem& p) {
+    const Cut cut(p);
+    return {p.batch * p.height.output * across(p),
+            across(p),
+            1,
+            (cut.pieces - 1) * cut.taps + kPoints,
+            kPoints,
+            cut.outputs(),
+            cut.depth(),
+            cost::kWinogradLine};
+  }
 
  private:
   // A tile's first output, which steps from tile to tile without dividing.
@@ -122,18 +138,6 @@ class LineConv final : public TiledConv {
     return p.width.output / span * p.width.dilation + std::min(p.width.output % span, p.width.dilation);
   }
 
-  static Tiling tiling(const ConvProblem& p) {
-    const Cut cut(p);
-    return {p.batch * p.height.output * across(p),
-            across(p),
-            1,
-            (cut.pieces - 1) * cut.taps + kPoints,
-            kPoints,
-            cut.outputs(),
-            cut.depth(),
-            cost::kWinogradLine};
-  }
-
   int64_t pixels_before(int64_t tile) const override {
     return tile / across_ * output_.width + std::min(output_.width, tile % across_ * cut_.outputs());
   }
@@ -148,25 +152,32 @@ class LineConv final : public TiledConv {
     return {at.image, at.y, at.x, 1, outputs_from(at.x)};
   }
 
+  void transform_filter(const float* from, int64_t width, float* to, int64_t point_stride) const override {
+    const auto transform = cut_.taps == 3 ? transform_taps<3> : cut_.taps == 4 ? transform_taps<4> : transform_taps<5>;
+    const int64_t floats = kLanes * width;
+    for (int64_t tap = 0; tap < problem_.width.kernel; tap += cut_.taps, to += floats)
+      transform(from + tap * floats, floats, problem_.width.kernel - tap, to, point_stride);
+  }
+
   void transform_inputs(Range tiles, const float* input, Points to) const override {
     const int64_t dilation = problem_.width.dilation;
     const int64_t step = dilation * input_.strides.row;
     const int64_t block = input_.strides.block;
     Place place(*this, tiles.begin);
-    for (int64_t tile = 0; tile < tiles.size(); ++tile, place.advance()) {
+    for (int64_t tile = 0; tile < tiles.size(); ++tile, place.advance(), to.data += to.tile_stride) {
       const int64_t y = place.y * problem_.height.stride - problem_.height.pad_begin;
       const auto width = static_cast<size_t>(y >= 0 && y < input_.height ? input_.width : 0);
       for (int64_t piece = 0; piece < cut_.pieces; ++piece) {
         const int64_t left = place.x - problem_.width.pad_begin + piece * cut_.taps * dilation;
         const bool is_inside = left >= 0 && static_cast<size_t>(left + (kPoints - 1) * dilation) < width;
         int64_t first = place.image * input_.image_floats + (y * input_.width + left) * input_.strides.row;
-        for (const float* end = to.data + cut_.channels; to.data != end; to.data += kLanes, first += block) {
+        for (int64_t k = piece * kLanes; k < to.tile_stride; k += cut_.pieces * kLanes, first += block) {
           Floats d[kPoints];
           FRACTILE_UNROLL for (int i = 0; i < kPoints; ++i) {
             const bool exists = HWY_LIKELY(is_inside) || static_cast<size_t>(left + i * dilation) < width;
             d[i] = exists ? load(input + (first + i * step)) : zeros();
           }
-          transform_input(d, to.data, to.point_stride);
+          transform_input(d, to.data + k, to.point_stride);
         }
       }
     }
@@ -195,37 +206,12 @@ class LineConv final : public TiledConv {
   int64_t across_;
 };
 
-int64_t packed_line_floats(const ConvProblem& p) { return kPoints * Cut(p).depth() * round_up(p.out_channels, kLanes); }
-
-int64_t packed_floats(const ConvProblem& p) { return packed_line_floats(p) + packed_guard_floats(p); }
-
-void pack(const ConvProblem& p, const float* filter, float* packed, Threads threads) {
-  const Cut cut(p);
-  const int64_t matrix_floats = packed_line_floats(p) / kPoints;
-  const int64_t taps = p.width.kernel;
-  for_each_filter_piece(p, filter, threads, [&](const FilterPiece& piece) HWY_ATTR {
-    const int64_t first = piece.rows.begin / taps;
-    const int64_t end = piece.rows.end / taps;
-    for (int64_t c = first; c < (end == p.in_channels ? cut.channels : end); ++c) {
-      for (int64_t part = 0; part < cut.pieces; ++part) {
-        const int64_t present = c < end ? std::min(cut.taps, taps - part * cut.taps) : 0;
-        const float* from = piece.values + (c < end ? ((c - first) * taps + part * cut.taps) * piece.width : 0);
-        float* to = packed + piece.columns.begin * cut.depth() + (part * cut.channels + c) * piece.width;
-        for (int64_t j = 0; j < piece.width; j += kLanes) {
-          transform_filter(from + j, piece.width, cut.taps, present, to + j, matrix_floats);
-        }
-      }
-    }
-  });
-  pack_guard(p, filter, packed + kPoints * matrix_floats, threads);
-}
-
 bool applies(const ConvProblem& p) {
   return can_be_tiled(p) && p.height.kernel == 1 && p.width.stride == 1 && p.width.kernel >= 3 &&
          p.width.kernel <= FilterPiece::kMostRows;
 }
 
-ConvMethod method() { return {"winograd_line", applies, packed_floats, pack, make_as<LineConv>}; }
+ConvMethod method() { return TiledConv::method<LineConv>("winograd_line", applies); }
 
 }  // namespace
 FRACTILE_END_TARGET

@@ -14,7 +14,7 @@ struct Machine {
   std::int64_t l2_bytes;
 
   static constexpr double kCycleNs = 0.28;
-  static constexpr double kFmaNs = kCycleNs;  // One vector operation, such as a multiply-add.
+  static constexpr double kFmaNs = kCycleNs;  // One operation on 512 bits. See operation_ns().
   static constexpr double kMemoryNsPerByte =
       0.04;  // Weights, which a model's other layers have pushed out of the caches.
   static constexpr double kL3NsPerByte = 0.02;
@@ -46,6 +46,13 @@ constexpr double kGatheredElementCycles = 0.5;
 constexpr double kPlainWindowCycles = 8;  // Copying one vector of a convolution's input from the plain layout.
 constexpr double kWindowCycles = 3;       // The same from another layout.
 constexpr double kPackingPasses = 3;      // Over a filter that is packed in each run.
+// Paired products, as measured on Zen 3.
+constexpr double kPairedTermOperations = 0.88;
+constexpr int kPairedStoreOperations = 17;
+constexpr int kPairedRowOperations = 120;  // Preparing a row of A takes this many,
+constexpr int kPairedInputOperations = 8;  // and this many for each of its vectors.
+constexpr int kLeastPairedDepth = 64;      // Below these two, the work on the ends of a sum always eats the gain.
+constexpr int kLeastPairedColumns = 64;
 constexpr int kStoreOperations = 6;
 constexpr int kPartialStoreOperations = 8;
 constexpr int kScatteredLaneOperations = 7;
@@ -54,6 +61,10 @@ constexpr double kDotVectorOperations = 1.5;
 constexpr int kDotSumOperations = 20;
 constexpr double kSlidingTapOperations = 1.15;  // A depthwise filter of a size that has its own code.
 constexpr double kGeneralTapOperations = 4;
+constexpr double kRollingTapOperations = 1.25;  // A square one, in conv/depthwise_band.cpp.
+constexpr double kRollingStoreOperations = 2;
+constexpr double kRollingRowOperations = 40;
+constexpr double kStridedVectorOperations = 3;  // Its loads and stores with the channels last.
 constexpr int kDepthwiseStoreOperations = 8;
 constexpr int kClampOperations = 2;  // These three are activations.
 constexpr int kPiecewiseOperations = 8;
@@ -67,6 +78,7 @@ struct TransformOperations {
 constexpr TransformOperations kWinograd2{130, 160};
 constexpr TransformOperations kWinograd4{400, 500};
 constexpr TransformOperations kWinogradLine{50, 90};
+constexpr int kDerivedFilterOperations = 9;  // For each vector of a transformed filter that a run makes.
 
 // Attention and recurrent layers.
 constexpr double kAttentionProductNs = 0.018;  // One multiply-add in one lane.
@@ -120,6 +132,12 @@ constexpr double kShareCopiedAnyway = 0.25;
 }  // namespace cost
 
 const Machine& machine();
+
+// One vector operation of the active instruction set, such as a multiply-add.
+double operation_ns();
+
+// Whether the core adds two vectors in each cycle while it multiplies two others.
+bool adds_beside_multiplying();
 
 // The time of two activities that a core overlaps, though not perfectly.
 double overlapped_ns(double first_ns, double second_ns);

@@ -41,6 +41,11 @@ HWY_INLINE Floats exp2(Floats x) {
 }
 HWY_INLINE Floats exp2_in_range(Floats x) { return exp2(x); }
 HWY_INLINE Floats exp2_below_zero(Floats x) { return exp2(x); }
+
+HWY_INLINE Floats times_logistic(Floats x, Floats y, Floats factor) {
+  return hn::Div(x, hn::Add(exp2(hn::Mul(y, factor)), splat(1)));
+}
+HWY_INLINE Floats within(Floats x, Floats /*limit*/) { return x; }
 #else
 // x * 2^n, for whole n in [-250, 250].
 HWY_INLINE Floats times_power_of_two(Floats x, Floats n) {
@@ -53,15 +58,45 @@ HWY_INLINE Floats times_power_of_two(Floats x, Floats n) {
   return hn::Mul(hn::Mul(x, first), second);
 }
 
+// `scale` times 2^x, for x in [-0.5, 0.5].
+HWY_INLINE Floats exp2_of_fraction(Floats x, float scale = 1) {
+  return polynomial(x, scale * 0.00132647499F, scale * 0.00967152063F, scale * 0.0555073376F, scale * 0.24022242F,
+                    scale * 0.693146978F, scale);
+}
+
 // 2^x, for x in [-250, 250].
 HWY_INLINE Floats exp2_in_range(Floats x) {
   const Floats n = hn::Sub(hn::Add(x, splat(kRoundingBias)), splat(kRoundingBias));
-  return times_power_of_two(
-      polynomial(hn::Sub(x, n), 0.00132647499F, 0.00967152063F, 0.0555073376F, 0.24022242F, 0.693146978F, 1.0F), n);
+  return times_power_of_two(exp2_of_fraction(hn::Sub(x, n)), n);
+}
+
+// For n + kExponentBias, with a whole n in [-126, 127], this is 2^n. For n = -127 it is zero.
+inline constexpr float kExponentBias = kRoundingBias + 127;
+HWY_INLINE Floats power_of_two(Floats biased) {
+  return hn::BitCast(kFloats, hn::ShiftLeft<23>(hn::BitCast(hn::RebindToSigned<FloatTag>(), biased)));
 }
 
 HWY_INLINE Floats exp2(Floats x) { return exp2_in_range(clamp(x, splat(-160), splat(160))); }
-HWY_INLINE Floats exp2_below_zero(Floats x) { return exp2_in_range(at_least(x, splat(-160))); }
+
+// The two factors are normal even where their product is not.
+HWY_INLINE Floats exp2_below_zero(Floats x) {
+  x = at_least(x, splat(-160));
+  const Floats biased = hn::Add(x, splat(kExponentBias + 64));
+  return hn::Mul(exp2_of_fraction(hn::Sub(x, hn::Sub(biased, splat(kExponentBias + 64))), 0x1p-64F),
+                 power_of_two(biased));
+}
+
+// x / (1 + 2^(y factor)), where `within` has kept the exponent in [-127, 127]. The power is a ratio of two quadratics,
+// which the division takes in.
+HWY_INLINE Floats times_logistic(Floats x, Floats y, Floats factor) {
+  const Floats biased = hn::MulAdd(y, factor, splat(kExponentBias));
+  const Floats fraction = hn::MulAdd(y, factor, hn::Sub(splat(kExponentBias), biased));
+  const Floats even = hn::MulAdd(fraction, fraction, splat(25.0389873F));
+  const Floats above = hn::MulAdd(fraction, splat(8.67779779F), even);
+  const Floats below = hn::NegMulAdd(fraction, splat(8.67779779F), even);
+  return hn::Mul(x, hn::Div(below, hn::MulAdd(above, power_of_two(biased), below)));
+}
+HWY_INLINE Floats within(Floats x, Floats limit) { return clamp(x, hn::Neg(limit), limit); }
 #endif
 
 HWY_INLINE Floats exp(Floats x) {
@@ -71,11 +106,6 @@ HWY_INLINE Floats exp(Floats x) {
   const Floats rest = hn::NegMulAdd(n, splat(-2.12194440e-4F), hn::NegMulAdd(n, splat(0.693359375F), x));
   return times_power_of_two(
       polynomial(rest, 0.00829032892F, 0.0418979639F, 0.166676363F, 0.499991493F, 0.999999707F, 1.0F), n);
-}
-
-// x / (1 + 2^exponent)
-HWY_INLINE Floats over_one_plus_exp2(Floats x, Floats exponent) {
-  return hn::Div(x, hn::Add(exp2(exponent), splat(1)));
 }
 
 // The power never overflows, so results too small to be normal still have their logarithm.
@@ -88,7 +118,7 @@ HWY_INLINE Floats tanh(Floats x) {
   const Floats size = hn::Abs(x);
   const Floats small =
       hn::Mul(size, polynomial(hn::Mul(x, x), 0.0172567978F, -0.0530528702F, 0.133259863F, -0.333331483F, 1.0F));
-  const Floats large = hn::Sub(splat(1), over_one_plus_exp2(splat(2), hn::Mul(size, splat(2 * kLog2E))));
+  const Floats large = hn::Sub(splat(1), hn::Div(splat(2), hn::Add(exp2(hn::Mul(size, splat(2 * kLog2E))), splat(1))));
   return hn::CopySignToAbs(hn::IfThenElse(hn::Lt(size, splat(0.5F)), small, large), x);
 }
 
@@ -136,7 +166,13 @@ HWY_INLINE Floats rough_normal_tail(Floats t) {
   return tail;
 }
 #else
-HWY_INLINE Floats rough_normal_tail(Floats t) { return normal_tail(t); }
+// normal_tail() to within 2e-7 / t, and zero from 14 on.
+HWY_INLINE Floats rough_normal_tail(Floats t) {
+  const Floats exponent = polynomial(at_most(t, splat(14)), 2.79804443e-05F, -0.000722880905F, 0.00792233971F,
+                                     -0.0531561089F, -0.458971038F, -1.1511338F, -1.0F);
+  const Floats biased = hn::Add(exponent, splat(kExponentBias));
+  return hn::Mul(exp2_of_fraction(hn::Sub(exponent, hn::Sub(biased, splat(kExponentBias)))), power_of_two(biased));
+}
 #endif
 
 HWY_INLINE Floats gelu(Floats x) {
@@ -147,7 +183,12 @@ HWY_INLINE Floats gelu(Floats x) {
 // x (1 + tanh u) / 2 = x sigmoid(2u), with u = sqrt(2 / pi) (x + 0.044715 x^3).
 HWY_INLINE Floats gelu_tanh(Floats x) {
   constexpr float kScale = -2 * 0.797884561F * kLog2E;
-  return over_one_plus_exp2(x, hn::Mul(x, polynomial(hn::Mul(x, x), 0.044715F * kScale, kScale)));
+  const Floats y = within(x, splat(10));
+  return times_logistic(x, y, polynomial(hn::Mul(y, y), 0.044715F * kScale, kScale));
+}
+
+HWY_INLINE Floats silu(Floats x, Floats alpha) {
+  return times_logistic(x, within(x, hn::Div(splat(88), hn::Abs(alpha))), hn::Mul(alpha, splat(-kLog2E)));
 }
 
 template <Activation::Kind kKind>
@@ -162,7 +203,7 @@ struct ActivationFunction {
     if constexpr (kKind == kLeakyRelu) return hn::IfThenElse(hn::Lt(x, zeros()), hn::Mul(x, alpha), x);
     if constexpr (kKind == kSigmoid) return sigmoid(x);
     if constexpr (kKind == kTanh) return tanh(x);
-    if constexpr (kKind == kSilu) return over_one_plus_exp2(x, hn::Mul(x, hn::Mul(alpha, splat(-kLog2E))));
+    if constexpr (kKind == kSilu) return silu(x, alpha);
     if constexpr (kKind == kHardSigmoid) return clamp(hn::MulAdd(x, alpha, beta), zeros(), splat(1));
     if constexpr (kKind == kHardSwish) return hn::Mul(x, clamp(hn::MulAdd(x, alpha, beta), zeros(), splat(1)));
     if constexpr (kKind == kGelu) return gelu(x);

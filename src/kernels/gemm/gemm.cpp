@@ -13,9 +13,12 @@ void advance(T*& pointer, const GemmOperand& operand, size_t axis, int64_t index
   if (pointer != nullptr && !operand.batch_strides.empty()) pointer += index * operand.batch_strides[axis];
 }
 
+int64_t row_grain(const GemmProblem& problem) { return problem.is_paired ? PairedKernels::kTileRows : 1; }
+
 }  // namespace
 
-Gemm::Gemm(const GemmProblem& problem, Threads threads) : problem_(problem), kernels_(&product_kernels()) {
+Gemm::Gemm(const GemmProblem& problem, Threads threads)
+    : problem_(problem), kernels_(&product_kernels()), paired_(problem.is_paired ? &paired_kernels() : nullptr) {
   const int64_t k = problem.k;
   const bool copies_a = problem.a.column_stride != 1;
   const int64_t depth = k == 0 ? 0 : ceil_div(k, ceil_div(k, kernels_->block_depth));
@@ -24,14 +27,18 @@ Gemm::Gemm(const GemmProblem& problem, Threads threads) : problem_(problem), ker
        .m = problem.m,
        .n = problem.n,
        .k = k,
-       .most_rows = rows_in_cache(depth / 2),  // Rows that spill into L3 are read slowly enough.
+       // Rows that spill into L3 are read slowly enough.
+       .most_rows = problem.is_paired ? paired_rows_at_once(k) : rows_in_cache(depth / 2),
        .distinct_b = problem.packed_b ? 1 : 0,
        .row_floats = static_cast<double>(k),
        .row_setup_ns = copies_a ? cost::kGatheredElementCycles * Machine::kCycleNs * static_cast<double>(k) : 0,
-       .finishing_operations = activation_operations(problem.activation)},
+       .finishing_operations = activation_operations(problem.activation),
+       .is_paired = problem.is_paired},
       threads);
   if (split_.tasks() == 0) return;
-  if (copies_a) a_floats_ = round_up(ceil_div(problem.m, split_.row_blocks) * k, kLineFloats);
+  const int64_t rows = round_up(ceil_div(problem.m, split_.row_blocks), row_grain(problem));
+  if (copies_a) a_floats_ = round_up(rows * k, kLineFloats);
+  if (problem.is_paired) b_floats_ = paired_->scratch_floats(rows, k);
   if (!problem.packed_b) {
     const int64_t panel_bytes = std::max<int64_t>(1, k) * kernels_->panel_columns * sizeof(float);
     columns_packed_at_once_ = std::max<int64_t>(1, machine().l2_bytes / 4 / panel_bytes) * kernels_->panel_columns;
@@ -45,7 +52,7 @@ void Gemm::run(const GemmArguments& arguments, void* workspace) const {
   split_.threads.run(problem_.batch.product() * tasks, [&](int64_t index, int worker) {
     const Split::Task task = split_.task(index);
     float* scratch = static_cast<float*>(workspace) + worker * (a_floats_ + b_floats_);
-    run_task(arguments_of(arguments, index / tasks), task, a_floats_ != 0 && copied.claim(worker, task.block), scratch);
+    run_task(arguments_of(arguments, index / tasks), task, copied.claim(worker, task.block), scratch);
   });
 }
 
@@ -63,7 +70,7 @@ GemmArguments Gemm::arguments_of(const GemmArguments& arguments, int64_t batch_i
 
 void Gemm::run_task(const GemmArguments& arguments, const Split::Task& task, bool is_new_block, float* scratch) const {
   const GemmProblem& p = problem_;
-  const Range rows = part_of(p.m, split_.row_blocks, task.row_block);
+  const Range rows = part_of(p.m, split_.row_blocks, task.row_block, row_grain(p));
   const Range columns = task.columns;
   Product product{
       .m = rows.size(),
@@ -87,6 +94,11 @@ void Gemm::run_task(const GemmArguments& arguments, const Split::Task& task, boo
     product.a_stride = p.k;
   }
   if (!p.packed_b) return pack_and_multiply(product, arguments.b, scratch + a_floats_);
+  if (p.is_paired) {
+    product.b = arguments.b;
+    if (is_new_block) paired_->prepare_rows(product, scratch + a_floats_);
+    return paired_->multiply(product, scratch + a_floats_);
+  }
   product.b = arguments.b + columns.begin * p.k;
   product.cold_b = true;
   if (task.next_column) product.next_b = arguments.b + *task.next_column * p.k;

@@ -2,6 +2,7 @@
 
 #include "base/platform/threads.hpp"
 #include "base/shape.hpp"
+#include "kernels/gemm/paired.hpp"
 #include "kernels/gemm/product.hpp"
 #include "kernels/gemm/split.hpp"
 
@@ -27,6 +28,7 @@ struct GemmProblem {
   GemmOperand residual;
   float alpha = 1;
   Activation activation;
+  bool is_paired = false;  // The packed B is from PairedKernels::pack() instead.
 };
 
 // Bias (one per column) and residual may be null. C may be the residual itself, with the same strides.
@@ -54,9 +56,11 @@ class Gemm {
 
   GemmProblem problem_;
   const ProductKernels* kernels_;
+  const PairedKernels* paired_;  // Null unless the problem is paired.
   Split split_;
   int64_t columns_packed_at_once_ = 0;
-  // Each thread's copies: of rows of A whose elements are apart, and of panels of a B that is not packed.
+  // Each thread's copies: of rows of A whose elements are apart, and of panels of a B that is not packed or else of the
+  // rows that a paired product has prepared.
   int64_t a_floats_ = 0;
   int64_t b_floats_ = 0;
 };

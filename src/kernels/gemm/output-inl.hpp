@@ -46,11 +46,12 @@ struct Bounds {
   float high = std::numeric_limits<float>::infinity();
 };
 
-// Whether a micro-kernel can store whole vectors itself. Otherwise it hands them to store_sums().
-HWY_INLINE bool is_simple(const Output& output) {
-  return output.activation.is_clamp() && output.c_strides.lane == 1 &&
-         (output.addend == nullptr || output.addend_strides.lane == 1);
+HWY_INLINE bool has_vectors(const Output& output) {
+  return output.c_strides.lane == 1 && (output.addend == nullptr || output.addend_strides.lane == 1);
 }
+
+// Whether a micro-kernel can store whole vectors itself. Otherwise it hands them to store_sums().
+HWY_INLINE bool is_simple(const Output& output) { return output.activation.is_clamp() && has_vectors(output); }
 
 // A rectangle of an Output.
 struct Patch {
@@ -62,6 +63,11 @@ struct Patch {
 
 // Stores any patch. `sums` holds its rows, each padded to whole vectors, and is overwritten.
 void store_sums(const Output& output, const Patch& patch, float* sums);
+
+// Applies an activation to rows of whole vectors where they lie. A long loop hides the latency of its functions, which
+// one tile at a time would not.
+void activate_rows(const Activation& activation, float* first, const BlockStrides& strides, int64_t rows,
+                   int64_t vectors);
 
 // Stores sums that are in registers, one vector of columns at a time, to an output whose alpha is 1.
 class RowWriter {

@@ -64,9 +64,19 @@ HWY_NOINLINE void store_vectors(const Output& output, const Patch& patch, const 
 
 }  // namespace
 
+void activate_rows(const Activation& activation, float* first, const BlockStrides& strides, int64_t rows,
+                   int64_t vectors) {
+  const int64_t stride = strides.row;
+  with_activation(activation, [&](auto activate) HWY_ATTR {
+    for (int64_t v = 0; v < vectors; ++v) {
+      float* at = first + v * block_stride(strides);
+      for (int64_t left = rows; left > 0; --left, at += stride) store(activate(load(at)), at);
+    }
+  });
+}
+
 void store_sums(const Output& output, const Patch& patch, float* sums) {
-  const bool contiguous = output.c_strides.lane == 1 && (output.addend == nullptr || output.addend_strides.lane == 1);
-  if (!contiguous || patch.column % kLanes != 0) return store_scattered(output, patch, sums);
+  if (!has_vectors(output) || patch.column % kLanes != 0) return store_scattered(output, patch, sums);
   with_activation(output.activation, [&](auto activate) HWY_ATTR { store_vectors(output, patch, sums, activate); });
 }
 

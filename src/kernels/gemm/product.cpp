@@ -39,6 +39,9 @@ constexpr int kLeastFetchingRows = 3;
 // Up to this k a tile is over before its output could arrive, and asking for that only takes time.
 constexpr int64_t kShallowDepth = 32;
 
+// The results of this many tiles are still in the first-level cache when they are activated.
+constexpr int64_t kActivatedTiles = 16;
+
 // All rows of A times one panel of B, over one block of k.
 struct Pass {
   const Product& product;
@@ -48,6 +51,7 @@ struct Pass {
   int64_t column = 0;
   int64_t columns = 0;
   bool simple = false;
+  bool activates_later = false;  // Simple tiles leave all but a clamp to activate_rows().
   // The tiles fetch the next pass's B into L2 between them, advancing this far with each step of k.
   const char* ahead = nullptr;
   int64_t ahead_step_bytes = 0;
@@ -153,12 +157,12 @@ struct Tile {
                [](Floats& sum, const float* addend) HWY_ATTR { sum = hn::Add(sum, load(addend)); });
     }
     using enum Activation::Kind;
-    if (output.activation.kind == kNone) {
-      store_activated<kNone>(pass, row);
+    if (output.activation.kind == kClip) {
+      store_activated<kClip>(pass, row);
     } else if (output.activation.kind == kRelu) {
       store_activated<kRelu>(pass, row);
     } else {
-      store_activated<kClip>(pass, row);
+      store_activated<kNone>(pass, row);
     }
     if (const int64_t count = pass.columns - (kVectors - 1) * kLanes; HWY_UNLIKELY(count != kLanes)) {
       float* last = output.c + offset_of(output.c_strides, row, pass.column + (kVectors - 1) * kLanes);
@@ -211,7 +215,7 @@ void multiply_panel(Pass& pass, int64_t depth, const float* next_b, int64_t next
   pass.ahead = reinterpret_cast<const char*>(next_b != nullptr ? next_b : pass.b);
   pass.ahead_step_bytes = 0;
   pass.eager = false;
-  if (next_b != nullptr && tiles > 1) {
+  if (next_b != nullptr && (tiles > 1 || !pass.product.cold_b)) {
     constexpr int64_t kLineBytes = 64;
     const int64_t turns = std::max<int64_t>(1, tiles * depth / kUnroll);
     const int64_t bytes_per_turn = ceil_div(next_floats * sizeof(float), turns);
@@ -219,8 +223,18 @@ void multiply_panel(Pass& pass, int64_t depth, const float* next_b, int64_t next
     pass.ahead_step_bytes = std::min(ceil_div(bytes_per_turn, pass.eager ? kEagerFetches : 1), kLineBytes);
   }
   const TileFunction* functions = &kTileFunctions[(vectors - 1) * kMaxTileRows];
-  if (taller_end != 0) functions[rows](pass, 0, taller_end);
-  functions[rows - 1](pass, taller_end, m);
+  const auto multiply_rows = [&](int64_t height, int64_t row, int64_t end) {
+    const Output& output = pass.output;
+    for (const int64_t at_once = pass.activates_later ? kActivatedTiles * height : end; row < end; row += at_once) {
+      const int64_t count = std::min(at_once, end - row);
+      functions[height - 1](pass, row, row + count);
+      if (!pass.activates_later) return;
+      activate_rows(output.activation, output.c + offset_of(output.c_strides, row, pass.column), output.c_strides,
+                    count, vectors);
+    }
+  };
+  multiply_rows(rows + 1, 0, taller_end);
+  multiply_rows(rows, taller_end, m);
 }
 
 // Two blocks of a panel, one in use and one on its way, stay in L2.
@@ -250,7 +264,7 @@ void multiply_block(const Product& product, std::span<const Segment> segments, i
   Pass pass{product, segments, output_of_block(product.output, first_k == 0, last)};
   const float* bias = pass.output.alpha == 1 ? std::exchange(pass.output.bias, nullptr) : nullptr;
   HWY_ALIGN float first_sums[kPanelColumns] = {};
-  const bool simple = is_simple(pass.output) && pass.output.alpha == 1 && product.first_column % kLanes == 0;
+  const bool simple = has_vectors(pass.output) && pass.output.alpha == 1 && product.first_column % kLanes == 0;
   for (int64_t column = 0; column < product.n; column += kPanelColumns) {
     pass.b = panel(column, first_k);
     pass.column = product.first_column + column;
@@ -260,7 +274,9 @@ void multiply_block(const Product& product, std::span<const Segment> segments, i
     if (bias != nullptr && pass.columns % kLanes != 0) std::copy_n(bias + pass.column, pass.columns, first_sums);
     const int64_t next = column + kPanelColumns;
     pass.output.zero_padding = product.output.zero_padding && next >= product.n;
-    pass.simple = simple && (pass.columns % kLanes == 0 || pass.output.zero_padding);
+    const bool is_clamp = pass.output.activation.is_clamp();
+    pass.simple = simple && (pass.columns % kLanes == 0 || (is_clamp && pass.output.zero_padding));
+    pass.activates_later = pass.simple && !is_clamp;
     if (!product.cold_b) {
       const auto share = [&](int64_t end) {
         return std::ssize(product.upcoming) * std::min(end, product.n) / product.n;

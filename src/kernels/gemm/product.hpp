@@ -81,6 +81,10 @@ struct ProductKernels {
   double (*spin)(std::int64_t rounds);
 
   std::int64_t packed_floats(std::int64_t k, std::int64_t n) const { return k * ((n + lanes - 1) / lanes * lanes); }
+  // Of the panel that starts at `column`.
+  std::int64_t panel_width(std::int64_t n, std::int64_t column) const {
+    return n - column >= panel_columns ? panel_columns : packed_floats(1, n - column);
+  }
 };
 
 // Those of the active instruction set.

@@ -3,15 +3,26 @@
 #include <numeric>
 
 #include "kernels/cpu/machine.hpp"
+#include "kernels/gemm/paired.hpp"
 
 namespace fractile::kernels {
 namespace {
 
 constexpr double kFloatBytes = sizeof(float);
 
+double paired_product_ns(int64_t m, int64_t n, int64_t k, int64_t finishing_operations) {
+  const PairedKernels& kernels = paired_kernels();
+  const int64_t vectors = round_up(n, kernels.panel_columns()) / kernels.lanes;
+  const double per_vector = static_cast<double>(round_up(k, kernels.lanes)) * cost::kPairedTermOperations +
+                            static_cast<double>(cost::kPairedStoreOperations + finishing_operations);
+  const int64_t preparing = cost::kPairedRowOperations + ceil_div(k, kernels.lanes) * cost::kPairedInputOperations;
+  return static_cast<double>(round_up(m, PairedKernels::kTileRows)) *
+         (static_cast<double>(vectors) * per_vector + static_cast<double>(preparing)) * operation_ns();
+}
+
 // The time of the busiest thread.
 double estimate_ns(const Workload& work, const Split& split) {
-  const int64_t panel = product_kernels().panel_columns;
+  const int64_t panel = split.panel_columns;
   const int64_t rows = ceil_div(work.m / work.row_grain, split.row_blocks) * work.row_grain;
   const int64_t columns = std::min(work.n, ceil_div(ceil_div(work.n, panel), split.column_blocks) * panel);
   const auto tasks = static_cast<double>(ceil_div(work.count * split.tasks(), split.threads.count()));
@@ -19,14 +30,15 @@ double estimate_ns(const Workload& work, const Split& split) {
   const double b_bytes = kFloatBytes * static_cast<double>(columns * work.k);
   const double a_bytes = kFloatBytes * work.row_floats * static_cast<double>(rows);
   const double c_bytes = kFloatBytes * static_cast<double>(rows * columns);
-  double compute_ns = tasks * (cost::kProductTaskNs + product_ns(rows, columns, work.k, work.finishing_operations) +
+  const auto arithmetic_ns = work.is_paired ? paired_product_ns : product_ns;
+  double compute_ns = tasks * (cost::kProductTaskNs + arithmetic_ns(rows, columns, work.k, work.finishing_operations) +
                                work.row_setup_ns * static_cast<double>(rows));
   double memory_ns = machine().traffic_ns(tasks * (a_bytes + c_bytes));
   if (work.distinct_b != 0) {
     const auto distinct = static_cast<double>(ceil_div(work.distinct_b * split.column_blocks, split.threads.count()));
     const bool stays = b_bytes < cost::kResidentL2Share * static_cast<double>(machine().l2_bytes);
-    memory_ns +=
-        b_bytes * (distinct * Machine::kMemoryNsPerByte + (stays ? 0 : tasks - distinct) * Machine::kL3NsPerByte);
+    memory_ns += b_bytes * (distinct * work.b_share * Machine::kMemoryNsPerByte +
+                            (stays ? 0 : tasks - distinct) * Machine::kL3NsPerByte);
   } else {
     compute_ns += tasks * copy_ns(b_bytes);
   }
@@ -87,7 +99,7 @@ double product_ns(int64_t m, int64_t n, int64_t k, int64_t finishing_operations)
   const int64_t passes = std::max<int64_t>(1, ceil_div(k, kernels.block_depth));
   const double slowdown = vectors == 1 ? cost::kOneVectorSlowdown : 1 / cost::kProductEfficiency;
   const auto per_vector = static_cast<double>(k + passes * cost::kStoreOperations + finishing_operations);
-  return static_cast<double>(m * vectors) * per_vector * slowdown * Machine::kFmaNs;
+  return static_cast<double>(m * vectors) * per_vector * slowdown * operation_ns();
 }
 
 int64_t rows_in_cache(int64_t row_floats) {
@@ -102,7 +114,7 @@ Split split_products(const Workload& work, Threads threads) {
   Split best{.row_blocks = ceil_div(grains, std::max<int64_t>(1, work.most_rows / work.row_grain)),
              .column_blocks = 1,
              .n = work.n,
-             .panel_columns = product_kernels().panel_columns};
+             .panel_columns = work.is_paired ? paired_kernels().panel_columns() : product_kernels().panel_columns};
   best.estimate_ns = estimate_ns(work, best);
   threads = threads.for_work(best.estimate_ns);
   if (threads.count() == 1) return best;

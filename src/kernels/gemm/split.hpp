@@ -37,6 +37,8 @@ struct Workload {
   double row_floats = 0;             // What a task reads for each of its rows,
   double row_setup_ns = 0;           // and spends on it before multiplying.
   int64_t finishing_operations = 0;  // Per vector of output, beyond storing it.
+  double b_share = 1;                // Of B's size, how much comes from memory. The rest is derived from that.
+  bool is_paired = false;            // See paired.hpp.
 };
 
 // Each block is multiplied in slices of its columns, which are tasks of their own: a thread that is done early then

@@ -2,6 +2,7 @@
 
 #include <limits>
 
+#include "ops/fused/chain.hpp"
 #include "ops/llm/attention.hpp"
 #include "ops/math/elementwise.hpp"
 #include "ops/math/matmul.hpp"
@@ -188,7 +189,7 @@ double FusedAttention::flops(const Evaluation& shapes) const {
 }
 
 void register_fused_ops(OpRegistry& registry) {
-  registry.add<FusedConv, FusedMatMul, FusedAttention, FusedElementwise, ShapeValues>();
+  registry.add<FusedConv, FusedChain, FusedMatMul, FusedAttention, FusedElementwise, ShapeValues>();
 }
 
 }  // namespace fractile

@@ -33,6 +33,12 @@ std::unique_ptr<Engine> Judge::build(const Recipe& recipe) const {
                                   subject_.threads);
 }
 
+std::unique_ptr<Engine> Judge::build_unchained() const {
+  Configuration configuration = subject_.configure({});
+  std::erase_if(configuration.target.passes, [](const Pass& pass) { return pass.name == "conv_chains"; });
+  return std::make_unique<Engine>(compile_model(subject_.model, configuration, subject_.threads), subject_.threads);
+}
+
 std::unique_ptr<Engine> Judge::build_unfused_reference() const {
   Configuration configuration = subject_.reference;
   configuration.rewrite.fuse = false;

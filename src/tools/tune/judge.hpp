@@ -28,6 +28,8 @@ class Judge {
   void tell(const std::string& progress) const;
 
   std::unique_ptr<Engine> build(const Recipe& recipe) const;
+  // In float32, with a kernel for each layer, so that each can be timed and lowered by itself.
+  std::unique_ptr<Engine> build_unchained() const;
   std::unique_ptr<Engine> build_unfused_reference() const;
   NamedData run(Engine& engine, size_t sample, Observer* observer = nullptr) const;
   RunControl control() const;

@@ -48,7 +48,7 @@ class SpeedSearch final : public Search {
   SpeedSearch(const Judge& judge, const std::vector<Precision>& precisions, const SampleIndices& samples)
       : judge_(judge) {
     std::vector<std::unique_ptr<Engine>> engines;
-    engines.push_back(judge.build({}));
+    engines.push_back(judge.build_unchained());
     for (Precision precision : precisions) engines.push_back(judge.build({precision}));
     find_layers(engines, precisions);
     measure_times(engines, precisions, samples[0]);

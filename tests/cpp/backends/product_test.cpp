@@ -67,7 +67,7 @@ TEST(SimdConv, EpiloguesOfEachAlgorithm) {
                  std::move(offers));
     };
     check("f32[1,16,9,10], f32[19,16,3,3]{...}, f32[19], f32[1,19,9,10]", "pads = [1,1,1,1]",
-          {"conv.direct", "conv.winograd2", "conv.winograd4"});
+          {"conv.direct", "conv.winograd2", "conv.winograd4", "conv.winograd4.lean"});
     check("f32[2,16,45], f32[17,16,7]{...}, f32[17], f32[2,17,45]", "pads = [6,6], dilations = [2]",
           {"conv.winograd_line"});
     check("f32[1,18,4,11], f32[18,1,3,3]{...}, f32[18], f32[1,18,4,11]", "pads = [1,1,1,1], group = 18",

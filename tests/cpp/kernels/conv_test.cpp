@@ -1,6 +1,9 @@
 #include "kernels/conv/conv.hpp"
 
+#include <deque>
+
 #include "base/text.hpp"
+#include "kernels/conv/chain.hpp"
 #include "kernels/numbers.hpp"
 
 namespace fractile::kernels::numbers {
@@ -125,7 +128,8 @@ ConvProblem random_problem(bool plain_too, Random& random) {
           .out_channels = channels(),
           .input_layout = layout(),
           .output_layout = layout(),
-          .activation = random.activation()};
+          .activation = random.activation(),
+          .is_lean = random.chance(2)};
 }
 
 void check_direct(bool transposed) {
@@ -146,7 +150,7 @@ void check_direct(bool transposed) {
     if (!random.chance(4)) p.height = axis(random.between(1, long_rows ? 2 : 9));
     p.width = axis(long_rows ? 530 : random.between(1, 19));
     for (ConvAlgorithm algorithm : conv_algorithms(p)) {
-      if (algorithm == ConvAlgorithm::kDirect || algorithm == ConvAlgorithm::kDots) check_conv(algorithm, p, random);
+      if (!is_winograd(algorithm) && algorithm != ConvAlgorithm::kDepthwise) check_conv(algorithm, p, random);
     }
   }
 }
@@ -162,7 +166,7 @@ TEST(Conv, Transposed) {
 TEST(Conv, Depthwise) {
   on_each_isa([] {
     Random random;
-    for (int trial = 0; trial < 100; ++trial) {
+    for (int trial = 0; trial < 140; ++trial) {
       ConvProblem p = random_problem(false, random);
       const int64_t members = random.chance(3) ? random.pick({2, 4, float_lanes()}) : 1;
       p.groups = members == 1 ? p.in_channels : random.between(2, 11);
@@ -173,6 +177,7 @@ TEST(Conv, Depthwise) {
       };
       if (!random.chance(6)) p.height = axis(random.between(1, 9));
       p.width = axis(random.between(1, 35));
+      if (random.chance(2)) p.height = axis_of(random.between(1, 20), p.width.kernel, p.width.stride, 1, false, random);
       check_conv(ConvAlgorithm::kDepthwise, p, random);
     }
   });
@@ -211,10 +216,117 @@ TEST(Conv, LargeProblems) {
     const ConvAxis small{14, 14, 3, 1, 1, 1};
     const ConvAxis large{90, 90, 3, 1, 1, 1};
     const ConvAxis line{6000, 6000, 5, 1, 3, 6};
-    for (const ConvProblem& p : {ConvProblem{1, 48, 400, 1, small, small},
-                                 ConvProblem{2, 16, 24, 1, large, large, false, kChannelsLast, kChannelsLast},
-                                 ConvProblem{2, 32, 16, 1, {}, line, false, kChannelsLast, kChannelsLast}}) {
-      for (ConvAlgorithm algorithm : conv_algorithms(p)) check_conv(algorithm, p, random);
+    for (ConvProblem p : {ConvProblem{1, 48, 400, 1, small, small}, ConvProblem{1, 400, 24, 1, small, small},
+                          ConvProblem{2, 16, 24, 1, large, large, false, kChannelsLast, kChannelsLast},
+                          ConvProblem{2, 32, 16, 1, {}, line, false, kChannelsLast, kChannelsLast}}) {
+      for (ConvAlgorithm algorithm : conv_algorithms(p)) {
+        p.is_lean = algorithm == ConvAlgorithm::kWinograd4;
+        check_conv(algorithm, p, random);
+      }
+    }
+  });
+}
+
+// One layer of a chain, which also runs alone. The tests above hold that to the formula.
+struct Link {
+  Link(const ConvProblem& p, const float* input, const float* residual, Random& random)
+      : form{p.output_layout, p.batch, p.out_channels, p.height.output * p.width.output},
+        algorithm(p.groups > 1 ? ConvAlgorithm::kDepthwise : ConvAlgorithm::kDirect),
+        packed(packed_filter_bytes(algorithm, p) / sizeof(float)),
+        bias(p.out_channels, random),
+        result(form.size()) {
+    pack_filter(algorithm, p, Buffer(p.out_channels * p.group_inputs() * p.taps(), random).data(), packed.data(),
+                Threads());
+    layer = {packed.data(), random.chance(4) ? nullptr : bias.data()};
+    const auto conv = make_conv(algorithm, p, Threads());
+    conv->run({input, layer.filter, layer.bias, residual, result.data()},
+              Buffer(conv->workspace_bytes() / sizeof(float)).data());
+  }
+
+  Images form;
+  ConvAlgorithm algorithm;
+  Buffer packed, bias, result;
+  ChainArguments::Layer layer;
+};
+
+ChainProblem random_chain(Random& random) {
+  const int64_t channels = float_lanes() * random.pick({1, 2, 7});
+  const auto window = [&](ConvProblem p, int64_t height, int64_t width, int64_t kernel, int64_t stride) {
+    p.height = axis_of(height, kernel, stride, 1, false, random);
+    p.width = axis_of(width, kernel, stride, 1, false, random);
+    return p;
+  };
+  ChainProblem chain{.depthwise = random_problem(false, random)};
+  ConvProblem& depthwise = chain.depthwise;
+  depthwise.in_channels = depthwise.out_channels = depthwise.groups = channels;
+  int64_t height = random.between(1, 30), width = random.pick({1, 6, 19, 60});
+  if (!random.chance(4)) {
+    ConvProblem expand = random_problem(true, random);
+    expand = {depthwise.batch,        random.pick({3, 16, 20}), channels, 1,
+              {height, height},       {width, width},           false,    expand.input_layout,
+              depthwise.input_layout, expand.activation};
+    chain.expand =
+        random.chance(2) ? expand : window(expand, height, width, random.between(1, 3), random.between(1, 2));
+    height = chain.expand->height.output;
+    width = chain.expand->width.output;
+  }
+  depthwise = window(depthwise, height, width, random.pick({3, 5}), random.between(1, 2));
+  chain.has_means = random.chance(3);
+  if (chain.has_means) return chain;
+  const ConvProblem ends = random_problem(true, random);
+  chain.project = {depthwise.batch,
+                   channels,
+                   ends.out_channels,
+                   1,
+                   {depthwise.height.output, depthwise.height.output},
+                   {depthwise.width.output, depthwise.width.output},
+                   false,
+                   depthwise.output_layout,
+                   ends.output_layout,
+                   ends.activation};
+  return chain;
+}
+
+void check_chain(const ChainProblem& p, Random& random) {
+  const ConvProblem& first = p.expand ? *p.expand : p.depthwise;
+  const ConvProblem& last = p.project ? *p.project : p.depthwise;
+  const Images in{first.input_layout, first.batch, first.in_channels, first.height.input * first.width.input};
+  const Images out{last.output_layout, last.batch, last.out_channels, last.height.output * last.width.output};
+  const Buffer input(in.size(), random), output(out.size(), random), means(p.has_means ? out.batch * out.channels : 0);
+  in.zero_padding(input.data());
+  out.zero_padding(output.data());
+  ChainArguments arguments{.input = input.data(),
+                           .residual = p.project && random.chance(2) ? output.data() : nullptr,
+                           .output = output.data(),
+                           .means = means.data()};
+  std::deque<Link> links;
+  const auto add = [&](const ConvProblem& layer, const float* residual) {
+    return links.emplace_back(layer, links.empty() ? input.data() : links.back().result.data(), residual, random).layer;
+  };
+  if (p.expand) arguments.expand = add(*p.expand, nullptr);
+  arguments.depthwise = add(p.depthwise, nullptr);
+  if (p.project) arguments.project = add(*p.project, arguments.residual);
+  const ConvChain chain(p, Threads(static_cast<int>(random.between(1, 3))));
+  chain.run(arguments, Buffer(chain.workspace_bytes() / sizeof(float)).data());
+
+  const float* expected = links.back().result.data();
+  for (int64_t i = 0; i < out.size(); ++i) ASSERT_NEAR(output.data()[i], expected[i], 2e-4) << i;
+  for (int64_t i = 0; out.pixels > 0 && i < means.size(); ++i) {
+    double sum = 0;
+    for (int64_t pixel = 0; pixel < out.pixels; ++pixel)
+      sum += expected[out.at(i / out.channels, i % out.channels, pixel)];
+    ASSERT_NEAR(means.data()[i], sum / out.pixels, 2e-5) << i;
+  }
+}
+
+TEST(Conv, ChainsMatchTheirLayers) {
+  on_each_isa([] {
+    Random random;
+    for (int trial = 0; trial < 60; ++trial) {
+      SCOPED_TRACE(trial);
+      const ChainProblem chain = random_chain(random);
+      ASSERT_TRUE(ConvChain::applies(chain));
+      check_chain(chain, random);
     }
   });
 }

@@ -22,7 +22,7 @@ struct Matrices {
   int64_t size;
 };
 
-void check_gemm(int64_t batch, int64_t m, int64_t n, int64_t k, Random& random) {
+void check_gemm(int64_t batch, int64_t m, int64_t n, int64_t k, Random& random, bool is_paired = false) {
   SCOPED_TRACE(text("batch {}, m {}, n {}, k {}", batch, m, n, k));
   const Matrices a_form(batch, m, k, true, random);
   const Matrices b_form(batch, k, n, true, random);
@@ -34,24 +34,27 @@ void check_gemm(int64_t batch, int64_t m, int64_t n, int64_t k, Random& random) 
                       n,
                       k,
                       {batch},
-                      random.chance(2),
+                      is_paired || random.chance(2),
                       a_form.operand,
                       b_form.operand,
                       c_form.operand,
                       c_form.operand,
                       random.chance(2) ? 1 : 0.5F,
-                      random.activation()};
+                      random.activation(),
+                      is_paired};
   GemmArguments arguments{a.data(), b.data(), random.chance(2) ? bias.data() : nullptr,
                           random.chance(2) ? residual.data() : nullptr, c.data()};
   const bool in_place = arguments.residual != nullptr && random.chance(2);
   if (in_place) arguments.residual = std::copy_n(residual.data(), c.size(), c.data()) - c.size();
 
-  const int64_t packed_floats = product_kernels().packed_floats(k, n);
+  const int64_t packed_floats =
+      is_paired ? paired_kernels().packed_floats(k, n) : product_kernels().packed_floats(k, n);
+  const auto pack = is_paired ? paired_kernels().pack : product_kernels().pack;
   const Buffer packed(batch * packed_floats);
   if (problem.packed_b) {
     for (int64_t index = 0; index < batch; ++index) {
-      product_kernels().pack({b.data() + b_form.at(index, 0, 0), problem.b.row_stride, problem.b.column_stride}, k, n,
-                             packed.data() + index * packed_floats);
+      pack({b.data() + b_form.at(index, 0, 0), problem.b.row_stride, problem.b.column_stride}, k, n,
+           packed.data() + index * packed_floats);
     }
     problem.b.batch_strides = {packed_floats};
     arguments.b = packed.data();
@@ -107,6 +110,119 @@ TEST(Gemm, EmptyExtents) {
       check_gemm(trial % 4 == 0 ? 0 : 2, trial % 4 == 1 ? 0 : 7, trial % 4 == 2 ? 0 : 33, trial % 4 == 3 ? 0 : 5,
                  random);
     }
+  });
+}
+
+TEST(PairedGemm, EdgesOfTilesAndBlocks) {
+  on_each_isa([] {
+    Random random;
+    const int lanes = float_lanes();
+    for (int64_t m : {1, 4, 7, 53}) {
+      for (int64_t n : {1, lanes, 2 * lanes - 1, 2 * lanes, 5 * lanes + 1})
+        check_gemm(random.between(1, 2), m, n, random.pick({1, 5, 16, 37, 64}), random, true);
+    }
+    check_gemm(1, 9, 70, 1100, random, true);
+    check_gemm(1, 290, 40, 30, random, true);
+  });
+}
+
+// Dense operands of about unit size, which a test then makes awkward.
+struct PairedCase {
+  static constexpr int64_t kM = 8, kN = 40, kK = 300;
+
+  PairedCase() {
+    std::minstd_rand engine(1);
+    std::normal_distribution<float> normal;
+    for (std::vector<float>* matrix : {&a, &b}) std::ranges::generate(*matrix, [&] { return normal(engine); });
+  }
+
+  std::vector<float> product(int64_t m = kM) const {
+    const Buffer packed(paired_kernels().packed_floats(kK, kN));
+    paired_kernels().pack({b.data(), kN}, kK, kN, packed.data());
+    const Gemm gemm({.m = m, .n = kN, .k = kK, .packed_b = true, .a = {kK}, .c = {kN}, .is_paired = true}, Threads(1));
+    std::vector<float> c(m * kN);
+    gemm.run({.a = a.data(), .b = packed.data(), .c = c.data()}, Buffer(gemm.workspace_bytes() / sizeof(float)).data());
+    return c;
+  }
+
+  // Each result's error is measured against its own terms, as that of a direct sum would be.
+  void expect_accurate(double tolerance = 5e-7) const {
+    const std::vector<float> c = product();
+    for (int64_t i = 0; i < kM * kN; ++i) {
+      double sum = 0, size = 0;
+      for (int64_t l = 0; l < kK; ++l) {
+        const double term = double{a[i / kN * kK + l]} * b[l * kN + i % kN];
+        sum += term;
+        size += std::abs(term);
+      }
+      ASSERT_TRUE(std::isfinite(sum) ? std::abs(c[i] - sum) <= tolerance * size
+                                     : c[i] == sum || (std::isnan(sum) && std::isnan(c[i])))
+          << "row " << i / kN << ", column " << i % kN << " is " << c[i] << ", not " << sum;
+    }
+  }
+
+  std::vector<float> a = std::vector<float>(kM * kK);
+  std::vector<float> b = std::vector<float>(kK * kN);
+};
+
+TEST(PairedGemm, RowsColumnsAndTermsOfAnySize) {
+  on_each_isa([] {
+    PairedCase p;
+    const auto size = [](int64_t index) { return std::pow(10.0F, static_cast<float>(index * 7 % 17 - 8)); };
+    for (int64_t i = 0; i < std::ssize(p.a); ++i) p.a[i] *= size(i / p.kK) * size(i % p.kK);
+    for (int64_t i = 0; i < std::ssize(p.b); ++i) p.b[i] *= size(i % p.kN) / size(i / p.kN);
+    p.expect_accurate();
+  });
+}
+
+TEST(PairedGemm, OutliersStayBehindWeightsOfZero) {
+  on_each_isa([] {
+    // One weight, a few of a column, a whole row, and half of each column.
+    for (const auto& [rows, columns] : {std::pair{1, 1}, {9, 1}, {9, 40}, {150, 20}}) {
+      PairedCase p;
+      for (int64_t l = 0; l < rows; ++l) {
+        std::fill_n(&p.b[l * p.kN], columns, 0.0F);
+        p.a[p.kK + l] = 1e20F;
+      }
+      p.expect_accurate();
+    }
+  });
+}
+
+TEST(PairedGemm, ARowGetsTheSameBitsWhateverItsNeighboursHold) {
+  on_each_isa([] {
+    const std::vector<float> alone = PairedCase().product(1);
+    for (float awkward : {NAN, INFINITY, 1e36F}) {
+      PairedCase p;
+      p.a[p.kK + 1] = p.a[3 * p.kK] = awkward;
+      p.expect_accurate(2e-6);
+      const std::vector<float> c = p.product();
+      EXPECT_TRUE(std::equal(alone.begin(), alone.end(), c.begin()));
+      EXPECT_TRUE(std::equal(c.begin() + 4 * p.kN, c.end(), PairedCase().product().begin() + 4 * p.kN));
+    }
+  });
+}
+
+TEST(PairedGemm, ExactSumsStayExact) {
+  on_each_isa([] {
+    PairedCase picks;
+    std::ranges::fill(picks.a, 0.0F);
+    for (int64_t row = 1; row < picks.kM; ++row) picks.a[row * picks.kK + 37 * row] = 1;
+    picks.expect_accurate(0);
+
+    PairedCase integers;
+    for (float& x : integers.a) x = std::round(x * 3000);
+    for (float& x : integers.b) x = std::floor(x * 10) + 0.5F;
+    integers.expect_accurate(0);
+  });
+}
+
+TEST(PairedGemm, WeightsThatAreNotFinite) {
+  on_each_isa([] {
+    PairedCase p;
+    p.b[3] = INFINITY;
+    p.b[p.kN + 4] = NAN;
+    p.expect_accurate();
   });
 }
 

@@ -5,6 +5,7 @@
 #include "base/platform/memory.hpp"
 #include "kernels/cpu/isa.hpp"
 #include "kernels/cpu/machine.hpp"
+#include "kernels/gemm/paired.hpp"
 
 namespace fractile::cpu {
 namespace {
@@ -13,10 +14,6 @@ using kernels::ConvAlgorithm;
 using kernels::ConvProblem;
 using kernels::ImageLayout;
 using enum FusedConv::Input;
-
-constexpr std::array kLayouts = {ImageLayout::kBlocked, ImageLayout::kChannelsLast, ImageLayout::kPlain};
-// Planning takes memory in proportion to the filter, whose shape a model can declare without holding it.
-constexpr double kMostFilterElements = 1 << 28;
 
 class ConvKernel final : public Kernel {
  public:
@@ -27,6 +24,7 @@ class ConvKernel final : public Kernel {
     ConvProblem problem = conv_problem(*op_, arguments.inputs[kX].shape, arguments.inputs[kW].shape);
     problem.input_layout = typical_.input_layout;
     problem.output_layout = typical_.output_layout;
+    problem.is_lean = typical_.is_lean;
     const std::shared_ptr<const kernels::Conv> conv = make_conv(algorithm_, problem, arguments.threads);
     const auto convolve = [conv, has_bias = arguments.has(kBias), has_residual = arguments.has(kResidual)](
                               const Launch& launch, const float* filter, void* workspace) {
@@ -61,16 +59,10 @@ class ConvKernel final : public Kernel {
   bool is_packed_;
 };
 
-std::string packing_name(ConvAlgorithm algorithm, const ConvProblem& p) {
-  const std::string name = text("{} filter, {} groups", algorithm, p.groups);
-  if (!p.transposed) return name;
-  return text("{}, phases of {}", name, Shape{p.height.stride, p.width.stride, p.height.dilation, p.width.dilation});
-}
-
 Signature conv_signature(const Node& node, const std::shared_ptr<const FusedConv>& op, ConvAlgorithm algorithm,
                          const ConvProblem& problem) {
   const bool is_packed = node.input(kW)->fact.is_constant();
-  Signature signature = plain_signature(node, text("conv.{}", algorithm));
+  Signature signature = plain_signature(node, text("conv.{}{}", algorithm, problem.is_lean ? ".lean" : ""));
   signature.kernel = std::make_shared<ConvKernel>(op, algorithm, problem, is_packed);
   signature.inputs[kX].layout = layout_of(problem.input_layout);
   signature.outputs[0].layout = layout_of(problem.output_layout);
@@ -83,23 +75,6 @@ Signature conv_signature(const Node& node, const std::shared_ptr<const FusedConv
     signature.cost_ns += kernels::machine().traffic_ns(kernels::cost::kPackingPasses * filter_bytes);
   }
   return signature;
-}
-
-// The input at which costs are taken. A guessed extent may be too short for the filter, or absurdly long.
-Shape typical_input(const Node& node, const FusedConv& op, const Shape& w) {
-  constexpr int64_t kLargestBatch = 1 << 10;
-  const int64_t longest = int64_t{1} << (24 / (w.size() - 2));
-  const Window& window = std::visit([](const auto& kind) -> const Window& { return kind.window; }, op.convolution);
-  const Fact& fact = node.input(kX)->fact;
-  Shape x = fact.shape ? typical(*fact.shape) : Shape::filled(w.size(), 16);
-  x[0] = std::clamp<int64_t>(x[0], 1, kLargestBatch);
-  for (size_t axis = 2; axis < x.size(); ++axis) {
-    const int64_t reach = window.reach(axis - 2, w[axis]).value();
-    const int64_t shortest = reach - window.pad_begin(axis - 2) - window.pad_end(axis - 2);
-    x[axis] = std::clamp<int64_t>(x[axis], 1, longest);
-    if (std::holds_alternative<Conv>(op.convolution) && !window.is_same()) x[axis] = std::max(x[axis], shortest);
-  }
-  return x;
 }
 
 }  // namespace
@@ -140,6 +115,36 @@ Layout layout_of(ImageLayout layout) {
   return layout == ImageLayout::kChannelsLast ? Layout::channels_last() : Layout();
 }
 
+std::string packing_name(ConvAlgorithm algorithm, const ConvProblem& p) {
+  const std::string name = text("{}{} filter, {} groups", p.is_lean ? "lean " : "", algorithm, p.groups);
+  if (!p.transposed) return name;
+  return text("{}, phases of {}", name, Shape{p.height.stride, p.width.stride, p.height.dilation, p.width.dilation});
+}
+
+Shape typical_conv_input(const Fact& fact, const FusedConv& op, const Shape& w) {
+  constexpr int64_t kLargestBatch = 1 << 10;
+  // A kernel for long signals loses little on a short one, while one for short signals may lose any amount.
+  constexpr int64_t kShortestOpenSignal = 128;
+  const int64_t longest = int64_t{1} << (24 / (w.size() - 2));
+  const Window& window = std::visit([](const auto& kind) -> const Window& { return kind.window; }, op.convolution);
+  Shape x = fact.shape ? typical(*fact.shape) : Shape::filled(w.size(), 16);
+  x[0] = std::clamp<int64_t>(x[0], 1, kLargestBatch);
+  for (size_t axis = 2; axis < x.size(); ++axis) {
+    const int64_t reach = window.reach(axis - 2, w[axis]).value();
+    const int64_t shortest = reach - window.pad_begin(axis - 2) - window.pad_end(axis - 2);
+    const bool is_open_signal = x.size() == 3 && fact.shape && !(*fact.shape)[axis].is_constant();
+    x[axis] = std::clamp<int64_t>(x[axis], is_open_signal ? kShortestOpenSignal : 1, longest);
+    if (std::holds_alternative<Conv>(op.convolution) && !window.is_same()) x[axis] = std::max(x[axis], shortest);
+  }
+  return x;
+}
+
+bool has_plannable_size(const Fact& filter) {
+  // Planning takes memory in proportion to the filter, whose shape a model can declare without holding it.
+  constexpr double kMostElements = 1 << 28;
+  return typical_elements(filter) > 0 && typical_elements(filter) <= kMostElements;
+}
+
 void offer_conv(const Node& node, Offers& offers) {
   std::optional<FusedConv> fused = as_fused_conv(node);
   if (!fused) return;
@@ -150,18 +155,27 @@ void offer_conv(const Node& node, Offers& offers) {
   if (filter.shape->size() > (std::holds_alternative<Conv>(fused->convolution) ? 5 : 4)) {
     return offers.decline("conv", "it has too many spatial axes");
   }
-  if (const double size = typical_elements(filter); size == 0 || size > kMostFilterElements) {
+  if (!has_plannable_size(filter)) {
     return offers.decline("conv", "the filter is empty or too large");
   }
   const auto op = std::make_shared<const FusedConv>(std::move(*fused));
   const Shape w = concrete(*filter.shape);
-  ConvProblem problem = conv_problem(*op, typical_input(node, *op, w), w);
+  ConvProblem problem = conv_problem(*op, typical_conv_input(node.input(kX)->fact, *op, w), w);
   if (conv_algorithms(problem).empty()) return offers.decline("conv", "a stride, dilation or pad is too large");
-  for (ImageLayout input : kLayouts) {
-    for (ImageLayout output : kLayouts) {
+  const bool may_pair =
+      filter.is_constant() && kernels::gains_by_pairs(problem.taps() * problem.in_channels, problem.out_channels);
+  for (ImageLayout input : kImageLayouts) {
+    for (ImageLayout output : kImageLayouts) {
       problem.input_layout = input;
       problem.output_layout = output;
-      for (ConvAlgorithm algorithm : conv_algorithms(problem)) offers.add(conv_signature(node, op, algorithm, problem));
+      for (ConvAlgorithm algorithm : conv_algorithms(problem)) {
+        if (algorithm == ConvAlgorithm::kPaired && !may_pair) continue;
+        offers.add(conv_signature(node, op, algorithm, problem));
+        if (!is_winograd(algorithm) || !filter.is_constant()) continue;
+        ConvProblem lean = problem;
+        lean.is_lean = true;
+        offers.add(conv_signature(node, op, algorithm, lean));
+      }
     }
   }
 }

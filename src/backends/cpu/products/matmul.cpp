@@ -57,13 +57,15 @@ void fold_batch_into_rows(GemmProblem& p) {
 class MatMulKernel final : public Kernel {
  public:
   // B is packed in advance if its shape is given.
-  MatMulKernel(FusedMatMul op, const std::optional<Shape>& weights) : op_(std::move(op)) {
+  MatMulKernel(FusedMatMul op, const std::optional<Shape>& weights, bool is_paired)
+      : op_(std::move(op)), is_paired_(is_paired) {
     if (weights) weights_ = right_matrices(op_, *weights, dense_strides(*weights));
   }
 
   kernels::Gemm plan(const Operand& a, const Operand& b, Threads threads) const {
     GemmProblem problem = gemm_problem(op_, a.shape, a.strides, b.shape, weights_ ? dense_strides(b.shape) : b.strides);
     problem.packed_b = weights_.has_value();
+    problem.is_paired = is_paired_;
     if (problem.packed_b && problem.k * problem.n != 0) {
       for (int64_t& stride : problem.b.batch_strides) stride = stride / (problem.k * problem.n) * packed_floats();
     }
@@ -87,21 +89,51 @@ class MatMulKernel final : public Kernel {
 
   void pack(size_t /*input*/, const EncodedWeight& weights, void* packed) const override {
     const auto [k, n] = weights_->extents;
+    const auto pack_matrix = is_paired_ ? kernels::paired_kernels().pack : kernels::product_kernels().pack;
     for (int64_t i = 0; i < weights_->batch.product() && k * n != 0; ++i) {
       const float* matrix = static_cast<const float*>(weights.elements.data()) + i * k * n;
-      kernels::product_kernels().pack({matrix, weights_->steps[0], weights_->steps[1]}, k, n,
-                                      static_cast<float*>(packed) + i * packed_floats());
+      pack_matrix({matrix, weights_->steps[0], weights_->steps[1]}, k, n,
+                  static_cast<float*>(packed) + i * packed_floats());
     }
   }
 
  private:
   int64_t packed_floats() const {
-    return kernels::product_kernels().packed_floats(weights_->extents[0], weights_->extents[1]);
+    const auto [k, n] = weights_->extents;
+    return is_paired_ ? kernels::paired_kernels().packed_floats(k, n) : kernels::product_kernels().packed_floats(k, n);
   }
 
   FusedMatMul op_;
+  bool is_paired_;
   std::optional<Matrices> weights_;
 };
+
+Signature matmul_signature(const Node& node, const FusedMatMul& op, bool is_paired) {
+  const Fact& b = node.input(kB)->fact;
+  const bool is_packed = b.is_constant();
+  const auto kernel =
+      std::make_shared<MatMulKernel>(op, is_packed ? std::optional(typical_shape(b)) : std::nullopt, is_paired);
+
+  Signature signature = plain_signature(node, is_paired ? "gemm.paired" : is_packed ? "gemm.packed" : "gemm");
+  signature.inputs[kA].accepts = any_strides;
+  if (is_packed) {
+    signature.inputs[kB].packing =
+        text("{}panels{}", is_paired ? "paired " : "", op.transposed_b ? " of transpose" : "");
+  } else {
+    signature.inputs[kB].accepts = any_strides;
+  }
+  const std::vector<Operand> typical = typical_operands(node.inputs(), signature.inputs);
+  signature.cost_ns = kernel->plan(typical[kA], typical[kB], Threads()).estimate_ns();
+  if (!is_packed && node.output()->fact.shape) {
+    // Two guessed operands may give far more than the typical result, at whose size the rivals are priced.
+    const GemmProblem p =
+        gemm_problem(op, typical[kA].shape, typical[kA].strides, typical[kB].shape, typical[kB].strides);
+    signature.cost_ns *=
+        std::min(1.0, typical_elements(node.output()->fact) / static_cast<double>(p.batch.product() * p.m * p.n));
+  }
+  signature.kernel = kernel;
+  return signature;
+}
 
 }  // namespace
 
@@ -139,28 +171,12 @@ GemmProblem gemm_problem(const FusedMatMul& op, const Shape& a, const Shape& a_s
 void offer_matmul(const Node& node, Offers& offers) {
   const std::optional<FusedMatMul> op = as_fused_matmul(node);
   if (!op) return;
+  offers.add(matmul_signature(node, *op, false));
   const Fact& b = node.input(kB)->fact;
-  const bool is_packed = b.is_constant();
-  const auto kernel = std::make_shared<MatMulKernel>(*op, is_packed ? std::optional(typical_shape(b)) : std::nullopt);
-
-  Signature signature = plain_signature(node, is_packed ? "gemm.packed" : "gemm");
-  signature.inputs[kA].accepts = any_strides;
-  if (is_packed) {
-    signature.inputs[kB].packing = op->transposed_b ? "panels of transpose" : "panels";
-  } else {
-    signature.inputs[kB].accepts = any_strides;
-  }
-  const std::vector<Operand> typical = typical_operands(node.inputs(), signature.inputs);
-  signature.cost_ns = kernel->plan(typical[kA], typical[kB], Threads()).estimate_ns();
-  if (!is_packed && node.output()->fact.shape) {
-    // Two guessed operands may give far more than the typical result, at whose size the rivals are priced.
-    const GemmProblem p =
-        gemm_problem(*op, typical[kA].shape, typical[kA].strides, typical[kB].shape, typical[kB].strides);
-    signature.cost_ns *=
-        std::min(1.0, typical_elements(node.output()->fact) / static_cast<double>(p.batch.product() * p.m * p.n));
-  }
-  signature.kernel = kernel;
-  offers.add(std::move(signature));
+  if (!b.is_constant()) return;
+  const Shape shape = typical_shape(b);
+  const auto [k, n] = right_matrices(*op, shape, dense_strides(shape)).extents;
+  if (kernels::gains_by_pairs(k, n)) offers.add(matmul_signature(node, *op, true));
 }
 
 }  // namespace fractile::cpu
