@@ -15,12 +15,14 @@ set(base_sources
     platform/file.cpp
     platform/file_writer.cpp
     platform/memory.cpp
+    platform/processor.cpp
     platform/readers.cpp
     platform/system.cpp
     platform/temporaries.cpp
     platform/threads.cpp
     shape.cpp
     spelling.cpp
+    strings.cpp
     tensor.cpp
 )
 
@@ -30,6 +32,7 @@ set(kernels_sources
     attention/cached.cpp
     attention/cached_routines.cpp
     conv/chain.cpp
+    attention/linear.cpp
     conv/conv.cpp
     conv/depthwise.cpp
     conv/depthwise_band.cpp
@@ -41,18 +44,20 @@ set(kernels_sources
     conv/winograd_guard.cpp
     conv/winograd_line.cpp
     copy/cast.cpp
+    copy/gather.cpp
     copy/strided_copy.cpp
     copy/tile_copy.cpp
     copy/trans_data.cpp
     cpu/features.cpp
     cpu/isa.cpp
     cpu/machine.cpp
+    gemm/arm/dotprod.cpp
+    gemm/arm/mmla.cpp
     gemm/experts.cpp
     gemm/gemm.cpp
     gemm/low_precision/driver.cpp
     gemm/low_precision/blocks.cpp
     gemm/low_precision/float_layer.cpp
-    gemm/low_precision/integer_layer.cpp
     gemm/low_precision/micro_kernel.cpp
     gemm/low_precision/panels.cpp
     gemm/low_precision/records.cpp
@@ -63,19 +68,40 @@ set(kernels_sources
     gemm/product.cpp
     gemm/product_dots.cpp
     gemm/split.cpp
+    gemm/x86/amx.cpp
     gemm/x86/avx512_bf16.cpp
-    gemm/x86/avx512_vnni.cpp
+    gemm/x86/short_sums.cpp
+    gemm/x86/vnni.cpp
     image/blend.cpp
+    image/byte_pool.cpp
+    image/grid.cpp
     image/pool.cpp
     image/resize.cpp
+    integer/average.cpp
+    integer/band.cpp
+    integer/batch.cpp
+    integer/bounded_sums.cpp
+    integer/codes.cpp
+    integer/depthwise.cpp
+    integer/elementwise.cpp
+    integer/filter.cpp
+    integer/layer.cpp
+    integer/output.cpp
+    integer/windows.cpp
+    typed/loops.cpp
+    typed/map.cpp
+    typed/product.cpp
+    typed/reduce.cpp
+    ml/distances.cpp
+    ml/forest.cpp
     vector/elementwise.cpp
-    vector/integers.cpp
     vector/normalize.cpp
     vector/quantize.cpp
     vector/recurrent.cpp
     vector/reduce.cpp
     vector/routines.cpp
     vector/softmax.cpp
+    vector/tiling.cpp
 )
 
 set(ir_sources
@@ -94,10 +120,17 @@ set(ir_sources
 set(ops_sources
     builder.cpp
     composer.cpp
+    contrib/channels_last.cpp
+    contrib/crop_and_resize.cpp
+    contrib/experimental.cpp
     contrib/group_query_attention.cpp
     contrib/microsoft_attention.cpp
     contrib/microsoft_layers.cpp
+    contrib/microsoft_positions.cpp
     contrib/microsoft_quantized.cpp
+    contrib/microsoft_state.cpp
+    contrib/microsoft_tensors.cpp
+    contrib/sparse_attention.cpp
     control/control_flow.cpp
     control/optional.cpp
     control/sequence.cpp
@@ -114,9 +147,13 @@ set(ops_sources
     llm/experts.cpp
     llm/linear_attention.cpp
     llm/moe.cpp
+    llm/search.cpp
+    llm/search_decoder.cpp
+    llm/search_scores.cpp
     math/binary.cpp
     math/cast.cpp
     math/composite_activations.cpp
+    math/cumulative.cpp
     math/determinant.cpp
     math/einsum.cpp
     math/fft.cpp
@@ -126,6 +163,15 @@ set(ops_sources
     math/signal.cpp
     math/softmax.cpp
     math/unary.cpp
+    ml/encoders.cpp
+    ml/forest.cpp
+    ml/key_positions.cpp
+    ml/linear.cpp
+    ml/maps.cpp
+    ml/preprocessing.cpp
+    ml/scores.cpp
+    ml/svm.cpp
+    ml/tree_ensembles.cpp
     nn/col2im.cpp
     nn/conv.cpp
     nn/dropout.cpp
@@ -134,12 +180,14 @@ set(ops_sources
     nn/pool.cpp
     nn/recurrent.cpp
     nn/window.cpp
+    pieces.cpp
     quant/expert_weights.cpp
     quant/gguf.cpp
     quant/integer_products.cpp
     quant/matmul_bnb4.cpp
     quant/matmul_nbits.cpp
     quant/packed_codes.cpp
+    quant/codes.cpp
     quant/quantize.cpp
     registry.cpp
     rules.cpp
@@ -154,10 +202,17 @@ set(ops_sources
     tensor/shape_arithmetic.cpp
     tensor/slice.cpp
     tensor/view.cpp
+    text/each_string.cpp
+    text/key_table.cpp
+    text/spelled_numbers.cpp
+    text/splitting.cpp
+    text/string_normalizer.cpp
     text/tf_idf.cpp
     vision/detection.cpp
     vision/grid.cpp
+    vision/resample.cpp
     vision/resize.cpp
+    vision/suppression.cpp
 )
 
 set(device_sources
@@ -176,12 +231,17 @@ set(frontends_sources
     onnx/import.cpp
     onnx/import_control_flow.cpp
     onnx/model.cpp
+    onnx/nchwc/block_size.cpp
+    onnx/nchwc/blocked_channels.cpp
     onnx/order.cpp
     onnx/proto.cpp
+    onnx/replace_tensors.cpp
     onnx/tensor_reader.cpp
     onnx/upgrade.cpp
     onnx/upgrade_math.cpp
+    onnx/upgrade_microsoft.cpp
     onnx/upgrade_network.cpp
+    onnx/upgrade_strings.cpp
     onnx/upgrade_tensor.cpp
     source.cpp
 )
@@ -195,6 +255,7 @@ set(passes_sources
     canonical/global_pool.cpp
     canonical/shape_arithmetic.cpp
     canonical/simplify.cpp
+    canonical/transposes.cpp
     edit.cpp
     fuse/activations.cpp
     fuse/attention.cpp
@@ -209,8 +270,9 @@ set(passes_sources
     layer.cpp
     match.cpp
     pattern.cpp
-    precision/code_pools.cpp
-    precision/grouped_integer_conv.cpp
+    precision/code_arithmetic.cpp
+    precision/code_movement.cpp
+    precision/code_tables.cpp
     precision/encodings.cpp
     precision/half_emulation.cpp
     precision/recipe.cpp
@@ -229,6 +291,7 @@ set(backends_sources
     cpu/cpu.cpp
     cpu/denormals.cpp
     cpu/length_ranges.cpp
+    cpu/ml.cpp
     cpu/movement/box_copies.cpp
     cpu/movement/concat.cpp
     cpu/movement/copies.cpp
@@ -236,17 +299,22 @@ set(backends_sources
     cpu/movement/pad.cpp
     cpu/movement/scatter.cpp
     cpu/movement/views.cpp
+    cpu/precisions.cpp
     cpu/products/attention.cpp
     cpu/products/cached_attention.cpp
     cpu/products/conv.cpp
     cpu/products/conv_chain.cpp
     cpu/products/experts.cpp
+    cpu/products/integer.cpp
+    cpu/products/linear_attention.cpp
     cpu/products/low_precision.cpp
     cpu/products/matmul.cpp
     cpu/products/recurrent.cpp
+    cpu/vector/codes.cpp
+    cpu/typed/map.cpp
+    cpu/typed/product.cpp
     cpu/vector/element_program.cpp
     cpu/vector/elementwise.cpp
-    cpu/vector/integers.cpp
     cpu/vector/normalization.cpp
     cpu/vector/pool.cpp
     cpu/vector/quantize.cpp
@@ -346,6 +414,7 @@ set(api_sources
     generator.cpp
     front_ends.cpp
     gpu.cpp
+    initializers.cpp
     interface.cpp
     session.cpp
     session_state.cpp

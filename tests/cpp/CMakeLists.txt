@@ -27,12 +27,15 @@ fractile_tests(base
 fractile_tests(kernels
     attention_test.cpp
     cached_attention_test.cpp
+    cast_test.cpp
+    codes_test.cpp
     conv_test.cpp
     elementwise_test.cpp
     gemm_test.cpp
     image_test.cpp
     lines_test.cpp
     low_precision_test.cpp
+    micro_kernel_test.cpp
     strided_copy_test.cpp
     trans_data_test.cpp
 )
@@ -57,6 +60,7 @@ fractile_tests(passes
 fractile_tests(backends
     cuda_test.cpp
     experts_test.cpp
+    linear_attention_test.cpp
     guarded_buffer.cpp
     harness.cpp
     harness_test.cpp
@@ -65,6 +69,7 @@ fractile_tests(backends
     problem.cpp
     product_test.cpp
     quantized_test.cpp
+    typed_test.cpp
     vector_test.cpp
 )
 fractile_tests(compile

@@ -18,14 +18,15 @@ struct WordSegment {
 };
 
 // Some rows of A times one panel of B. A panel holds, segment by segment, a header and then a row of `weight_bytes` per
-// column for each step. The header of kRotated has a row of the int32 that the sums start from, and one of scales. That
+// column for each step. The header of kRotated has rows of the words that the sums start from, and one of scales. That
 // of kBlocks has a row of scales, and one of offsets unless those are kMiddle. The others have none.
 struct MicroTile {
-  static constexpr std::array<int, 4> kHeights = {6, 4, 2, 1};
-  static constexpr int kMostRows = kHeights[0];
+  static constexpr std::array<int, 4> kHeights = {6, 4, 2, 1};  // Of the tiles that vector registers hold.
+  static constexpr int kMostRows = 16;
   static constexpr int kMostColumns = 64;
 
   std::array<const std::byte*, kMostRows> rows{};
+  int height = 0;
   std::span<const WordSegment> segments;
   const std::byte* panel = nullptr;
   DType scales = DType::kFloat32;
@@ -48,9 +49,13 @@ constexpr float factor_of_field(int bits, int field) {
   return field == 32 / bits - 1 ? 1 : static_cast<float>(1 << (field * bits));
 }
 
+// kRotated gives each block of this many channels a scale. The last may be shorter.
+inline constexpr int64_t kScaleBlock = 128;
+inline constexpr int64_t kShortSumChannels = 32;
+
 // The code of one way to multiply, on one instruction set.
 struct Tiles {
-  using Functions = std::array<void (*)(MicroTile&), MicroTile::kHeights.size()>;  // One for each height.
+  using Functions = std::array<void (*)(MicroTile&), MicroTile::kMostRows + 1>;  // By height. Some are null.
   struct Widths {
     Functions wide;
     Functions half;  // The last panel may be half as wide.
@@ -64,9 +69,17 @@ struct Tiles {
   Widths scaled;  // For those with.
   // If not null: turns a panel with headers into floats for the plain tiles, which pays for many rows.
   void (*expand)(const MicroTile& tile, int64_t width, float* to);
+  int most_rows = MicroTile::kHeights[0];
+  // Whether steps come two at a time. A row of a panel then holds both words of one column after another.
+  bool pairs_steps = false;
+  bool signed_rows = false;  // Whether the bytes of A are signed for kLinear and kRotated, as they are for kBlocks.
+  // If not null: a thread calls it after its tiles, before other libraries may run.
+  void (*release)() = nullptr;
+  // Whether each half of a word sums its own two products of a step in int16, afresh every kShortSumChannels.
+  bool has_short_sums = false;
 };
 
-enum class Operands { kBFloat16, kInt8, kFloatsBy4Bits, kFloatsBy8Bits, kInt8By4Bits, kInt8By8Bits };
+enum class Operands { kBFloat16, kInt8, kInt16, kInt7, kFloatsBy4Bits, kFloatsBy8Bits, kInt8By4Bits, kInt8By8Bits };
 
 struct MicroKernel {
   std::string_view name;
@@ -79,5 +92,7 @@ struct MicroKernel {
 
 // The fastest that the CPU has for weights in this encoding.
 const MicroKernel& micro_kernel(const Encoding& weights);
+// For tests: all of them, whether the CPU has them or not.
+std::span<const MicroKernel> micro_kernels();
 
 }  // namespace fractile::kernels
