@@ -43,11 +43,23 @@ class Bench {
   Bench(Threads threads, std::vector<std::string> filters) : threads_(threads), filters_(std::move(filters)) {}
 
   void gemm(int64_t m, int64_t n, int64_t k, Activation activation = {}) {
-    const Gemm gemm({.m = m, .n = n, .k = k, .packed_b = true, .a = {k}, .c = {n}, .activation = activation}, threads_);
-    report(text("gemm {}x{}x{} a{}", m, n, k, static_cast<int>(activation.kind)), 2.0 * m * n * k,
-           product_kernels().packed_floats(k, n) * sizeof(float), gemm.estimate_ns(), [&](const float* weights) {
-             gemm.run({input_.data(), weights, weights, nullptr, output_.data()}, workspace_.data());
-           });
+    for (const bool is_paired : {false, true}) {
+      if (is_paired && !gains_by_pairs(k, n)) return;
+      const Gemm gemm({.m = m,
+                       .n = n,
+                       .k = k,
+                       .packed_b = true,
+                       .a = {k},
+                       .c = {n},
+                       .activation = activation,
+                       .is_paired = is_paired},
+                      threads_);
+      const int64_t floats = is_paired ? paired_kernels().packed_floats(k, n) : product_kernels().packed_floats(k, n);
+      report(text("gemm{} {}x{}x{} a{}", is_paired ? ".paired" : "", m, n, k, static_cast<int>(activation.kind)),
+             2.0 * m * n * k, floats * sizeof(float), gemm.estimate_ns(), [&](const float* weights) {
+               gemm.run({input_.data(), weights, weights, nullptr, output_.data()}, workspace_.data());
+             });
+    }
   }
 
   // With every algorithm that applies, in both of the fast layouts.
@@ -55,6 +67,9 @@ class Bench {
     const bool first_layer = problem.in_channels < 4;
     for (ConvAlgorithm algorithm : conv_algorithms(problem)) {
       if (algorithm == ConvAlgorithm::kDirect && problem.groups == problem.in_channels) continue;
+      if (algorithm == ConvAlgorithm::kPaired &&
+          !gains_by_pairs(problem.taps() * problem.in_channels, problem.out_channels))
+        continue;
       for (ImageLayout layout : {ImageLayout::kChannelsLast, ImageLayout::kBlocked}) {
         problem.input_layout = first_layer ? ImageLayout::kPlain : layout;
         problem.output_layout = layout;

@@ -129,9 +129,9 @@ BFloat16Attention::BFloat16Attention(const AttentionProblem& p, Threads threads)
       static_cast<double>(keys_.padded_columns() * keys_.words_bytes + values_.padded_columns() * values_.words_bytes) /
       sizeof(std::int32_t);
   const auto keys = static_cast<double>(p.keys);
-  const double query_ns = (words * keys_.kernel->step_cost + keys * cost::kScoreOperations) * Machine::kFmaNs;
+  const double query_ns = (words * keys_.kernel->step_cost + keys * cost::kScoreOperations) * operation_ns();
   const double packing_ns =
-      keys * static_cast<double>(p.head_size + p.value_size) * cost::kKeyPackingOperations * Machine::kFmaNs;
+      keys * static_cast<double>(p.head_size + p.value_size) * cost::kKeyPackingOperations * operation_ns();
   const int64_t heads = std::max<int64_t>(1, p.batch * p.heads);
   estimate_ns_ =
       static_cast<double>(heads) * (static_cast<double>(p.queries) * query_ns + packing_ns) / products_->lanes;

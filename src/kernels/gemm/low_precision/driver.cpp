@@ -150,7 +150,7 @@ void LowPrecisionDriver::share_work(Threads threads) {
   const double operations_in = (form_.is(kRotated) || form_.encoding.meets_int8 ? 14 : 3) +
                                (problem_.input_layout == ImageLayout::kPlain ? 16 : 0);
   const double fill_ns =
-      overlapped_ns(vectors_in * operations_in * Machine::kFmaNs,
+      overlapped_ns(vectors_in * operations_in * operation_ns(),
                     machine().traffic_ns(records * static_cast<double>(form_.channels * sizeof(float))));
   fill_threads_ = threads.for_work(fill_ns);
 
@@ -163,7 +163,7 @@ void LowPrecisionDriver::share_work(Threads threads) {
   const double step_cost = expands ? form_.tiles->group * (1 + kExpandingOperations / std::min<double>(rows, kMostRows))
                                    : form_.kernel->step_cost;
   const double multiply_ns =
-      overlapped_ns(vectors_out * (steps * step_cost / kEfficiency + operations_out) * Machine::kFmaNs,
+      overlapped_ns(vectors_out * (steps * step_cost / kEfficiency + operations_out) * operation_ns(),
                     static_cast<double>(form_.panels_bytes()) * Machine::kMemoryNsPerByte +
                         machine().traffic_ns(vectors_out * lanes * sizeof(float)));
   multiply_threads_ = threads.for_work(multiply_ns);
