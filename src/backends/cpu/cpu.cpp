@@ -33,7 +33,9 @@ class PlainProducts final : public Provider {
     cpu::offer_conv(node, offers);
     cpu::offer_matmul(node, offers);
     if (node.input(0) != nullptr && is_integer(node.input(0)->dtype())) cpu::offer_integer_products(node, offers);
-    std::erase_if(offers.signatures, [](const Signature& offer) { return offer.name.starts_with("conv.winograd"); });
+    std::erase_if(offers.signatures, [](const Signature& offer) {
+      return offer.name.starts_with("conv.winograd") || offer.name.ends_with(".paired");
+    });
   }
 };
 
@@ -48,6 +50,7 @@ Target cpu_target() {
   target.add_pass_after("conv_prologues", {"code_movement", move_codes});
   target.add_pass_after("code_movement", {"code_tables", on_any_target<tabulate_codes>});
   target.add_pass_after("code_tables", {"code_arithmetic", fuse_code_arithmetic});
+  target.passes.push_back({"conv_chains", fuse_conv_chains});
   target.passes.push_back({"roundings", on_any_target<mark_roundings>});
   return target;
 }
