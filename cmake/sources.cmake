@@ -15,12 +15,14 @@ set(base_sources
     platform/file.cpp
     platform/file_writer.cpp
     platform/memory.cpp
+    platform/processor.cpp
     platform/readers.cpp
     platform/system.cpp
     platform/temporaries.cpp
     platform/threads.cpp
     shape.cpp
     spelling.cpp
+    strings.cpp
     tensor.cpp
 )
 
@@ -29,9 +31,13 @@ set(kernels_sources
     attention/bfloat16.cpp
     attention/cached.cpp
     attention/cached_routines.cpp
+    conv/chain.cpp
+    attention/linear.cpp
     conv/conv.cpp
     conv/depthwise.cpp
+    conv/depthwise_band.cpp
     conv/direct.cpp
+    conv/direct_filter.cpp
     conv/tiled.cpp
     conv/window.cpp
     conv/winograd.cpp
@@ -45,31 +51,49 @@ set(kernels_sources
     cpu/features.cpp
     cpu/isa.cpp
     cpu/machine.cpp
+    gemm/arm/dotprod.cpp
+    gemm/arm/mmla.cpp
     gemm/experts.cpp
     gemm/gemm.cpp
     gemm/low_precision/driver.cpp
     gemm/low_precision/blocks.cpp
     gemm/low_precision/float_layer.cpp
-    gemm/low_precision/integer_layer.cpp
     gemm/low_precision/micro_kernel.cpp
     gemm/low_precision/panels.cpp
     gemm/low_precision/records.cpp
     gemm/low_precision/widened.cpp
     gemm/output.cpp
+    gemm/paired.cpp
+    gemm/paired_weights.cpp
     gemm/product.cpp
     gemm/product_dots.cpp
     gemm/split.cpp
+    gemm/x86/amx.cpp
     gemm/x86/avx512_bf16.cpp
-    gemm/x86/avx512_vnni.cpp
+    gemm/x86/short_sums.cpp
+    gemm/x86/vnni.cpp
     image/blend.cpp
     image/byte_pool.cpp
     image/grid.cpp
     image/pool.cpp
     image/resize.cpp
+    integer/average.cpp
+    integer/band.cpp
+    integer/batch.cpp
+    integer/bounded_sums.cpp
+    integer/codes.cpp
+    integer/depthwise.cpp
+    integer/elementwise.cpp
+    integer/filter.cpp
+    integer/layer.cpp
+    integer/output.cpp
+    integer/windows.cpp
     typed/loops.cpp
     typed/map.cpp
     typed/product.cpp
     typed/reduce.cpp
+    ml/distances.cpp
+    ml/forest.cpp
     vector/elementwise.cpp
     vector/normalize.cpp
     vector/quantize.cpp
@@ -96,13 +120,21 @@ set(ir_sources
 set(ops_sources
     builder.cpp
     composer.cpp
+    contrib/channels_last.cpp
+    contrib/crop_and_resize.cpp
+    contrib/experimental.cpp
     contrib/group_query_attention.cpp
     contrib/microsoft_attention.cpp
     contrib/microsoft_layers.cpp
+    contrib/microsoft_positions.cpp
     contrib/microsoft_quantized.cpp
+    contrib/microsoft_state.cpp
+    contrib/microsoft_tensors.cpp
+    contrib/sparse_attention.cpp
     control/control_flow.cpp
     control/optional.cpp
     control/sequence.cpp
+    fused/chain.cpp
     fused/expressions.cpp
     fused/fused.cpp
     indexing/addressing.cpp
@@ -115,6 +147,9 @@ set(ops_sources
     llm/experts.cpp
     llm/linear_attention.cpp
     llm/moe.cpp
+    llm/search.cpp
+    llm/search_decoder.cpp
+    llm/search_scores.cpp
     math/binary.cpp
     math/cast.cpp
     math/composite_activations.cpp
@@ -128,6 +163,15 @@ set(ops_sources
     math/signal.cpp
     math/softmax.cpp
     math/unary.cpp
+    ml/encoders.cpp
+    ml/forest.cpp
+    ml/key_positions.cpp
+    ml/linear.cpp
+    ml/maps.cpp
+    ml/preprocessing.cpp
+    ml/scores.cpp
+    ml/svm.cpp
+    ml/tree_ensembles.cpp
     nn/col2im.cpp
     nn/conv.cpp
     nn/deform_conv.cpp
@@ -144,6 +188,7 @@ set(ops_sources
     quant/matmul_bnb4.cpp
     quant/matmul_nbits.cpp
     quant/packed_codes.cpp
+    quant/codes.cpp
     quant/quantize.cpp
     registry.cpp
     rules.cpp
@@ -158,6 +203,11 @@ set(ops_sources
     tensor/shape_arithmetic.cpp
     tensor/slice.cpp
     tensor/view.cpp
+    text/each_string.cpp
+    text/key_table.cpp
+    text/spelled_numbers.cpp
+    text/splitting.cpp
+    text/string_normalizer.cpp
     text/tf_idf.cpp
     vision/detection.cpp
     vision/grid.cpp
@@ -182,12 +232,17 @@ set(frontends_sources
     onnx/import.cpp
     onnx/import_control_flow.cpp
     onnx/model.cpp
+    onnx/nchwc/block_size.cpp
+    onnx/nchwc/blocked_channels.cpp
     onnx/order.cpp
     onnx/proto.cpp
+    onnx/replace_tensors.cpp
     onnx/tensor_reader.cpp
     onnx/upgrade.cpp
     onnx/upgrade_math.cpp
+    onnx/upgrade_microsoft.cpp
     onnx/upgrade_network.cpp
+    onnx/upgrade_strings.cpp
     onnx/upgrade_tensor.cpp
     source.cpp
 )
@@ -201,11 +256,13 @@ set(passes_sources
     canonical/global_pool.cpp
     canonical/shape_arithmetic.cpp
     canonical/simplify.cpp
+    canonical/transposes.cpp
     edit.cpp
     fuse/activations.cpp
     fuse/attention.cpp
     fuse/attention_match.cpp
     fuse/caches.cpp
+    fuse/conv_chains.cpp
     fuse/conv_prologues.cpp
     fuse/elementwise.cpp
     fuse/epilogues.cpp
@@ -214,8 +271,9 @@ set(passes_sources
     layer.cpp
     match.cpp
     pattern.cpp
-    precision/code_pools.cpp
-    precision/grouped_integer_conv.cpp
+    precision/code_arithmetic.cpp
+    precision/code_movement.cpp
+    precision/code_tables.cpp
     precision/encodings.cpp
     precision/half_emulation.cpp
     precision/recipe.cpp
@@ -234,6 +292,7 @@ set(backends_sources
     cpu/cpu.cpp
     cpu/denormals.cpp
     cpu/length_ranges.cpp
+    cpu/ml.cpp
     cpu/movement/box_copies.cpp
     cpu/movement/concat.cpp
     cpu/movement/copies.cpp
@@ -241,13 +300,18 @@ set(backends_sources
     cpu/movement/pad.cpp
     cpu/movement/scatter.cpp
     cpu/movement/views.cpp
+    cpu/precisions.cpp
     cpu/products/attention.cpp
     cpu/products/cached_attention.cpp
     cpu/products/conv.cpp
+    cpu/products/conv_chain.cpp
     cpu/products/experts.cpp
+    cpu/products/integer.cpp
+    cpu/products/linear_attention.cpp
     cpu/products/low_precision.cpp
     cpu/products/matmul.cpp
     cpu/products/recurrent.cpp
+    cpu/vector/codes.cpp
     cpu/typed/map.cpp
     cpu/typed/product.cpp
     cpu/vector/element_program.cpp
@@ -279,6 +343,7 @@ set(compile_sources
     programs.cpp
     schedule.cpp
     select/conversion.cpp
+    select/packing_budget.cpp
     select/pbqp.cpp
     select/select.cpp
     weights.cpp
@@ -350,6 +415,7 @@ set(api_sources
     generator.cpp
     front_ends.cpp
     gpu.cpp
+    initializers.cpp
     interface.cpp
     session.cpp
     session_state.cpp

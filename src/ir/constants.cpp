@@ -59,6 +59,9 @@ std::vector<Tensor> evaluate(const Op& op, std::span<const Tensor> inputs, std::
   Evaluation tensors(input_views, output_views, scratch, 0);
   op.reference(tensors);
   tensors.finish();
+  for (Tensor& result : results) {
+    if (result.dtype() == DType::kString) result = with_own_strings(view_of(result));
+  }
   return results;
 }
 
@@ -110,7 +113,9 @@ void fold(Node& node) {
   // A small float result of a large weight is a weight too. Integers may be needed for shapes.
   // A quantised matrix or filter keeps its codes, for a kernel to read, and so does its transpose.
   const bool views_codes = traits.kind == Traits::Kind::kView && node.input(0)->producer_if<Dequantizer>() != nullptr;
-  const bool has_codes = (dequantizes || views_codes) && node.output()->rank() >= 2 && *output_bytes > 1024;
+  // Even a small filter may meet a large image.
+  const bool has_codes = (dequantizes || views_codes) && node.output()->rank() >= 2 &&
+                         *output_bytes > (node.output()->rank() > 2 ? 64 : 1024);
   if (*output_bytes > kEagerFoldBytes || has_codes ||
       (*input_bytes > 4 * kEagerFoldBytes && is_float(node.output()->dtype()) && *output_bytes > 256)) {
     for (Value* output : node.outputs()) output->fact.is_deferred = !output->fact.constant;

@@ -9,14 +9,6 @@
 namespace fractile {
 namespace {
 
-// Accepts an attribute only at the value that switches its feature off.
-template <class T>
-void only(AttributeVisitor& visit, std::string_view name, T off) {
-  T value = off;
-  visit(name, value);
-  if (value != off) throw unsupported("attribute \"{}\" is {}, and only {} is supported", name, value, off);
-}
-
 // Q, K and V from consecutive parts of the last axis.
 Values split_last_axis(const Composer& make, Value* x, Value* widths) {
   return make.builder().add_multi("Split", {x, widths}, {{"axis", -1}}, 3);
@@ -39,17 +31,21 @@ struct MultiHead {
   Value* split(const Composer& make, Value* x) const { return swap_heads(make, unpack_heads(make, x, num_heads)); }
 
   // A mask is [batch, keys] or [batch, queries, keys], or holds each sample's end and then perhaps each one's start.
+  // In the form of 3 * batch + 2 elements, only the ends count.
   static Value* unpadded_keys(const Composer& make, Value* mask, Value* key) {
     if (mask->rank() == 2 || mask->rank() == 3) {
       Value* visible = make("Greater", {mask, make.like(mask, 0)});
       return mask->rank() == 2 ? make.unsqueeze(visible, {1, 2}) : make.unsqueeze(visible, {1});
     }
     const Dim& batch = key->shape()[0];
-    if (mask->rank() != 1 || (differ(mask->shape()[0], batch) && differ(mask->shape()[0], batch * 2))) {
+    const auto may_have = [&](const Dim& length) { return !differ(mask->shape()[0], length); };
+    if (mask->rank() != 1 || !(may_have(batch) || may_have(batch * 2) || may_have(batch * 3 + 2))) {
       throw unsupported("a mask of shape {} is not supported", mask->shape());
     }
     if (mask->shape()[0] == batch) return leading_keys(make, key, mask);
     Value* samples = make.extent(key, 0);
+    Value* has_offsets = make("Equal", {make.extent(mask, 0), make.plus(make.times(samples, 3), make.integer(2))});
+    mask = make("Slice", {mask, make.ints({0}), make("Where", {has_offsets, samples, make.extent(mask, 0)})});
     Value* bounds = make.reshape_to(pad_last_axis(make, mask, make.times(samples, 2), 0), {make.ints({2}), samples});
     const auto before = [&](int64_t row) {
       return leading_keys(make, key, make("Gather", {bounds, make.integer(row)}));
@@ -113,7 +109,7 @@ struct Attention : Composite<"com.microsoft.Attention", 2, 7, 2> {
     visit("qkv_hidden_sizes", qkv_hidden_sizes);
     visit("do_rotary", do_rotary);
     visit("rotary_embedding_dim", rotary_embedding_dim);
-    only<int64_t>(visit, "past_present_share_buffer", 0);
+    accept_only<int64_t>(visit, "past_present_share_buffer", 0);
   }
 
   // As in GPT-NeoX, with the first token at position `held`.
@@ -273,32 +269,44 @@ struct MultiHeadAttention : Composite<"com.microsoft.MultiHeadAttention", 1, 10,
   }
 };
 
-struct RotaryEmbedding : Composite<"com.microsoft.RotaryEmbedding", 4, 4> {
-  enum Input : size_t { kX, kPositions, kCos, kSin };
-  Rotary rotary;
+// MultiHeadAttention for one new token, with its inputs in another order.
+struct DecoderMaskedAttention : Composite<"com.microsoft.DecoderMaskedMultiHeadAttention", 1, 11, 4> {
+  enum Input : size_t {
+    kQuery,
+    kKey,
+    kValue,
+    kMask,
+    kAttentionBias,
+    kPastKey,
+    kPastValue,
+    kPastLength,
+    kBeams = 9,
+    kBias
+  };
+  MultiHeadAttention attention;
 
   void attributes(AttributeVisitor& visit) override {
-    rotary.attributes(visit);
-    only<float>(visit, "scale", 1);
-    only<int64_t>(visit, "is_packed_batching", 0);
+    attention.attributes(visit);
+    // The inputs and outputs that are there say as much.
+    for (const char* name : {"past_present_share_buffer", "output_qk"}) visit.ignore(name);
   }
 
-  Values decompose(Builder& builder, const Values& inputs, size_t /*output_count*/) const override {
+  Values decompose(Builder& builder, const Values& inputs, size_t output_count) const override {
     const Composer make(builder, inputs);
-    Value* x = inputs[kX];
-    Value* positions = inputs[kPositions];
-    // A single position is that of the first token.
-    if (positions->rank() < 2)
-      positions = make.unsqueeze(make.plus(make.positions(x, -2), make.reshape(positions, {1})), {0});
-    Value* cosines = make("Gather", {make.input(kCos, 2), positions});
-    return {rotary.apply(make, x, cosines, make("Gather", {make.input(kSin, 2), positions}))};
+    if (make.input(kPastKey) != nullptr && make.input(kPastLength) == nullptr)
+      throw invalid_model("past_key needs past_sequence_length");
+    Values operands = {make.input(kQuery, 3), make.input(kKey), make.input(kValue)};
+    if (operands[kKey] == nullptr) operands = builder.add_multi("Split", {inputs[kQuery]}, {{"axis", -1}}, 3);
+    for (size_t input : {kBias, kMask, kAttentionBias, kPastKey, kPastValue, kPastLength, kBeams})
+      operands.push_back(make.input(input));
+    return attention.decompose(builder, operands, output_count);
   }
 };
 
 }  // namespace
 
 void register_microsoft_attention_ops(OpRegistry& registry) {
-  registry.add<Attention, QAttention, MultiHeadAttention, RotaryEmbedding>();
+  registry.add<Attention, QAttention, MultiHeadAttention, DecoderMaskedAttention>();
 }
 
 }  // namespace fractile

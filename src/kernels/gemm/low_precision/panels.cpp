@@ -92,6 +92,7 @@ std::byte* row_of(const TensorView& array, int64_t output, int64_t tap, int64_t 
 void pack_blocks(const PanelForm& form, const EncodedWeight& weight, std::byte* panels) {
   const int64_t blocks = form.depth / form.block;
   const int64_t steps = form.block / form.tiles->group;
+  const int64_t paired = form.tiles->pairs_steps ? 1 : 0;
   const int64_t scale_bytes = size_of(form.encoding.scales);
   const int64_t offset_bytes = form.header_bytes - scale_bytes;
   const std::byte* codes = view_of(weight.elements).bytes();
@@ -105,8 +106,9 @@ void pack_blocks(const PanelForm& form, const EncodedWeight& weight, std::byte* 
       scale_bytes == 4 ? std::memcpy(row + column * 4, scales, 4) : std::memcpy(row + column * 2, scales, 2);
       std::copy_n(offsets, offset_bytes, row + width * scale_bytes + column * offset_bytes);
       row += width * form.header_bytes;
-      for (int64_t step = 0; step < steps; ++step, row += width * 4, codes += 4)
-        std::memcpy(row + column * 4, codes, 4);
+      for (int64_t step = 0; step < steps; ++step, codes += 4)
+        std::memcpy(row + ((step & ~paired) * width + (column << paired) + (step & paired)) * 4, codes, 4);
+      row += steps * width * 4;
     }
   }
 }
@@ -164,9 +166,9 @@ EncodedWeight encode_weight(const Tensor& weights, const Encoding& encoding) {
     product_kernels().pack({first, strides.channel, strides.output}, channels.size(), outputs.size(), values);
     std::byte* elements = row_of(view_of(encoded.elements), outputs.begin, tap, channels.begin);
     if (!is_rotated)
-      return record_routines().encode_block(encoding.codes, values, channels.size(), nullptr, elements, nullptr);
+      return record_routines().encode_block(encoding, values, channels.size(), nullptr, elements, nullptr);
     record_routines().encode_block(
-        encoding.codes, values, depth, static_cast<const float*>(encoded.factors.data()) + channels.begin, elements,
+        encoding, values, depth, static_cast<const float*>(encoded.factors.data()) + channels.begin, elements,
         reinterpret_cast<float*>(row_of(view_of(encoded.scales), outputs.begin, tap, channels.begin / kScaleBlock)));
   });
   return encoded;
@@ -183,8 +185,14 @@ void decode_channels(const RoundedArrays& weight, int64_t output, int64_t tap, s
       continue;
     }
     std::array<float, kScaleBlock> block;
-    const auto* codes = reinterpret_cast<const std::int8_t*>(row(weight.elements, first));
-    for (int64_t c = 0; c < size; ++c) block[c] = codes[c * kGroup];
+    const auto widen = [&](auto code) {
+      const std::byte* codes = row(weight.elements, first);
+      for (int64_t c = 0; c < size; ++c) {
+        std::memcpy(&code, codes + c * kGroup * sizeof code, sizeof code);
+        block[c] = code;
+      }
+    };
+    weight.elements.dtype == DType::kInt16 ? widen(std::int16_t{}) : widen(std::int8_t{});
     // The rotation is its own inverse, but for a factor that the scale holds.
     record_routines().rotate(block.data(), size);
     float scale = 0;
