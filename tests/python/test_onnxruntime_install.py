@@ -134,6 +134,15 @@ def test_fallback_hands_over_only_what_is_refused_and_says_so(tmp_path):
         raises(InvalidProtobuf, ort.InferenceSession, "broken.onnx")
         raises(NoSuchFile, ort.InferenceSession, "absent.onnx")
 
+        def refuse(*arguments):
+            raise fractile.Error("it needs a constant", "unsupported")
+        late = ort.InferenceSession("plain.onnx")
+        raises(InvalidArgument, late.run, None, {"x": x[0]})
+        late._runner.run = refuse
+        with warns(UserWarning, match="it needs a constant"):
+            assert late.run(["y"], {"x": x})[0].tolist() == [[2, 3]]
+        assert late.run(["z"], {"x": x})[0].tolist() == [[-1, -2]]
+
         from onnxruntime.quantization import quantize_dynamic
         import onnxruntime
         assert onnxruntime is fractile.onnxruntime

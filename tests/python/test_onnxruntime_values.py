@@ -107,6 +107,37 @@ def test_a_value_may_be_a_sequence_and_be_fed_again(ort):
     assert_close(join.run(None, {"items": items}), [X])
 
 
+def maps_and_words():
+    nodes = [
+        node("ai.onnx.ml.ZipMap", "x", "maps", classlabels_strings=["a", "é"]),
+        node("Constant", "", "words", value_strings=["b", "字"]),
+    ]
+    return model(nodes, {"x": X}, "maps words")
+
+
+def test_strings_and_maps_are_values_too(ort):
+    session = ort.InferenceSession(maps_and_words())
+    maps, words = session.run_with_ort_values(None, {"x": ort.OrtValue.ortvalue_from_numpy(X)})
+    assert (maps.is_tensor(), maps.is_tensor_sequence()) == (False, False)
+    assert (maps.data_type(), words.data_type()) == ("seq(map(string,tensor(float)))", "tensor(string)")
+    assert [(output.type, output.shape) for output in session.get_outputs()] == [
+        (maps.data_type(), []),
+        (words.data_type(), [2]),
+    ]
+
+
+def test_a_binding_gives_strings_and_maps():
+    """ONNX Runtime crashes when it copies these."""
+    session = shim.InferenceSession(maps_and_words())
+    binding = session.io_binding()
+    binding.bind_cpu_input("x", X)
+    binding.bind_output("maps")
+    binding.bind_output("words")
+    session.run_with_iobinding(binding)
+    dicts, array = binding.copy_outputs_to_cpu()
+    assert (dicts, array.dtype, array.tolist()) == ([{"a": 1, "é": 2}, {"a": 3, "é": 4}], object, ["b", "字"])
+
+
 def test_the_outputs_of_a_binding_feed_its_next_run(ort, session):
     binding, kept = session.io_binding(), [ort.OrtValue.ortvalue_from_numpy(X)]
     for _ in range(3):

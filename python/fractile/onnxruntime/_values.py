@@ -61,7 +61,7 @@ def array_at(address: int, shape: Sequence[int], element_type: Any, owner: objec
         return np.empty(shape, dtype)
     if not address or dtype.hasobject or (len(shape) and min(shape) < 0):
         raise BadUse(f"there can be no tensor of {dtype}{list(shape)} at address {address}")
-    memory = _Memory.from_address(address)
+    memory: Any = _Memory.from_address(address)
     memory.owner = owner
     return np.ndarray(shape, dtype, memory)
 
