@@ -173,7 +173,8 @@ TEST(MicroKernels, MultiplyBlocksOfCodes) {
   using enum Encoding::Offsets;
   Random random;
   for (const auto [m, n, k, block, offsets] :
-       {Case{23, 70, 60, 32, kMiddle}, Case{3, 35, 48, 16, kZeroPoints}, Case{10, 9, 256, 128, kFloats}}) {
+       {Case{23, 70, 60, 32, kMiddle}, Case{3, 35, 48, 16, kZeroPoints}, Case{10, 9, 256, 128, kFloats},
+        Case{1, 151, 64, 32, kZeroPoints}, Case{2, 140, 70, 64, kMiddle}}) {
     // With a peak of 127 in each block, rounding to int8 changes nothing but for the block's power of two.
     Floats a = draw<float>(m * k, -127, 127, random);
     for (int64_t i = 0; i < m * k; ++i) a[i] = std::ldexp(i % k % block == 0 ? 127 : a[i], (i / k + i % k / block) % 3);

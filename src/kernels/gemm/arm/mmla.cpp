@@ -143,7 +143,8 @@ void multiply_by_blocks(MicroTile& tile) {
     }
   }
   tile.ahead = sums.ahead;
-  if (header.offsets != Encoding::Offsets::kMiddle) add_offsets<kOperands == kInt8By4Bits ? 4 : 8, kWidth>(tile);
+  if (header.offsets != Encoding::Offsets::kMiddle)
+    add_offsets<kOperands == kInt8By4Bits ? 4 : 8, kWidth>(tile, tile.panel, tile.sums);
 }
 
 template <Operands kOperands>

@@ -6,11 +6,11 @@ FRACTILE_BEGIN_TARGET
 namespace {
 
 // One or two rows read their weights at the speed of memory, and the processor's own prefetcher is then a third faster
-// when it is left alone.
-template <int kRows, int kBytes>
+// when it is left alone, unless it follows several streams.
+template <int kRows, int kBytes, int kStreams = 1>
 HWY_INLINE void fetch_ahead(const std::byte* weights) {
-  constexpr int kLeadBytes = 6144;
-  FRACTILE_UNROLL for (int line = 0; kRows > 2 && line < kBytes; line += 64)
+  constexpr int kLeadBytes = kStreams > 1 ? 1024 : 6144;
+  FRACTILE_UNROLL for (int line = 0; (kRows > 2 || kStreams > 1) && line < kBytes; line += 64)
       __builtin_prefetch(weights + line + kLeadBytes);
 }
 
@@ -47,11 +47,10 @@ struct BlockHeader {
 
 // Takes the sums from the middle code to each block's own offsets. One row is worth code of its own.
 template <int kBits, int kWidth, int kRows = 0>
-HWY_NOINLINE void add_offsets(const MicroTile& tile) {
+HWY_NOINLINE void add_offsets(const MicroTile& tile, const std::byte* b, float* totals) {
   constexpr float kMiddle = 1 << (kBits - 1);
   BlockHeader header{tile.scales, tile.offsets, kWidth};
   const int height = kRows != 0 ? kRows : tile.height;
-  const std::byte* b = tile.panel;
   for (const auto [first, steps, terms] : tile.segments) {
     b = header.take(b) + steps * kWidth * 4;
     for (int column = 0; column < kWidth; column += kLanes) {
@@ -60,7 +59,7 @@ HWY_NOINLINE void add_offsets(const MicroTile& tile) {
       for (int r = 0; r < height; ++r) {
         const Floats sum =
             hn::Mul(hn::ConvertTo(kFloats, as_words(splat_word(tile.rows[r] + terms + 4))), splat(1 / kMiddle));
-        float* total = tile.sums + r * kWidth + column;
+        float* total = totals + r * kWidth + column;
         store(hn::MulAdd(hn::Mul(sum, splat_word(tile.rows[r] + terms)), shift, load(total)), total);
       }
     }
@@ -70,7 +69,7 @@ HWY_NOINLINE void add_offsets(const MicroTile& tile) {
 // `Dot` adds the products of four unsigned codes and four signed activations to each lane of a sum. If it has
 // kNarrowSums, it takes only codes of 4 bits and 32 products, and 8-bit codes are multiplied half by half. If it has
 // kCentresCodes, it takes the middle code off each code itself.
-template <class Dot, int kBits, int kRows, int kVectors>
+template <class Dot, int kBits, int kRows, int kVectors, int kStreams = 1>
 struct IntegerBlocks {
   static constexpr int kWidth = kVectors * kLanes;
   static constexpr int kGroup = 32 / kBits;
@@ -101,7 +100,7 @@ struct IntegerBlocks {
     do {
       asm("" : "+r"(offset));  // Keeps one index for all rows.
       if constexpr (kShift <= 0) {
-        fetch_ahead<kRows, kWidth * 4>(b);
+        fetch_ahead<kRows, kWidth * 4, kStreams>(b);
         if constexpr (kRows > 2) __builtin_prefetch(ahead += ahead_step_bytes, 0, 2);
       }
       add_step<kShift>(b, offset);
@@ -127,39 +126,52 @@ struct IntegerBlocks {
     }
   }
 
+  // Adds the block at `b`, and gives the next one.
+  HWY_INLINE const std::byte* add_block(BlockHeader& header, const std::byte* b, const WordSegment& segment,
+                                        float* totals) {
+    const auto [first, steps, terms] = segment;
+    fetch_ahead<kRows, kWidth * 2, kStreams>(b);
+    b = header.take(b);
+    const int64_t at_once = Dot::kNarrowSums ? std::min<int64_t>(steps, 32 / kGroup) : steps;
+    int64_t step = 0;
+    do {
+      // Widened before the sums are live, since its branches would have them spilled.
+      HWY_ALIGN float scales[kWidth];
+      FRACTILE_UNROLL for (int v = 0; v < kVectors; ++v) store(header.scale(v * kLanes), scales + v * kLanes);
+      asm volatile("" : : "r"(scales) : "memory");
+      clear();
+      add_steps<kBits == 8 && !Dot::kNarrowSums ? -1 : 0>(b, first + step * kGroup, at_once);
+      !Dot::kNarrowSums || step == 0 ? add_scaled<true>(scales, terms, totals)
+                                     : add_scaled<false>(scales, terms, totals);
+      if constexpr (kBits == 8 && Dot::kNarrowSums) {
+        clear();
+        add_steps<4>(b, first + step * kGroup, at_once);
+        FRACTILE_UNROLL for (int v = 0; v < kVectors; ++v)
+            store(hn::Mul(load(scales + v * kLanes), splat(16)), scales + v * kLanes);
+        add_scaled<false>(scales, terms, totals);
+      }
+      b += at_once * kWidth * 4;
+    } while (Dot::kNarrowSums && (step += at_once) < steps);
+    return b;
+  }
+
   static void multiply(MicroTile& tile) {
     IntegerBlocks self{.ahead = tile.ahead, .ahead_step_bytes = tile.ahead_step_bytes};
     FRACTILE_UNROLL for (int r = 0; r < kRows; ++r) self.rows[r] = tile.rows[r];
     float* totals = tile.sums;
-    FRACTILE_UNROLL for (int i = 0; i < kRows * kVectors; ++i) store(zeros(), totals + i * kLanes);
+    FRACTILE_UNROLL for (int i = 0; i < kStreams * kRows * kVectors; ++i) store(zeros(), totals + i * kLanes);
     BlockHeader header{tile.scales, tile.offsets, kWidth};
     const std::byte* b = tile.panel;
-    for (const auto [first, steps, terms] : tile.segments) {
-      fetch_ahead<kRows, kWidth * 2>(b);
-      b = header.take(b);
-      const int64_t at_once = Dot::kNarrowSums ? std::min<int64_t>(steps, 32 / kGroup) : steps;
-      int64_t step = 0;
-      do {
-        // Widened before the sums are live, since its branches would have them spilled.
-        HWY_ALIGN float scales[kWidth];
-        FRACTILE_UNROLL for (int v = 0; v < kVectors; ++v) store(header.scale(v * kLanes), scales + v * kLanes);
-        asm volatile("" : : "r"(scales) : "memory");
-        self.clear();
-        self.template add_steps<kBits == 8 && !Dot::kNarrowSums ? -1 : 0>(b, first + step * kGroup, at_once);
-        !Dot::kNarrowSums || step == 0 ? self.template add_scaled<true>(scales, terms, totals)
-                                       : self.template add_scaled<false>(scales, terms, totals);
-        if constexpr (kBits == 8 && Dot::kNarrowSums) {
-          self.clear();
-          self.template add_steps<4>(b, first + step * kGroup, at_once);
-          FRACTILE_UNROLL for (int v = 0; v < kVectors; ++v)
-              store(hn::Mul(load(scales + v * kLanes), splat(16)), scales + v * kLanes);
-          self.template add_scaled<false>(scales, terms, totals);
-        }
-        b += at_once * kWidth * 4;
-      } while (Dot::kNarrowSums && (step += at_once) < steps);
+    const int64_t apart = tile.stream_bytes;
+    for (const WordSegment segment : tile.segments) {
+      for (int s = kStreams - 1; s >= 0; --s) {
+        const std::byte* next = self.add_block(header, b + s * apart, segment, totals + s * kRows * kWidth);
+        if (s == 0) b = next;
+      }
     }
     tile.ahead = self.ahead;
-    if (tile.offsets != Encoding::Offsets::kMiddle) add_offsets<kBits, kWidth, kRows == 1 ? 1 : 0>(tile);
+    for (int s = 0; tile.offsets != Encoding::Offsets::kMiddle && s < kStreams; ++s)
+      add_offsets<kBits, kWidth, kRows == 1 ? 1 : 0>(tile, tile.panel + s * apart, totals + s * kRows * kWidth);
   }
 
   Floats sums[kRows][kVectors];
@@ -168,14 +180,25 @@ struct IntegerBlocks {
   int64_t ahead_step_bytes;
 };
 
+// Zen 3 reads four streams at 30 GB/s and one at 23. No gain has been measured with other vectors than AVX2's.
 template <class Dot, int kBits>
-constexpr Tiles kIntegerBlockTiles{.group = 32 / kBits,
-                                   .step_bytes = 32 / kBits,
-                                   .weight_bytes = 4,
-                                   .panel_columns = kPanelVectors* kLanes,
-                                   .scaled = widths_of([]<int kRows, int kVectors>() {
-                                     return IntegerBlocks<Dot, kBits, kRows, kVectors>::multiply;
-                                   })};
+constexpr Tiles::Functions streaming_tiles() {
+  Tiles::Functions functions{};
+  if constexpr (kLanes == 8) {
+    functions[1] = IntegerBlocks<Dot, kBits, 1, kPanelVectors, MicroTile::kStreams>::multiply;
+    functions[2] = IntegerBlocks<Dot, kBits, 2, kPanelVectors, MicroTile::kStreams>::multiply;
+  }
+  return functions;
+}
+
+template <class Dot, int kBits>
+constexpr Tiles kIntegerBlockTiles{
+    .group = 32 / kBits,
+    .step_bytes = 32 / kBits,
+    .weight_bytes = 4,
+    .panel_columns = kPanelVectors* kLanes,
+    .scaled = widths_of([]<int kRows, int kVectors>() { return IntegerBlocks<Dot, kBits, kRows, kVectors>::multiply; }),
+    .streaming = streaming_tiles<Dot, kBits>()};
 
 }  // namespace
 FRACTILE_END_TARGET

@@ -198,9 +198,51 @@ void LowPrecisionDriver::fill(std::byte* records, const std::byte* padding,
   });
 }
 
+bool LowPrecisionDriver::streams() const {
+  return problem_.batch == 1 && problem_.height.output == 1 && pixels() <= MicroTile::kMostRows &&
+         form_.tiles->streaming[pixels()] != nullptr;
+}
+
+void LowPrecisionDriver::multiply_streams(const std::byte* records, const std::byte* panels, Range range,
+                                          Finish finish) const {
+  const Tiles& tiles = *form_.tiles;
+  const int height = static_cast<int>(pixels());
+  const int64_t width = tiles.panel_columns;
+  alignas(kAlignment) float sums[MicroTile::kMostRows * MicroTile::kMostColumns];
+  MicroTile tile{
+      .height = height, .segments = segments_, .scales = form_.encoding.scales, .offsets = form_.encoding.offsets};
+  for (int r = 0; r < height; ++r) tile.rows[r] = records + r * x_.output_step * form_.record_bytes;
+  const auto run = [&](void (*function)(MicroTile&), int64_t panel) {
+    tile.panel = tile.ahead = panels + form_.panel_offset_bytes(panel);
+    tile.sums = sums;
+    function(tile);
+  };
+  const auto finish_panel = [&](int64_t panel) {
+    finish({0, {0, height}, {panel * width, std::min(form_.columns, (panel + 1) * width)}, form_.panel_width(panel)},
+           tile);
+  };
+  const int64_t length = (std::min(range.end, form_.columns / width) - range.begin) / MicroTile::kStreams;
+  tile.stream_bytes = form_.panel_offset_bytes(length);
+  for (int64_t panel = range.begin; panel < range.begin + length; ++panel) {
+    run(tiles.streaming[height], panel);
+    for (int s = 0; s < MicroTile::kStreams; ++s, tile.sums += height * width) finish_panel(panel + s * length);
+  }
+  for (int64_t panel = range.begin + length * MicroTile::kStreams; panel < range.end; ++panel) {
+    run(form_.tile_functions(tiles.scaled, panel)[height], panel);
+    finish_panel(panel);
+  }
+}
+
 void LowPrecisionDriver::multiply(std::byte* workspace, const std::byte* panels, Approach approach,
                                   Finish finish) const {
   const int64_t count = form_.panels();
+  if (streams()) {
+    constexpr int64_t kTaskBytes = 1 << 19;  // A stream takes a while to reach its speed.
+    const int64_t threads = multiply_threads_.count();
+    const int64_t tasks = threads * std::max<int64_t>(1, form_.panels_bytes() / threads / kTaskBytes);
+    return multiply_threads_.run(
+        tasks, [&](int64_t task, int) { multiply_streams(workspace, panels, part_of(count, tasks, task), finish); });
+  }
   const int64_t steps = form_.taps * form_.depth / form_.tiles->group;
   multiply_threads_.run(problem_.batch * row_blocks_ * count, [&](int64_t task, int worker) {
     const int64_t panel = task % count;

@@ -85,7 +85,7 @@ class LowPrecisionDriver {
   // `padding` is the record of a pixel outside the image, or null for zeros.
   void fill(std::byte* records, const std::byte* padding, FunctionRef<void(const PixelRun&, int worker)> narrow) const;
 
-  // Calls approach() before it multiplies a tile, and finish() after.
+  // It may call approach() before it multiplies a tile, and calls finish() after.
   using Approach = FunctionRef<void(const TileSite&)>;
   using Finish = FunctionRef<void(const TileSite&, const MicroTile&)>;
   void multiply(std::byte* workspace, const std::byte* panels, Approach approach, Finish finish) const;
@@ -103,6 +103,8 @@ class LowPrecisionDriver {
   int64_t pixels() const { return problem_.height.output * problem_.width.output; }
   void list_segments();
   void share_work(Threads threads);
+  bool streams() const;
+  void multiply_streams(const std::byte* records, const std::byte* panels, Range range, Finish finish) const;
   void multiply_panel(const Tiles::Widths& widths, TileSite site, MicroTile& tile, const std::byte* image,
                       Approach approach, Finish finish) const;
 

@@ -24,6 +24,7 @@ struct MicroTile {
   static constexpr std::array<int, 4> kHeights = {6, 4, 2, 1};  // Of the tiles that vector registers hold.
   static constexpr int kMostRows = 16;
   static constexpr int kMostColumns = 64;
+  static constexpr int kStreams = 4;
 
   std::array<const std::byte*, kMostRows> rows{};
   int height = 0;
@@ -34,7 +35,8 @@ struct MicroTile {
   // Fetched into L2 on the way, advancing this far with each step.
   const std::byte* ahead = nullptr;
   int64_t ahead_step_bytes = 0;
-  float* sums = nullptr;  // [rows][the panel's width]. They are the bits of integers for kLinear.
+  float* sums = nullptr;     // [rows][the panel's width]. They are the bits of integers for kLinear.
+  int64_t stream_bytes = 0;  // Between the panels of a streaming tile, whose sums follow each other.
 };
 
 constexpr int block_header_bytes(DType scales, Encoding::Offsets offsets) {
@@ -77,6 +79,8 @@ struct Tiles {
   void (*release)() = nullptr;
   // Whether each half of a word sums its own two products of a step in int16, afresh every kShortSumChannels.
   bool has_short_sums = false;
+  // For so few rows that memory sets the pace. Each reads kStreams wide panels with headers side by side.
+  Functions streaming{};
 };
 
 enum class Operands { kBFloat16, kInt8, kInt16, kInt7, kFloatsBy4Bits, kFloatsBy8Bits, kInt8By4Bits, kInt8By8Bits };

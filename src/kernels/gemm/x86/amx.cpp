@@ -203,7 +203,8 @@ HWY_FLATTEN void multiply_by_blocks(MicroTile& tile) {
     FRACTILE_UNROLL for (int v = 0; v < kVectors; ++v) scales[v] = header.scale(v * kLanes);
   }
   add_block(tile.segments.back().term_offset_bytes);
-  if (header.offsets != Encoding::Offsets::kMiddle) add_offsets<kOperands == kInt8By4Bits ? 4 : 8, kWidth>(tile);
+  if (header.offsets != Encoding::Offsets::kMiddle)
+    add_offsets<kOperands == kInt8By4Bits ? 4 : 8, kWidth>(tile, tile.panel, tile.sums);
 }
 
 }  // namespace
