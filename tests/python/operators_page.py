@@ -89,7 +89,8 @@ If you move such a model to another kind of CPU, compare its results once, or us
 | Random operators | Each run and each iteration draws new numbers. With a `seed` attribute, the \
 numbers follow from it, and otherwise from the session's `seed`. They are not ONNX Runtime's. |
 | Resize | Finds the nearest pixel exactly, and reads a scale such as 0.6 as the fraction 3/5. ONNX Runtime works in \
-float32, and for a few sizes takes the neighbouring pixel. |
+float32, and for a few sizes takes the neighbouring pixel. A blend of integers is rounded to the \
+nearest, as in ONNX's reference evaluator. ONNX Runtime truncates it, so its result may be one lower. |
 | Concat | An operand whose extent on the joined axis is 0 may have any extents on the other axes. |
 | QuantizeLinear | NaN becomes the lowest code of an integer type, as in ONNX Runtime. |
 | Einsum | Multiplies its operands from left to right. |

@@ -13,13 +13,13 @@ namespace {
 
 enum DeformInput : size_t { kX, kW, kOffset, kB, kMask };
 
-// The pixels around a point in a plane that is zero outside, with their weights in a multilinear interpolation.
 template <class T>
 struct Corner {
   int64_t offset;
   T weight;
 };
 
+// The pixels around a point in a plane that is zero outside, with their weights in a multilinear interpolation.
 template <class T>
 void find_corners(const Shape& extents, const double* point, T scale, Corner<T>* corners) {
   corners[0] = {0, scale};
@@ -55,7 +55,7 @@ struct DeformedWindows : Named<"fractile.DeformedWindows", Threaded> {
   Conv conv;
   int64_t offset_group = 1;
 
-  Traits traits() const override { return {.min_inputs = 3, .max_inputs = 5}; }
+  Traits traits() const override { return {.min_inputs = 3, .max_inputs = 5, .form = Traits::Form::kProduct}; }
   void attributes(AttributeVisitor& visit) override {
     conv.attributes(visit);
     visit("offset_group", offset_group);
@@ -135,9 +135,12 @@ struct DeformedWindows : Named<"fractile.DeformedWindows", Threaded> {
 };
 
 // The filters of each group times its moved windows.
-struct DeformConv : Composite<"DeformConv", 3, 5> {
+struct DeformConv : Named<"DeformConv"> {
   DeformedWindows windows;
 
+  Traits traits() const override {
+    return {.min_inputs = 3, .max_inputs = 5, .kind = Traits::Kind::kComposite, .form = Traits::Form::kProduct};
+  }
   void attributes(AttributeVisitor& visit) override { windows.attributes(visit); }
 
   Values decompose(Builder& builder, const Values& inputs, size_t /*output_count*/) const override {
