@@ -73,6 +73,7 @@ fractile_tests(backends
     vector_test.cpp
 )
 fractile_tests(compile
+    packing_budget_test.cpp
     plan_file_test.cpp
     select_test.cpp
 )

@@ -4,24 +4,32 @@
 #include <functional>
 #include <optional>
 #include <queue>
+#include <unordered_set>
+#include <utility>
+#include <vector>
 
 namespace fractile {
 namespace {
 
 // Packing may add the larger of these two.
 constexpr double kFreeBytes = 64 << 20;
-constexpr double kFreeShare = 0.5;
+constexpr double kFreeShare = 0.25;
+// Of the weights that a kernel packs. A move that saves less merely trims some padding, and is not worth a slower
+// kernel.
+constexpr double kLeastSavedShare = 0.5;
 
 struct Sizes {
   double plain = 0;
   double added = 0;
 };
 
+double plain_bytes(const Value& weight) { return typical_bytes(weight.fact, {weight.dtype()}); }
+
 Sizes packed_sizes(const Node& node, const Signature& signature) {
   Sizes sizes;
   for (size_t i = 0; i < signature.inputs.size(); ++i) {
     if (signature.inputs[i].packing.empty()) continue;
-    const double plain = typical_bytes(node.input(i)->fact, {node.input(i)->dtype()});
+    const double plain = plain_bytes(*node.input(i));
     sizes.plain += plain;
     sizes.added += std::max(0.0, static_cast<double>(signature.kernel->packed_bytes(i)) - plain);
   }
@@ -54,7 +62,7 @@ std::optional<Move> best_move(std::span<const Decision> decisions, size_t index)
     const Signature& other = (*candidates)[to];
     // What merely trims some padding is not worth a slower kernel.
     const double saved = can_replace(present, other) ? added - packed_sizes(*node, other).added : 0;
-    if (saved < kFreeShare * packed_sizes(*node, present).plain) continue;
+    if (saved < kLeastSavedShare * packed_sizes(*node, present).plain) continue;
     const Move move{(other.cost_ns - present.cost_ns) / saved, index, to, saved};
     if (!best || *best > move) best = move;
   }
@@ -65,10 +73,14 @@ std::optional<Move> best_move(std::span<const Decision> decisions, size_t index)
 
 void limit_packed_weights(std::span<const Decision> decisions) {
   Sizes total;
+  std::unordered_set<const Value*> counted;  // Layers may share a weight.
   for (const auto& [node, candidates, chosen] : decisions) {
-    const Sizes sizes = packed_sizes(*node, (*candidates)[*chosen]);
-    total.plain += sizes.plain;
-    total.added += sizes.added;
+    const Signature& signature = (*candidates)[*chosen];
+    total.added += packed_sizes(*node, signature).added;
+    for (size_t i = 0; i < signature.inputs.size(); ++i) {
+      if (!signature.inputs[i].packing.empty() && counted.insert(node->input(i)).second)
+        total.plain += plain_bytes(*node->input(i));
+    }
   }
   double excess = total.added - std::max(kFreeBytes, kFreeShare * total.plain);
   std::priority_queue<Move, std::vector<Move>, std::greater<>> moves;

@@ -179,7 +179,7 @@ TEST(Attention, TakesAMaskForEachWindowOfAnImage) {
       }})",
                 bias);
   };
-  expect_operators(source("1,2,5,5"), "Add Expand Reshape FusedAttention Transpose");
+  expect_operators(source("1,2,5,5"), "Transpose Add Expand Reshape FusedAttention Transpose");
   expect_declined(source("6,2,5,5"), "FusedMatMul Reshape Add Reshape Softmax MatMul", "windows");
 }
 
