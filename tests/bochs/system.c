@@ -1,12 +1,11 @@
 // As much of Linux as a test program needs on one emulated core. The disk is a tar archive of the program, its
-// libraries and its arguments. Other calls fail, so no thread starts and no file is written. A fault stops the
-// emulator.
+// libraries and its arguments. Other calls fail, so no file is written. A fault stops the emulator.
 #define _GNU_SOURCE
 #include <asm/prctl.h>
 #include <cpuid.h>
 #include <elf.h>
 #include <errno.h>
-#include <stdbool.h>
+#include <linux/futex.h>
 #include <stddef.h>
 #include <stdint.h>
 #include <sys/mman.h>
@@ -214,8 +213,15 @@ long system_call(long number, const long* a) {
       copy((void*)a[0], "/", 2);
       return 2;
     case SYS_brk:
-    case SYS_futex:
       return 0;
+    case SYS_clone3:
+      return 2;  // The thread never runs, and the pool gives its tasks to the caller.
+    case SYS_futex: {
+      static const char kMessage[] = "waiting for a thread, which will never run\n";
+      if ((a[1] & FUTEX_CMD_MASK) == FUTEX_WAKE) return 0;
+      print(kMessage, sizeof(kMessage) - 1);
+      finish(1);
+    }
     case SYS_exit_group:
       finish(a[0]);
     default:
