@@ -11,7 +11,7 @@ namespace fractile::kernels {
 namespace {
 
 // Cycles on Zen 3. By level, and first without bounds: multiplying one chunk of a record by a panel.
-constexpr std::array<double, 1 + kBoundedLevels> kChunkCycles = {19, 11.8, 10.6, 10};
+constexpr std::array<double, 1 + kBoundedLevels> kChunkCycles = {19.5, 13, 11, 10};
 constexpr double kCheckingCycles = 10;  // For a chunk, beyond widening it.
 constexpr double kFindingCycles = 80;   // For an outlier,
 constexpr double kListingCycles = 15;   // for each pixel that meets it,
@@ -140,12 +140,17 @@ void BandProduct::prepare(const BandCodes& codes, const std::byte* group, Band& 
 
 void BandProduct::start_panel(const std::byte* group, int64_t panel, Band& band) const {
   constexpr int64_t kLineBytes = 64;
+  constexpr int64_t kMostWideningPixels = 4;
   const bool is_bounded = band.level != Band::kUnbounded;
   const std::byte* panels = group + panels_offset_;
   MicroTile& tile = band.tile;
   band.width = form_.panel_width(panel);
-  const Tiles::Widths& unbounded = bounded_ != nullptr ? bounded_->widened_tiles : form_.tiles->plain;
-  band.functions = &form_.tile_functions(is_bounded ? bounded_->tiles[band.level] : unbounded, panel);
+  const bool widens_panel = bounded_ != nullptr && !is_bounded && band.pixels > kMostWideningPixels;
+  const Tiles::Widths& tiles = bounded_ == nullptr ? form_.tiles->plain
+                               : is_bounded        ? bounded_->tiles[band.level]
+                               : widens_panel      ? bounded_->widened_tiles
+                                                   : bounded_->widening_tiles;
+  band.functions = &form_.tile_functions(tiles, panel);
   band.next_outlier = is_bounded ? band.outliers : &kNoOutlier;
   tile.segments = is_bounded ? bounded_segments_ : segments_;
   tile.panel = panels + form_.panel_offset_bytes(panel);
@@ -154,7 +159,7 @@ void BandProduct::start_panel(const std::byte* group, int64_t panel, Band& band)
   const int64_t step_bytes = band.width * (bounded_ != nullptr ? kBoundedGrain : form_.tiles->weight_bytes);
   tile.ahead_step_bytes =
       std::min(kLineBytes, ceil_div(step_bytes, std::max<int64_t>(1, band.pixels / form_.tiles->most_rows)));
-  if (is_bounded || bounded_ == nullptr) return;
+  if (!widens_panel) return;
   bounded_->widen_panel(tile.panel, form_.taps * form_.depth / 4, band.width, band.scratch + panel_offset_);
   tile.panel = band.scratch + panel_offset_;
 }

@@ -266,6 +266,36 @@ void multiply_widened(MicroTile& tile) {
       store(sums[i / kVectors][i % kVectors], totals + i * kLanes);
 }
 
+// The same for a band of so few rows that widening a panel first would not pay.
+template <int kRows, int kVectors>
+void multiply_widening(MicroTile& tile) {
+  const auto channels = [](int first) HWY_ATTR { return _mm256_set1_epi32(0x05040100 + first * 0x02020202); };
+  Floats sums[kRows][kVectors];
+  FRACTILE_UNROLL for (int i = 0; i < kRows * kVectors; ++i) sums[i / kVectors][i % kVectors] = zeros();
+  const std::byte* b = tile.panel;
+  for (const WordSegment& segment : tile.segments) {
+    for (int64_t step = 0, steps = segment.steps; step < steps; step += 2, b += kVectors * kVectorBytes) {
+      __builtin_prefetch(b + kL1LeadBytes);
+      Floats weights[2][kVectors];  // Of the even channels, and of the odd ones.
+      FRACTILE_UNROLL for (int v = 0; v < kVectors; ++v) {
+        const Vector words = flipped(load_vector(b + v * kVectorBytes));
+        weights[0][v] = as_floats(Words{_mm256_srai_epi16(_mm256_slli_epi16(words, 8), 8)});
+        weights[1][v] = as_floats(Words{_mm256_srai_epi16(words, 8)});
+      }
+      FRACTILE_UNROLL for (int r = 0; r < kRows; ++r) {
+        const auto* four = reinterpret_cast<const __m128i*>(tile.rows[r] + segment.offset_bytes + 4 * step);
+        const Vector codes = _mm256_broadcastq_epi64(_mm_loadl_epi64(four));
+        FRACTILE_UNROLL for (int odd = 0; odd < 2; ++odd) {
+          add_products<true>(sums[r], as_floats(Words{_mm256_shuffle_epi8(codes, channels(odd))}), weights[odd]);
+        }
+      }
+    }
+  }
+  float* totals = tile.sums;
+  FRACTILE_UNROLL for (int i = 0; i < kRows * kVectors; ++i)
+      store(sums[i / kVectors][i % kVectors], totals + i * kLanes);
+}
+
 const Outlier* add_outliers(const Outlier* next, Range rows, const std::byte* panel, int64_t width, float* sums) {
   const Vector offset = _mm256_set1_epi16(kSignOffset);
   for (; next->row < rows.end; ++next) {
@@ -309,7 +339,9 @@ constexpr BoundedRoutines kBoundedRoutines{
     {kBoundedTiles<0>, kBoundedTiles<1>, kBoundedTiles<2>},
     add_outliers,
     widen_panel,
-    widths_of([]<int kRows, int kVectors>() { return multiply_widened<kRows, kVectors>; })};
+    widths_of([]<int kRows, int kVectors>() { return multiply_widened<kRows, kVectors>; }),
+    {{nullptr, multiply_widening<1, 2>, multiply_widening<2, 2>},
+     {nullptr, multiply_widening<1, 1>, multiply_widening<2, 1>}}};
 
 }  // namespace
 FRACTILE_END_TARGET

@@ -54,6 +54,7 @@ struct BoundedRoutines {
   // Where no level fits, both operands are widened to int16.
   void (*widen_panel)(const std::byte* from, int64_t steps, int64_t width, std::byte* to);
   Tiles::Widths widened_tiles;
+  Tiles::Widths widening_tiles;  // These take the panel as it is.
 };
 
 // Null unless the active instruction set is AVX2.

@@ -64,6 +64,12 @@ class GroupPacker {
       std::array<std::uint32_t, MicroTile::kMostColumns> sums{};
       for (int64_t tap = 0; tap < form.taps; ++tap) {
         for (int64_t c = 0; c < form.depth; c += kUnit, to += width * kUnit) {
+          if (output_stride_ == 1 && filter_.conv.taps() == 1 && filter_.merged == 1 && width % kWhole == 0 &&
+              first + width <= form.columns && c + kUnit <= filter_.record_channels) {
+            for (int64_t j = 0; j < width; j += kWhole)
+              pack_whole(codes_ + c * channel_stride_ + first + j, to + j * kUnit, &sums[j]);
+            continue;
+          }
           read({first, std::min(form.columns, first + width)}, width, tap, c);
           for (int64_t j = 0; j < width; ++j) {
             for (int i = 0; i < kUnit; ++i) sums[j] += static_cast<std::int8_t>(lines_[i][j]);
@@ -76,6 +82,24 @@ class GroupPacker {
   }
 
  private:
+  static constexpr int kWhole = 16;
+
+  // Most of a matrix, which a run may have to pack. The fixed sizes are for the compiler to vectorise.
+  void pack_whole(const uint8_t* codes, uint8_t* __restrict to, std::uint32_t* __restrict sums) const {
+    uint8_t rows[kUnit][kWhole];
+    for (int i = 0; i < kUnit; ++i) std::memcpy(rows[i], codes + i * channel_stride_, kWhole);
+    const uint8_t to_unsigned = to_signed_ ^ kSignOffset;
+    const uint8_t flip = to_signed_ ^ to_stored_;
+    _Pragma("GCC unroll 1") for (int j = 0; j < kWhole; ++j) {
+      std::uint16_t sum = 0;
+      for (int i = 0; i < kUnit; ++i) {
+        to[j * kUnit + i] = rows[i][j] ^ flip;
+        sum += static_cast<uint8_t>(rows[i][j] ^ to_unsigned);
+      }
+      sums[j] += sum - kUnit * kSignOffset;
+    }
+  }
+
   void read(Range columns, int64_t width, int64_t tap, int64_t first_channel) {
     const ConvProblem& p = filter_.conv;
     const int64_t inputs = p.group_inputs();

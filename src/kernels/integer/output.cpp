@@ -93,7 +93,7 @@ HWY_INLINE void requantize_with(const ColumnTerms& column_terms, const Strip& st
 }
 
 HWY_FLATTEN void requantize(const ColumnTerms& terms, const Strip& strip, const float* sums, std::uint8_t* codes) {
-  requantize_with(terms, strip, sums, [codes](Bytes quad) mutable HWY_ATTR {
+  requantize_with(terms, strip, sums, [&](Bytes quad) HWY_ATTR {
     hn::Store(quad, kBytes, codes);
     codes += kByteLanes;
   });

@@ -61,6 +61,7 @@ TEST(QuantizedProvider, IntegerProductsOfTwoActivations) {
   check_simd("MatMulInteger(i8[2,1,5,7], i8[3,7,4]{...}, i8[], i8[4])", exact);
   check_simd("MatMulInteger(u8[300,90], i8[90,200])", exact);
   check_simd("MatMulInteger(u8[2,3,9], i8[9])", exact);
+  check_simd("MatMulInteger(u8[3,70], u8[70,88], u8[], u8[])", exact);
   check_simd("MatMulInteger(u8[2,K], i8[K,5], u8[], i8[])", {.offers = {"gemm.integer"}, .extents = {{"K", 0}}});
   check_simd("ConvInteger(u8[2,20,6,5], i8[12,10,3,3], u8[], i8[12]) {group = 2, pads = [1,1,1,1]}",
              {.offers = {"conv.integer"}});
