@@ -123,6 +123,9 @@ HWY_FLATTEN void prepare_rows(const Product& product, float* scratch) {
   });
 }
 
+// A single tile of several rows gets B from memory a tenth sooner by asking this far ahead. One row does not.
+constexpr int64_t kLoneTileLeadFloats = 256;
+
 // One block of a panel.
 struct Block {
   const float* a;
@@ -170,6 +173,10 @@ HWY_NOINLINE void multiply_tiles(Block& block, int64_t row, int64_t rows, float*
     do {
       FRACTILE_UNROLL for (int k = 0; k < kLanes; k += kPairPeriod, b += kPairPeriod * kPairedColumns) {
         if (k / kPairPeriod < kFetches) __builtin_prefetch(ahead += step, 0, 2);
+        if constexpr (kFetches == 0 && kHeight > 1) {
+          FRACTILE_UNROLL for (int i = 0; i < kPairPeriod * kPairedColumns; i += kLineFloats)
+              __builtin_prefetch(b + kLoneTileLeadFloats + i);
+        }
         if constexpr (kPairs) add_pair(sums, a + k, b);
         FRACTILE_UNROLL for (int i = kPairs ? 2 : 0; i < kPairPeriod; ++i)
             add_term(sums, a + k + i, b + i * kPairedColumns);
@@ -189,8 +196,7 @@ HWY_NOINLINE void multiply_tiles(Block& block, int64_t row, int64_t rows, float*
 
 using MultiplyTiles = void (*)(Block&, int64_t, int64_t, float*);
 
-// A single tile waits for B whatever it does. It gets B soonest from the core's own prefetcher, with few instructions
-// between its loads.
+// A single tile waits for B, and gets it soonest with few instructions between its loads.
 template <bool kPairs>
 MultiplyTiles tiles_for(int64_t m, bool is_eager) {
   if (m == 1) return multiply_tiles<kPairs, 0, 1>;
