@@ -91,7 +91,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="./dev bench ml", description=__doc__)
     parser.add_argument("models", nargs="*", default=["*"], help=f"patterns among: {', '.join(RECIPES)}")
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
-    parser.add_argument("--seconds", type=float, default=0.12, help="for each pair of times")
+    parser.add_argument("--seconds", type=float, default=0.3, help="for each pair of times")
     parser.add_argument("--json", metavar="FILE", help="also write the results there")
     arguments = parser.parse_args()
     names = [name for name in RECIPES if any(fnmatch(name, pattern) for pattern in arguments.models)]

@@ -61,7 +61,7 @@ def compare(
     return Report(_core.compare(session._session, session._arguments(inputs), how))
 
 
-def _measure(metric: Metric, outputs: Arrays, reference: Arrays) -> float:
+def _measure(metric: Metric, outputs: dict[str, Any], reference: dict[str, Any]) -> float:
     return float(metric(outputs, reference))
 
 
