@@ -25,12 +25,12 @@ int64_t first_largest(const T* x, int64_t extent) {
 void normalize(bool is_log, const double* x, double* y, int64_t extent) {
   const int64_t largest = first_largest(x, extent);
   // The sum less 1, so that a logarithm near zero keeps its digits.
-  double rest = std::expm1(x[largest] - x[largest]);
+  double rest = std::isfinite(x[largest]) ? 0 : std::nan("");
   for (int64_t i = 0; i < extent; ++i) {
     y[i] = std::exp(x[i] - x[largest]);
     if (i != largest) rest += y[i];
   }
-  const double logarithm = std::log1p(rest);
+  const double logarithm = is_log ? std::log1p(rest) : 0;
   for (int64_t i = 0; i < extent; ++i) y[i] = is_log ? x[i] - x[largest] - logarithm : y[i] / (1 + rest);
 }
 
