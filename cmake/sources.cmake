@@ -415,7 +415,6 @@ set(api_sources
     generator.cpp
     front_ends.cpp
     gpu.cpp
-    initializers.cpp
     interface.cpp
     session.cpp
     session_state.cpp

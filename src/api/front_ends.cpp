@@ -1,6 +1,9 @@
 #include "api/front_ends.hpp"
 
+#include "api/errors.hpp"
+#include "fractile/initializers.hpp"
 #include "frontends/onnx/model.hpp"
+#include "frontends/onnx/replace_tensors.hpp"
 
 namespace fractile {
 
@@ -11,6 +14,13 @@ std::unique_ptr<Model> read_model(const Source& source) {
     if (std::unique_ptr<Model> model = front_end(source)) return model;
   }
   throw invalid_model("it is in no format that this release reads");
+}
+
+std::string replace_initializers(std::span<const std::byte> model, const std::map<std::string, Tensor>& tensors,
+                                 bool must_exist) {
+  return reporting("", [&] {
+    return onnx::replace_initializers({reinterpret_cast<const char*>(model.data()), model.size()}, tensors, must_exist);
+  });
 }
 
 }  // namespace fractile

@@ -131,7 +131,7 @@ double LinearAttention::estimate_ns(const LinearAttentionProblem& p) {
   // Each vector of a state is read twice and written once for a token, and is copied in and out.
   const double vectors = static_cast<double>(p.batch * p.state_heads) * static_cast<double>(p.key_size) *
                          static_cast<double>(ceil_div(p.value_size, float_lanes()));
-  return vectors * 3 * static_cast<double>(p.tokens + 2) * Machine::kFmaNs;
+  return vectors * 3 * static_cast<double>(p.tokens + 2) * operation_ns();
 }
 
 size_t LinearAttention::workspace_bytes() const { return threads_.count() * scratch_floats_ * sizeof(float); }

@@ -123,7 +123,7 @@ HWY_FLATTEN void prepare_rows(const Product& product, float* scratch) {
   });
 }
 
-// A single tile of several rows gets B from memory a tenth sooner by asking this far ahead. One row does not.
+// A single tile gets B from memory a tenth sooner by asking this far ahead.
 constexpr int64_t kLoneTileLeadFloats = 256;
 
 // One block of a panel.
@@ -158,6 +158,17 @@ HWY_INLINE void add_pair(Floats (&sums)[kHeight][kVectors], const float* a, cons
   }
 }
 
+template <bool kPairs, int kHeight>
+HWY_INLINE void add_period(Floats (&sums)[kHeight][kVectors], const float* a, const float* b) {
+  if constexpr (kPairs) add_pair(sums, a, b);
+  FRACTILE_UNROLL for (int i = kPairs ? 2 : 0; i < kPairPeriod; ++i) add_term(sums, a + i, b + i * kPairedColumns);
+}
+
+HWY_INLINE void fetch_period(const float* b) {
+  FRACTILE_UNROLL for (int i = 0; i < kPairPeriod * kPairedColumns; i += kLineFloats)
+      prefetch(b + kLoneTileLeadFloats + i);
+}
+
 // Adds the products of some tiles with the block to their sums, or sets those. It needs every register, and so shares
 // its function with nothing.
 template <bool kPairs, int kFetches, int kHeight = kRows>
@@ -173,13 +184,8 @@ HWY_NOINLINE void multiply_tiles(Block& block, int64_t row, int64_t rows, float*
     do {
       FRACTILE_UNROLL for (int k = 0; k < kLanes; k += kPairPeriod, b += kPairPeriod * kPairedColumns) {
         if (k / kPairPeriod < kFetches) __builtin_prefetch(ahead += step, 0, 2);
-        if constexpr (kFetches == 0 && kHeight > 1) {
-          FRACTILE_UNROLL for (int i = 0; i < kPairPeriod * kPairedColumns; i += kLineFloats)
-              __builtin_prefetch(b + kLoneTileLeadFloats + i);
-        }
-        if constexpr (kPairs) add_pair(sums, a + k, b);
-        FRACTILE_UNROLL for (int i = kPairs ? 2 : 0; i < kPairPeriod; ++i)
-            add_term(sums, a + k + i, b + i * kPairedColumns);
+        if constexpr (kFetches == 0) fetch_period(b);
+        add_period<kPairs>(sums, a + k, b);
       }
       a += kRows * kLanes;
     } while (b != end);
@@ -192,6 +198,31 @@ HWY_NOINLINE void multiply_tiles(Block& block, int64_t row, int64_t rows, float*
     }
   }
   block.ahead = ahead;
+}
+
+// One row waits for memory, which serves several streams faster than one. Its panels lie `apart` floats from each
+// other.
+constexpr int kStreams = 4;
+
+template <bool kPairs>
+HWY_NOINLINE void multiply_streams(const PairedRows& rows, const float* b, int64_t apart, float* to) {
+  for (int64_t first = 0; first < rows.depth; first += rows.block_depth) {
+    Floats sums[kStreams][1][kVectors];
+    FRACTILE_UNROLL for (int i = 0; i < kStreams * kVectors; ++i) sums[i / kVectors][0][i % kVectors] = zeros();
+    const float* const end = b + std::min(rows.block_depth, rows.depth - first) * kPairedColumns;
+    for (const float* a = rows.at(0, first); b != end; a += kRows * kLanes) {
+      for (int k = 0; k < kLanes; k += kPairPeriod, b += kPairPeriod * kPairedColumns) {
+        FRACTILE_UNROLL for (int s = 0; s < kStreams; ++s) {
+          fetch_period(b + s * apart);
+          add_period<kPairs>(sums[s], a + k, b + s * apart);
+        }
+      }
+    }
+    FRACTILE_UNROLL for (int i = 0; i < kStreams * kVectors; ++i) {
+      const Floats sum = sums[i / kVectors][0][i % kVectors];
+      store(first != 0 ? hn::Add(sum, load(to + i * kLanes)) : sum, to + i * kLanes);
+    }
+  }
 }
 
 using MultiplyTiles = void (*)(Block&, int64_t, int64_t, float*);
@@ -238,13 +269,18 @@ class PanelProduct {
     output_.zero_padding &= is_last;
   }
 
+  bool has_pairs(int64_t paired_rows) const { return paired_rows > 0 && !std::isnan(*b_.column_sums(column_)); }
+  void finish_row(bool is_paired, float* sums) const {
+    is_paired ? finish<true>(0, 1, sums) : finish<false>(0, 1, sums);
+  }
+
   void run(int64_t paired_rows) const {
     constexpr int64_t kLineBytes = kLineFloats * sizeof(float);
     const int64_t tiles = rows_.count / kRows;
     const int64_t bytes_per_turn = ceil_div(kLanes * kPairedColumns * sizeof(float), tiles);
     const bool is_eager = bytes_per_turn > kLineBytes;
     const int64_t step = std::min(bytes_per_turn / (is_eager ? 2 : 1), kLineBytes);
-    const bool has_pairs = paired_rows > 0 && !std::isnan(*b_.column_sums(column_));
+    const bool has_pairs = this->has_pairs(paired_rows);
     const MultiplyTiles multiply = has_pairs ? tiles_for<true>(m_, is_eager) : tiles_for<false>(m_, is_eager);
     if (paired_rows > 0 && paired_rows < m_) return run_mixed(multiply, has_pairs, paired_rows, step);
     Block block = block_at(0, step);
@@ -343,10 +379,24 @@ void multiply(const Product& product, float* scratch) {
   if (product.m == 0) return;
   const PairedRows rows(product.m, product.k, scratch);
   const int64_t paired_rows = rows.paired(product.m);
-  for (int64_t j = 0; j < product.n; j += kPairedColumns) {
+  const auto panel = [&](int64_t j) HWY_ATTR {
     const int64_t columns = std::min<int64_t>(kPairedColumns, product.n - j);
-    PanelProduct(product, rows, product.first_column + j, columns, j + columns == product.n).run(paired_rows);
+    return PanelProduct(product, rows, product.first_column + j, columns, j + columns == product.n);
+  };
+  const PairedMatrix b(product.b, product.k);
+  const int64_t length = product.m == 1 ? product.n / kPairedColumns / kStreams * kPairedColumns : 0;
+  for (int64_t j = 0; j < length; j += kPairedColumns) {
+    const bool has_pairs = panel(j).has_pairs(paired_rows);
+    HWY_ALIGN float sums[kStreams * kPairedColumns];
+    (has_pairs ? multiply_streams<true> : multiply_streams<false>)(rows, b.panel(product.first_column + j),
+                                                                   b.panel_offset(length) - b.panel_offset(0), sums);
+    for (int s = 0; s < kStreams; ++s) {
+      const PanelProduct one = panel(j + s * length);
+      one.has_pairs(paired_rows) == has_pairs ? one.finish_row(has_pairs, sums + s * kPairedColumns)
+                                              : one.run(paired_rows);
+    }
   }
+  for (int64_t j = kStreams * length; j < product.n; j += kPairedColumns) panel(j).run(paired_rows);
 }
 
 }  // namespace

@@ -35,7 +35,7 @@ double CodeAverage::estimate_ns(const PoolProblem& p) {
   const auto vectors =
       static_cast<double>(p.input.channels < lanes ? p.input.channels : ceil_div(p.input.channels, lanes));
   return static_cast<double>(p.output.batch * p.output.pixels()) *
-         (kWindowOperations + vectors * (taps * kTapOperations + kMeanOperations)) * Machine::kFmaNs;
+         (kWindowOperations + vectors * (taps * kTapOperations + kMeanOperations)) * operation_ns();
 }
 
 void CodeAverage::average(const std::uint8_t* image, int64_t y, int64_t x, int64_t channels, float* means) const {

@@ -12,7 +12,7 @@ IntegerBatch::IntegerBatch(const Problem& problem, Threads threads) : problem_(p
 
 double IntegerBatch::estimate_ns() const {
   constexpr double kPackingOperations = 1.5;  // For each weight.
-  const double packing_ns = static_cast<double>(packed_bytes()) * kPackingOperations * Machine::kFmaNs;
+  const double packing_ns = static_cast<double>(packed_bytes()) * kPackingOperations * operation_ns();
   return static_cast<double>(problem_.shape.product()) * (packing_ns + layer_->estimate_ns()) / threads_.count();
 }
 

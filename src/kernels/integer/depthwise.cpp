@@ -140,7 +140,7 @@ class DepthwiseLayer final : public IntegerLayer {
     const double gathering = conv_.input_layout == ImageLayout::kPlain ? 2 * kLanes : 0;
     const double operations = static_cast<double>(tile_height_ * tile_width_ * std::ssize(taps_)) * kPairOperations +
                               static_cast<double>(pixels) * (kCopyingOperations + gathering);
-    work_ns_ = output_.estimate_ns() + vectors * operations * Machine::kFmaNs;
+    work_ns_ = output_.estimate_ns() + vectors * operations * operation_ns();
     threads_ = threads.for_work(work_ns_);
     constexpr int64_t kTasksForThread = 8;
     if (threads_.count() > 1)

@@ -15,7 +15,7 @@ BroadcastArithmetic::BroadcastArithmetic(const Problem& problem, Threads threads
 
 double BroadcastArithmetic::estimate_ns(double elements) {
   constexpr double kOperations = 9;  // For each vector.
-  return elements / float_lanes() * kOperations * Machine::kFmaNs;
+  return elements / float_lanes() * kOperations * operation_ns();
 }
 
 int64_t BroadcastArithmetic::run_part(const std::uint8_t* a, const void* b, std::uint8_t* y, int64_t begin,

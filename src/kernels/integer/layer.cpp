@@ -102,7 +102,7 @@ double work_ns(const IntegerFilter& filter, const IntegerOutput& output) {
   const double gathering = p.input_layout == ImageLayout::kPlain ? 2 * static_cast<double>(filter.record_channels) : 0;
   const double operations =
       gathering + BandProduct::record_operations(filter) + vectors * BandProduct::sum_operations(filter) / kEfficiency;
-  return output.estimate_ns() + overlapped_ns(pixels * operations * Machine::kFmaNs,
+  return output.estimate_ns() + overlapped_ns(pixels * operations * operation_ns(),
                                               static_cast<double>(filter.bytes()) * Machine::kMemoryNsPerByte);
 }
 

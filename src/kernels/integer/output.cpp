@@ -175,7 +175,7 @@ double IntegerOutput::estimate_ns() const {
   const double size = static_cast<double>(p.batch) * static_cast<double>(form_.image_floats);
   const int operations = kOperations + (problem_.sum ? kSumOperations : 0) + activation_operations(p.activation) +
                          (form_.strides.lane != 1 ? cost::kScatteredLaneOperations * float_lanes() : 0);
-  return overlapped_ns(size / float_lanes() * operations * Machine::kFmaNs,
+  return overlapped_ns(size / float_lanes() * operations * operation_ns(),
                        machine().traffic_ns(size * static_cast<double>(size_of(problem_.output))));
 }
 

@@ -175,7 +175,7 @@ TypedProduct::TypedProduct(const TypedProductProblem& p, Threads threads)
 bool TypedProduct::takes(DType dtype) { return dtype == DType::kFloat64 || (is_integer(dtype) && size_of(dtype) >= 4); }
 
 double TypedProduct::estimate_ns(double multiplications) {
-  return multiplications * 2 / float_lanes() * Machine::kFmaNs;
+  return multiplications * 2 / float_lanes() * operation_ns();
 }
 
 size_t TypedProduct::workspace_bytes() const { return threads_.count() * panel_bytes(problem_); }

@@ -30,7 +30,7 @@ void offer_lookup(const Node& node, const Lookup& op, Offers& offers) {
   const kernels::CodeTable table(results);
   const auto estimate_ns = [is_clamp = table.is_clamp](const BindArguments& arguments) {
     const double operations = is_clamp ? 0.5 : 5.5;  // For as many bytes as a vector has floats.
-    return elements_of(arguments) / kernels::float_lanes() * operations * kernels::Machine::kFmaNs;
+    return elements_of(arguments) / kernels::float_lanes() * operations * kernels::operation_ns();
   };
   const auto bind = [=](const BindArguments& arguments) -> Task {
     return {[table, look_up = kernels::code_routines().look_up, size = arguments.outputs[0].shape.product(),
