@@ -77,7 +77,7 @@ If you move such a model to another kind of CPU, compare its results once, or us
 |---|---|
 | float64, float32, float16, bfloat16, 8-bit to 64-bit integers, bool | Arithmetic |
 | The float8 types, float4e2m1, 4-bit and 2-bit integers | Storage: casts and quantisation; `ml_dtypes` in Python |
-| Strings and maps | Moved by any operator that moves elements, and read by [those for text and classical models](classical-ml.md) |
+| Strings and maps | Moving elements, and [the operators for text and classical models](classical-ml.md) |
 | Complex numbers, float6, sparse inputs | Refused |
 
 ## Where ONNX leaves room

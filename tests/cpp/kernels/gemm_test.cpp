@@ -122,13 +122,14 @@ TEST(PairedGemm, EdgesOfTilesAndBlocks) {
         check_gemm(random.between(1, 2), m, n, random.pick({1, 5, 16, 37, 64}), random, true);
     }
     check_gemm(1, 9, 70, 1100, random, true);
+    check_gemm(1, 1, 21 * lanes + 3, 600, random, true);
     check_gemm(1, 290, 40, 30, random, true);
   });
 }
 
 // Dense operands of about unit size, which a test then makes awkward.
 struct PairedCase {
-  static constexpr int64_t kM = 8, kN = 40, kK = 300;
+  static constexpr int64_t kM = 8, kN = 136, kK = 300;
 
   PairedCase() {
     std::minstd_rand engine(1);
