@@ -114,12 +114,13 @@ HWY_INLINE Floats sigmoid(Floats x) {
   return hn::Div(hn::IfThenElse(hn::Lt(x, zeros()), power, splat(1)), hn::Add(power, splat(1)));
 }
 
+// A ratio of two polynomials up to 9.1. From there on it passes 1, which the clamp turns into exactly 1.
 HWY_INLINE Floats tanh(Floats x) {
-  const Floats size = hn::Abs(x);
-  const Floats small =
-      hn::Mul(size, polynomial(hn::Mul(x, x), 0.0172567978F, -0.0530528702F, 0.133259863F, -0.333331483F, 1.0F));
-  const Floats large = hn::Sub(splat(1), hn::Div(splat(2), hn::Add(exp2(hn::Mul(size, splat(2 * kLog2E))), splat(1))));
-  return hn::CopySignToAbs(hn::IfThenElse(hn::Lt(size, splat(0.5F)), small, large), x);
+  x = clamp(x, splat(-12), splat(12));
+  const Floats square = hn::Mul(x, x);
+  const Floats above = polynomial(square, 1.32428885e-08F, 2.05341088e-05F, 0.00349129124F, 0.133775004F, 1.0F);
+  const Floats below = polynomial(square, 7.73247448e-07F, 0.000327842245F, 0.0258609172F, 0.467108207F, 1.0F);
+  return clamp(hn::Div(hn::Mul(x, above), below), splat(-1), splat(1));
 }
 
 // The chance that a standard normal variable exceeds t >= 0, from a fit of its logarithm. It is zero from 11 on.
