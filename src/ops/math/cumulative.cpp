@@ -61,9 +61,8 @@ struct Cumulative : Threaded {
 
   template <class T>
   void scan_all(Threads threads, const AxisSplit& split, const T* x, T* y) const {
-    // Whole rows read memory in order, so they are cut only as far as the totals and the threads need.
-    const int64_t wanted = std::min(ceil_div(threads.count(), split.outer), ceil_div(split.inner, 64));
-    const int64_t columns = ceil_div(split.inner, std::max(ceil_div(split.inner, kBandColumns), wanted));
+    // Rows are cut only as far as the totals need: two threads on the halves of short rows are slower than one.
+    const int64_t columns = ceil_div(split.inner, ceil_div(split.inner, kBandColumns));
     const int64_t bands = ceil_div(split.inner, columns);
     share(threads, split.outer * bands, split.extent * split.inner / bands, [&](int64_t begin, int64_t end, int) {
       for (int64_t band = begin; band < end; ++band) {
