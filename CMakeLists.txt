@@ -80,6 +80,7 @@ target_compile_features(fractile PUBLIC cxx_std_20)
 set_target_properties(fractile PROPERTIES LIBRARY_OUTPUT_DIRECTORY lib VERSION ${PROJECT_VERSION} SOVERSION 0)
 
 add_custom_target(product DEPENDS fractile)
+include(cmake/onnxruntime.cmake)
 add_subdirectory(cli)
 if(FRACTILE_BUILD_PYTHON)
   add_subdirectory(python)

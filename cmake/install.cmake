@@ -7,6 +7,11 @@ install(TARGETS fractile EXPORT fractile INCLUDES DESTINATION ${CMAKE_INSTALL_IN
 install(TARGETS fractile_cli)
 install(DIRECTORY include/fractile TYPE INCLUDE)
 
+install(TARGETS onnxruntime LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR}/fractile)
+file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/lib/fractile)
+file(CREATE_LINK libonnxruntime.so ${PROJECT_BINARY_DIR}/lib/fractile/libonnxruntime.so.1 SYMBOLIC)
+install(FILES ${PROJECT_BINARY_DIR}/lib/fractile/libonnxruntime.so.1 DESTINATION ${CMAKE_INSTALL_LIBDIR}/fractile)
+
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/fractile)
 install(EXPORT fractile NAMESPACE fractile:: FILE fractile-config.cmake DESTINATION ${package_folder})
 write_basic_package_version_file(fractile-config-version.cmake COMPATIBILITY AnyNewerVersion)

@@ -346,3 +346,17 @@ set(api_sources
     tune.cpp
     watch.cpp
 )
+
+set(onnxruntime_sources
+    containers.cpp
+    devices.cpp
+    memory.cpp
+    options.cpp
+    run.cpp
+    session.cpp
+    table.cpp
+    tensors.cpp
+    types.cpp
+    value.cpp
+    worker.cpp
+)

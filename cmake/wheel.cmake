@@ -1,23 +1,23 @@
-# The wheel holds the library, the command, and what they link to beyond the C and C++ runtimes.
-foreach(target fractile fractile_cli _core)
-  # Unlike a RUNPATH, an RPATH also serves the libraries' own dependencies.
-  target_link_options(${target} PRIVATE -Wl,--disable-new-dtags)
-endforeach()
-set_target_properties(fractile fractile_cli PROPERTIES INSTALL_RPATH "$ORIGIN")
+# What a wheel holds beside the Python files. portable_wheel.sh makes one that needs no library of the system that built it.
+set_target_properties(fractile_cli PROPERTIES INSTALL_RPATH "$ORIGIN")
 set_target_properties(_core PROPERTIES INSTALL_RPATH "$ORIGIN/native")
-# A wheel cannot hold symbolic links.
+# Otherwise its copies of the standard library's templates could be bound to those of another libstdc++.
+file(CONFIGURE OUTPUT generated/core.map CONTENT "{ global: PyInit__core; local: *; };\n")
+target_link_options(_core PRIVATE -Wl,--version-script=${PROJECT_BINARY_DIR}/generated/core.map)
+
+# A wheel cannot hold symbolic links, so libonnxruntime.so.1 is an empty library that loads libonnxruntime.so.
 set_property(TARGET fractile PROPERTY VERSION)
+file(CONFIGURE OUTPUT generated/empty.c CONTENT "\n")
+add_library(onnxruntime_1 SHARED ${PROJECT_BINARY_DIR}/generated/empty.c)
+target_link_libraries(onnxruntime_1 PRIVATE onnxruntime)
+target_link_options(onnxruntime_1 PRIVATE ${FRACTILE_ORT_VERSIONS} -Wl,--no-as-needed)
+set_target_properties(onnxruntime_1 PROPERTIES OUTPUT_NAME onnxruntime SUFFIX .so.1 INSTALL_RPATH "$ORIGIN")
+
 install(TARGETS _core LIBRARY DESTINATION fractile)
 install(TARGETS fractile LIBRARY DESTINATION fractile/native NAMELINK_SKIP)
 install(TARGETS fractile_cli RUNTIME DESTINATION fractile/native)
+install(TARGETS onnxruntime onnxruntime_1 LIBRARY DESTINATION fractile/onnxruntime/capi)
 install(DIRECTORY include/fractile DESTINATION fractile/include)
-install(CODE [[
-  file(GET_RUNTIME_DEPENDENCIES EXECUTABLES $<TARGET_FILE:fractile_cli> RESOLVED_DEPENDENCIES_VAR libraries
-       PRE_EXCLUDE_REGEXES "^ld-" "^lib(c|m|dl|rt|pthread|gcc_s|stdc\\+\\+)\\.so" "^libcu")
-  list(FILTER libraries EXCLUDE REGEX "libfractile")
-  foreach(library ${libraries})
-    get_filename_component(soname ${library} NAME)
-    file(REAL_PATH ${library} library)
-    file(INSTALL ${library} DESTINATION ${CMAKE_INSTALL_PREFIX}/fractile/native RENAME ${soname} TYPE FILE)
-  endforeach()
-]])
+if(FRACTILE_LICENSES)
+  install(DIRECTORY ${FRACTILE_LICENSES}/ DESTINATION ${SKBUILD_METADATA_DIR}/licenses/libraries)
+endif()

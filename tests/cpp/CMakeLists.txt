@@ -78,12 +78,14 @@ fractile_tests(runtime
 fractile_tests(api
     caches_test.cpp
     device_kernel_test.cpp
+    onnxruntime_test.cpp
     streams_test.cpp
 )
 
 # These take their devices and their targets from the back ends.
 target_link_libraries(test_device PRIVATE fractile_backends)
 target_link_libraries(test_passes PRIVATE fractile_backends)
+target_link_libraries(test_api PRIVATE fractile_ort)
 
 add_library(graph_text STATIC graph_text.cpp)
 target_link_libraries(graph_text PUBLIC fractile_ir)

@@ -1,3 +1,4 @@
+import ctypes
 import os
 import re
 import subprocess
@@ -60,3 +61,10 @@ def test_the_library_exports_only_what_the_public_headers_declare(prefix):
         name = re.sub(r"^(typeinfo name|typeinfo|vtable) for |\[abi:\w+\]|\(.*", "", symbol)
         assert name.startswith("fractile"), symbol
         assert set(re.findall(r"\w+", name)) <= declared - {"State"} | {"operator"}, symbol
+
+
+def test_libonnxruntime_is_where_only_those_who_ask_find_it(prefix):
+    (library,) = prefix.rglob("libfractile.so")
+    installed = sorted(prefix.rglob("libonnxruntime*"))
+    assert installed == [library.parent / "fractile" / name for name in ("libonnxruntime.so", "libonnxruntime.so.1")]
+    assert ctypes.CDLL(installed[1]).OrtGetApiBase

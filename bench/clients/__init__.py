@@ -1,0 +1,1 @@
+"""The clients of the drop-in libonnxruntime that bench/packages.py checks."""

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string_view>
+#include <vector>
+
+#include "api/onnxruntime/options.hpp"
+#include "api/onnxruntime/worker.hpp"
+#include "fractile/fractile.hpp"
+
+namespace fractile::ort {
+
+// What the runs of a session share. Those of RunAsync and an I/O binding may outlast the handle.
+struct Model {
+  explicit Model(fractile::Session compiled);
+
+  // Each throws if there is none of that name. The overridable inputs follow the others.
+  size_t input_position(std::string_view name) const;
+  size_t output_position(std::string_view name) const;
+
+  fractile::Session session;
+  std::map<std::string_view, size_t> inputs;
+  std::map<std::string_view, size_t> outputs;
+};
+
+struct Session {
+  std::shared_ptr<const Model> model;
+  decltype(SessionOptions::fixed_extents) fixed_extents;
+  Worker worker;  // For RunAsync.
+};
+
+}  // namespace fractile::ort

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <cstdint>
+
+#include "api/onnxruntime/function.hpp"
+
+namespace fractile::ort {
+
+inline constexpr const char* kNames[] = {
+#include "api/onnxruntime/names.inc"
+};
+
+using Slot = void (*)();
+
+struct ApiBase {
+  const Slot* (*get_api)(std::uint32_t version);
+  const char* (*get_version_string)();
+};
+
+}  // namespace fractile::ort
