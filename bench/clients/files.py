@@ -17,7 +17,7 @@ HEADERS_PACKAGE = "onnxruntime-cpp=1.24.2=*cpu"
 SOURCES = cache.REPOSITORY / "src/api/onnxruntime"
 
 KINDS_MODEL = """
-<ir_version: 10, opset_import: ["": 21, "ai.onnx.ml": 1], producer_name: "files.py", metadata_props: ["a": "1", "b": ""]>
+<ir_version: 10, opset_import: ["": 21, "ai.onnx.ml": 1], producer_name: "bench", metadata_props: ["a": "1", "b": ""]>
 kinds (string[n] words, seq(int64[m]) numbers, map(string, float[]) counts, float[pair, 2] rows, float[1] shift,
        optional(float[1]) maybe)
    => (string[n] doubled, seq(int64[m]) same, float[1, 3] vector, seq(map(string, float[])) scores,

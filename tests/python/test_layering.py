@@ -39,6 +39,11 @@ def test_the_front_ends_use_only_the_public_headers():
             assert included == "fractile", f"{path} includes from {included}"
 
 
+def test_libonnxruntime_uses_only_the_public_headers():
+    for path in (ROOT / "src/api/onnxruntime").iterdir():
+        assert set(re.findall(r'#include "(.*)/', path.read_text())) <= {"fractile", "api/onnxruntime"}, path
+
+
 # The words of each accelerator's back end, by its folder. Ascend's tensor formats and metrics are not the simulator.
 BACK_END_WORDS = {
     "cuda": r"cuda|cudnn|cublas|nvidia|gpu",
@@ -54,6 +59,7 @@ def test_only_the_list_of_targets_names_a_back_end(back_end):
         path
         for path in (ROOT / "src").rglob("*.*")
         if re.search(BACK_END_WORDS[back_end], re.sub(PUBLIC_NAMES, "", path.read_text()), re.IGNORECASE)
+        and path != ROOT / "src/api/onnxruntime/names.inc"  # Those names are ONNX Runtime's.
     }
     assert {path for path in naming if folder not in path.parents} == {ROOT / "src" / "api" / "targets.cpp"}
 

@@ -1,5 +1,6 @@
 """What ONNX Runtime tells of itself, its devices and its allocators. Fractile has one of each."""
 
+import os
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -15,6 +16,11 @@ CPU_PROVIDER = "CPUExecutionProvider"
 
 Providers = Sequence[str | tuple[str, Mapping[str, Any]]]
 ProviderOptions = Sequence[Mapping[str, Any]]
+
+
+def library_path() -> str:
+    """The drop-in libonnxruntime.so. It also works as a copy, and from a symbolic link."""
+    return os.path.join(os.path.dirname(__file__), "capi", "libonnxruntime.so")
 
 
 def check_providers(providers: Providers | None, options: ProviderOptions | None) -> None:
