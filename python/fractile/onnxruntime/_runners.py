@@ -11,7 +11,7 @@ import numpy as np
 from fractile import _core
 from fractile._arrays import Array, to_tensor
 from fractile._error import Error
-from fractile._session import Session, ValueInfo
+from fractile._session import Session, ValueInfo, to_data
 from fractile.onnxruntime._environment import CPU_PROVIDER
 from fractile.onnxruntime._errors import BadUse, adopted, translated
 from fractile.onnxruntime._options import EXTERNAL_DATA_KEY, SHRINKAGE_KEY, RunOptions, SessionOptions
@@ -32,6 +32,7 @@ class ModelMetadata:
 
 def _describe(info: ValueInfo, extents: Mapping[Any, int]) -> NodeArg:
     kind = tensor_type(info._dtype)
+    kind = f"map({_core.dtype_name(info._key_dtype)},{kind})" if info._key_dtype else kind
     kind = f"seq({kind})" if info.is_sequence else kind
     kind = f"optional({kind})" if info.is_optional else kind
     shape = () if info.is_sequence else info.shape or ()
@@ -50,11 +51,13 @@ def _with_initializers(model: str | bytes, options: SessionOptions) -> bytes:
     return contents
 
 
-def _to_input(info: ValueInfo | None, value: Any) -> Any:
+def _to_input(info: ValueInfo, value: Any) -> Any:
     if isinstance(value, OrtValue):
         value = value._value
-    if info is None or info.is_sequence:
+    if info.is_sequence:
         return value
+    if info._key_dtype:
+        return value[0] if isinstance(value, list) and len(value) == 1 else value
     if isinstance(value, list):
         try:
             value = np.array(value, info.dtype)
@@ -86,21 +89,25 @@ class FractileRunner:
             for infos in (session.inputs, session.outputs, session.overridable_inputs)
         )
         self.metadata = ModelMetadata(*session._session.model_info())
-        self._infos = {info.name: info for info in session._feedable}
+
+    def _convert(self, position: int, value: Any) -> "_core.Data":
+        info = self._session._feedable[position]
+        return to_data(info, _to_input(info, value))
 
     def run(
         self, names: Sequence[str], feed: Mapping[str, Any], options: RunOptions | None, out: Mapping[str, Array] | None
     ) -> list[Any]:
-        inputs = {name: _to_input(self._infos.get(name), value) for name, value in feed.items()}
         try:
-            outputs = self._session.run(
-                inputs, names, out, is_cancelled=(lambda: options.terminate) if options else None
+            outputs = self._session._run(
+                feed, self._convert, names, out, None, False, (lambda: options.terminate) if options else None
             )
+        except BadUse:
+            raise
         except Error as error:
             raise translated(error) from None
         if options and options._entries.get(SHRINKAGE_KEY):
             self._session.trim()
-        return [outputs[name] for name in names]
+        return outputs
 
 
 class FallbackRunner:

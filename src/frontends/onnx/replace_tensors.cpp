@@ -24,7 +24,12 @@ std::string encode_tensor(std::string_view name, const Tensor& tensor) {
     throw unsupported("\"{}\" cannot be written into the model: it is narrower than a byte", name);
   std::string bytes = encode_header(name, static_cast<int>(tensor.dtype()), tensor.shape());
   protozero::pbf_writer writer(bytes);
-  add_bytes(writer, kRawData, {static_cast<const char*>(tensor.data()), tensor.size_bytes()});
+  if (tensor.dtype() == DType::kString) {
+    constexpr unsigned kStringData = 6;
+    for (const std::string_view string : tensor.strings()) add_bytes(writer, kStringData, string);
+  } else {
+    add_bytes(writer, kRawData, {static_cast<const char*>(tensor.data()), tensor.size_bytes()});
+  }
   return bytes;
 }
 
