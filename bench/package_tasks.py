@@ -10,6 +10,7 @@ standard input, and its seconds are written to the standard output. The first re
 
 import importlib.util
 import os
+import runpy
 import sys
 import time
 from collections.abc import Callable
@@ -173,7 +174,8 @@ def main(runtime: str, threads: str, package: str, result: str, *files: str) -> 
         install()
     if int(threads):
         limit_threads(int(threads))
-    work = globals()[package.replace("-", "_")](*map(Path, files))
+    tasks = globals() | runpy.run_path(str(Path(__file__).with_name("clients") / "tasks.py"))
+    work = tasks[package.replace("-", "_")](*map(Path, files))
     for turn, _ in enumerate(sys.stdin):
         start = time.perf_counter()
         answer, numbers = work()

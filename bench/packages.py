@@ -19,6 +19,7 @@ import fractile
 import numpy as np
 
 from bench import cache, images, speech, text
+from bench.clients.files import CLIENTS
 from bench.error import MAX_ERROR, worst_error
 from bench.fetch import fetch
 from bench.runtimes import FRACTILE, ONNXRUNTIME
@@ -143,6 +144,7 @@ PACKAGES: dict[str, Callable[[Path], list[Path]]] = {
     "optimum-classification": classification_files,
     "optimum-t5": t5_files,
     "optimum-whisper": whisper_files,
+    **CLIENTS,
 }
 # Kokoro reads the phase of spectral bins that hold only rounding errors. ONNX Runtime's own spectrogram moves by 0.065
 # when its STFT is made exact.

@@ -3,6 +3,8 @@
 import json
 import re
 import subprocess
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -93,10 +95,16 @@ def sherpa_tts_files(folder: Path) -> list[Path]:
     return [folder / "voice.onnx", folder / "tokens.txt"]
 
 
-def genai_files(folder: Path) -> list[Path]:
-    model = models.Model("135M", "int4")
+def genai_files(precision: str, folder: Path) -> list[Path]:
+    model = models.Model("135M", precision)
     models.convert(model)
     return [model.folder]
 
 
-CLIENTS = {"sherpa-vad": sherpa_vad_files, "sherpa-tts": sherpa_tts_files, "genai": genai_files, "cpp": cpp_files}
+CLIENTS: dict[str, Callable[[Path], list[Path]]] = {
+    "sherpa-vad": sherpa_vad_files,
+    "sherpa-tts": sherpa_tts_files,
+    "genai": partial(genai_files, models.FLOAT32),
+    "genai-int4": partial(genai_files, "int4"),
+    "cpp": cpp_files,
+}

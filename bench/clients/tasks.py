@@ -8,6 +8,7 @@ import ctypes
 import json
 import os
 import subprocess
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -28,7 +29,7 @@ def library() -> Path:
 
 
 def is_fractile() -> bool:
-    return "fractile" in library().parts
+    return "fractile" in sys.modules
 
 
 def require_only(wanted: Path) -> None:
@@ -115,6 +116,17 @@ def genai(folder: Path) -> Work:
             texts.append(tokenizer.decode(generator.get_sequence(0)[len(prompt) :]))
             logits[f"logits, past_present_share_buffer={shares}"] = np.stack(rows)
         return " / ".join(texts), logits
+
+    return work
+
+
+def genai_int4(folder: Path) -> Work:
+    """Each runtime rounds the activations to 8 bits in its own way, so only the choices of tokens are comparable."""
+    generate = genai(folder)
+
+    def work() -> Result:
+        text, logits = generate()
+        return text, {name: rows.argmax(-1) for name, rows in logits.items()}
 
     return work
 

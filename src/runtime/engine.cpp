@@ -46,13 +46,15 @@ struct Engine::Lease {
     held.front().results.clear();
     held.front().shared.drop_copies();
     held.front().context.strings().clear();
-    if (std::uncaught_exceptions() > 0) held.front().context.drop_values();
+    if (!has_succeeded) held.front().context.drop_values();
     const std::lock_guard lock(ForkSafeMutex<Engine>::get());
     engine.idle_.splice(engine.idle_.begin(), held);
   }
 
   Engine& engine;
   std::list<Workplace> held;
+  // std::uncaught_exceptions() cannot tell that in the wheel, where the caller has a C++ runtime of its own.
+  bool has_succeeded = false;
 };
 
 Engine::Engine(std::unique_ptr<Program> program, Threads threads, std::uint64_t seed)
@@ -98,6 +100,7 @@ void Engine::run(std::span<const Data> inputs, std::span<Data> outputs, RunContr
       outputs[i] = is_shared(i, inputs, results) ? deep_copy(results[i]) : results[i];
     }
   }
+  lease.has_succeeded = true;
 }
 
 std::map<std::string, Data> Engine::run(const std::map<std::string, Data>& inputs, RunControl control) {

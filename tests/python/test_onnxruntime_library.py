@@ -23,7 +23,7 @@ int main(void) { return puts(OrtGetApiBase()->version()) < 0; }
 """
 MODEL = """
 <ir_version: 10, opset_import: ["": 21]>
-scaled (float[n] x) => (float[n] y) <float[1] scale = {1}> { y = Mul(x, scale) }
+scaled (float[n] x, float shift) => (float[n] y) <float[1] scale = {1}> { z = Mul(x, scale) y = Add(z, shift) }
 """
 
 
@@ -56,15 +56,16 @@ class Api:
 
 
 @pytest.mark.parametrize("library", [REAL, ort.library_path()], ids=["onnxruntime", "fractile"])
-def test_both_libraries_run_a_model_whose_initializer_is_replaced(library, tmp_path):
+def test_both_libraries_replace_an_initializer_and_take_a_list_of_one_as_a_scalar(library, tmp_path):
     onnx.save(onnx.parser.parse_model(MODEL), tmp_path / "model.onnx")
-    api, x, scale = Api(library), np.array([1, -2, 3], np.float32), np.array([4], np.float32)
+    api = Api(library)
+    x, scale, shift = (np.array(numbers, np.float32) for numbers in ([1, -2, 3], [4], [1]))
     options, env = api.get("CreateSessionOptions"), api.get("CreateEnv", 3, b"test")
     api.call("AddInitializer", options, b"scale", api.view(scale))
     session = api.get("CreateSession", env, bytes(tmp_path / "model.onnx"), options)
-    inputs, names = ctypes.byref(api.view(x)), [ctypes.byref(ctypes.c_char_p(name)) for name in (b"x", b"y")]
-    y = api.get("Run", session, None, names[0], inputs, 1, names[1], 1)
-    assert np.frombuffer(ctypes.string_at(api.get("GetTensorMutableData", y), 12), np.float32).tolist() == [4, -8, 12]
+    names, inputs = (ctypes.c_char_p * 2)(b"x", b"shift"), (ctypes.c_void_p * 2)(api.view(x), api.view(shift))
+    y = api.get("Run", session, None, names, inputs, 2, (ctypes.c_char_p * 1)(b"y"), 1)
+    assert np.frombuffer(ctypes.string_at(api.get("GetTensorMutableData", y), 12), np.float32).tolist() == [5, -7, 13]
     api.raw("ReleaseSession", session)
     api.raw("ReleaseEnv", env)
 

@@ -40,6 +40,13 @@ void about(std::string_view role, std::string_view name, Body body) {
   }
 }
 
+// ONNX Runtime does not check the shape of a scalar, and clients often give it the shape [1].
+Data to_data(const Value& value, const ValueInfo& info) {
+  if (value.kind != Kind::kTensor || value.array.size != 1 || !info.shape || !info.shape->empty())
+    return value.to_data();
+  return Array::at(value.array.dtype, {}, value.array.data, value.array.owner).to_tensor();
+}
+
 void run(const Model& model, const Control& control, std::span<const Input> inputs, std::span<const Output> outputs) {
   if (outputs.empty()) throw invalid("no output is asked for");
   const fractile::Session& session = model.session;
@@ -54,11 +61,12 @@ void run(const Model& model, const Control& control, std::span<const Input> inpu
   for (const Input& input : inputs) {
     const size_t at = input.position;
     const ValueInfo& info = at < required ? session.inputs()[at] : session.overridable_inputs()[at - required];
-    about("input", info.name, [&] { given[at] = input.value->to_data(); });
+    about("input", info.name, [&] { given[at] = to_data(*input.value, info); });
   }
   std::vector<Data> results(session.outputs().size());
   for (const auto& [position, value] : outputs) {
-    if (value->kind == Kind::kTensor && value->array.is_direct()) results[position] = value->to_data();
+    if (value->kind == Kind::kTensor && value->array.is_direct())
+      results[position] = to_data(*value, session.outputs()[position]);
   }
 
   session.run(given, results, options);
