@@ -66,6 +66,7 @@ sed -i 's/%{!static:-rpath [^}]*}//' "$("$CC" -print-file-name=specs)"
 once list_sources
 once static_library libfmt-dev -DFMT_DOC=OFF -DFMT_TEST=OFF
 once static_library libhwy-dev -DBUILD_TESTING=OFF -DHWY_ENABLE_{CONTRIB,EXAMPLES,TESTS}=OFF
+cp -a "$root"/sources/libhwy-dev/*/hwy/contrib "$prefix/include/hwy" # Only its headers are used.
 once static_library libre2-dev -DRE2_BUILD_TESTING=OFF
 once static_library libutf8proc-dev
 once static_library libzip-dev -DBUILD_{DOC,EXAMPLES,REGRESS,TOOLS}=OFF -DENABLE_{BZIP2,GNUTLS,LZMA,MBEDTLS,OPENSSL,ZSTD}=OFF

@@ -1,9 +1,10 @@
-// Compiles only if Fractile's table of ONNX Runtime's C functions agrees with the published header. The build defines
-// the file `slots.inc`, which has a line `SLOT(position, name)` for each of Fractile's names.
+// Compiles only if Fractile's table of ONNX Runtime's C functions agrees with the published header. files.py writes
+// `sources.inc`, which includes the library's sources, and `slots.inc`, which has `SLOT(position, name)` for each name.
 
 #include <onnxruntime_c_api.h>
 
 #include <cstddef>
+#include <tuple>
 #include <type_traits>
 
 #include "api/onnxruntime/table.hpp"
@@ -39,9 +40,9 @@ constexpr bool agree(Result (*)(Theirs...), OurResult (*)(Ours...)) {
 }
 
 template <class Theirs, class Ours>
-constexpr fractile::ort::Function checked() {
+fractile::ort::Function checked() {
   static_assert(agree(Theirs{}, Ours{}));
-  return {};
+  return {"", Ours{}};
 }
 
 #undef FRACTILE_ORT_ENTRY

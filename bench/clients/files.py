@@ -20,9 +20,9 @@ SOURCES = cache.REPOSITORY / "src/api/onnxruntime"
 
 KINDS_MODEL = """
 <ir_version: 10, opset_import: ["": 21, "ai.onnx.ml": 1], producer_name: "bench", metadata_props: ["a": "1", "b": ""]>
-kinds (string[n] words, seq(int64[m]) numbers, map(string, float[]) counts, float[pair, 2] rows, float[1] shift,
+kinds (string[n] words, seq(int64[]) numbers, map(string, float[]) counts, float[pair, 2] rows, float[1] shift,
        optional(float[1]) maybe)
-   => (string[n] doubled, seq(int64[m]) same, float[1, 3] vector, seq(map(string, float[])) scores,
+   => (string[n] doubled, seq(int64[]) same, float[1, 3] vector, seq(map(string, float[])) scores,
        int4[pair, 2] nibbles, bool is_given)
 <float[1] shift = {0}, float[1] scale = {1}>
 {
@@ -92,7 +92,8 @@ def sherpa_tts_files(folder: Path) -> list[Path]:
     onnx.save(model, folder / "voice.onnx")
     tokens = "".join(f"{symbol} {numbers[0]}\n" for symbol, numbers in config["phoneme_id_map"].items())
     (folder / "tokens.txt").write_text(tokens, "utf-8")
-    return [folder / "voice.onnx", folder / "tokens.txt"]
+    (folder / "phonemes.txt").write_text(speech.PHONEMES, "utf-8")
+    return [folder / "voice.onnx", folder / "tokens.txt", folder / "phonemes.txt"]
 
 
 def genai_files(precision: str, folder: Path) -> list[Path]:

@@ -162,7 +162,9 @@ void embed(const Ort::Env& env, const char* path, std::ofstream& file) {
 void exchange_kinds(const Ort::Env& env, const char* path) {
   std::ifstream file(path, std::ios::binary);
   const std::string bytes(std::istreambuf_iterator<char>(file), {});
-  const Ort::Value scale = tensor<float>({3}, {1});
+  float factor = 3;
+  const int64_t one = 1;
+  const auto scale = Ort::Value::CreateTensor(Ort::AllocatorWithDefaultOptions().GetInfo(), &factor, 1, &one, 1);
   Ort::SessionOptions options;
   options.AddInitializer("scale", scale).AddFreeDimensionOverrideByName("pair", 2);
   Ort::Session session(env, bytes.data(), bytes.size(), options);

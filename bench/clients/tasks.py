@@ -72,17 +72,17 @@ def sherpa_vad(model: Path, audio: Path) -> Work:
     return work
 
 
-def sherpa_tts(model: Path, tokens: Path) -> Work:
-    import piper
-
-    sherpa, phonemes = import_sherpa(), Path(piper.__file__).with_name("espeak-ng-data")
-    vits = sherpa.OfflineTtsVitsModelConfig(
-        model=str(model), tokens=str(tokens), data_dir=str(phonemes), noise_scale=0, noise_scale_w=0
-    )
+def sherpa_tts(model: Path, tokens: Path, phonemes: Path) -> Work:
+    sherpa = import_sherpa()
+    vits = sherpa.OfflineTtsVitsModelConfig(model=str(model), tokens=str(tokens), noise_scale=0, noise_scale_w=0)
+    sentence = sherpa.GenerationConfig()
+    sentence.phoneme_codepoints = [list(map(ord, phonemes.read_text("utf-8")))]
     speaker = sherpa.OfflineTts(sherpa.OfflineTtsConfig(sherpa.OfflineTtsModelConfig(vits, num_threads=THREADS or 1)))
 
     def work() -> Result:
-        audio = np.array(speaker.generate("Good morning. The train leaves at noon.").samples, np.float32)
+        audio = np.array(speaker.generate("unused", sentence).samples, np.float32)
+        if not audio.size:
+            raise RuntimeError("nothing was said")
         return f"{audio.size} samples", {"audio": audio}
 
     return work

@@ -6,6 +6,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "fractile/error.hpp"
@@ -49,10 +50,15 @@ std::span<T> array(T* first, size_t count, std::string_view what) {
   return {count == 0 ? first : required(first, what), count};
 }
 
+using Slot = void (*)();
+
 // One entry of the table.
 struct Function {
+  template <class Signature>
+  Function(std::string_view name, Signature* function) : name(name), address(reinterpret_cast<Slot>(function)) {}
+
   std::string_view name;
-  void (*address)();
+  Slot address;
 };
 using Functions = std::vector<Function>;
 
@@ -121,8 +127,7 @@ void release(T* object) {
 
 }  // namespace fractile::ort
 
-#define FRACTILE_ORT_ENTRY(name, ...) \
-  Function { #name, reinterpret_cast < void (*)()>(&__VA_ARGS__) }
+#define FRACTILE_ORT_ENTRY(name, ...) Function(#name, &__VA_ARGS__)
 // One that returns a status.
 #define FRACTILE_ORT_GUARDED_BY(name, body) FRACTILE_ORT_ENTRY(name, Guarded<#name, body>::call)
 #define FRACTILE_ORT_GUARDED(name) FRACTILE_ORT_GUARDED_BY(name, name)

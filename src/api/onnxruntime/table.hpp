@@ -10,8 +10,6 @@ inline constexpr const char* kNames[] = {
 #include "api/onnxruntime/names.inc"
 };
 
-using Slot = void (*)();
-
 struct ApiBase {
   const Slot* (*get_api)(std::uint32_t version);
   const char* (*get_version_string)();
