@@ -43,7 +43,7 @@ def require_only(wanted: Path) -> None:
 def import_sherpa() -> Any:
     """It brings a libonnxruntime of its own, which is the reference. One that is already loaded takes its place."""
     if is_fractile():
-        ctypes.CDLL(library())
+        ctypes.CDLL(str(library()))
     import sherpa_onnx
 
     require_only(library() if is_fractile() else Path(sherpa_onnx.__file__).with_name("lib") / "libonnxruntime.so")
