@@ -28,7 +28,8 @@ TEST(PlanFile, RefusesMetadataThatWouldOverflowAnIntegerOrTheStack) {
 
 TEST(PlanFile, RefusesANarrowedWeightWhoseArraysDoNotFitIt) {
   const auto write = [](int64_t channels, int64_t outputs) {
-    const WeightFormula formula{Encoding::Scheme::kBFloat16, channels, 1, {{"w", outputs}}, std::vector<float>(20, 1)};
+    const WeightFormula formula{
+        {Encoding::Scheme::kBFloat16, DType::kBFloat16}, channels, 1, {{"w", outputs}}, std::vector<float>(20, 1)};
     PlanFile plan{{blob_of("model")}, {}, "{}"};
     plan.narrowed.emplace_back(new NarrowedWeight{formula, {zeros(DType::kBFloat16, {2, 1, 8, 16})}});
     std::string bytes;
