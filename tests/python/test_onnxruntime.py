@@ -323,6 +323,6 @@ def test_has_every_exception_class():
     assert classes("fractile.onnxruntime") == classes("onnxruntime")
 
 
-def test_every_name_but_install_is_one_of_onnxruntimes():
-    assert [name for name in shim.__all__ if not hasattr(onnxruntime, name)] == ["install"]
+def test_every_name_but_two_is_one_of_onnxruntimes():
+    assert [name for name in shim.__all__ if not hasattr(onnxruntime, name)] == ["install", "library_path"]
     assert shim.__version__ == onnxruntime.__version__
