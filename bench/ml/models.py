@@ -129,7 +129,7 @@ def scaled(model: Any) -> Any:
 
 FOREST = {"n_estimators": 50, "max_features": "sqrt", "random_state": 0}
 BOOSTING: dict[str, Any] = {"n_estimators": 100, "n_jobs": 1, "verbosity": 0}
-LIGHTGBM = BOOSTING | {"verbosity": -1}
+LIGHTGBM: dict[str, Any] = BOOSTING | {"verbosity": -1}
 
 # A name that starts with "trees" is one of a tree ensemble.
 RECIPES: dict[str, Callable[[], Converted]] = {
