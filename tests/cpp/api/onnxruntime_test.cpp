@@ -338,6 +338,7 @@ bool returns_a_status(std::string_view name) {
       "MemoryInfoGetVendor", "KeyValue", "HardwareDevice_", "EpDevice_",  "GetBuildInfoString",
       "GetRunConfigEntry",   "_HasShape"};
   const auto is_in_name = [&](std::string_view part) { return name.find(part) != name.npos; };
+  if (name == "ReleaseAvailableProviders") return true;
   return !name.ends_with("Api") && std::ranges::none_of(kOthers, is_in_name);
 }
 
