@@ -26,6 +26,7 @@ struct Encoding {
   Offsets offsets = Offsets::kMiddle;
   DType scales = DType::kFloat32;  // Those of kBlocks may also be float16 or bfloat16.
   bool meets_int8 = false;         // Whether a product with kBlocks rounds its other operand to int8, block by block.
+  bool is_rotated = false;         // Whether the channels of kBlocks are weighed and rotated as those of kRotated are.
   bool has_short_sums = false;     // Whether the int8 codes of kRotated are so small that 16 products add up in int16.
   // A tensor that a run computes has one scale and zero point. If only the run knows them, they are carried: a Coding
   // then follows the codes in memory.

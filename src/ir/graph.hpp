@@ -15,10 +15,10 @@ class Graph;
 class Node;
 
 // The type that a node may compute in. docs/precision.md defines each.
-enum class Precision { kFloat32, kFloat16, kBFloat16, kInt8, kInt16, kInt7 };
+enum class Precision { kFloat32, kFloat16, kBFloat16, kInt8, kInt16, kInt4, kInt7 };
 
 constexpr bool rounds_to_bytes(Precision precision) {
-  return precision == Precision::kInt8 || precision == Precision::kInt7;
+  return precision == Precision::kInt8 || precision == Precision::kInt7 || precision == Precision::kInt4;
 }
 // Whether it rounds the operands of products, and leaves the tensors between nodes in float32.
 constexpr bool rounds_operands(Precision precision) {

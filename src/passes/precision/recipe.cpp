@@ -10,7 +10,7 @@ namespace fractile {
 namespace {
 
 constexpr std::string_view kFormat = "fractile-recipe";
-constexpr std::array<std::string_view, 6> kPrecisions{"fp32", "fp16", "bf16", "int8", "int16", "int7"};
+constexpr std::array<std::string_view, 7> kPrecisions{"fp32", "fp16", "bf16", "int8", "int16", "int4", "int7"};
 
 std::optional<Precision> precision_named(std::string_view name) {
   if (same_word(name, to_string(Precision::kInt7))) return Precision::kInt7;
