@@ -22,17 +22,22 @@ def is_cached(name: str) -> bool:
     return all(file.exists() for file in files) and all(map(is_cached, MODELS[name].needs))
 
 
-def export_python() -> Path:
-    """The interpreter of PyTorch's own environment, which is set up again whenever its requirements change."""
-    python = EXPORT_ENVIRONMENT / "bin" / "python"
-    installed = EXPORT_ENVIRONMENT / EXPORT_REQUIREMENTS.name
-    if not (installed.exists() and filecmp.cmp(installed, EXPORT_REQUIREMENTS, shallow=False)):
-        print(f"installing PyTorch into {EXPORT_ENVIRONMENT}", file=sys.stderr)
-        subprocess.run([sys.executable, "-m", "venv", "--without-pip", EXPORT_ENVIRONMENT], check=True)
-        install = [sys.executable, "-m", "uv", "pip", "install", "--quiet", "--system-certs"]
-        subprocess.run([*install, "--python", python, "--requirements", EXPORT_REQUIREMENTS], check=True)
-        shutil.copyfile(EXPORT_REQUIREMENTS, installed)
+def environment_python(folder: Path, requirements: Path, *options: str) -> Path:
+    """The interpreter of an environment of its own, which is set up again whenever its requirements change."""
+    python = folder / "bin" / "python"
+    installed = folder / requirements.name
+    if not (installed.exists() and filecmp.cmp(installed, requirements, shallow=False)):
+        print(f"installing requirements/{requirements.name} into {folder}", file=sys.stderr)
+        subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder], check=True)
+        install = [sys.executable, "-m", "uv", "pip", "install", "--quiet", "--system-certs", *options]
+        subprocess.run([*install, "--python", python, "--requirements", requirements], check=True)
+        shutil.copyfile(requirements, installed)
     return python
+
+
+def export_python() -> Path:
+    """That of PyTorch's environment."""
+    return environment_python(EXPORT_ENVIRONMENT, EXPORT_REQUIREMENTS)
 
 
 def export(names: Sequence[str]) -> None:
