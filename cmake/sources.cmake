@@ -56,8 +56,11 @@ set(kernels_sources
     gemm/experts.cpp
     gemm/gemm.cpp
     gemm/low_precision/driver.cpp
+    gemm/low_precision/balance.cpp
     gemm/low_precision/blocks.cpp
+    gemm/low_precision/feedback.cpp
     gemm/low_precision/float_layer.cpp
+    gemm/low_precision/int4.cpp
     gemm/low_precision/micro_kernel.cpp
     gemm/low_precision/panels.cpp
     gemm/low_precision/records.cpp
@@ -274,6 +277,7 @@ set(passes_sources
     precision/code_arithmetic.cpp
     precision/code_movement.cpp
     precision/code_tables.cpp
+    precision/embeddings.cpp
     precision/encodings.cpp
     precision/half_emulation.cpp
     precision/recipe.cpp
@@ -397,6 +401,7 @@ set(tools_sources
     stepper.cpp
     steps.cpp
     summary.cpp
+    tune/error_feedback.cpp
     tune/half_search.cpp
     tune/judge.cpp
     tune/speed_search.cpp

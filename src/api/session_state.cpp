@@ -108,7 +108,7 @@ PlanFile Session::State::to_plan(bool may_narrow) const {
   plan.options_json = options_to_json(options);
   if (may_narrow && !is_narrowed) {
     narrow_weights(plan, read_model, configuration, engine->program(),
-                   general_engine ? &general_engine->program() : nullptr);
+                   general_engine ? &general_engine->program() : nullptr, threads);
   }
   return plan;
 }

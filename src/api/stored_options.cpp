@@ -44,7 +44,7 @@ SessionOptions with_stored_options(SessionOptions given, const std::string& json
 }
 
 void refuse_higher_precision(const std::string& recipe, const std::string& json) {
-  static constexpr std::array<std::string_view, 6> kAscending{"int7", "int8", "bf16", "int16", "fp16", "fp32"};
+  static constexpr std::array<std::string_view, 7> kAscending{"int4", "int7", "int8", "bf16", "int16", "fp16", "fp32"};
   const Recipe asked = read_recipe(recipe);
   const Recipe stored = read_recipe(with_stored_options({}, json).precision);
   const auto check = [&](const std::string& node) {

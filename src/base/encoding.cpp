@@ -9,7 +9,8 @@ namespace fractile {
 std::string to_string(const Encoding& e) {
   using enum Encoding::Scheme;
   if (e.scheme == kBlocks)
-    return text("{}-bit blocks of {}, {} scales", bit_width(e.codes), e.block, short_name(e.scales));
+    return text("{}{}-bit blocks of {}, {} scales", e.is_rotated ? "rotated " : "", bit_width(e.codes), e.block,
+                short_name(e.scales));
   if (e.scheme == kRotated) return e.has_short_sums ? "rotated, with short sums" : "rotated";
   if (e.scheme != kLinear) return "";
   if (e.axis != Encoding::kWholeTensor) return text("scaled along axis {}", e.axis);

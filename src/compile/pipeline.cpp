@@ -4,6 +4,8 @@
 
 #include "base/platform/file.hpp"
 #include "base/spelling.hpp"
+#include "compile/plan_file/narrowed_weight.hpp"
+#include "passes/precision/embeddings.hpp"
 #include "passes/precision/half_emulation.hpp"
 
 namespace fractile {
@@ -79,6 +81,7 @@ std::unique_ptr<Graph> rewritten_graph(const OpenModel& model, const Configurati
   std::unique_ptr<Graph> graph = import_graph(model, configuration);
   if (configuration.target.emulates_half) round_half_inputs(*graph);
   rewrite(*graph, configuration.target, configuration.rewrite);
+  tie_embeddings(*graph, configuration.recipe, is_copy);
   // Parsing has touched the file between all its weights.
   release_file_pages(model.source.model.bytes.data(), model.source.model.bytes.size());
   return graph;

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <cmath>
 #include <cstring>
+#include <numeric>
 
 #include "base/platform/file.hpp"
 #include "base/platform/memory.hpp"
@@ -12,6 +13,7 @@
 #include "ir/dequantizer.hpp"
 #include "kernels/copy/trans_data.hpp"
 #include "kernels/gemm/low_precision/panels.hpp"
+#include "passes/precision/embeddings.hpp"
 
 namespace fractile {
 namespace {
@@ -46,18 +48,48 @@ void convert_weight(Tensor weight, const Storage& to, std::byte* destination) {
 
 }  // namespace
 
-EncodedWeight encoded_weight(const Value& value, const Encoding& encoding) {
-  if (encoding && encoding == encoding_of(value)) return materialize_encoded(value);
+EncodedWeight encoded_weight(const Value& value, const Encoding& encoding, const kernels::SecondMoments* inputs) {
+  if (!encoding) return {materialize(value)};
+  if (encoding == encoding_of(value)) return materialize_encoded(value);
   if (const EncodedWeight* stored = stored_codes(value, encoding)) return *stored;
-  const Tensor floats = materialize(value);
-  if (!encoding) return {floats};
-  EncodedWeight encoded = kernels::encode_weight(floats, encoding);
-  release_file_pages(floats.data(), floats.size_bytes());
+  const auto [source, is_transposed] = source_of(value);
+  Encoding of_source = encoding;
+  of_source.axis ^= is_transposed ? 1 : 0;
+  const Tensor given = materialize(*source);
+  const Tensor floats = given.dtype() == DType::kFloat32 ? given : temporary_zeros(DType::kFloat32, given.shape());
+  if (given.dtype() != DType::kFloat32)
+    convert(given.dtype(), given.data(), DType::kFloat32, view_of(floats).data, given.size());
+  EncodedWeight encoded = kernels::encode_weight(floats, of_source, inputs);
+  release_file_pages(given.data(), given.size_bytes());
   return encoded;
 }
 
+void run_largest_first(Threads threads, size_t count, FunctionRef<size_t(size_t job)> size_of,
+                       FunctionRef<void(size_t job)> run) {
+  std::vector<size_t> order(count);
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, std::greater(), size_of);
+  std::atomic<size_t> next = 0;
+  std::vector<std::exception_ptr> failures(threads.count());
+  threads.run(std::ssize(order), [&](int64_t, int worker) {
+    try {
+      if (const size_t turn = next++; turn < count) run(order[turn]);
+    } catch (...) {
+      failures[worker] = std::current_exception();
+      next = count;
+    }
+  });
+  for (const std::exception_ptr& failure : failures) {
+    if (failure) std::rethrow_exception(failure);
+  }
+}
+
 WeightStore::Key WeightStore::key_of(const Value& value, const Storage& storage, const std::string& packing) {
-  return {ids_.of(value), text("{} {} {}", value.fact, storage, packing)};
+  const int axis = storage.encoding.axis;
+  if (!narrows(storage.encoding)) return {ids_.of(value), text("{} {} {} {}", value.fact, storage, packing, axis)};
+  // Narrowed weights are packed by output, however they lie, so a product and a Gather may share them.
+  const auto [source, is_transposed] = source_of(value);
+  return {ids_.of(*source), text("{} {} {} {}", source->fact, storage, packing, axis ^ (is_transposed ? 1 : 0))};
 }
 
 bool WeightStore::holds(const Value& value, const Port& port) {
@@ -77,8 +109,8 @@ void WeightStore::request(const Value& value, Slot& slot, std::shared_ptr<const 
   entries_[found->second].slots.push_back(&slot);
 }
 
-void WeightStore::for_each(FunctionRef<void(const Value&, const Encoding&)> visit) const {
-  for (const Entry& entry : entries_) visit(*entry.value, entry.storage.encoding);
+void WeightStore::for_each(FunctionRef<void(const Value&, const Encoding&, std::span<Slot* const>)> visit) const {
+  for (const Entry& entry : entries_) visit(*entry.value, entry.storage.encoding, entry.slots);
 }
 
 bool WeightStore::can_borrow(const Entry& entry) {
@@ -113,32 +145,22 @@ void WeightStore::fill(const Entry& entry, std::byte* destination) {
 Weights WeightStore::make(Threads threads, Device* device, bool may_borrow) const {
   Weights weights = sizes_;
   for (WeightBlock* block : {&weights.host, &weights.device}) block->memory = allocate_pages(block->bytes);
-  // Largest first: their temporaries then come while little else is resident, and the threads finish together.
-  std::vector<const Entry*> order;
+  std::vector<const Entry*> unmade;
   for (const Entry& entry : entries_) {
     if (may_borrow && can_borrow(entry)) {
       weights.host.borrowed[entry.offset_bytes] = entry.value->fact.constant;
     } else if (entry.storage.dtype == DType::kString && entry.bytes > 0) {
       weights.host.borrowed[entry.offset_bytes] = materialize(*entry.value);  // It owns the characters.
     } else {
-      order.push_back(&entry);
+      unmade.push_back(&entry);
     }
   }
-  std::stable_sort(order.begin(), order.end(), [](const Entry* a, const Entry* b) { return a->bytes > b->bytes; });
-  std::atomic<size_t> next = 0;
-  std::vector<std::exception_ptr> failures(threads.count());
-  threads.for_work(static_cast<double>(sizes_.host.bytes + sizes_.device.bytes) / 100)
-      .run(std::ssize(order), [&](int64_t, int worker) {
-        const Entry& entry = *order[next++];
-        try {
-          fill(entry, block_for(weights, entry.storage).memory.get() + entry.offset_bytes);
-        } catch (...) {
-          failures[worker] = std::current_exception();
-        }
+  run_largest_first(
+      threads.for_work(static_cast<double>(sizes_.host.bytes + sizes_.device.bytes) / 100), unmade.size(),
+      [&](size_t i) { return unmade[i]->bytes; },
+      [&](size_t i) {
+        fill(*unmade[i], block_for(weights, unmade[i]->storage).memory.get() + unmade[i]->offset_bytes);
       });
-  for (const std::exception_ptr& failure : failures) {
-    if (failure) std::rethrow_exception(failure);
-  }
   return install(std::move(weights), device);
 }
 

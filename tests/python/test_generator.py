@@ -372,8 +372,9 @@ def test_a_token_has_the_same_bits_in_any_company(family):
 
 
 @pytest.mark.parametrize("name", BOTH_CACHES)
-def test_drafts_and_batches_change_nothing_in_int8(opened, name):
-    generator, loop = opened(name, precision="int8")
+@pytest.mark.parametrize("precision", ["int8", "int4"])
+def test_drafts_and_batches_change_nothing_in_integers(opened, name, precision):
+    generator, loop = opened(name, precision=precision)
     prompts = [prompt(3, seed) * 30 for seed in range(4)]
     assert not np.allclose(generator.logits(prompts[0]), loop.logits(prompts[0]), atol=1e-3)
     alone = [greedy(generator, each, 200, draft=False) for each in prompts]

@@ -118,7 +118,7 @@ def test_a_plan_is_mapped_on_request_and_can_be_saved_over_itself(tmp_path, map_
     assert_close(session.run({"ids": ids})["y"], table[ids] @ w, 1e-5 if precision == "fp32" else 2e-2)
 
 
-@pytest.mark.parametrize("precision", ["fp32", "bf16", "int16", "int8", "int7"])
+@pytest.mark.parametrize("precision", ["fp32", "bf16", "int16", "int8", "int7", "int4"])
 def test_a_plan_saved_under_one_instruction_set_runs_under_each_other(command, isas, tmp_path, precision):
     source, plan = tmp_path / "m.onnx", tmp_path / "m.plan"
     source.write_bytes(residual_network())
@@ -130,7 +130,7 @@ def test_a_plan_saved_under_one_instruction_set_runs_under_each_other(command, i
         from_model = np.load(tmp_path / "y.npy")
         assert command("run", plan, *arguments, environment={"FRACTILE_ISA": isa}).stderr == ""
         np.testing.assert_array_equal(np.load(tmp_path / "y.npy"), from_model)
-        assert_close(from_model, expected, 1e-5 if precision == "fp32" else 2e-2)
+        assert_close(from_model, expected, {"fp32": 1e-5, "int4": 0.15}.get(precision, 2e-2))
 
 
 def test_a_float32_plan_takes_other_options_and_every_tool(plan):
@@ -144,7 +144,7 @@ def test_a_float32_plan_takes_other_options_and_every_tool(plan):
 
 @pytest.mark.parametrize("name", NETWORKS)
 @pytest.mark.parametrize(
-    ("precision", "most"), [("fp32", 1.1), ("bf16", 0.6), ("int16", 0.6), ("int8", 0.33), ("int7", 0.33)]
+    ("precision", "most"), [("fp32", 1.1), ("bf16", 0.6), ("int16", 0.6), ("int8", 0.33), ("int7", 0.33), ("int4", 0.2)]
 )
 def test_a_plan_is_small_and_gives_the_bits_of_its_session(tmp_path, name, precision, most):
     serialised, feeds = NETWORKS[name]()
@@ -161,7 +161,7 @@ def test_a_plan_is_small_and_gives_the_bits_of_its_session(tmp_path, name, preci
 
 
 @pytest.mark.parametrize("name", NETWORKS)
-@pytest.mark.parametrize(("precision", "max_error"), [("bf16", 5e-3), ("int16", 1e-3), ("int8", 2e-2)])
+@pytest.mark.parametrize(("precision", "max_error"), [("bf16", 5e-3), ("int16", 1e-3), ("int8", 2e-2), ("int4", 0.17)])
 def test_narrowed_weights_give_back_the_models_own(tmp_path, name, precision, max_error):
     """Without fusion, and with float32 kernels, it needs each weight as the model has it."""
     serialised, feeds = NETWORKS[name]()

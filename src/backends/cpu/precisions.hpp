@@ -8,8 +8,8 @@
 // What the precisions that round operands mean on a CPU.
 namespace fractile::cpu {
 
-// The encoding that such a precision gives to float weights, whose products sum over `axis`.
-Encoding narrowed_weights(Precision precision, int axis);
+// The encoding that such a precision gives to float weights, whose products sum over so many channels along `axis`.
+Encoding narrowed_weights(Precision precision, int axis, int64_t channels);
 
 // The one of 16 bits and the one of 8 that this CPU multiplies fastest.
 std::vector<Precision> fastest_precisions();

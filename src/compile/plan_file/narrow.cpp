@@ -2,6 +2,9 @@
 
 #include <algorithm>
 #include <cstring>
+#include <functional>
+
+#include "passes/precision/embeddings.hpp"
 
 namespace fractile {
 namespace {
@@ -33,38 +36,59 @@ class Trial {
     };
     const auto stand_in = [this, read](const std::string& location, DType dtype, const Shape& shape) -> OpPtr {
       if (was_kept_.contains(location) || shape.size() < 2 || !is_float(dtype) || bit_width(dtype) < 16) return nullptr;
-      const auto fill = [=](const TensorView& to) {
-        std::memcpy(to.data, read(location).bytes.data(), to.size_bytes());
+      const size_t bytes = checked_bytes(shape, size_of(dtype));
+      if (!plan_.weights.contains(location) || plan_.weights.at(location).bytes.size() != bytes) return nullptr;
+      const auto fill = [=, this](const TensorView& to) {
+        std::memcpy(to.data, (is_settled_ ? plan_.weights.at(location) : read(location)).bytes.data(), bytes);
       };
-      return std::make_shared<StandIn>(location, dtype, shape, fill);
+      auto op = std::make_shared<StandIn>(location, dtype, shape, fill);
+      op->is_copy_of = [=, this](const StandIn& other, bool is_transposed) {
+        const auto view = [&](const std::string& of) {
+          return TensorView{dtype, shape, const_cast<char*>(plan_.weights.at(of).bytes.data())};
+        };
+        if (!copies_.contains(location) && same_matrix(view(location), view(other.location), is_transposed))
+          copies_[location] = {other.location, is_transposed};
+        return copies_.contains(location) && copies_.at(location) == std::pair(other.location, is_transposed);
+      };
+      return op;
     };
     return {{plan_.model, read}, front_end, stand_in};
   }
 
-  // Says whether every stand-in is part of just one narrowed weight, and of nothing else.
+  // Says whether every stand-in is part or a copy of just one narrowed weight, and of nothing else.
   bool settles(const WeightStore& store) {
-    store.for_each([&](const Value& value, const Encoding& encoding) { add(value, encoding); });
+    store.for_each(std::bind_front(&Trial::add, this));
     for (const auto& [location, bytes] : plan_.weights) {
-      if (!formulas_.contains(location)) kept_.insert(location);
+      const auto copy = copies_.find(location);
+      const bool is_copy = copy != copies_.end() && add_copy(location, copy->second.first, copy->second.second);
+      if (is_copy == weight_of_.contains(location)) kept_.insert(location);
     }
-    return kept_ == was_kept_;
+    return is_settled_ = kept_ == was_kept_;
   }
 
-  std::vector<std::shared_ptr<const NarrowedWeight>> encode() const {
-    std::vector<std::shared_ptr<const NarrowedWeight>> narrowed;
-    for (const auto& [value, encoding] : weights_)
-      narrowed.emplace_back(new NarrowedWeight{*formula_of(*value, encoding), encoded_weight(*value, encoding)});
-    return narrowed;
-  }
+  const std::vector<NarrowableWeight>& weights() const { return weights_; }
 
  private:
-  void add(const Value& value, const Encoding& encoding) {
+  void add(const Value& value, const Encoding& encoding, std::span<Slot* const> slots) {
     const std::optional<WeightFormula> formula = formula_of(value, encoding);
     if (!formula) return keep_sources_of(value);
-    if (!formulas_.contains(formula->parts[0].location)) weights_.emplace_back(&value, encoding);
+    const auto known = weight_of_.find(formula->parts[0].location);
+    const size_t index = known != weight_of_.end() ? known->second : weights_.size();
+    if (index == weights_.size()) weights_.push_back({&value, encoding, *formula});
+    weights_[index].slots.insert(weights_[index].slots.end(), slots.begin(), slots.end());
     for (const WeightFormula::Part& part : formula->parts) {
-      if (formulas_.try_emplace(part.location, *formula).first->second != *formula) kept_.insert(part.location);
+      if (weights_[weight_of_.try_emplace(part.location, index).first->second].formula != *formula)
+        kept_.insert(part.location);
     }
+  }
+
+  // Fails unless the original is the whole of a narrowed weight.
+  bool add_copy(const std::string& location, const std::string& original, bool is_transposed) {
+    if (!weight_of_.contains(original)) return false;
+    NarrowableWeight& weight = weights_[weight_of_.at(original)];
+    const WeightFormula::Part& part = weight.formula.parts[0];
+    weight.copies.push_back({location, part.outputs, part.is_transposed != is_transposed});
+    return weight.formula.parts.size() == 1;
   }
 
   void keep_sources_of(const Value& value) {
@@ -80,35 +104,74 @@ class Trial {
   const PlanFile& plan_;
   std::set<std::string>& kept_;
   const std::set<std::string> was_kept_;
-  std::map<std::string, WeightFormula> formulas_;  // By the location of each part.
-  std::vector<std::pair<const Value*, Encoding>> weights_;
+  std::vector<NarrowableWeight> weights_;
+  std::map<std::string, size_t> weight_of_;                     // By the location of each part.
+  std::map<std::string, std::pair<std::string, bool>> copies_;  // Of which location, and whether transposed.
   std::set<const Node*> visited_;
+  bool is_settled_ = false;  // From then on, any thread may read the stand-ins.
 };
 
 }  // namespace
 
+void RoundedModel::visit_weights(const Configuration& configuration,
+                                 FunctionRef<void(const Programs&, Weights)> visit) const {
+  std::set<std::string> kept;
+  for (bool is_settled = false; !is_settled;) {
+    Trial trial(whole_, kept);
+    plan_programs(trial.open(front_end_), configuration, Threads(), [&](Programs& programs, WeightStore& store) {
+      is_settled = trial.settles(store);
+      if (is_settled) visit(programs, trial.weights());
+    });
+  }
+}
+
+const EncodedWeight* RoundedModel::find(const WeightFormula& formula) const {
+  const auto [first, last] = rounded_.equal_range(formula.parts[0].location);
+  const auto found = std::find_if(first, last, [&](const auto& entry) { return entry.second.first == formula; });
+  return found != last ? &found->second.second : nullptr;
+}
+
+void RoundedModel::keep(const NarrowableWeight& weight, EncodedWeight codes) {
+  // It goes before the others of its key, where find() starts.
+  const std::string& location = weight.formula.parts[0].location;
+  rounded_.emplace_hint(rounded_.lower_bound(location), location, std::pair(weight.formula, std::move(codes)));
+}
+
+PlanFile RoundedModel::to_plan(Configuration configuration, FunctionRef<bool(const Programs&)> accepts) {
+  configuration.edit_graph = nullptr;
+  PlanFile plan = whole_;
+  visit_weights(configuration, [&](const Programs& programs, Weights weights) {
+    if (!accepts(programs)) return;
+    std::vector<EncodedWeight> codes(weights.size());
+    run_largest_first(
+        threads_, weights.size(), [&](size_t i) { return product(weights[i].value->shape()).value(); },
+        [&](size_t i) {
+          if (find(weights[i].formula) == nullptr) codes[i] = encoded_weight(*weights[i].value, weights[i].encoding);
+        });
+    for (size_t i = 0; i < weights.size(); ++i) {
+      const NarrowableWeight& weight = weights[i];
+      if (codes[i].elements) keep(weight, std::move(codes[i]));
+      plan.narrowed.emplace_back(new NarrowedWeight{weight.formula, *find(weight.formula), weight.copies});
+      for (const auto* parts : {&weight.formula.parts, &weight.copies}) {
+        for (const WeightFormula::Part& part : *parts) plan.weights.erase(part.location);
+      }
+    }
+  });
+  return plan;
+}
+
 void narrow_weights(PlanFile& plan, FrontEnd front_end, const Configuration& configuration, const Program& main,
-                    const Program* general) {
+                    const Program* general, Threads threads) {
   bool has_narrow_weights = false;
   for_each_step(main.plan, [&](const Plan&, const KernelInfo& step) {
     has_narrow_weights |= std::ranges::any_of(step.signature.inputs, narrows, &Port::encoding);
   });
   if (!has_narrow_weights) return;
-  const std::string decisions = decisions_of(main, general);
-  std::set<std::string> kept;
-  for (bool is_settled = false; !is_settled;) {
-    Trial trial(plan, kept);
-    plan_programs(trial.open(front_end), configuration, Threads(), [&](Programs& programs, WeightStore& store) {
-      is_settled = trial.settles(store);
-      // A pass may decide by the values of a weight, which a stand-in hides. The plan then stays whole, so that it
-      // gives the session's results.
-      if (is_settled && decisions_of(*programs.main, programs.general.get()) == decisions)
-        plan.narrowed = trial.encode();
-    });
-  }
-  for (const auto& weight : plan.narrowed) {
-    for (const WeightFormula::Part& part : weight->formula.parts) plan.weights.erase(part.location);
-  }
+  // A pass may decide by the values of a weight, which a stand-in hides. The plan then stays whole, so that it gives
+  // the session's results.
+  plan = RoundedModel(plan, front_end, threads).to_plan(configuration, [&](const Programs& programs) {
+    return decisions_of(*programs.main, programs.general.get()) == decisions_of(main, general);
+  });
 }
 
 }  // namespace fractile

@@ -4,10 +4,13 @@
 #include <cmath>
 #include <utility>
 
-#include "kernels/gemm/low_precision/panels.hpp"
+#include "base/platform/file.hpp"
+#include "base/platform/memory.hpp"
+#include "kernels/gemm/low_precision/float_layer.hpp"
 #include "ops/math/elementwise.hpp"
 #include "ops/tensor/concat.hpp"
 #include "ops/tensor/view.hpp"
+#include "passes/precision/embeddings.hpp"
 
 namespace fractile {
 namespace {
@@ -33,6 +36,8 @@ struct Tracer {
     }
     if (const auto* transpose = node->op_if<Transpose>())
       return value.rank() == 2 && trace(*node->input(0), transpose->permutation(2)[axis], multipliers, depth + 1);
+    if (node->op_if<Cast>() != nullptr)
+      return is_float(value.dtype()) && trace(*node->input(0), axis, multipliers, depth + 1);
     if (const auto* binary = node->op_if<Binary>()) {
       return binary->kind == Binary::Kind::kMul && node->input(0)->shape() == value.shape() &&
              multiply(*node->input(1), value.rank() - axis, multipliers) &&
@@ -78,14 +83,18 @@ void decode_part(const NarrowedWeight& weight, const WeightFormula::Part& part, 
   const int64_t width = formula.channels * formula.taps;
   const Tensor floats = temporary_zeros(DType::kFloat32, to.shape);
   const std::span<float> elements = floats.elements<float>();
-  const EncodedWeight& codes = weight.encoded;
+  Encoding encoding = formula.encoding;
+  encoding.axis = 1;
+  const kernels::PanelForm form =
+      kernels::form_of_weights(encoding, {std::ssize(formula.multipliers), formula.channels, formula.taps});
+  const std::shared_ptr<std::byte> packed = allocate_pages(float_layer_filter_bytes(form));
+  pack_float_layer_filter(form, weight.encoded, packed.get());
   std::vector<float> values(formula.channels);
   for (int64_t row = 0; row < part.outputs; ++row) {
     // A row that was multiplied by zero is lost, and zeros serve as well as any other.
     const float multiplier = formula.multipliers[first + row] != 0 ? formula.multipliers[first + row] : 1;
     for (int64_t tap = 0; tap < formula.taps; ++tap) {
-      kernels::decode_channels({view_of(codes.elements), view_of(codes.scales), view_of(codes.factors)}, first + row,
-                               tap, values);
+      decode_float_layer_filter(form, packed.get(), first + row, tap, values.data());
       for (int64_t channel = 0; channel < formula.channels; ++channel) {
         const int64_t column = channel * formula.taps + tap;
         elements[part.is_transposed ? column * part.outputs + row : row * width + column] =
@@ -104,6 +113,18 @@ void StandIn::attributes(AttributeVisitor& visit) {
   visit("shape", shape);
 }
 
+bool is_copy(const Value& table, const Value& weights, bool is_transposed) {
+  const Tensor &a = table.fact.constant, &b = weights.fact.constant;
+  if (a && b) {
+    const bool is_same = same_matrix(view_of(a), view_of(b), is_transposed);
+    if (is_same) release_file_pages(a.data(), a.size_bytes());
+    return is_same;
+  }
+  const Node *copy = table.producer_if<StandIn>(), *original = weights.producer_if<StandIn>();
+  return copy != nullptr && original != nullptr &&
+         copy->op_if<StandIn>()->is_copy_of(*original->op_if<StandIn>(), is_transposed);
+}
+
 std::optional<WeightFormula> formula_of(const Value& value, const Encoding& encoding) {
   const std::optional<Tracer> tracer = traced(value, encoding);
   return tracer ? std::optional(tracer->formula) : std::nullopt;
@@ -120,14 +141,21 @@ StandIns stand_ins_for(const std::vector<std::shared_ptr<const NarrowedWeight>>&
     int64_t first = 0;
     for (const WeightFormula::Part& part : weight->formula.parts)
       places[part.location] = {weight, part, std::exchange(first, first + part.outputs)};
+    for (const WeightFormula::Part& copy : weight->copies) places[copy.location] = {weight, copy, 0};
   }
   return [places](const std::string& location, DType dtype, const Shape& shape) -> OpPtr {
     if (!places.contains(location)) return nullptr;
     const auto& [weight, part, first] = places.at(location);
     if (!is_float(dtype) || shape.product() != part.outputs * weight->formula.channels * weight->formula.taps)
       throw invalid_model("the plan is damaged: \"{}\" does not fit its narrowed weight", location);
-    return std::make_shared<StandIn>(location, dtype, shape,
-                                     std::bind_front(decode_part, std::cref(*weight), part, first), weight);
+    auto op = std::make_shared<StandIn>(location, dtype, shape,
+                                        std::bind_front(decode_part, std::cref(*weight), part, first), weight);
+    op->is_copy_of = [own = weight.get(), own_part = part](const StandIn& other, bool is_transposed) {
+      const std::vector<WeightFormula::Part>& parts = own->formula.parts;
+      return parts.size() == 1 && other.location == parts[0].location &&
+             is_transposed == (own_part.is_transposed != parts[0].is_transposed);
+    };
+    return op;
   };
 }
 

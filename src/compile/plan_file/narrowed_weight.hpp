@@ -32,6 +32,7 @@ struct WeightFormula {
 struct NarrowedWeight {
   WeightFormula formula;
   EncodedWeight encoded;
+  std::vector<WeightFormula::Part> copies;  // Other weights of the model that hold the same rows as its only part.
   mutable std::atomic<bool> was_decoded = false;
 };
 
@@ -42,6 +43,7 @@ struct StandIn : Named<"fractile.StandIn"> {
   std::vector<int64_t> shape;
   std::function<void(const TensorView&)> fill;
   std::shared_ptr<const NarrowedWeight> stored;  // Null while a plan is being made.
+  std::function<bool(const StandIn& other, bool is_transposed)> is_copy_of;
 
   StandIn(std::string location, DType dtype, const Shape& shape, decltype(fill) fill, decltype(stored) stored = nullptr)
       : location(std::move(location)),
@@ -57,8 +59,12 @@ struct StandIn : Named<"fractile.StandIn"> {
 };
 
 inline bool narrows(const Encoding& encoding) {
-  return encoding.scheme == Encoding::Scheme::kBFloat16 || encoding.scheme == Encoding::Scheme::kRotated;
+  return encoding.scheme == Encoding::Scheme::kBFloat16 || encoding.scheme == Encoding::Scheme::kRotated ||
+         encoding.is_rotated;
 }
+
+// For tie_embeddings(). It computes neither of them.
+bool is_copy(const Value& table, const Value& weights, bool is_transposed);
 
 // Nothing unless the encoding narrows, and stand-ins alone give the value in a way that a formula can say.
 std::optional<WeightFormula> formula_of(const Value& value, const Encoding& encoding);

@@ -1,5 +1,6 @@
 #include "compile/plan_file/plan_file.hpp"
 
+#include <algorithm>
 #include <atomic>
 #include <cstring>
 
@@ -7,7 +8,7 @@
 #include "base/io/json.hpp"
 #include "base/platform/file.hpp"
 #include "base/platform/memory.hpp"
-#include "kernels/gemm/low_precision/driver.hpp"
+#include "kernels/gemm/low_precision/int4.hpp"
 
 namespace fractile {
 namespace {
@@ -22,11 +23,13 @@ static_assert(kGroup == EncodedWeight::kGroup && kGroup == kernels::kScaleGrain 
               "stored plans must be converted to the kernels' new layout");
 
 // The encodings of narrowed weights, by their names in the file.
-constexpr std::array<std::pair<std::string_view, Encoding>, 4> kEncodings{{
+constexpr std::array<std::pair<std::string_view, Encoding>, 6> kEncodings{{
     {"rounded", {Encoding::Scheme::kBFloat16, DType::kBFloat16}},
     {"rotated", {Encoding::Scheme::kRotated, DType::kInt8}},
     {"rotated int16", {Encoding::Scheme::kRotated, DType::kInt16}},
     {"rotated int7", {.scheme = Encoding::Scheme::kRotated, .codes = DType::kInt8, .has_short_sums = true}},
+    {"rotated int4 by 32", kernels::int4_blocks(32)},
+    {"rotated int4 by 64", kernels::int4_blocks(64)},
 }};
 
 struct Header {
@@ -69,11 +72,15 @@ class Writer {
     Json entry{
         {"channels", channels},
         {"taps", taps},
-        {"multipliers", array({DType::kFloat32, {std::ssize(multipliers)}, const_cast<float*>(multipliers.data())})},
         {"elements", array(view_of(weight.encoded.elements))},
         {"encoding", std::ranges::find(kEncodings, encoding, &std::pair<std::string_view, Encoding>::second)->first}};
-    for (const auto& [location, outputs, is_transposed] : parts)
-      entry["parts"].push_back({{"location", location}, {"outputs", outputs}, {"transposed", is_transposed}});
+    for (const auto& [key, list] : {std::pair{"parts", &parts}, {"copies", &weight.copies}}) {
+      for (const auto& [location, outputs, is_transposed] : *list)
+        entry[key].push_back({{"location", location}, {"outputs", outputs}, {"transposed", is_transposed}});
+    }
+    if (std::ranges::count(multipliers, 1.0F) != std::ssize(multipliers))
+      entry["multipliers"] =
+          array({DType::kFloat32, {std::ssize(multipliers)}, const_cast<float*>(multipliers.data())});
     if (weight.encoded.scales) entry["scales"] = array(view_of(weight.encoded.scales));
     if (weight.encoded.factors) entry["factors"] = array(view_of(weight.encoded.factors));
     return entry;
@@ -138,19 +145,33 @@ class Reader {
     const bool is_rotated = encoding.scheme == Encoding::Scheme::kRotated;
     channels = extent(entry.at("channels"));
     taps = extent(entry.at("taps"));
+    const auto part_of = [&](const Json& part) {
+      return WeightFormula::Part{part.at("location"), extent(part.at("outputs")), part.at("transposed")};
+    };
     int64_t outputs = 0;
-    for (const Json& part : entry.at("parts")) {
-      parts.push_back({part.at("location"), extent(part.at("outputs")), part.at("transposed")});
-      outputs += parts.back().outputs;
+    for (const Json& part : entry.at("parts")) outputs += parts.emplace_back(part_of(part)).outputs;
+    for (const Json& copy : entry.value("copies", Json::array())) {
+      if (weight->copies.emplace_back(part_of(copy)).outputs != outputs || parts.size() != 1)
+        throw damaged("a copy does not fit its narrowed weight");
     }
-    multipliers = to_vector<float>(array(entry.at("multipliers"), DType::kFloat32, {outputs}));
-    const int64_t groups = ceil_div(outputs, kGroup);
-    const int64_t depth = is_rotated ? round_up(channels, kGroup) : channels;
+    if (parts.empty()) throw damaged("a narrowed weight has no parts");
     EncodedWeight& encoded = weight->encoded;
-    encoded.elements = array(entry.at("elements"), encoding.codes, {groups, taps, depth, kGroup});
-    if (!is_rotated) return weight;
-    encoded.scales = array(entry.at("scales"), DType::kFloat32, {groups, taps, ceil_div(depth, kBlock), kGroup});
-    encoded.factors = array(entry.at("factors"), DType::kFloat32, {depth});
+    const int64_t groups = ceil_div(outputs, kGroup);
+    const int64_t depth = round_up(channels, encoding.is_rotated ? encoding.block : is_rotated ? kGroup : 1);
+    if (encoding.is_rotated) {
+      const int64_t blocks = taps * depth / encoding.block;
+      encoded.elements = array(entry.at("elements"), DType::kUInt8, {outputs, blocks, encoding.block / 2});
+      encoded.scales = array(entry.at("scales"), encoding.scales, {outputs, blocks});
+    } else {
+      encoded.elements = array(entry.at("elements"), encoding.codes, {groups, taps, depth, kGroup});
+    }
+    if (is_rotated)
+      encoded.scales = array(entry.at("scales"), DType::kFloat32, {groups, taps, ceil_div(depth, kBlock), kGroup});
+    if (encoded.scales) encoded.factors = array(entry.at("factors"), DType::kFloat32, {depth});
+    // The elements have shown that there are so many outputs.
+    multipliers = entry.contains("multipliers")
+                      ? to_vector<float>(array(entry.at("multipliers"), DType::kFloat32, {outputs}))
+                      : std::vector<float>(outputs, 1);
     return weight;
   }
 
@@ -211,6 +232,13 @@ void write_plan(const PlanFile& plan, FunctionRef<void(std::string_view)> write)
   for (const auto& [location, blob] : plan.weights) metadata["external"][location] = writer.section(blob.bytes);
   for (const auto& weight : plan.narrowed) metadata["narrowed"].push_back(writer.narrowed(*weight));
   writer.write(metadata.dump(), write);
+}
+
+size_t plan_bytes(PlanFile plan) {
+  if (plan.options_json.empty()) plan.options_json = "{}";
+  size_t size = 0;
+  write_plan(plan, [&](std::string_view bytes) { size += bytes.size(); });
+  return size;
 }
 
 }  // namespace fractile

@@ -23,5 +23,7 @@ bool is_plan(std::string_view bytes);
 // The result points into `file`. All but the weights is always verified.
 PlanFile read_plan(const Blob& file, bool verifies_weights = true, Threads threads = Threads());
 void write_plan(const PlanFile& plan, FunctionRef<void(std::string_view)> write);
+// The size of its file. It may still lack its options.
+size_t plan_bytes(PlanFile plan);
 
 }  // namespace fractile

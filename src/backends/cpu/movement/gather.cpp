@@ -1,12 +1,13 @@
 #include "ops/indexing/gather.hpp"
 
-#include <algorithm>
 #include <utility>
 
+#include "backends/cpu/precisions.hpp"
 #include "backends/cpu/wiring.hpp"
-#include "kernels/gemm/low_precision/panels.hpp"
+#include "kernels/gemm/low_precision/float_layer.hpp"
 #include "ops/indexing/addressing.hpp"
 #include "ops/pieces.hpp"
+#include "passes/precision/embeddings.hpp"
 
 namespace fractile::cpu {
 namespace {
@@ -26,56 +27,30 @@ Task bind_gather(const BindArguments& arguments, int64_t axis) {
   }};
 }
 
-// Holds a table of embeddings as an int8 product holds its weights, with the arrays one after another.
-class Int8Table final : public Kernel {
+// Holds a table of embeddings as a matrix product holds its weights, so that the two can share them.
+class NarrowTable final : public Kernel {
  public:
-  explicit Int8Table(const Shape& table) : width_(table[1]) {
-    const int64_t depth = round_up(width_, kernels::kScaleGrain);
-    const int64_t groups = ceil_div(table[0], EncodedWeight::kGroup);
-    arrays_ = {{DType::kInt8, {groups, 1, depth, EncodedWeight::kGroup}},
-               {DType::kFloat32, {groups, 1, ceil_div(depth, kernels::kScaleBlock), EncodedWeight::kGroup}},
-               {DType::kFloat32, {depth}}};
-  }
+  NarrowTable(const Encoding& encoding, const Shape& table) : form_(kernels::form_of_weights(encoding, table)) {}
 
   Task bind(const BindArguments& arguments) const override {
-    return {[arrays = arrays_, width = width_, views = views_of(arguments.inputs),
-             threads = arguments.threads](const Launch& launch) {
-      const kernels::RoundedArrays placed = at(arrays, static_cast<std::byte*>(launch.inputs[0]));
-      const TensorView indices{views[1].dtype, views[1].shape, launch.inputs[1]};
-      share(threads, indices.size(), width, [&](int64_t begin, int64_t end, int) {
+    return {[form = form_, view = views_of(arguments.inputs)[1], threads = arguments.threads](const Launch& launch) {
+      const TensorView indices{view.dtype, view.shape, launch.inputs[1]};
+      share(threads, indices.size(), form.channels, [&](int64_t begin, int64_t end, int) {
         for (int64_t row = begin, buffer = 0; row < end; ++row) {
-          const int64_t index = resolve_indices(indices, row, views[0].shape[0], {&buffer, 1})[0];
-          decode_channels(placed, index, 0, std::span(launch.output<float>() + row * width, width));
+          const int64_t index = resolve_indices(indices, row, form.columns, {&buffer, 1})[0];
+          decode_float_layer_filter(form, launch.inputs[0], index, 0, launch.output<float>() + row * form.channels);
         }
       });
     }};
   }
-  size_t packed_bytes(size_t /*input*/) const override {
-    return arrays_.elements.size_bytes() + arrays_.scales.size_bytes() + arrays_.factors.size_bytes();
-  }
+  size_t packed_bytes(size_t /*input*/) const override { return float_layer_filter_bytes(form_); }
   void pack(size_t /*input*/, const EncodedWeight& weights, void* packed) const override {
-    auto* to = static_cast<std::byte*>(packed);
-    for (const Tensor& part : {weights.elements, weights.scales, weights.factors})
-      to = std::copy_n(view_of(part).bytes(), part.size_bytes(), to);
+    pack_float_layer_filter(form_, weights, packed);
   }
 
  private:
-  static kernels::RoundedArrays at(kernels::RoundedArrays arrays, std::byte* next) {
-    for (TensorView* array : {&arrays.elements, &arrays.scales, &arrays.factors})
-      array->data = std::exchange(next, next + array->size_bytes());
-    return arrays;
-  }
-
-  int64_t width_;
-  kernels::RoundedArrays arrays_;
+  kernels::PanelForm form_;
 };
-
-// Narrower tables, such as those of rotary angles, would save little.
-bool is_embedding_table(const Fact& data) {
-  constexpr int64_t kLeastExtent = 256;
-  return data.is_constant() && data.dtype == DType::kFloat32 && data.shape->size() == 2 &&
-         std::ranges::min(concrete(*data.shape)) >= kLeastExtent;
-}
 
 }  // namespace
 
@@ -90,11 +65,13 @@ void offer_gather(const Node& node, Offers& offers) {
   };
   add_offer(offers, node, plain_signature(node, "gather"), typical_ns,
             [axis = gather->axis](const BindArguments& arguments) { return bind_gather(arguments, axis); });
-  if (!rounds_to_bytes(node.precision) || gather->axis != 0 || !is_embedding_table(node.input(0)->fact)) return;
-  Signature narrow = plain_signature(node, "gather.int8");
-  narrow.inputs[0] = {encoded_storage({Encoding::Scheme::kRotated, DType::kInt8, 1}), is_dense, "table"};
+  if (!narrows_table(node) || node.output()->dtype() != DType::kFloat32) return;
+  const Shape table = concrete(node.input(0)->shape());
+  const Encoding encoding = narrowed_weights(node.precision, 1, table[1]);
+  Signature narrow = plain_signature(node, text("gather.{}", node.precision));
+  narrow.inputs[0] = {encoded_storage(encoding), is_dense, text("gemm.{} panels", node.precision)};
   narrow.cost_ns = 2 * offers.signatures.back().cost_ns;
-  narrow.kernel = std::make_shared<Int8Table>(concrete(node.input(0)->shape()));
+  narrow.kernel = std::make_shared<NarrowTable>(encoding, table);
   narrow.precision = node.precision;
   offers.add(std::move(narrow));
 }

@@ -113,7 +113,7 @@ std::vector<Form> forms_of(const Node& node, const Layer& layer) {
   const bool is_narrow = layer.weights[summed] < kernels::kScaleGrain;
   const Precision precision = is_narrow && rounds_to_bytes(node.precision) ? Precision::kBFloat16 : node.precision;
   if (!is_narrow || precision == Precision::kBFloat16)
-    forms.push_back({to_string(precision), narrowed_weights(precision, summed), precision});
+    forms.push_back({to_string(precision), narrowed_weights(precision, summed, layer.weights[summed]), precision});
   return forms;
 }
 
@@ -121,7 +121,7 @@ Signature signature_of(const Node& node, const Layer& layer, const Form& form) {
   Signature signature = plain_signature(node, text("{}.{}", layer.family(), form.name));
   Port& weights = signature.inputs[kW];
   static_cast<Storage&>(weights) = encoded_storage(form.weights);
-  weights.packing = text("{} panels{}", signature.name, layer.summed_axis() == 1 ? " of transpose" : "");
+  weights.packing = text("{} panels", signature.name);
   if (layer.conv) signature.inputs[0].layout = layout_of(layer.input);
   if (layer.conv) signature.outputs[0].layout = layout_of(layer.output);
   if (node.input(kResidual) != nullptr) signature.inputs[kResidual].layout = signature.outputs[0].layout;

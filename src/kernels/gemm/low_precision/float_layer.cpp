@@ -1,5 +1,7 @@
 #include "kernels/gemm/low_precision/float_layer.hpp"
 
+#include <algorithm>
+#include <array>
 #include <cstring>
 
 #include "base/platform/memory.hpp"
@@ -9,7 +11,7 @@ namespace {
 
 // They come before the panels.
 int64_t factors_bytes(const PanelForm& form) {
-  return form.is(Encoding::Scheme::kRotated) ? round_up(form.depth * sizeof(float), kAlignment) : 0;
+  return rotates(form.encoding) ? round_up(form.depth * sizeof(float), kAlignment) : 0;
 }
 
 }  // namespace
@@ -19,6 +21,23 @@ size_t float_layer_filter_bytes(const PanelForm& form) { return factors_bytes(fo
 void pack_float_layer_filter(const PanelForm& form, const EncodedWeight& weight, void* packed) {
   if (weight.factors) std::memcpy(packed, weight.factors.data(), weight.factors.size_bytes());
   pack_panels(form, weight, static_cast<std::byte*>(packed) + factors_bytes(form));
+}
+
+void decode_float_layer_filter(const PanelForm& form, const void* packed, int64_t output, int64_t tap, float* values) {
+  const std::byte* panels = static_cast<const std::byte*>(packed) + factors_bytes(form);
+  const auto* factors = static_cast<const float*>(packed);
+  for (int64_t first = 0; first < form.channels; first += kScaleBlock) {
+    std::array<float, kScaleBlock> block;
+    const int64_t size = std::min(kScaleBlock, form.depth - first);
+    const int64_t wanted = std::min(size, form.channels - first);
+    unpack_channels(form, panels, output, tap, {first, first + size}, block.data());
+    if (rotates(form.encoding)) {
+      // The rotation is its own inverse, but for a factor that the scales hold.
+      record_routines().rotate(block.data(), size);
+      for (int64_t c = 0; c < wanted; ++c) block[c] *= factors[first + c];
+    }
+    std::copy_n(block.begin(), wanted, values + first);
+  }
 }
 
 FloatLayer::FloatLayer(const Encoding& weights, const ConvProblem& problem, float alpha, Threads threads)

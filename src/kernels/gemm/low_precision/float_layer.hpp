@@ -12,6 +12,9 @@ namespace fractile::kernels {
 // `packed` is aligned and zeroed.
 size_t float_layer_filter_bytes(const PanelForm& form);
 void pack_float_layer_filter(const PanelForm& form, const EncodedWeight& weight, void* packed);
+// Gives what a filter that encode_weight() has rounded stands for, in each channel of one output and tap. It allocates
+// nothing.
+void decode_float_layer_filter(const PanelForm& form, const void* packed, int64_t output, int64_t tap, float* values);
 
 // For a problem that driver_takes(). Its sums are multiplied by `alpha`.
 class FloatLayer final : public Conv {

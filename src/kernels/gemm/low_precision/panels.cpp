@@ -1,14 +1,13 @@
 #include "kernels/gemm/low_precision/panels.hpp"
 
 #include <algorithm>
-#include <array>
-#include <cmath>
+#include <bit>
 #include <cstring>
-#include <numeric>
-#include <random>
 
 #include "base/platform/memory.hpp"
 #include "kernels/cpu/isa.hpp"
+#include "kernels/gemm/low_precision/balance.hpp"
+#include "kernels/gemm/low_precision/int4.hpp"
 #include "kernels/gemm/low_precision/records.hpp"
 
 namespace fractile::kernels {
@@ -16,55 +15,6 @@ namespace {
 
 constexpr int64_t kMostLanes = 16;
 constexpr int64_t kGroup = EncodedWeight::kGroup;
-
-// sums[i] += x[i]^2, from any alignment. The fixed pieces are for the compiler to vectorise.
-void add_squares(const float* x, int64_t size, float* __restrict sums) {
-  std::array<float, kMostLanes> piece{};
-  int64_t i = 0;
-  for (; i + kMostLanes <= size; i += kMostLanes) {
-    std::memcpy(piece.data(), x + i, sizeof(piece));
-    for (int64_t j = 0; j < kMostLanes; ++j) sums[i + j] += piece[j] * piece[j];
-  }
-  std::memcpy(piece.data(), x + i, (size - i) * sizeof(float));
-  for (int64_t j = 0; i + j < size; ++j) sums[i + j] += piece[j] * piece[j];
-}
-
-std::vector<float> squared_norms(const PanelForm& form, const float* weights, WeightOrder order) {
-  constexpr int64_t kChains = 64;
-  std::vector<float> norms(form.channels);
-  if (order == WeightOrder::kByInput) {
-    for (int64_t c = 0; c < form.channels; ++c) {
-      std::array<float, kChains> sums{};
-      for (int64_t j = 0; j < form.columns; j += kChains) {
-        add_squares(weights + c * form.columns + j, std::min(kChains, form.columns - j), sums.data());
-      }
-      norms[c] = std::reduce(sums.begin(), sums.end());
-    }
-    return norms;
-  }
-  std::vector<float> sums(form.channels * form.taps);
-  for (int64_t j = 0; j < form.columns; ++j) add_squares(weights + j * sums.size(), std::ssize(sums), sums.data());
-  for (int64_t i = 0; i < std::ssize(sums); ++i) norms[i / form.taps] += sums[i];
-  return norms;
-}
-
-// One factor per channel, by which activations are multiplied and weights divided. Its magnitude, the square root of
-// the norm of the channel's weights, moves rounding error away from where the weights are large, as activations tend to
-// be large where they are small. Its sign, a fixed pseudo-random one, keeps the rotation from gathering what the
-// channels have in common, such as a Relu's positive mean, into one element.
-std::vector<float> balance_channels(const PanelForm& form, const float* weights, WeightOrder order) {
-  constexpr float kSmallestFactor = 1.0F / 16;
-  const std::vector<float> norms = squared_norms(form, weights, order);
-  const bool is_finite = std::ranges::all_of(norms, [](float norm) { return std::isfinite(norm); });
-  const float greatest = is_finite ? std::ranges::max(norms) : 0;
-  std::vector<float> factors(form.depth);
-  std::minstd_rand signs;
-  for (int64_t c = 0; c < form.depth; ++c) {
-    const float size = c < form.channels && greatest > 0 ? std::sqrt(std::sqrt(norms[c] / greatest)) : 1;
-    factors[c] = std::max(size, kSmallestFactor) * ((signs() >> 15) % 2 == 0 ? 1.0F : -1.0F);
-  }
-  return factors;
-}
 
 // Visits each vector of outputs, tap by tap and block by block. `values` has zeros from the last channel to `depth`.
 void for_each_block(const PanelForm& form,
@@ -89,8 +39,13 @@ std::byte* row_of(const TensorView& array, int64_t output, int64_t tap, int64_t 
   return array.bytes() + index * size_of(array.dtype);
 }
 
+// Among the rows of a panel. `paired` is 1 if its steps come two at a time, and else 0.
+int64_t word_index(int64_t step, int64_t width, int64_t column, int64_t paired) {
+  return (step & ~paired) * width + (column << paired) + (step & paired);
+}
+
 void pack_blocks(const PanelForm& form, const EncodedWeight& weight, std::byte* panels) {
-  const int64_t blocks = form.depth / form.block;
+  const int64_t blocks = form.taps * form.depth / form.block;
   const int64_t steps = form.block / form.tiles->group;
   const int64_t paired = form.tiles->pairs_steps ? 1 : 0;
   const int64_t scale_bytes = size_of(form.encoding.scales);
@@ -107,11 +62,28 @@ void pack_blocks(const PanelForm& form, const EncodedWeight& weight, std::byte* 
       std::copy_n(offsets, offset_bytes, row + width * scale_bytes + column * offset_bytes);
       row += width * form.header_bytes;
       for (int64_t step = 0; step < steps; ++step, codes += 4)
-        std::memcpy(row + ((step & ~paired) * width + (column << paired) + (step & paired)) * 4, codes, 4);
+        std::memcpy(row + word_index(step, width, column, paired) * 4, codes, 4);
       row += steps * width * 4;
     }
   }
 }
+
+// The words of one column in one block of a panel.
+struct ColumnWords {
+  template <class Word, int kFields>
+  void unpack(float* values, auto widen) const {
+    for (int64_t step = 0; step < channels / kFields; ++step) {
+      Word word = 0;
+      std::memcpy(&word, rows + word_index(step, width, column, paired) * sizeof word, sizeof word);
+      for (int f = 0; f < kFields; ++f) *values++ = widen(word >> (f * sizeof word * 8 / kFields));
+    }
+  }
+
+  const std::byte* rows;
+  int64_t width, column, paired, channels;
+};
+
+float from_bfloat16(std::uint32_t bits) { return std::bit_cast<float>(bits << 16); }
 
 }  // namespace
 
@@ -145,20 +117,57 @@ void pack_panels(const PanelForm& form, const EncodedWeight& weight, std::byte* 
   pack_panels(form, read, panels);
 }
 
-EncodedWeight encode_weight(const Tensor& weights, const Encoding& encoding) {
-  const Shape shape = weights.shape();
-  const WeightOrder order = encoding.axis == 0 ? WeightOrder::kByInput : WeightOrder::kByOutput;
+void unpack_channels(const PanelForm& form, const std::byte* panels, int64_t output, int64_t tap, Range channels,
+                     float* values) {
+  const Tiles& tiles = *form.tiles;
+  const int64_t width = form.panel_width(output / tiles.panel_columns);
+  const int64_t column = output % tiles.panel_columns;
+  const int64_t block = form.block != 0 ? form.block : kScaleBlock;
+  panels += form.panel_offset_bytes(output / tiles.panel_columns) + tap * (form.column_bytes / form.taps) * width;
+  for (int64_t first = channels.begin; first < channels.end; first += block, values += block) {
+    const std::byte* header =
+        panels + (first / block * form.header_bytes + first / tiles.group * tiles.weight_bytes) * width;
+    const ColumnWords words{header + form.header_bytes * width, width, column, tiles.pairs_steps ? 1 : 0,
+                            std::min(block, channels.end - first)};
+    if (form.is(Encoding::Scheme::kBFloat16)) {
+      tiles.group == 1 ? words.unpack<std::uint16_t, 1>(values, from_bfloat16)
+                       : words.unpack<std::uint32_t, 2>(values, from_bfloat16);
+    } else if (form.is(Encoding::Scheme::kBlocks)) {
+      std::uint16_t half = 0;
+      std::memcpy(&half, header + column * sizeof half, sizeof half);
+      words.unpack<std::uint32_t, 8>(values, [scale = from_bfloat16(half)](std::uint32_t bits) {
+        return static_cast<float>(static_cast<int>(bits & 15) - 8) * scale;
+      });
+    } else {
+      float scale = 0;
+      std::memcpy(&scale, header + (form.header_bytes - sizeof scale) * width + column * sizeof scale, sizeof scale);
+      const auto from_byte = [scale](std::uint32_t bits) { return static_cast<std::int8_t>(bits) * scale; };
+      const auto from_short = [scale](std::uint32_t bits) { return static_cast<std::int16_t>(bits) * scale; };
+      form.encoding.codes == DType::kInt16 ? words.unpack<std::uint32_t, 2>(values, from_short)
+      : tiles.group == 2                   ? words.unpack<std::uint16_t, 2>(values, from_byte)
+                                           : words.unpack<std::uint32_t, 4>(values, from_byte);
+    }
+  }
+}
+
+PanelForm form_of_weights(const Encoding& encoding, const Shape& shape) {
   ConvProblem problem = as_pointwise(1, shape[1 - encoding.axis], shape[encoding.axis]);
   problem.width.kernel = shape.product(2);
-  const PanelForm form(encoding, problem);
+  return {encoding, problem};
+}
+
+EncodedWeight encode_weight(const Tensor& weights, const Encoding& encoding, const SecondMoments* inputs) {
+  const WeightOrder order = encoding.axis == 0 ? WeightOrder::kByInput : WeightOrder::kByOutput;
+  const PanelForm form = form_of_weights(encoding, weights.shape());
   const auto* floats = static_cast<const float*>(weights.data());
+  if (encoding.is_rotated) return round_to_int4(form, floats, order, inputs);
   const bool is_rotated = form.is(Encoding::Scheme::kRotated);
   const int64_t groups = ceil_div(form.columns, kGroup);
   const int64_t rows = is_rotated ? form.depth : form.channels;
   EncodedWeight encoded{temporary_zeros(encoding.codes, {groups, form.taps, rows, kGroup})};
   if (is_rotated) {
     encoded.scales = zeros(DType::kFloat32, {groups, form.taps, ceil_div(rows, kScaleBlock), kGroup});
-    encoded.factors = make_tensor({rows}, balance_channels(form, floats, order));
+    encoded.factors = make_tensor({rows}, balance_channels(squared_norms(form, floats, order), form.depth));
   }
   const WeightStrides strides(form, order);
   for_each_block(form, [&](Range outputs, Range channels, int64_t depth, int64_t tap, float* values) {
@@ -172,34 +181,6 @@ EncodedWeight encode_weight(const Tensor& weights, const Encoding& encoding) {
         reinterpret_cast<float*>(row_of(view_of(encoded.scales), outputs.begin, tap, channels.begin / kScaleBlock)));
   });
   return encoded;
-}
-
-void decode_channels(const RoundedArrays& weight, int64_t output, int64_t tap, std::span<float> values) {
-  const auto row = [&](const TensorView& array, int64_t index) { return row_of(array, output, tap, index); };
-  for (int64_t first = 0; first < std::ssize(values); first += kScaleBlock) {
-    const int64_t size = std::min(kScaleBlock, weight.elements.shape[2] - first);
-    const int64_t wanted = std::min(size, std::ssize(values) - first);
-    if (!weight.scales) {
-      for (int64_t c = first; c < first + wanted; ++c)
-        convert(DType::kBFloat16, row(weight.elements, c), DType::kFloat32, &values[c], 1);
-      continue;
-    }
-    std::array<float, kScaleBlock> block;
-    const auto widen = [&](auto code) {
-      const std::byte* codes = row(weight.elements, first);
-      for (int64_t c = 0; c < size; ++c) {
-        std::memcpy(&code, codes + c * kGroup * sizeof code, sizeof code);
-        block[c] = code;
-      }
-    };
-    weight.elements.dtype == DType::kInt16 ? widen(std::int16_t{}) : widen(std::int8_t{});
-    // The rotation is its own inverse, but for a factor that the scale holds.
-    record_routines().rotate(block.data(), size);
-    float scale = 0;
-    std::memcpy(&scale, row(weight.scales, first / kScaleBlock), sizeof scale);
-    std::memcpy(&values[first], weight.factors.bytes() + first * sizeof(float), wanted * sizeof(float));
-    for (int64_t c = 0; c < wanted; ++c) values[first + c] = block[c] * (scale * values[first + c]);
-  }
 }
 
 }  // namespace fractile::kernels

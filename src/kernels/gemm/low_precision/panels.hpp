@@ -24,14 +24,18 @@ void pack_panels(const PanelForm& form, ReadWeights read, std::byte* panels);
 // For any encoding but kLinear. The arrays may have any alignment.
 void pack_panels(const PanelForm& form, const EncodedWeight& weight, std::byte* panels);
 
-// Rounds a float32 matrix or filter to kBFloat16 or kRotated. Every instruction set gives the same bits.
-EncodedWeight encode_weight(const Tensor& weights, const Encoding& encoding);
+// For an encoding that encode_weight() gives: the codes of one output and tap, times their scales. The channels start
+// at a multiple of kScaleBlock.
+void unpack_channels(const PanelForm& form, const std::byte* panels, int64_t output, int64_t tap, Range channels,
+                     float* values);
 
-// The arrays of such a weight, wherever they lie.
-struct RoundedArrays {
-  TensorView elements, scales, factors;
-};
-// Gives what the weight stands for at one output and tap, for its first channels. It allocates nothing.
-void decode_channels(const RoundedArrays& weight, int64_t output, int64_t tap, std::span<float> values);
+// Of a matrix or filter whose channels lie along the encoding's axis.
+PanelForm form_of_weights(const Encoding& encoding, const Shape& shape);
+
+class SecondMoments;
+
+// Rounds a float32 matrix or filter to kBFloat16, kRotated or rotated kBlocks. Every instruction set gives the same
+// bits, unless the blocks of a matrix are fitted to the moments of its `inputs`.
+EncodedWeight encode_weight(const Tensor& weights, const Encoding& encoding, const SecondMoments* inputs = nullptr);
 
 }  // namespace fractile::kernels

@@ -7,20 +7,16 @@
 #include "kernels/cpu/each_target-inl.hpp"
 #include "kernels/cpu/words-inl.hpp"
 #include "kernels/gemm/low_precision/int7-inl.hpp"
+#include "kernels/gemm/low_precision/rotation-inl.hpp"
 #include "kernels/gemm/output-inl.hpp"
 
 FRACTILE_BEGIN_TARGET
 namespace {
 
 constexpr float kLargestCode = 127;
-constexpr int kMostVectorsRotated = 8;
 
 // VNNI takes A unsigned. The sums then start from -128 times those of B.
 HWY_INLINE float offset_of_codes(const Tiles& tiles) { return tiles.group == 4 && !tiles.signed_rows ? 128 : 0; }
-
-HWY_INLINE Floats load_channels(const float* from, int64_t remaining) {
-  return remaining >= kLanes ? load(from) : load_first(from, std::max<int64_t>(remaining, 0));
-}
 
 HWY_INLINE void store_words(Floats words, std::byte* to, int64_t remaining) {
   auto* floats = reinterpret_cast<float*>(to);
@@ -60,61 +56,6 @@ void bfloat16_rows(const PanelForm& form, const float* row, const BlockStrides& 
   }
 }
 
-HWY_INLINE void butterfly(Floats& low, Floats& high) {
-  const Floats sum = hn::Add(low, high);
-  high = hn::Sub(low, high);
-  low = sum;
-}
-
-// The butterflies between lanes 1, 2, 4 and 8 apart. Every instruction set takes them in this order, and rounds alike.
-HWY_INLINE Floats rotate_lanes(Floats x) {
-  const auto signs = [](int distance) HWY_ATTR {
-    const auto is_high = hn::TestBit(hn::Iota(kWords, 0), splat_integer(distance));
-    return hn::IfThenElse(hn::RebindMask(kFloats, is_high), splat(-1), splat(1));
-  };
-  x = hn::MulAdd(x, signs(1), hn::Shuffle2301(x));
-  x = hn::MulAdd(x, signs(2), hn::Shuffle1032(x));
-#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
-  x = hn::MulAdd(x, signs(4), hn::SwapAdjacentBlocks(x));
-#endif
-#if HWY_TARGET == HWY_AVX3
-  x = hn::MulAdd(x, signs(8), Floats{_mm512_shuffle_f32x4(x.raw, x.raw, _MM_SHUFFLE(1, 0, 3, 2))});
-#endif
-  return x;
-}
-
-// The butterflies between vectors from `first` up to `last` floats apart.
-void rotate_vectors(float* values, int64_t size, int64_t first, int64_t last) {
-  for (int64_t distance = first; distance <= last; distance *= 2) {
-    for (int64_t start = 0; start < size; start += 2 * distance) {
-      for (float* at = values + start; at < values + start + distance; at += kLanes) {
-        Floats low = load(at);
-        Floats high = load(at + distance);
-        butterfly(low, high);
-        store(low, at);
-        store(high, at + distance);
-      }
-    }
-  }
-}
-
-void rotate(float* block, int64_t size) {
-  for (int64_t c = 0; c < size; c += kLanes) store(rotate_lanes(load(block + c)), block + c);
-  rotate_vectors(block, size, kLanes, rotation_size(size) / 2);
-}
-
-// As integers, magnitudes keep their order, and NaN is the greatest.
-HWY_INLINE Words magnitude(Floats x) { return hn::And(as_words(x), splat_integer(0x7FFFFFFF)); }
-
-Words peak_of(const float* values, int64_t size) {
-  Words peak = hn::Zero(kWords);
-  for (int64_t i = 0; i < size; i += kLanes) peak = hn::Max(peak, magnitude(load(values + i)));
-  return peak;
-}
-
-// Keeps the reciprocal of a block of zeros finite.
-HWY_INLINE Floats floored(Words peak) { return as_floats(hn::Max(peak, as_words(splat(1e-30F)))); }
-
 // Lane i of the result combines the lanes of vector i.
 template <class Combine>
 HWY_INLINE Words fold_each(Words (&vectors)[kLanes], const Combine& combine) {
@@ -138,38 +79,8 @@ struct BlockOfRows {
   template <int kVectors>
   HWY_NOINLINE void rotate(const float* row, const BlockStrides& strides, int64_t channels, const float* factors) {
     const int64_t block = block_stride(strides);
-    for (int64_t r = 0; r < rows; ++r, row += strides.row) {
-      Words peak = hn::Zero(kWords);
-      const float* from = row;
-      for (int64_t c = 0; c < depth; c += kVectors * kLanes) {
-        Floats x[kVectors];
-        if (HWY_LIKELY(c + kVectors * kLanes <= channels)) {
-          FRACTILE_UNROLL for (int v = 0; v < kVectors; ++v) x[v] = load(from + v * block);
-        } else {
-          FRACTILE_UNROLL for (int v = 0; v < kVectors; ++v) {
-            x[v] = load_channels(from + v * block, channels - c - v * kLanes);
-          }
-        }
-        from += kVectors * block;
-        FRACTILE_UNROLL for (int v = 0; v < kVectors; ++v) {
-          x[v] = rotate_lanes(hn::Mul(x[v], load(factors + c + v * kLanes)));
-        }
-        FRACTILE_UNROLL for (int distance = 1; distance < kVectors; distance *= 2) {
-          FRACTILE_UNROLL for (int v = 0; v < kVectors; ++v) {
-            if ((v & distance) == 0) butterfly(x[v], x[v | distance]);
-          }
-        }
-        FRACTILE_UNROLL for (int v = 0; v < kVectors; ++v) {
-          store(x[v], values[r] + c + v * kLanes);
-          peak = hn::Max(peak, magnitude(x[v]));
-        }
-      }
-      if (kVectors * kLanes < rotation_size(depth)) {
-        rotate_vectors(values[r], depth, kVectors * kLanes, rotation_size(depth) / 2);
-        peak = peak_of(values[r], depth);
-      }
-      peaks[r] = peak;
-    }
+    for (int64_t r = 0; r < rows; ++r, row += strides.row)
+      peaks[r] = weigh_and_rotate<kVectors>(row, block, channels, factors, depth, values[r]);
   }
 
   // Lane r is the peak of row r.
@@ -251,16 +162,38 @@ void float_rows(const PanelForm& form, const float* a, int64_t stride, int64_t c
   }
 }
 
+// Writes some channels of a row, from the start of a block of the rotation on, weighed and rotated.
+void rotate_channels(const PanelForm& form, const float* row, const BlockStrides& strides, Range channels,
+                     const float* factors, float* to) {
+  const int64_t stride = block_stride(strides);
+  for (int64_t c = channels.begin; c < channels.end; c += kScaleBlock, to += kScaleBlock) {
+    const int64_t depth = std::min(kScaleBlock, form.depth - c);
+    const int64_t vectors = rotation_size(depth) / kLanes;
+    const float* from = row + c / kLanes * stride;
+    vectors >= kMostVectorsRotated
+        ? weigh_and_rotate<kMostVectorsRotated>(from, stride, form.channels - c, factors + c, depth, to)
+    : vectors == 4 ? weigh_and_rotate<4>(from, stride, form.channels - c, factors + c, depth, to)
+                   : weigh_and_rotate<1>(from, stride, form.channels - c, factors + c, depth, to);
+  }
+}
+
 // Rounds each block to int8 as ONNX Runtime does. For 4-bit weights, each eight codes are reordered to meet the low
 // halves of four bytes and then the high halves. A vector's worth of blocks shares the work across lanes.
-void int8_block_row(const PanelForm& form, const float* a, std::byte* record) {
+template <bool kIsRotated>
+void int8_block_row(const PanelForm& form, const float* a, const BlockStrides& strides, const float* factors,
+                    std::byte* record) {
+  static_assert(kLanes * kShortInt4Block % kScaleBlock == 0);
   const int64_t size = form.block;
   const int64_t channels = form.channels;
   const int bits = 32 / form.tiles->group;
-  const auto at = [&](int64_t c) HWY_ATTR { return load_channels(a + c, channels - c); };
+  HWY_ALIGN float rotated[kLanes * kInt4Block];
   std::byte* terms = record + form.words_bytes;
   for (int64_t first = 0; first < form.depth; first += kLanes * size) {
     const int64_t blocks = std::min<int64_t>(kLanes, (form.depth - first) / size);
+    if constexpr (kIsRotated) rotate_channels(form, a, strides, {first, first + blocks * size}, factors, rotated);
+    const auto at = [&](int64_t c) HWY_ATTR {
+      return kIsRotated ? load(rotated + (c - first)) : load_channels(a + c, channels - c);
+    };
     Words words[kLanes];
     for (int64_t i = 0; i < kLanes; ++i) {
       words[i] = hn::Zero(kWords);
@@ -297,10 +230,11 @@ void make_records(const PanelForm& form, const float* first, const BlockStrides&
                   const float* factors, std::byte* records) {
   if (form.is(Encoding::Scheme::kBFloat16)) return bfloat16_rows(form, first, strides, count, records);
   if (form.is(Encoding::Scheme::kRotated)) return int8_rows(form, first, strides, count, factors, records);
-  for (int64_t r = 0; form.encoding.meets_int8 && r < count; ++r)
-    int8_block_row(form, first + r * strides.row, records + r * form.record_bytes);
   if (!form.encoding.meets_int8)
-    (form.tiles->group == 8 ? float_rows<4> : float_rows<8>)(form, first, strides.row, count, records);
+    return (form.tiles->group == 8 ? float_rows<4> : float_rows<8>)(form, first, strides.row, count, records);
+  const auto make = form.encoding.is_rotated ? int8_block_row<true> : int8_block_row<false>;
+  for (int64_t r = 0; r < count; ++r)
+    make(form, first + r * strides.row, strides, factors, records + r * form.record_bytes);
 }
 
 constexpr hn::Rebind<std::uint16_t, FloatTag> kHalves;
@@ -319,7 +253,7 @@ void encode_block(const Encoding& encoding, float* values, int64_t depth, const 
   for (int64_t c = 0; c < depth; ++c) {
     store(hn::Mul(load(values + c * kLanes), splat(1 / factors[c])), values + c * kLanes);
   }
-  rotate_vectors(values, depth * kLanes, kLanes, rotation_size(depth) / 2 * kLanes);
+  rotate_columns(values, depth, kLanes);
   const float largest = largest_code(encoding.codes);
   Floats peak = as_floats(peak_of(values, depth * kLanes));
   Floats reciprocal = hn::Div(splat(largest), floored(as_words(peak)));
@@ -410,8 +344,8 @@ void store_output(const Output& output, const TileSite& site, float* sums) {
 }  // namespace
 
 const RecordRoutines& target_record_routines() {
-  static constexpr RecordRoutines kRoutines{make_records, encode_block,    widen_block, pack_block,
-                                            rotate,       prefetch_output, store_output};
+  static constexpr RecordRoutines kRoutines{make_records, encode_block,   widen_block,     pack_block,
+                                            rotate,       rotate_columns, prefetch_output, store_output};
   return kRoutines;
 }
 
