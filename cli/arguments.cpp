@@ -30,7 +30,11 @@ void add_shape(const std::string& given, SessionOptions& options) {
     throw bad_usage("--shape: that of \"" + name + "\" is given twice");
 }
 
+// It protects the files that they name.
 SessionOptions session_options(const Arguments& arguments) {
+  protect_file(arguments.session.precision, "the recipe");
+  protect_file(arguments.keep_dtype, "the keep-dtype list");
+  for (const std::string& plugin : arguments.session.plugins) protect_file(plugin, "a plugin");
   SessionOptions options = arguments.session;
   if (!arguments.keep_dtype.empty()) options.keep_dtype = read_lines(arguments.keep_dtype);
   for (const std::string& shape : arguments.shapes) add_shape(shape, options);
@@ -76,12 +80,15 @@ void protect_dump(const std::string& folder) {
 }
 
 Session open_session(const Arguments& arguments) {
-  protect_file(arguments.session.precision, "the recipe");
-  protect_file(arguments.keep_dtype, "the keep-dtype list");
-  for (const std::string& plugin : arguments.session.plugins) protect_file(plugin, "a plugin");
   Session session(arguments.model, session_options(arguments));
   for (const std::string& notice : session.notices()) note(notice);
   return session;
+}
+
+Generator open_generator(const Arguments& arguments) {
+  Generator generator(arguments.model, session_options(arguments));
+  for (const std::string& notice : generator.notices()) note(notice);
+  return generator;
 }
 
 Session open_protected_session(const Arguments& arguments) {

@@ -37,7 +37,11 @@ Report bench_command(const Arguments& arguments) {
 Report explain_command(const Arguments& arguments) { return open_protected_session(arguments).explain(); }
 
 Report compile_command(const Arguments& arguments) {
-  open_session(arguments).save(arguments.output);
+  if (std::filesystem::is_directory(arguments.model)) {
+    open_generator(arguments).save(arguments.output);
+  } else {
+    open_session(arguments).save(arguments.output);
+  }
   const std::string bytes = std::to_string(std::filesystem::file_size(arguments.output));
   return {"wrote " + arguments.output + " (" + bytes + " bytes)\n", "{\"bytes\": " + bytes + "}\n"};
 }

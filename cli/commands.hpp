@@ -1,6 +1,7 @@
 #pragma once
 
 #include "fractile/convert.hpp"
+#include "fractile/generator.hpp"
 #include "fractile/tools.hpp"
 
 namespace fractile::cli {
@@ -46,6 +47,7 @@ std::vector<std::pair<std::string, NamedData>> load_samples(const std::string& f
 void protect_dump(const std::string& folder);
 // Prints its notices. It leaves the model unprotected, since a plan may be saved over the plan that it came from.
 Session open_session(const Arguments& arguments);
+Generator open_generator(const Arguments& arguments);
 Session open_protected_session(const Arguments& arguments);
 
 Report run_command(const Arguments& arguments);

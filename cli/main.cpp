@@ -32,10 +32,7 @@ class Grammar {
         add_model_command("explain", "Show each node's kernel, layouts and dtypes, and why they won", explain_command));
     add_compare();
     add_tune();
-    add_model_command("compile", "Save a plan: one file with the model and its options", compile_command)
-        .add_option("-o,--output", arguments_.output, "The plan to write")
-        ->type_name("FILE.plan")
-        ->required();
+    add_compile();
     add_convert();
     add_command("generate", "Continue or answer text with a language model", generate_command).set_help_flag();
     app_.get_subcommand("generate")->prefix_command();
@@ -104,6 +101,13 @@ class Grammar {
     app.add_option("--keep-dtype", arguments_.keep_dtype, "Nodes never to narrow: a name or OpType::Type on each line")
         ->type_name("FILE");
     app.add_option("--streams", session.streams, "For independent branches; 4 by default");
+  }
+
+  void add_compile() {
+    CLI::App& app =
+        add_model_command("compile", "Save a plan: one file with the model and its options", compile_command);
+    app.get_option("MODEL")->description("A model's file, a plan, or a language model's folder");
+    app.add_option("-o,--output", arguments_.output, "The plan to write")->type_name("FILE.plan")->required();
   }
 
   void add_convert() {

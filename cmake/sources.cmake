@@ -412,13 +412,14 @@ set(api_sources
     convert.cpp
     device_kernel.cpp
     fit_inputs.cpp
-    generator.cpp
     front_ends.cpp
+    generator/generator.cpp
     gpu.cpp
     interface.cpp
+    loading/loaded_model.cpp
+    loading/stored_options.cpp
     session.cpp
     session_state.cpp
-    stored_options.cpp
     targets.cpp
     tools.cpp
     tune.cpp

@@ -93,10 +93,12 @@ FractileStatus fractile_session_trim(const FractileSession* session);
 const FractileTensor* fractile_results_tensors(const FractileResults* results, size_t* count);
 void fractile_results_destroy(FractileResults* results);
 
-/* A language model, from its folder or one of its files. docs/generation.md describes it. `options` may be NULL, and a
- * `max_length` of 0 is the model's whole context. Any number of threads may use one generator at once. */
+/* A language model, from its folder, one of its files or a plan. docs/generation.md describes it. `options` may be
+ * NULL, and a `max_length` of 0 is the model's whole context. Any number of threads may use one generator at once. */
 FractileStatus fractile_generator_open(const char* path, const FractileOptions* options, int64_t max_length,
                                        FractileGenerator** generator);
+/* Writes a plan that also carries the folder's settings, tokenizer and chat template. */
+FractileStatus fractile_generator_save(const FractileGenerator* generator, const char* path);
 void fractile_generator_destroy(FractileGenerator* generator);
 /* Ends the calls in progress, its generations' too, which return FRACTILE_CANCELLED. */
 void fractile_generator_cancel(const FractileGenerator* generator);

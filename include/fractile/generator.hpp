@@ -48,15 +48,20 @@ class FRACTILE_API Generator {
     std::int64_t tokens = 0;  // That those runs read.
   };
 
-  // `path` is a model's folder or one of its files. A `max_length` of 0 is the model's whole context.
+  // `path` is a model's folder, one of its files or a plan. A `max_length` of 0 is the model's whole context.
   explicit Generator(const std::string& path, const SessionOptions& options = {}, std::int64_t max_length = 0);
 
-  const std::string& folder() const;  // Where the configuration and the tokenizer are.
+  const std::string& folder() const;  // Where the configuration and the tokenizer are: a folder, or the plan.
+  // The contents of one of those, such as "tokenizer.json", or null if there is none.
+  const std::string* file(const std::string& name) const;
   const std::string& model_path() const;
   std::int64_t vocabulary_size() const;
   std::int64_t max_length() const;  // Of a prompt and its continuation together.
   const std::vector<Token>& end_tokens() const;
-  Work work() const;  // Since it was opened.
+  Work work() const;                                // Since it was opened.
+  const std::vector<std::string>& notices() const;  // As those of a Session.
+  // Writes a plan that also carries the folder's settings, tokenizer and chat template.
+  void save(const std::string& path) const;
 
   // Checks the arguments. Generation::next() does the work.
   Generation generate(std::span<const Token> prompt, const GenerateOptions& options = {}) const;
@@ -68,6 +73,7 @@ class FRACTILE_API Generator {
   Tensor logits(std::span<const Token> tokens, const IsCancelled& is_cancelled = nullptr) const;
 
   struct State;
+  State& state() const { return *state_; }  // For Fractile's own tools.
 
  private:
   std::shared_ptr<State> state_;

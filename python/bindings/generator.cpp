@@ -13,7 +13,18 @@ Generator open_folder(const nb::bytes& path, const SessionOptions& options, std:
   return Generator(name, options, max_length);
 }
 
-nb::bytes to_bytes(const std::string& path) { return nb::bytes(path.data(), path.size()); }
+nb::bytes to_bytes(const std::string& bytes) { return nb::bytes(bytes.data(), bytes.size()); }
+
+void save(const Generator& generator, const nb::bytes& path) {
+  const std::string name(path.c_str(), path.size());
+  const ReleasedGil released;
+  generator.save(name);
+}
+
+nb::object file_of(const Generator& generator, const std::string& name) {
+  const std::string* contents = generator.file(name);
+  return contents != nullptr ? nb::object(to_bytes(*contents)) : nb::none();
+}
 
 nb::object logits(const Generator& generator, const std::vector<Token>& tokens) {
   Tensor result;
@@ -60,6 +71,9 @@ void bind_generator(nb::module_& module) {
       .def_static("open", open_folder)
       .def("folder", [](const Generator& generator) { return to_bytes(generator.folder()); })
       .def("model_path", [](const Generator& generator) { return to_bytes(generator.model_path()); })
+      .def("file", file_of)
+      .def("notices", [](const Generator& generator) { return to_texts(generator.notices()); })
+      .def("save", save)
       .def("vocabulary_size", &Generator::vocabulary_size)
       .def("max_length", &Generator::max_length)
       .def("end_tokens", &Generator::end_tokens)

@@ -5,6 +5,7 @@ import contextlib
 import io
 import signal
 import sys
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -21,7 +22,7 @@ def _parser() -> argparse.ArgumentParser:
         description="Answers or continues text with a language model. Without --prompt it is a chat.",
     )
     add = parser.add_argument
-    add("folder", metavar="FOLDER", help="From onnxruntime-genai's builder, Optimum or transformers.js; or its .onnx")
+    add("folder", metavar="FOLDER", help="From onnxruntime-genai's builder, Optimum or transformers.js; or a plan")
     add("--prompt", metavar="TEXT", help="Answer this and exit; - reads it from standard input")
     add("--system", metavar="TEXT", help="The system message")
     add("--raw", action="store_true", help="Continue the text as it is, without the chat template")
@@ -110,6 +111,7 @@ def main(words: Sequence[str]) -> int:
     arguments = _parser().parse_args(words)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # A model may write what the terminal's encoding lacks.
+    warnings.showwarning = lambda message, *_: _report("note", message)
     try:
         conversation = Conversation(arguments)
         if arguments.prompt is not None:

@@ -5,6 +5,7 @@ import operator
 import os
 import pathlib
 import threading
+import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, Generic, TypeVar, overload
@@ -75,7 +76,7 @@ class Generator:
     """A compiled language model. Any number of threads and iterators may use it at once.
 
     Args:
-        model: a folder from onnxruntime-genai's builder, Optimum or transformers.js, or one of its .onnx files.
+        model: a folder from onnxruntime-genai's builder, Optimum or transformers.js, one of its .onnx files, or a plan.
         max_length: the most tokens in a prompt and its continuation together. By default, the model's whole context.
         seed: for the calls that sample and give none of their own.
 
@@ -122,6 +123,12 @@ class Generator:
         self.vocabulary_size = self._generator.vocabulary_size()
         self.max_length = self._generator.max_length()
         self.end_tokens = self._generator.end_tokens()
+        for notice in self._generator.notices():
+            warnings.warn(notice, stacklevel=2)
+
+    def save(self, path: Path) -> None:
+        """Writes a plan: one file with the model in this precision, its settings, tokenizer and chat template."""
+        self._generator.save(os.fsencode(path))
 
     @property
     def runs(self) -> int:
@@ -135,7 +142,7 @@ class Generator:
 
     @cached_property
     def _text(self) -> Text:
-        return Text(self.folder)
+        return Text(self.folder, self._generator.file)
 
     @property
     def has_chat_template(self) -> bool:

@@ -2,7 +2,7 @@
 
 import importlib
 import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from functools import cached_property
 from pathlib import Path
@@ -25,28 +25,6 @@ def _require(package: str) -> Any:
         return importlib.import_module(package)
     except ImportError as error:
         raise Error(f"text needs the package {package}: pip install 'fractile[text]'", "unsupported") from error
-
-
-def _read(path: Path) -> str:
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-    except OSError as error:
-        raise Error(f"{path}: cannot open: {error.strerror}", "io") from None
-    except UnicodeDecodeError:
-        raise Error(f"{path}: it is not UTF-8 text", "invalid_model") from None
-    if text.startswith("version https://git-lfs"):
-        raise Error(f"{path}: it is a Git LFS pointer; fetch the file with git lfs pull", "invalid_model")
-    return text
-
-
-def _read_settings(path: Path) -> dict[str, Any]:
-    try:
-        settings = json.loads(_read(path)) if path.exists() else {}
-    except ValueError as error:
-        raise Error(f"{path}: it is damaged: {error}", "invalid_model") from None
-    if not isinstance(settings, dict):
-        raise Error(f"{path}: it does not hold a JSON object", "invalid_model")
-    return settings
 
 
 def _refuse(message: str) -> NoReturn:
@@ -82,17 +60,41 @@ def _environment() -> "jinja2.Environment":
 class Text:
     """Turns text into tokens and back."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, file: Callable[[str], bytes | None]) -> None:
         self._folder = folder
+        self._file = file
         tokenizers = _require("tokenizers")
         if not hasattr(tokenizers, "CompiledTokenizer"):
             raise Error("text needs tokenizers 1.0 or later: pip install 'fractile[text]'", "unsupported")
         path = folder / "tokenizer.json"
-        source = _read(path)
+        source = self._read(path.name)
+        if source is None:
+            raise Error(f"{path}: cannot open: there is no such file, and text needs it", "io")
         try:
             self._tokenizer = tokenizers.Tokenizer.from_str(source).compile()
         except Exception as error:
             raise Error(f"{path}: it is damaged: {error}", "invalid_model") from None
+
+    def _read(self, name: str) -> str | None:
+        contents, path = self._file(name), self._folder / name
+        if contents is None:
+            return None
+        if contents.startswith(b"version https://git-lfs"):
+            raise Error(f"{path}: it is a Git LFS pointer; fetch the file with git lfs pull", "invalid_model")
+        try:
+            return contents.decode("utf-8-sig")
+        except UnicodeDecodeError:
+            raise Error(f"{path}: it is not UTF-8 text", "invalid_model") from None
+
+    def _read_settings(self, name: str) -> dict[str, Any]:
+        source = self._read(name)
+        try:
+            settings = {} if source is None else json.loads(source)
+        except ValueError as error:
+            raise Error(f"{self._folder / name}: it is damaged: {error}", "invalid_model") from None
+        if not isinstance(settings, dict):
+            raise Error(f"{self._folder / name}: it does not hold a JSON object", "invalid_model")
+        return settings
 
     def encode(self, text: str, add_special_tokens: bool = True) -> list[int]:
         try:
@@ -123,7 +125,7 @@ class Text:
     @cached_property
     def _settings(self) -> dict[str, Any]:
         files = ("special_tokens_map.json", "chat_template.json", "tokenizer_config.json")
-        return {key: value for name in files for key, value in _read_settings(self._folder / name).items()}
+        return {key: value for name in files for key, value in self._read_settings(name).items()}
 
     @cached_property
     def _special_tokens(self) -> dict[str, str]:
@@ -139,8 +141,7 @@ class Text:
 
     @cached_property
     def _template_sources(self) -> dict[str, str]:
-        path = self._folder / "chat_template.jinja"
-        given = _read(path) if path.exists() else self._settings.get("chat_template") or []
+        given = self._read("chat_template.jinja") or self._settings.get("chat_template") or []
         try:
             return {"default": given} if isinstance(given, str) else {each["name"]: each["template"] for each in given}
         except (KeyError, TypeError):

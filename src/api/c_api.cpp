@@ -279,6 +279,10 @@ FractileStatus fractile_generator_open(const char* path, const FractileOptions* 
   });
 }
 
+FractileStatus fractile_generator_save(const FractileGenerator* generator, const char* path) {
+  return status_of([&] { required(generator, "generator")->generator.save(required(path, "path")); });
+}
+
 void fractile_generator_destroy(FractileGenerator* generator) { delete generator; }
 
 void fractile_generator_cancel(const FractileGenerator* generator) {

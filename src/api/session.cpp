@@ -1,8 +1,7 @@
-#include <filesystem>
-
 #include "api/errors.hpp"
+#include "api/front_ends.hpp"
 #include "api/session_state.hpp"
-#include "base/platform/file_writer.hpp"
+#include "compile/plan_file/narrow.hpp"
 #include "tools/explain/explain.hpp"
 
 namespace fractile {
@@ -40,20 +39,18 @@ Report Session::explain() const {
 
 void Session::save(const std::string& path) const {
   reporting(path, [&] {
-    if (!state_->is_from_plan) state_->refuse_to_replace_model(path);
-    FileWriter file(path, state_->readers);
-    // A plan that is saved over itself may be the only copy of its weights, so they are not narrowed then.
-    std::error_code absent;
-    const bool is_own_file = !state_->files.empty() && std::filesystem::equivalent(state_->files[0], path, absent);
-    write_plan(state_->to_plan(/*may_narrow=*/!is_own_file), [&](std::string_view bytes) { file.write(bytes); });
-    file.commit();
+    state_->save(path, [&](PlanFile& plan, bool may_narrow) {
+      if (!may_narrow) return;
+      narrow_weights(plan, read_model, state_->configuration, state_->engine->program(),
+                     state_->general_engine ? &state_->general_engine->program() : nullptr);
+    });
   });
 }
 
 std::string Session::serialize() const {
   return reporting(state_->model->name(), [&] {
     std::string plan;
-    write_plan(state_->to_plan(/*may_narrow=*/false), [&](std::string_view bytes) { plan += bytes; });
+    write_plan(state_->to_plan(), [&](std::string_view bytes) { plan += bytes; });
     return plan;
   });
 }

@@ -2,73 +2,28 @@
 
 #include <algorithm>
 #include <chrono>
-#include <filesystem>
 #include <random>
 
-#include "api/front_ends.hpp"
-#include "api/stored_options.hpp"
 #include "api/targets.hpp"
 #include "api/watch.hpp"
-#include "base/platform/file.hpp"
-#include "base/spelling.hpp"
-#include "compile/plan_file/narrow.hpp"
 #include "ops/math/random.hpp"
 
 namespace fractile {
-namespace {
 
-std::vector<std::string> files_read(const std::string& path, const std::string& external_folder,
-                                    const std::vector<std::string>& locations) {
-  namespace fs = std::filesystem;
-  std::vector<std::string> files;
-  if (!path.empty()) files.push_back(fs::absolute(path));
-  const fs::path folder = external_folder.empty() ? fs::path(path).parent_path() : fs::path(external_folder);
-  for (const std::string& location : locations)
-    files.push_back(fs::absolute(folder / fs::path(location).lexically_normal()));
-  return files;
-}
-
-}  // namespace
-
-Session::State::State(const std::string& path, Blob bytes, SessionOptions given)
-    : options(std::move(given)),
-      threads(threads_for(options)),
-      seed(options.seed ? *options.seed : std::random_device()()) {
+Session::State::State(const std::string& path, const Blob& bytes, SessionOptions given)
+    : LoadedModel(std::move(given)), seed(options.seed ? *options.seed : std::random_device()()) {
   const auto start = std::chrono::steady_clock::now();
-  refuse_lfs_pointer(bytes.bytes);
-  std::optional<PlanFile> plan;
-  if (is_plan(bytes.bytes)) {
-    plan = read_plan(bytes, options.verify || !options.map_weights, threads);
-    options = with_stored_options(options, plan->options_json);
-  }
-  is_from_plan = plan.has_value();
-  is_narrowed = plan && !plan->narrowed.empty();
-  model = std::make_unique<ModelSource>(path, bytes, options.external_data);
-  configuration = configure(options);
-  options.target = configuration.target.name;
-  options.precision = to_json(configuration.recipe);
-  if (is_narrowed) refuse_higher_precision(options.precision, plan->options_json);
-
-  const OpenModel open = plan ? plan->open(read_model) : OpenModel(model->load(bytes), read_model);
-  Programs programs = compile_programs(open, configuration, threads, options.map_weights);
-  if (plan && std::ranges::any_of(plan->narrowed, [](const auto& weight) { return weight->was_decoded.load(); })) {
-    notices.push_back(
-        text("{}: its narrowed weights do not suit this release or these options, so they were converted. "
-             "Results may be less accurate than the model's",
-             path.empty() ? "the plan" : path));
-  }
-  engine = std::make_unique<Engine>(std::move(programs.main), threads, seed);
-  if (programs.general) {
-    share_draws(engine->program().nodes, programs.general->nodes);
-    general_engine = std::make_unique<Engine>(std::move(programs.general), threads, seed);
-  }
-  general_refusal_ = programs.refusal;
-  overrides_ = std::move(programs.overrides);
-  interface = Interface(open->declared, engine->program().plan);
-  files = files_read(path, options.external_data, model->external_locations());
-  for (const std::string& file : files) readers.narrow_to(file);
-  model->require_unchanged();
-  release_file_pages(bytes.bytes.data(), bytes.bytes.size());
+  load(path, bytes, [&](const OpenModel& open) {
+    Programs programs = compile_programs(open, configuration, threads, options.map_weights);
+    engine = std::make_unique<Engine>(std::move(programs.main), threads, seed);
+    if (programs.general) {
+      share_draws(engine->program().nodes, programs.general->nodes);
+      general_engine = std::make_unique<Engine>(std::move(programs.general), threads, seed);
+    }
+    general_refusal_ = programs.refusal;
+    overrides_ = std::move(programs.overrides);
+    interface = Interface(open->declared, engine->program().plan);
+  });
   load_seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
 }
 
@@ -88,29 +43,6 @@ void Session::State::adapt(Configuration& changed, std::span<const Data> inputs)
 
 Configuration Session::State::reference_configuration() const {
   return configure({.shapes = options.shapes, .plugins = options.plugins});
-}
-
-void Session::State::refuse_to_replace_model(const std::string& path) const {
-  if (model->reads(path)) throw invalid_argument("{}: writing it would replace the model", path);
-}
-
-OpenModel Session::State::whole_model(std::string_view used) const {
-  if (is_narrowed) throw invalid_argument("a plan of narrowed weights cannot be {}: use the model instead", used);
-  const Source source = model->open();
-  OpenModel open = is_from_plan ? read_plan(source.model).open(read_model) : OpenModel(source, read_model);
-  for (const std::string& location : model->external_locations()) open.source.open_external(location);
-  return open;
-}
-
-PlanFile Session::State::to_plan(bool may_narrow) const {
-  PlanFile plan =
-      is_narrowed ? read_plan(model->open().model) : PlanFile{whole_model("saved")->detach_weights(kLeastSectionBytes)};
-  plan.options_json = options_to_json(options);
-  if (may_narrow && !is_narrowed) {
-    narrow_weights(plan, read_model, configuration, engine->program(),
-                   general_engine ? &general_engine->program() : nullptr);
-  }
-  return plan;
 }
 
 void Session::State::run_general(std::span<const Data> inputs, std::span<Data> outputs, RunControl control) const {

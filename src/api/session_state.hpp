@@ -1,48 +1,33 @@
 #pragma once
 
 #include "api/interface.hpp"
-#include "base/platform/readers.hpp"
-#include "compile/model_source.hpp"
-#include "compile/plan_file/plan_file.hpp"
+#include "api/loading/loaded_model.hpp"
 #include "compile/programs.hpp"
 #include "runtime/engine.hpp"
 
 namespace fractile {
 
-struct [[gnu::visibility("hidden")]] Session::State {
+struct [[gnu::visibility("hidden")]] Session::State : LoadedModel {
   // `bytes` are those of the file at `path`, or of no file if that is empty.
-  State(const std::string& path, Blob bytes, SessionOptions given);
+  State(const std::string& path, const Blob& bytes, SessionOptions given);
 
   // Checks the arguments, and runs the engine that suits them.
   void run(std::span<const Data> inputs, std::span<Data> outputs, const RunOptions& run_options,
            Observer* observer = nullptr);
   NamedData run(const NamedData& inputs, const RunOptions& run_options, Observer* observer = nullptr);
   void trim();
-  // Reads the model again. A plan of narrowed weights refuses, and says that it cannot be `used`.
-  OpenModel whole_model(std::string_view used) const;
-  PlanFile to_plan(bool may_narrow) const;
   // By position.
   std::vector<Data> checked(const NamedData& inputs) const;
   // Changes a configuration to take these inputs, if they feed initializers or their extents belie their names.
   void adapt(Configuration & changed, std::span<const Data> inputs) const;
   // The cpu target in float32, with this session's plugins.
   Configuration reference_configuration() const;
-  void refuse_to_replace_model(const std::string& path) const;
 
-  SessionOptions options;  // With a plan's filled in, the target named and the recipe as JSON.
-  std::unique_ptr<const ModelSource> model;
-  bool is_from_plan = false;
-  bool is_narrowed = false;        // Its plan lacks some of the model's own weights.
-  std::vector<std::string> files;  // Of the model and its external data.
-  Readers readers;                 // Of those, when they were read.
-  Configuration configuration;
-  Threads threads;
   std::uint64_t seed;
   Interface interface;
   std::unique_ptr<Engine> engine;
   // For runs that break the main program's assumptions: see compile/programs.hpp. It may be null.
   std::unique_ptr<Engine> general_engine;
-  std::vector<std::string> notices;
   double load_seconds = 0;
   std::atomic<std::uint64_t> cancellations = 0;
 

@@ -145,8 +145,10 @@ Programs plan_programs(const OpenModel& model, const Configuration& configuratio
   for (const ValueInfo& input : inputs) overridable.push_back(input.name);
   Configuration wary = configuration;
   wary.trust_computed_extents = !may_copy_an_extent(model->declared);
+  // Whoever edits the graph feeds it too, and keeps to the assumptions.
   const bool needs_general =
-      !overridable.empty() || inputs_share_a_dimension_name(model->declared) || !wary.trust_computed_extents;
+      !configuration.edit_graph &&
+      (!overridable.empty() || inputs_share_a_dimension_name(model->declared) || !wary.trust_computed_extents);
 
   std::array<Draft, 2> drafts;
   threads.run(needs_general ? 2 : 1, [&](int64_t i, int) {

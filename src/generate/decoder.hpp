@@ -9,6 +9,7 @@ namespace fractile {
 struct Decoder {
   DecoderForm form;
   Engine engine;
+  bool trusts_dimension_names = true;  // As it was compiled.
   std::atomic<int64_t> runs = 0;
   std::atomic<int64_t> tokens_read = 0;
 };
@@ -24,6 +25,7 @@ class Reader {
 
   Cache cache;
   int64_t prompt_length = 0;  // A model with a short context must know it from the first chunk on.
+  Observer* observer = nullptr;
 
  private:
   void write_input(size_t index, std::span<const Token> tokens, int64_t wanted);

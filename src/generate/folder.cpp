@@ -1,11 +1,11 @@
 #include "generate/folder.hpp"
 
+#include <array>
 #include <filesystem>
 #include <set>
 
 #include "base/error.hpp"
 #include "base/io/json.hpp"
-#include "base/platform/file.hpp"
 #include "base/spelling.hpp"
 
 namespace fractile {
@@ -13,19 +13,50 @@ namespace {
 
 namespace fs = std::filesystem;
 
+constexpr std::array kFileNames{"config.json",        "generation_config.json", "genai_config.json",
+                                "tokenizer.json",     "tokenizer_config.json",  "special_tokens_map.json",
+                                "chat_template.json", "chat_template.jinja"};
+
 // Calls `read` with the file's object, if there is such a file.
 template <class Read>
-void read_json(const fs::path& path, Read read) try {
-  if (!fs::exists(fs::symlink_status(path))) return;
-  const MappedFile file(path);
-  const Json json = Json::parse(text_in(file.bytes()));
-  if (!json.is_object()) throw invalid_model("it does not hold a JSON object");
-  read(json);
-} catch (const Json::exception& error) {
-  const std::string_view message = error.what();
-  throw invalid_model("{}: it is damaged: {}", path.string(), as_text(message.substr(message.find("] ") + 2)));
-} catch (const Error& error) {
-  throw std::string_view(error.what()).starts_with(path.string()) ? error : within(path.string(), error);
+void read_json(const ModelFolder& folder, const std::string& name, Read read) {
+  const std::string* bytes = folder.file(name);
+  if (bytes == nullptr) return;
+  const std::string path = fs::path(folder.folder) / name;
+  try {
+    const Json json = Json::parse(text_in(*bytes));
+    if (!json.is_object()) throw invalid_model("it does not hold a JSON object");
+    read(json);
+  } catch (const Json::exception& error) {
+    const std::string_view message = error.what();
+    throw invalid_model("{}: it is damaged: {}", path, as_text(message.substr(message.find("] ") + 2)));
+  } catch (const Error& error) {
+    throw within(path, error);
+  }
+}
+
+// That halves a tokenizer.
+std::string without_white_space(std::string_view json) {
+  std::string kept;
+  bool is_in_string = false;
+  bool is_escaped = false;
+  for (const char letter : json) {
+    if (is_in_string || (letter != ' ' && letter != '\n' && letter != '\r' && letter != '\t')) kept += letter;
+    if (letter == '"' && !is_escaped) is_in_string = !is_in_string;
+    is_escaped = letter == '\\' && !is_escaped;
+  }
+  return kept;
+}
+
+// Empty unless it is a plan.
+CarriedFiles files_carried_by(const std::string& path) {
+  if (!fs::is_regular_file(path)) return {};
+  const Blob bytes = map_file(path);
+  try {
+    return is_plan(bytes.bytes) ? read_plan(bytes, /*verifies_weights=*/false).carried : CarriedFiles();
+  } catch (const Error& error) {
+    throw within(path, error);
+  }
 }
 
 // Null if the object lacks it.
@@ -43,9 +74,12 @@ void take(const Json& object, const char* key, std::optional<T>& number) {
   number = value.get<T>();
 }
 
-void take_end_tokens(const Json& object, std::vector<Token>& tokens) {
+void take_special_tokens(const Json& object, ModelFolder& folder) {
+  if (const Json& start = member(object, "bos_token_id"); start.is_number_integer())
+    folder.start_token = start.get<Token>();
   const Json& value = member(object, "eos_token_id");
-  if (!value.is_null()) tokens = value.is_array() ? value.get<std::vector<Token>>() : std::vector{value.get<Token>()};
+  if (!value.is_null())
+    folder.end_tokens = value.is_array() ? value.get<std::vector<Token>>() : std::vector{value.get<Token>()};
 }
 
 GenerateOptions sampling_in(const Json& object) {
@@ -59,15 +93,24 @@ GenerateOptions sampling_in(const Json& object) {
   return options;
 }
 
-std::string only_model_in(const fs::path& folder) {
+std::set<std::string> models_in(const fs::path& folder, std::string_view extension) {
   std::set<std::string> models;
   for (const char* inner : {"", "onnx"}) {
     if (!fs::is_directory(folder / inner)) continue;
     for (const fs::directory_entry& entry : fs::directory_iterator(folder / inner)) {
       const fs::path name = entry.path().filename();
-      if (name.extension() == ".onnx" && !name.string().starts_with('.')) models.insert(inner / name);
+      if (name.extension() == extension && !name.string().starts_with('.')) models.insert(inner / name);
     }
   }
+  return models;
+}
+
+// A plan is taken only where no .onnx file is. `named` is what the settings call the model, if they do.
+std::string only_model_in(const fs::path& folder, const std::string& named) {
+  std::set<std::string> models = models_in(folder, ".onnx");
+  const std::set<std::string> plans = models_in(folder, ".plan");
+  if (!named.empty() && (fs::exists(folder / named) || !models.empty() || plans.empty())) return folder / named;
+  if (models.empty()) models = plans;
   for (const char* usual :
        {"model.onnx", "onnx/model.onnx", "decoder_model_merged.onnx", "onnx/decoder_model_merged.onnx"}) {
     if (models.contains(usual)) return folder / usual;
@@ -97,34 +140,78 @@ ModelFolder::ModelFolder(const std::string& path) {
   if (is_inner) root = whole.parent_path();
   folder = is_inner ? whole.parent_path() : whole;
 
-  // A later file overrides an earlier one.
-  read_json(root / "config.json", [&](const Json& config) {
+  if (!model_path.empty()) files_ = files_carried_by(model_path);
+  if (!files_.empty()) {
+    folder = fs::absolute(model_path).lexically_normal();
+  } else {
+    read_files(root);
+  }
+  if (model_path.empty()) {
+    std::string named;
+    read_json(*this, "genai_config.json", [&](const Json& config) {
+      const Json& name = member(member(member(config, "model"), "decoder"), "filename");
+      if (!name.is_null()) name.get_to(named);
+    });
+    model_path = only_model_in(root, named);
+    files_.merge(files_carried_by(model_path));
+  }
+  read_settings();
+}
+
+void ModelFolder::read_files(const std::string& root) {
+  for (const char* name : kFileNames) {
+    const fs::path path = fs::path(root) / name;
+    if (!fs::exists(fs::symlink_status(path))) continue;
+    try {
+      files_[name] = std::string(read_file(path).bytes);
+      paths.push_back(fs::absolute(path));
+    } catch (const Error&) {
+      failures_[name] = std::current_exception();
+    }
+  }
+}
+
+const std::string* ModelFolder::file(const std::string& name) const {
+  if (failures_.contains(name)) std::rethrow_exception(failures_.at(name));
+  return files_.contains(name) ? &files_.at(name) : nullptr;
+}
+
+CarriedFiles ModelFolder::files_to_carry() const {
+  CarriedFiles carried;
+  for (const std::string name : kFileNames) {
+    if (const std::string* bytes = file(name))
+      carried[name] = name.ends_with(".json") && Json::accept(*bytes) ? without_white_space(*bytes) : *bytes;
+  }
+  return carried;
+}
+
+// A later file overrides an earlier one.
+void ModelFolder::read_settings() {
+  read_json(*this, "config.json", [&](const Json& config) {
     for (const Json* part : {&member(config, "text_config"), &config}) {
       for (const char* key : {"n_ctx", "seq_length", "max_seq_len", "n_positions", "max_position_embeddings"})
         take(*part, key, context_length);
       take(*part, "head_dim", head_size);
-      take_end_tokens(*part, end_tokens);
+      take_special_tokens(*part, *this);
     }
   });
-  read_json(root / "generation_config.json", [&](const Json& config) {
-    take_end_tokens(config, end_tokens);
+  read_json(*this, "generation_config.json", [&](const Json& config) {
+    take_special_tokens(config, *this);
     sampling = sampling_in(config);
   });
-  read_json(root / "genai_config.json", [&](const Json& config) {
+  read_json(*this, "genai_config.json", [&](const Json& config) {
     const Json& model = member(config, "model");
     const Json& decoder = member(model, "decoder");
     take(model, "context_length", context_length);
     take(decoder, "head_size", head_size);
-    take_end_tokens(model, end_tokens);
+    take_special_tokens(model, *this);
     sampling = sampling_in(member(config, "search"));
     for (const char* side : {"inputs", "outputs"}) {
       for (const auto& entry : member(decoder, side).items()) {
         if (entry.value().is_string()) usual_names[entry.value().get<std::string>()] = entry.key();
       }
     }
-    if (model_path.empty() && decoder.contains("filename")) model_path = root / decoder["filename"].get<std::string>();
   });
-  if (model_path.empty()) model_path = only_model_in(root);
   if (context_length && *context_length <= 0) context_length.reset();
 }
 

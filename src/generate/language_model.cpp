@@ -47,7 +47,8 @@ std::unique_ptr<Decoder> compile_decoder(const ModelFolder& folder, Configuratio
   }
   form.mixes_tokens |= depends_on_company(*program, form);
   if (form.mixes_tokens) form.can_draft = form.can_batch = false;
-  return std::unique_ptr<Decoder>(new Decoder{std::move(form), Engine(std::move(program), threads)});
+  return std::unique_ptr<Decoder>(
+      new Decoder{std::move(form), Engine(std::move(program), threads), configuration.trust_dimension_names});
 }
 
 int64_t checked_length(int64_t wanted, std::optional<int64_t> context, std::optional<int64_t> capacity) {
@@ -97,12 +98,27 @@ std::span<float> Transcript::read(std::span<const Token> text, int64_t wanted, c
   return logits;
 }
 
+void Transcript::score(std::span<const Token> text, size_t chunk, const IsCancelled& is_cancelled, TakeLogits take) {
+  const bool gives_one_row = !form_.reads_many_at_first || form_.logits == DecoderForm::Logits::kLast;
+  if (!form_.reads_many_later) chunk = text.size();
+  for (size_t done = 0, count = 0; done < text.size(); done += count) {
+    count = gives_one_row ? 1 : next_chunk(text.size() - done, chunk);
+    take(done, read(text.first(done + count), static_cast<int64_t>(count), is_cancelled));
+  }
+}
+
 LanguageModel::LanguageModel(ModelFolder described, Configuration configuration, Compile compile, Threads threads,
                              int64_t wanted_length, std::optional<std::uint64_t> default_seed)
     : folder(std::move(described)),
       seed(default_seed),
       decoder(compile_decoder(folder, std::move(configuration), compile, threads)),
       max_length(checked_length(wanted_length, folder.context_length, decoder->form.capacity)) {}
+
+Configuration LanguageModel::as_decoder(Configuration configuration) const {
+  configuration.edit_graph = [this](Graph& graph) { DecoderForm::adopt(graph, folder); };
+  configuration.trust_dimension_names = decoder->trusts_dimension_names;
+  return configuration;
+}
 
 void LanguageModel::check(std::span<const Token> tokens, int64_t room) const {
   if (tokens.empty()) throw invalid_argument("the prompt is empty; it needs at least one token");
@@ -140,13 +156,9 @@ Tensor LanguageModel::logits(std::span<const Token> tokens, const IsCancelled& i
   const Tensor result(DType::kFloat32, {std::ssize(tokens), form.vocabulary});
   const Lease transcript = lease();
   transcript->prepare(tokens, capacity_for(std::ssize(tokens)));
-  const bool gives_one_row = !form.reads_many_at_first || form.logits == DecoderForm::Logits::kLast;
-  const size_t chunk = form.reads_many_later ? kLogitsChunk : tokens.size();
-  for (size_t done = 0, count = 0; done < tokens.size(); done += count) {
-    count = gives_one_row ? 1 : next_chunk(tokens.size() - done, chunk);
-    std::ranges::copy(transcript->read(tokens.first(done + count), static_cast<int64_t>(count), is_cancelled),
-                      &result.elements<float>()[done * form.vocabulary]);
-  }
+  transcript->score(tokens, kLogitsChunk, is_cancelled, [&](size_t first, std::span<const float> logits) {
+    std::ranges::copy(logits, &result.elements<float>()[first * form.vocabulary]);
+  });
   return result;
 }
 

@@ -10,7 +10,7 @@ from models import graph, model, node
 from onnx import TensorProto
 from tokenizers import Tokenizer
 
-LAYERS, HEADS, HEAD_SIZE, HIDDEN = 2, 2, 16, 32
+LAYERS, HEADS, HEAD_SIZE = 2, 2, 16
 # The bytes, and then two special tokens.
 VOCABULARY, START, END = 258, 256, 257
 CONTEXT = 700
@@ -30,6 +30,8 @@ class Form:
     cache_dtype: type = np.float32
     mask_length: str = "total_sequence_length"
     softcap: bool = False
+    heads: int = HEADS
+    is_tied: bool = False  # The table of embeddings is the transpose of the last product's weights.
 
 
 FORMS = {
@@ -53,6 +55,7 @@ class Writer:
         self.form, self.prefix, self.has_past, self.is_causal = form, prefix, has_past, is_causal
         self.random = np.random.default_rng(5)
         self.nodes, self.constants = [], {}
+        self.hidden = form.heads * HEAD_SIZE
 
     def constant(self, value, dtype=None):
         name = f"{self.prefix}constant{len(self.constants)}"
@@ -71,13 +74,13 @@ class Writer:
         return self.add("Gather", self.add("Shape", value), self.constant(axis))
 
     def linear(self, x):
-        return self.add("MatMul", x, self.weights(HIDDEN, HIDDEN))
+        return self.add("MatMul", x, self.weights(self.hidden, self.hidden))
 
     def norm(self, x):
-        return self.add("LayerNormalization", x, self.constant(np.ones(HIDDEN, np.float32)))
+        return self.add("LayerNormalization", x, self.constant(np.ones(self.hidden, np.float32)))
 
     def heads(self, x):
-        split = self.add("Reshape", x, self.constant([0, 0, HEADS, HEAD_SIZE]))
+        split = self.add("Reshape", x, self.constant([0, 0, self.form.heads, HEAD_SIZE]))
         return self.add("Transpose", split, perm=[0, 2, 1, 3])
 
     def places(self):
@@ -102,7 +105,7 @@ class Writer:
         lengths = [self.add("Cast", each, to=TensorProto.INT32) for each in (last, self.extent("attention_mask", 1))]
         angles = np.outer(np.arange(CONTEXT), 100.0 ** -np.linspace(0, 1, HEAD_SIZE // 2))
         tables = [self.constant(function(angles), np.float32) for function in (np.cos, np.sin)]
-        attributes = {"num_heads": HEADS, "kv_num_heads": HEADS, "do_rotary": 1}
+        attributes = {"num_heads": self.form.heads, "kv_num_heads": self.form.heads, "do_rotary": 1}
         outputs = " ".join(["{}", *presents])
         return self.add(
             "com.microsoft.GroupQueryAttention", *qkv, *pasts, *lengths, *tables, outputs=outputs, **attributes
@@ -133,10 +136,10 @@ class Writer:
                 scores = self.add("MatMul", query, self.add("Transpose", key, perm=[0, 1, 3, 2]))
                 bias = self.add("Where", self.visible(), self.constant(0, np.float32), self.constant(-1e30, np.float32))
                 y = self.add("MatMul", self.add("Softmax", self.add("Add", scores, bias)), value)
-        return self.add("Reshape", self.add("Transpose", y, perm=[0, 2, 1, 3]), self.constant([0, 0, HIDDEN]))
+        return self.add("Reshape", self.add("Transpose", y, perm=[0, 2, 1, 3]), self.constant([0, 0, self.hidden]))
 
-    def head(self, x):
-        form, one, weights = self.form, self.constant([1]), self.weights(HIDDEN, VOCABULARY, 0.4)
+    def head(self, x, weights):
+        form, one, weights = self.form, self.constant([1]), weights or self.weights(self.hidden, VOCABULARY, 0.4)
         if form.logits == "gather":
             x = self.add("Unsqueeze", self.add("Gather", x, self.constant(-1), axis=1), one)
         elif form.logits in ("slice", "input"):
@@ -151,14 +154,16 @@ class Writer:
         self.add("Identity", y, outputs=f"{self.prefix}logits")
 
     def write(self):
-        x = self.add("Gather", self.weights(VOCABULARY, HIDDEN, 1), "input_ids")
+        tied = self.weights(self.hidden, VOCABULARY) if self.form.is_tied else None
+        table = self.add("Transpose", tied) if tied else self.weights(VOCABULARY, self.hidden, 1)
+        x = self.add("Gather", table, "input_ids")
         if self.form.attention != "group":
             positions = "position_ids" if self.form.has_positions else self.places()
-            x = self.add("Add", x, self.add("Gather", self.weights(CONTEXT, HIDDEN, 0.3), positions))
+            x = self.add("Add", x, self.add("Gather", self.weights(CONTEXT, self.hidden, 0.3), positions))
         for layer in range(LAYERS):
             x = self.add("Add", x, self.linear(self.attention(self.norm(x), layer)))
             x = self.add("Add", x, self.linear(self.add("Tanh", self.linear(self.norm(x)))))
-        self.head(x)
+        self.head(x, tied)
         return self
 
 
@@ -170,7 +175,8 @@ def decoder(form):
     inputs |= {"num_logits_to_keep": (np.int64, [])} if form.logits == "input" else {}
     inputs |= {"write_indices": (np.int64, ["batch_size"])} if form.attention == "scatter" else {}
     head_size = "kv_cache_dim" if form.attention == "group" else HEAD_SIZE
-    inputs |= {past: (form.cache_dtype, ["batch_size", HEADS, "past_sequence_length", head_size]) for past, _ in CACHES}
+    shape = ["batch_size", form.heads, "past_sequence_length", head_size]
+    inputs |= {past: (form.cache_dtype, shape) for past, _ in CACHES}
     outputs = ["logits", *(present for _, present in CACHES)]
     if not form.is_merged:
         written = Writer(form).write()
@@ -184,6 +190,11 @@ def decoder(form):
     }
     choice = node("If", "use_cache_branch", " ".join(outputs), **branches)
     return model([choice], inputs | {"use_cache_branch": (np.bool_, [1])}, " ".join(outputs))
+
+
+def write_wide_folder(folder, name="genai", is_tied=False):
+    """Its weights are large enough to be worth narrowing, and its table of embeddings too."""
+    return write_folder(folder, name, decoder(dataclasses.replace(FORMS[name], heads=16, is_tied=is_tied)))
 
 
 def write_tokenizer(folder, template=TEMPLATE):

@@ -116,6 +116,9 @@ def test_generates_tokens(library, tmp_path):
     loop = PlainLoop(decoder(FORMS["genai"]))
     generator, options, generation, results = (c_void_p() for _ in range(4))
     assert library.fractile_generator_open(bytes(write_folder(tmp_path)), None, c_int64(0), byref(generator)) == 0
+    assert library.fractile_generator_save(generator, bytes(tmp_path / "model.plan")) == 0
+    library.fractile_generator_destroy(generator)
+    assert library.fractile_generator_open(bytes(tmp_path / "model.plan"), None, c_int64(0), byref(generator)) == 0
     assert library.fractile_generate_options_create(byref(options)) == 0
     assert library.fractile_generate_options_set(options, b"max-tokens", b"5") == 0
     assert library.fractile_generate_options_set(options, b"repetition-penalty", b"1.5") == 0

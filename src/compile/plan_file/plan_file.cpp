@@ -194,6 +194,9 @@ PlanFile read_plan(const Blob& file, bool verifies_weights, Threads threads) try
   const Json metadata = reader.metadata();
   PlanFile plan{{reader.section(metadata.at("model"))}, {}, metadata.at("options").dump()};
   reader.verify("model", threads);
+  const Json carried = metadata.value("files", Json::object());
+  for (const auto& [name, entry] : carried.items()) plan.carried[name] = reader.section(entry).bytes;
+  reader.verify("settings or tokenizer", threads);
   for (const auto& [location, entry] : metadata.at("external").items()) plan.weights[location] = reader.section(entry);
   for (const Json& entry : metadata.value("narrowed", Json::array())) plan.narrowed.push_back(reader.narrowed(entry));
   if (verifies_weights) reader.verify("weights", threads);
@@ -208,6 +211,7 @@ void write_plan(const PlanFile& plan, FunctionRef<void(std::string_view)> write)
                 {"model", writer.section(plan.model.bytes)},
                 {"external", Json::object()},
                 {"narrowed", Json::array()}};
+  for (const auto& [name, bytes] : plan.carried) metadata["files"][name] = writer.section(bytes);
   for (const auto& [location, blob] : plan.weights) metadata["external"][location] = writer.section(blob.bytes);
   for (const auto& weight : plan.narrowed) metadata["narrowed"].push_back(writer.narrowed(*weight));
   writer.write(metadata.dump(), write);

@@ -11,9 +11,13 @@ inline constexpr std::uint32_t kPlanVersion = 2;
 // A smaller weight stays inside the model.
 inline constexpr size_t kLeastSectionBytes = 4096;
 
+// The settings, tokenizer and chat template of a language model, by their names in its folder.
+using CarriedFiles = std::map<std::string, std::string>;
+
 struct PlanFile : DetachedModel {
   std::vector<std::shared_ptr<const NarrowedWeight>> narrowed;  // They stand for the weights that it lacks.
   std::string options_json;
+  CarriedFiles carried;
 
   Source source() const;
   OpenModel open(FrontEnd front_end) const { return {source(), front_end, stand_ins_for(narrowed)}; }

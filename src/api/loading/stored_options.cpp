@@ -1,4 +1,4 @@
-#include "api/stored_options.hpp"
+#include "api/loading/stored_options.hpp"
 
 #include <algorithm>
 #include <array>
