@@ -137,8 +137,7 @@ void RoundedModel::keep(const NarrowableWeight& weight, EncodedWeight codes) {
   rounded_.emplace_hint(rounded_.lower_bound(location), location, std::pair(weight.formula, std::move(codes)));
 }
 
-PlanFile RoundedModel::to_plan(Configuration configuration, FunctionRef<bool(const Programs&)> accepts) {
-  configuration.edit_graph = nullptr;
+PlanFile RoundedModel::to_plan(const Configuration& configuration, FunctionRef<bool(const Programs&)> accepts) {
   PlanFile plan = whole_;
   visit_weights(configuration, [&](const Programs& programs, Weights weights) {
     if (!accepts(programs)) return;

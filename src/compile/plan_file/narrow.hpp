@@ -30,10 +30,11 @@ class RoundedModel {
 
   Threads threads() const { return threads_; }
 
-  // It rounds only what has not been rounded before, and shares the codes with other plans. It ignores `edit_graph`. If
+  // It rounds only what has not been rounded before, and shares the codes with other plans. If
   // `accepts` refuses the programs that the plan would open to, the plan stays whole.
   PlanFile to_plan(
-      Configuration configuration, FunctionRef<bool(const Programs&)> accepts = [](const Programs&) { return true; });
+      const Configuration& configuration,
+      FunctionRef<bool(const Programs&)> accepts = [](const Programs&) { return true; });
 
   // Plans the model, and shows the weights that its plan would hold narrowed. They are valid during the call.
   void visit_weights(const Configuration& configuration, FunctionRef<void(const Programs&, Weights)> visit) const;

@@ -99,7 +99,8 @@ std::vector<RoundedLayer> round_with_feedback(RoundedModel& model, Configuration
                                               size_t most_bytes) {
   std::set<std::string> nameable;  // As opposed to what is fused into them.
   configuration.recipe = {Precision::kInt4};
-  configuration.edit_graph = [&](const Graph& graph) {
+  configuration.edit_graph = [&, edit = configuration.edit_graph](Graph& graph) {
+    if (edit) edit(graph);
     for (std::vector<const Graph*> waiting{&graph}; !waiting.empty();) {
       const Graph& next = *waiting.back();
       waiting.pop_back();

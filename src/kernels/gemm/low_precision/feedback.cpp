@@ -83,8 +83,8 @@ std::optional<Feedback> feedback_for(const SecondMoments& inputs, std::span<cons
   // there had been more rows, in which each channel is as large as it was seen to be but independent, and a few in
   // which all channels are of the typical size.
   const auto rows = static_cast<float>(inputs.rows());
-  const float damping = 0.01F + 0.25F * static_cast<float>(channels) / rows;
-  const float least = 0.01F + 8 / rows;
+  const float damping = 0.1F + 0.25F * static_cast<float>(channels) / rows;
+  const float least = 0.2F + 8 / rows;
   std::vector<float> balance(channels);
   for (int64_t c = 0; c < channels; ++c) {
     energies[c] = energies[c] / unit + least;
