@@ -227,6 +227,29 @@ set(device_sources
 )
 
 set(frontends_sources
+    importing.cpp
+    mindir/branches.cpp
+    mindir/call.cpp
+    mindir/import.cpp
+    mindir/loops.cpp
+    mindir/memory.cpp
+    mindir/merger.cpp
+    mindir/model.cpp
+    mindir/operand.cpp
+    mindir/primitives/elementwise.cpp
+    mindir/primitives/in_place.cpp
+    mindir/primitives/indexing.cpp
+    mindir/primitives/layers.cpp
+    mindir/primitives/primitives.cpp
+    mindir/primitives/reductions.cpp
+    mindir/primitives/scalars.cpp
+    mindir/primitives/shapes.cpp
+    mindir/primitives/tuples.cpp
+    mindir/primitives/windows.cpp
+    mindir/proto.cpp
+    mindir/region.cpp
+    mindir/tail_calls.cpp
+    mindir/tensors.cpp
     onnx/detach_weights.cpp
     onnx/export_half.cpp
     onnx/import.cpp
@@ -245,6 +268,8 @@ set(frontends_sources
     onnx/upgrade_strings.cpp
     onnx/upgrade_tensor.cpp
     source.cpp
+    weights.cpp
+    wire.cpp
 )
 
 set(passes_sources

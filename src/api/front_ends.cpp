@@ -2,6 +2,7 @@
 
 #include "api/errors.hpp"
 #include "fractile/initializers.hpp"
+#include "frontends/mindir/model.hpp"
 #include "frontends/onnx/model.hpp"
 #include "frontends/onnx/replace_tensors.hpp"
 
@@ -9,7 +10,7 @@ namespace fractile {
 
 std::unique_ptr<Model> read_model(const Source& source) {
   // An ONNX file has no mark to know it by, so that front end comes last and takes whatever the others leave.
-  constexpr FrontEnd kFrontEnds[] = {onnx::read_model};
+  constexpr FrontEnd kFrontEnds[] = {mindir::read_model, onnx::read_model};
   for (const FrontEnd front_end : kFrontEnds) {
     if (std::unique_ptr<Model> model = front_end(source)) return model;
   }

@@ -1,7 +1,6 @@
 #include "frontends/onnx/detach_weights.hpp"
 
 #include "frontends/onnx/nchwc/block_size.hpp"
-#include "frontends/onnx/replace_tensors.hpp"
 #include "frontends/onnx/tensor_reader.hpp"
 #include "frontends/onnx/wire.hpp"
 
@@ -43,20 +42,16 @@ class Detacher {
     std::string& bytes = new_tensors_[tensor.bytes.data()] = encode_header(tensor.name, tensor.data_type, tensor.dims);
     protozero::pbf_writer writer(bytes);
     if (data.bytes.size() < least_bytes_) return add_bytes(writer, kRawData, data.bytes);
-    // Tensors that share their bytes go on sharing them.
-    const std::pair range(data.bytes.data(), data.bytes.size());
-    const std::string& location = locations_.try_emplace(range, text("weight {}", locations_.size())).first->second;
-    result.weights[location] = data;
     writer.add_int32(kDataLocation, 1);
     protozero::pbf_writer entry(writer, kExternalData);
     entry.add_string(kKey, "location");
-    entry.add_string(kValue, location);
+    entry.add_string(kValue, files_.location_of(data));
   }
 
   TensorReader reader_;
   size_t least_bytes_;
   NewTensors new_tensors_;
-  std::map<std::pair<const char*, size_t>, std::string> locations_;
+  WeightFiles files_{result.weights};
 };
 
 }  // namespace

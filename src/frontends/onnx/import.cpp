@@ -59,63 +59,26 @@ void forget_computed_extents(Value& result) {
   }
 }
 
-// Batch 1, images of 224 x 224, and sequences of 128.
-int64_t default_extent(size_t axis, size_t rank) {
-  if (axis == 0 && rank > 1) return 1;
-  return rank < 4 ? 128 : rank == 4 ? 224 : 8;
+void require_supported_type(const TypeProto& type) {
+  if (!type.unsupported.empty()) throw unsupported("it is {}, which is not supported", type.unsupported);
+  element_type(type.elem_type);
+  if (type.key_type != 0) element_type(type.key_type);
+  if (type.key_type != 0 && type.is_sequence) throw unsupported("it is a sequence of maps, which no operator reads");
 }
-
-bool is_identifier(std::string_view name) {
-  const auto is_word = [](unsigned char c) { return std::isalnum(c) != 0 || c == '_'; };
-  return std::isdigit(static_cast<unsigned char>(name[0])) == 0 && std::all_of(name.begin(), name.end(), is_word);
-}
-
-// Gives the open extents of a model's inputs their symbols.
-class InputSymbols {
- public:
-  explicit InputSymbols(const ImportOptions& options) : options_(options) {}
-
-  Fact fact_of(const ValueInfoProto& input) {
-    const TypeProto& type = input.type;
-    if (!type.unsupported.empty()) throw unsupported("it is {}, which is not supported", type.unsupported);
-    Fact fact{element_type(type.elem_type), {}, type.is_sequence, type.is_optional};
-    if (type.key_type != 0) fact.key_dtype = element_type(type.key_type);
-    if (fact.is_map() && type.is_sequence) throw unsupported("it is a sequence of maps, which no operator reads");
-    if (!type.shape || type.is_sequence) return fact;
-    const size_t rank = type.shape->size();
-    const auto given = options_.typical_shapes.find(std::string(input.name));
-    const bool is_given = given != options_.typical_shapes.end();
-    if (is_given && given->second.size() != rank)
-      throw invalid_argument("it has {} axes, but its shape was given as {}", rank, given->second);
-    std::set<std::string_view> seen;
-    Shape least;
-    fact.shape.emplace();
-    for (const auto& [value, param] : *type.shape) {
-      const size_t axis = fact.shape->size();
-      const int64_t typical = is_given ? given->second[axis] : default_extent(axis, rank);
-      if (is_given && value >= 0 && value != typical)
-        throw invalid_argument("axis {} is {}, but its shape was given as {}", axis, value, given->second);
-      // Within one input a repeated name is a placeholder more often than a promise.
-      const bool is_named =
-          options_.trust_dimension_names && !param.empty() && param != "?" && seen.insert(param).second;
-      fact.shape->push_back(value >= 0 ? value : is_named ? symbol(param, typical) : Dim::unknown(typical));
-      least.push_back(value >= 0 ? value : 1);
-    }
-    checked_bytes(least, size_of(fact.dtype));
-    return fact;
-  }
-
- private:
-  Dim symbol(std::string_view name, int64_t typical) {
-    return symbols_.emplace(name, is_identifier(name) ? Dim::symbol(std::string(name), typical) : Dim::unknown(typical))
-        .first->second;
-  }
-
-  const ImportOptions& options_;
-  std::map<std::string_view, Dim> symbols_;
-};
 
 }  // namespace
+
+ValueInfo value_info(const ValueInfoProto& proto) {
+  const TypeProto& type = proto.type;
+  ValueInfo info{
+      std::string(proto.name), dtype_from_onnx(type.elem_type).value_or(DType::kUndefined), {}, type.is_sequence,
+      type.is_optional,        dtype_from_onnx(type.key_type).value_or(DType::kUndefined)};
+  if (!type.shape || type.is_sequence) return info;
+  info.shape.emplace();
+  for (const auto& [value, param] : *type.shape)
+    info.shape->push_back({std::max<int64_t>(value, -1), std::string(param)});
+  return info;
+}
 
 std::vector<ValueInfoProto> parameters_of(const GraphProto& graph, size_t count) {
   std::vector<ValueInfoProto> parameters = graph.inputs;
@@ -126,15 +89,6 @@ std::vector<ValueInfoProto> parameters_of(const GraphProto& graph, size_t count)
   if (parameters.size() != count)
     throw invalid_model("graph \"{}\" has {} inputs, but is given {}", graph.name, parameters.size(), count);
   return parameters;
-}
-
-Value* add_stand_in(Graph& graph, OpPtr op, std::string_view name) {
-  const Node& node = graph.insert(nullptr, std::move(op), {}, 1);
-  Value* value = node.output();
-  value->name = name;
-  value->fact = infer_outputs(node, {})[0];
-  value->fact.is_deferred = true;
-  return value;
 }
 
 Value* Scope::find(std::string_view name) const {
@@ -168,7 +122,7 @@ const FunctionProto* Importer::find_function(const NodeProto& node) const {
 }
 
 void Importer::require_supported_ops() const {
-  std::map<std::string, std::pair<size_t, std::string_view>> missing;  // How many nodes, and the first.
+  NodeTally missing;
   std::set<const FunctionProto*> called;
   for (std::vector<const GraphProto*> pending{&model_.graph}; !pending.empty();) {
     const GraphProto& graph = *pending.back();
@@ -180,16 +134,11 @@ void Importer::require_supported_ops() const {
       if (const FunctionProto* function = find_function(node)) {
         if (called.insert(function).second) pending.push_back(&function->body);
       } else if (const std::string op = qualified_name(node); !is_importable(op, *options_.ops)) {
-        ++missing.try_emplace(op, 0, node.name).first->second.first;
+        missing.add(op, node.name);
       }
     }
   }
-  std::vector<std::string> lines;
-  for (const auto& [op, nodes] : missing) {
-    lines.push_back(
-        text("{} (node \"{}\"{})", op, nodes.second, nodes.first > 1 ? text(" and {} more", nodes.first - 1) : ""));
-  }
-  if (!lines.empty()) throw unsupported("unsupported operators: {}", join(lines));
+  if (!missing.empty()) throw unsupported("unsupported operators: {}", missing.listed());
 }
 
 OpPtr Importer::stand_in_for(const TensorProto& tensor) const {
@@ -209,16 +158,14 @@ void Importer::add_inputs(Scope& scope) const {
   InputSymbols symbols(options_);
   for (const ValueInfoProto& input : model_.graph.inputs) {
     try {
-      if (!constants.contains(input.name))
-        scope.values[input.name] = scope.graph.add_input(std::string(input.name), symbols.fact_of(input));
+      if (constants.contains(input.name)) continue;
+      require_supported_type(input.type);
+      scope.values[input.name] = scope.graph.add_input(std::string(input.name), symbols.fact_of(value_info(input)));
     } catch (const Error& error) {
       throw within(text("input \"{}\"", input.name), error);
     }
   }
-  for (const auto& [name, shape] : options_.typical_shapes) {
-    if (!scope.values.contains(name))
-      throw invalid_argument("a shape was given for \"{}\", which is not an input", name);
-  }
+  symbols.require_known_names();
 }
 
 std::unique_ptr<Graph> Importer::run() {

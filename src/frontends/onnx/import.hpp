@@ -7,6 +7,8 @@ namespace fractile::onnx {
 
 inline constexpr int64_t kNewestOpset = 29;
 
+ValueInfo value_info(const ValueInfoProto& proto);
+
 // Inlines functions and constant branches, brings every opset to one form, and infers facts.
 std::unique_ptr<Graph> import_model(const ModelProto& model, const Source& source, const ImportOptions& options = {});
 

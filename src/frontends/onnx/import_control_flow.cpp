@@ -2,28 +2,12 @@
 #include <utility>
 
 #include "frontends/onnx/importer.hpp"
-#include "ir/constants.hpp"
 #include "ops/control/control_flow.hpp"
 #include "ops/llm/search.hpp"
 #include "ops/rules.hpp"
 
 namespace fractile::onnx {
 namespace {
-
-// Widens `fact` until it covers `next` too, and says whether it had to. An extent that has been opened stays so.
-bool widen(Fact& fact, const Fact& next, unsigned& open_axes) {
-  const Fact wider = either(fact, next);
-  bool changed = wider.is_optional != fact.is_optional || wider.shape.has_value() != fact.shape.has_value();
-  fact.is_optional = wider.is_optional;
-  if (!wider.shape) fact.shape.reset();
-  for (size_t axis = 0; fact.shape && axis < fact.shape->size(); ++axis) {
-    if ((open_axes >> axis & 1U) != 0 || (*wider.shape)[axis] == (*fact.shape)[axis]) continue;
-    (*fact.shape)[axis] = (*wider.shape)[axis];
-    open_axes |= 1U << axis;
-    changed = true;
-  }
-  return changed;
-}
 
 Fact without_axis(const Fact& fact, int64_t axis) {
   if (!fact.is_tensor()) throw invalid_model("it scans {}, which is not a tensor", fact);
@@ -76,12 +60,6 @@ std::vector<Search::Parameter> declared_parameters(const GraphProto& graph) {
     parameters.push_back({std::string(name), fact});
   }
   return parameters;
-}
-
-Value* copy_constant(const Value& constant, std::string_view name, Graph& into) {
-  const Node* producer = constant.producer();
-  if (producer != nullptr && producer->inputs().empty()) return add_stand_in(into, producer->shared_op(), name);
-  return into.add_constant(materialize(constant), std::string(name));
 }
 
 }  // namespace

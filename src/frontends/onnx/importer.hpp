@@ -2,6 +2,7 @@
 
 #include <unordered_map>
 
+#include "frontends/importing.hpp"
 #include "frontends/onnx/import.hpp"
 #include "frontends/onnx/nchwc/blocked_channels.hpp"
 #include "frontends/onnx/tensor_reader.hpp"
@@ -12,9 +13,6 @@ namespace fractile::onnx {
 
 // The inputs of a sub-graph that take its `count` arguments. Before IR 4, its initializers are listed among them.
 std::vector<ValueInfoProto> parameters_of(const GraphProto& graph, size_t count);
-
-// Adds the result of an operator that stands in for a weight.
-Value* add_stand_in(Graph& graph, OpPtr op, std::string_view name);
 
 // What names mean at one place in a model.
 struct Scope {

@@ -10,18 +10,6 @@
 namespace fractile::onnx {
 namespace {
 
-ValueInfo value_info(const ValueInfoProto& proto) {
-  const TypeProto& type = proto.type;
-  ValueInfo info{
-      std::string(proto.name), dtype_from_onnx(type.elem_type).value_or(DType::kUndefined), {}, type.is_sequence,
-      type.is_optional,        dtype_from_onnx(type.key_type).value_or(DType::kUndefined)};
-  if (!type.shape || type.is_sequence) return info;
-  info.shape.emplace();
-  for (const auto& [value, param] : *type.shape)
-    info.shape->push_back({std::max<int64_t>(value, -1), std::string(param)});
-  return info;
-}
-
 bool computes_a_reshape_target(const GraphProto& graph) {
   std::set<std::string_view> constants;
   for (const TensorProto& initializer : graph.initializers) constants.insert(initializer.name);

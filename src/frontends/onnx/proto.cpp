@@ -167,7 +167,7 @@ class Parser {
       }
       // clang-format on
     }
-    if (!has_graph) throw malformed("it has no graph");
+    if (!has_graph) throw malformed(kFormat, "it has no graph");
     return model;
   }
 
@@ -260,7 +260,7 @@ class Parser {
   }
 
   static void append_floats(std::string_view bytes, std::vector<float>& values) {
-    if (bytes.size() % sizeof(float) != 0) throw malformed("a list of floats is cut short");
+    if (bytes.size() % sizeof(float) != 0) throw malformed(kFormat, "a list of floats is cut short");
     for (size_t offset = 0; offset < bytes.size(); offset += sizeof(float)) {
       std::memcpy(&values.emplace_back(), bytes.data() + offset, sizeof(float));
     }
@@ -273,14 +273,10 @@ class Parser {
 }  // namespace
 
 ModelProto parse_model(std::string_view bytes) {
-  if (bytes.empty()) throw malformed("it is empty");
-  try {
-    return Parser().model(bytes);
-  } catch (const protozero::end_of_buffer_exception&) {
-    throw malformed("it ends in the middle of a field, as a truncated file does");
-  } catch (const protozero::exception&) {
-    throw malformed("it is not a protocol buffer");
-  }
+  if (bytes.empty()) throw malformed(kFormat, "it is empty");
+  ModelProto model;
+  parse_as(kFormat, [&] { model = Parser().model(bytes); });
+  return model;
 }
 
 }  // namespace fractile::onnx

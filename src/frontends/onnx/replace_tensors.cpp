@@ -33,21 +33,6 @@ std::string encode_tensor(std::string_view name, const Tensor& tensor) {
   return bytes;
 }
 
-std::string replace_tensors(std::string_view message, const NewTensors& tensors) {
-  std::string bytes;
-  protozero::pbf_writer writer(bytes);
-  for (Fields field(message); field.next();) {
-    const unsigned number = field.number();
-    const std::string_view body = field.any_value();
-    const auto tensor = tensors.lower_bound(body.data());
-    if (body.empty() || tensor == tensors.end() || tensor->first >= body.data() + body.size())
-      bytes += field.whole();
-    else
-      add_bytes(writer, number, tensor->first == body.data() ? tensor->second : replace_tensors(body, tensors));
-  }
-  return bytes;
-}
-
 std::string replace_initializers(std::string_view model, const std::map<std::string, Tensor>& tensors,
                                  bool must_exist) {
   constexpr size_t kLargestBytes = 0xFFFFFFFF;  // protozero writes lengths of 32 bits.

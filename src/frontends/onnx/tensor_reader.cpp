@@ -9,9 +9,6 @@
 namespace fractile::onnx {
 namespace {
 
-// Smaller tensors are copied, so that attributes and shape constants are aligned and do not hold the file open.
-constexpr size_t kLeastBorrowedBytes = 1024;
-
 Tensor unpack(DType dtype, const Shape& shape, std::string_view bytes) {
   Tensor tensor(dtype, shape);
   const int bits = bit_width(dtype);
@@ -64,13 +61,6 @@ Tensor densify(const Tensor& values, const Tensor& indices, const Shape& shape) 
 
 }  // namespace
 
-DType element_type(std::int64_t onnx_number) {
-  if (const std::optional<DType> dtype = dtype_from_onnx(onnx_number)) return *dtype;
-  if (onnx_number == 0) throw invalid_model("its element type is missing");
-  if (onnx_number == 14 || onnx_number == 15) throw unsupported("complex tensors are not supported");
-  throw unsupported("element type {} is not supported", onnx_number);
-}
-
 Tensor TensorReader::read(const TensorProto& proto) {
   try {
     const Tensor tensor = read_dense(proto);
@@ -83,19 +73,14 @@ Tensor TensorReader::read(const TensorProto& proto) {
 Blob TensorReader::bytes_of(const TensorProto& proto) {
   const DType dtype = element_type(proto.data_type);
   if (dtype == DType::kString) throw invalid_model("strings cannot be raw or external data");
-  const Shape shape = proto.dims;
-  checked_bytes(shape, size_of(dtype));
-  const size_t expected_bytes = ceil_div(shape.product() * bit_width(dtype), 8);
+  const size_t expected_bytes = stored_bytes(dtype, proto.dims);
   Blob data{proto.raw_data.value_or(proto.float_data.size() == 1 ? proto.float_data[0] : ""), source_.model.owner};
   if (proto.is_external) {
     data = external_bytes(proto, expected_bytes);
   } else if (data.bytes.empty()) {
     data = typed_bytes(proto, dtype);
   }
-  if (data.bytes.size() != expected_bytes) {
-    throw invalid_model("{}{} takes {} bytes, but it has {}", short_name(dtype), shape, expected_bytes,
-                        data.bytes.size());
-  }
+  require_stored_bytes(dtype, proto.dims, data);
   return data;
 }
 
@@ -104,9 +89,7 @@ Tensor TensorReader::read_dense(const TensorProto& proto) {
   if (dtype == DType::kString && !proto.is_external && proto.raw_data.value_or("").empty())
     return string_constant(proto.dims, proto.string_data);
   const Blob data = bytes_of(proto);
-  if (bit_width(dtype) < 8) return unpack(dtype, proto.dims, data.bytes);
-  const Tensor borrowed = Tensor::borrow(dtype, Shape(proto.dims), data.bytes.data(), data.owner);
-  return data.bytes.size() < kLeastBorrowedBytes ? copy_of(view_of(borrowed)) : borrowed;
+  return bit_width(dtype) < 8 ? unpack(dtype, proto.dims, data.bytes) : tensor_in(data, dtype, proto.dims);
 }
 
 Blob TensorReader::external_bytes(const TensorProto& proto, size_t expected_bytes) {
@@ -119,14 +102,7 @@ Blob TensorReader::external_bytes(const TensorProto& proto, size_t expected_byte
     if (key == "length") length = parse_size(key, value);
   }
   if (length == 0) length = expected_bytes;  // Some writers put 0 for a length that they leave to the shape.
-  if (length == 0) return {};
-  if (!external_files_.contains(location)) external_files_[location] = source_.open_external(location);
-  const Blob& file = external_files_[location];
-  if (offset > file.bytes.size() || length > file.bytes.size() - offset) {
-    throw invalid_model("it needs {} bytes at offset {} of \"{}\", which has only {}", length, offset, location,
-                        file.bytes.size());
-  }
-  return {file.bytes.substr(offset, length), file.owner};
+  return external_.read(location, offset, length);
 }
 
 }  // namespace fractile::onnx

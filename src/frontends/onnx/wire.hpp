@@ -1,14 +1,9 @@
 #pragma once
 
-#include <optional>
-#include <protozero/pbf_reader.hpp>
-#include <protozero/pbf_writer.hpp>
 #include <span>
-#include <vector>
 
-#include "base/error.hpp"
+#include "frontends/wire.hpp"
 
-// Reading and writing the fields of a protocol buffer.
 namespace fractile::onnx {
 
 // The numbers of onnx.proto's fields.
@@ -19,91 +14,7 @@ enum AttributeField { kAttributeName = 1, kInteger = 3, kTensor = 5, kAttributeT
 enum TensorField { kDims = 1, kDataType = 2, kTensorName = 8, kRawData = 9, kExternalData = 13, kDataLocation };
 enum EntryField { kKey = 1, kValue };
 
-using protozero::pbf_wire_type;
-
-inline Error malformed(std::string_view what) { return invalid_model("not an ONNX model, or a damaged one: {}", what); }
-
-// A message's fields. protozero only asserts on a wire type, so each getter checks it.
-class Fields {
- public:
-  explicit Fields(std::string_view bytes) : reader_(bytes.data(), bytes.size()) {}
-
-  bool next() {
-    start_ = reader_.data().data();
-    return reader_.next();
-  }
-  bool has_length() const { return reader_.wire_type() == pbf_wire_type::length_delimited; }
-  // The field with its number and length, once its value has been read or skipped.
-  std::string_view whole() const { return {start_, reader_.data().data()}; }
-  unsigned number() const { return reader_.tag(); }
-  void skip() { reader_.skip(); }
-
-  std::int64_t integer() {
-    expect(pbf_wire_type::varint);
-    return reader_.get_int64();
-  }
-
-  std::string_view bytes() {
-    expect(pbf_wire_type::length_delimited);
-    // protozero's own lengths have 32 bits, and would wrap for a larger field.
-    const protozero::data_view rest = reader_.data();
-    const char* start = rest.data();
-    const char* end = start + rest.size();
-    const std::uint64_t length = protozero::decode_varint(&start, end);
-    if (length > static_cast<std::uint64_t>(end - start)) throw protozero::end_of_buffer_exception();
-    reader_ = protozero::pbf_reader(start + length, end - start - length);
-    return {start, length};
-  }
-
-  // Passes over a field of any type, and gives its bytes if it has a length.
-  std::string_view any_value() {
-    if (has_length()) return bytes();
-    skip();
-    return {};
-  }
-
-  // Repeated fields come packed or one by one.
-  void append_integers(std::vector<std::int64_t>& values) {
-    if (reader_.wire_type() == pbf_wire_type::varint) return values.push_back(integer());
-    const std::string_view packed = bytes();
-    const char* end = packed.data() + packed.size();
-    for (const char* cursor = packed.data(); cursor != end;) {
-      values.push_back(static_cast<std::int64_t>(protozero::decode_varint(&cursor, end)));
-    }
-  }
-
-  std::string_view fixed_width_bytes() {
-    if (has_length()) return bytes();
-    if (reader_.wire_type() != pbf_wire_type::fixed64) expect(pbf_wire_type::fixed32);
-    const char* start = reader_.data().data();
-    skip();
-    return {start, reader_.data().data()};
-  }
-
- private:
-  void expect(pbf_wire_type type) const {
-    if (reader_.wire_type() != type) throw malformed(text("field {} has the wrong wire type", number()));
-  }
-
-  protozero::pbf_reader reader_;
-  const char* start_ = nullptr;
-};
-
-// The last length-delimited field of that number.
-inline std::optional<std::string_view> find_field(std::string_view bytes, unsigned number) {
-  std::optional<std::string_view> found;
-  for (Fields field(bytes); field.next();) {
-    if (field.number() == number)
-      found = field.bytes();
-    else
-      field.skip();
-  }
-  return found;
-}
-
-inline void add_bytes(protozero::pbf_writer& writer, unsigned field, std::string_view bytes) {
-  writer.add_bytes(field, bytes.data(), bytes.size());
-}
+inline constexpr std::string_view kFormat = "an ONNX model";
 
 // A tensor's message without its data.
 inline std::string encode_header(std::string_view name, std::int64_t data_type, std::span<const std::int64_t> dims) {

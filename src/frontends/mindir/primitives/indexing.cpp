@@ -1,0 +1,157 @@
+// Primitives that take some of a tensor's elements, or replace them.
+#include <algorithm>
+
+#include "frontends/mindir/primitives/primitives.hpp"
+#include "ops/rules.hpp"
+
+namespace fractile::mindir {
+namespace {
+
+using enum Primitive::Effect;
+
+// The axis is kept, with an extent of 1.
+Value* element_at(const Call& call, Value* x, int64_t axis, const Argument& index) {
+  if (!index.is_constant()) return call("Gather", {x, index.vector()}, {{"axis", axis}});
+  const int64_t at = index.integer();
+  return call.slice(x, axis, at, at == -1 || at == INT64_MAX ? INT64_MAX : at + 1);
+}
+
+// TensorFlow's masks. Bit i of each is about entry i of the bounds.
+struct Masks {
+  int64_t begin = 0;  // The bound is left out.
+  int64_t end = 0;
+  int64_t ellipsis = 0;
+  int64_t new_axis = 0;
+  int64_t shrink = 0;  // The entry is one index.
+};
+
+// The inputs from `first` on are the begins, the ends and the strides.
+Value* strided(const Call& call, Value* x, size_t first, const Masks& masks) {
+  const std::vector<Argument> begins = call.option(first, "begin").items();
+  const std::vector<Argument> ends = call.option(first + 1, "end").items();
+  const std::vector<Argument> strides = call.option(first + 2, "strides").items();
+  const int64_t count = std::ssize(begins);
+  if (std::ssize(ends) != count || std::ssize(strides) != count || begins.size() > limits::kRank)
+    throw invalid_model("it has {} begins, {} ends and {} strides", count, ends.size(), strides.size());
+  // Once the new axes are there, each entry has an axis. Those after the ellipsis count from the end.
+  std::vector<std::pair<int64_t, int64_t>> entries;
+  std::vector<int64_t> added;
+  bool is_after_ellipsis = false;
+  const auto has = [](int64_t mask, int64_t entry) { return ((mask >> entry) & 1) != 0; };
+  for (int64_t i = 0; i < count; ++i) {
+    const int64_t axis = is_after_ellipsis ? i - count : i;
+    if (has(masks.ellipsis, i) && !is_after_ellipsis)
+      is_after_ellipsis = true;
+    else if (has(masks.new_axis, i))
+      added.push_back(axis);
+    else
+      entries.emplace_back(i, axis);
+  }
+  x = call.unsqueeze(x, added);
+  std::vector<int64_t> removed;
+  std::vector<int64_t> axes;
+  Values starts;
+  Values stops;
+  Values steps;
+  for (const auto& [i, axis] : entries) {
+    if (has(masks.shrink, i)) {
+      x = element_at(call, x, axis, begins[i]);
+      removed.push_back(axis);
+      continue;
+    }
+    Value* step = strides[i].vector();
+    if (has(masks.begin, i) && has(masks.end, i) && strides[i].is_constant() && strides[i].integer() == 1) continue;
+    const auto by_direction = [&, step](int64_t forwards, int64_t backwards) {
+      return call("Where", {call("Greater", {step, call.ints({0})}), call.ints({forwards}), call.ints({backwards})});
+    };
+    axes.push_back(axis);
+    starts.push_back(has(masks.begin, i) ? by_direction(0, -1) : begins[i].vector());
+    stops.push_back(has(masks.end, i) ? by_direction(INT64_MAX, INT64_MIN) : ends[i].vector());
+    steps.push_back(step);
+  }
+  if (!axes.empty())
+    x = call("Slice", {x, call.concat(starts, 0), call.concat(stops, 0), call.ints(axes), call.concat(steps, 0)});
+  return removed.empty() ? x : call("Squeeze", {x, call.ints(removed)});
+}
+
+Operand strided_slice(const Call& call) {
+  const Masks masks{call.option(4, "begin_mask").integer(0), call.option(5, "end_mask").integer(0),
+                    call.option(6, "ellipsis_mask").integer(0), call.option(7, "new_axis_mask").integer(0),
+                    call.option(8, "shrink_axis_mask").integer(0)};
+  return strided(call, call[0].tensor(), 1, masks);
+}
+
+Operand copy_slices(const Call& call) {
+  return call.overwritten(
+      call[0].tensor(), [&](Value* x) { return strided(call, x, 2, {}); }, call[1].tensor());
+}
+
+// A size of -1 reaches to the end.
+Operand slice(const Call& call) {
+  Value* begin = call[1].vector();
+  Value* size = call[2].vector();
+  Value* x = call[0].tensor();
+  return call(
+      "Slice",
+      {x, begin, call("Where", {call("Less", {size, call.ints({0})}), call.shape(x), call("Add", {begin, size})})});
+}
+
+Operand select(const Call& call) {
+  const int64_t axis = call[1].integer();
+  return call("Squeeze", {element_at(call, call[0].tensor(), axis, call[2]), call.ints({axis})});
+}
+
+Operand slice_axis(const Call& call) {
+  return call("Slice", {call[0].tensor(), call[2].vector(), call[3].vector(), call[1].vector(), call[4].vector()});
+}
+
+Operand reverse(const Call& call) {
+  Value* x = call[0].tensor();
+  for (const int64_t axis : call.option(1, "axis").integers()) x = call.slice(x, axis, -1, INT64_MIN, -1);
+  return x;
+}
+
+Operand gather(const Call& call) {
+  Value* x = call[0].tensor();
+  Value* indices = call[1].tensor();
+  const int64_t axis = call.option(2, "axis").integer(0);
+  int64_t batch_dims = call.option(3, "batch_dims").integer(0);
+  if (batch_dims == 0) return call("Gather", {x, indices}, {{"axis", axis}});
+  if (batch_dims < 0) batch_dims += std::ssize(indices->shape());
+  if (static_cast<int64_t>(resolve_axis(axis, x->rank())) != batch_dims)
+    throw unsupported("with batch_dims {}, axis {} is not supported", batch_dims, axis);
+  return call("GatherND", {x, call.unsqueeze(call.cast(indices, DType::kInt64), {-1})}, {{"batch_dims", batch_dims}});
+}
+
+Operand gather_elements(const Call& call) {
+  return call("GatherElements", {call[0].tensor(), call[2].tensor()}, {{"axis", call[1].integer()}});
+}
+
+// A negative index sets no element.
+Operand one_hot(const Call& call) {
+  Value* indices = call[0].tensor(DType::kInt64);
+  Value* depth = call[1].scalar(DType::kInt64);
+  const Values values = call.promoted({call[3], call[2]});
+  return call("OneHot",
+              {call("Where", {call("Less", {indices, call.integer(0)}), depth, indices}), depth,
+               call.concat({call.reshape(values[0], {1}), call.reshape(values[1], {1})}, 0)},
+              {{"axis", call.option(4, "axis").integer(-1)}});
+}
+
+}  // namespace
+
+Primitives indexing_primitives() {
+  return {
+      {"Gather", {gather}},
+      {"GatherD", {gather_elements}},
+      {"OneHot", {one_hot}},
+      {"ReverseV2", {reverse}},
+      {"SelectExtView", {select, kViews}},
+      {"Slice", {slice}},
+      {"SliceExtView", {slice_axis, kViews}},
+      {"StridedSlice", {strided_slice}},
+      {"TensorCopySlices", {copy_slices}},
+  };
+}
+
+}  // namespace fractile::mindir
