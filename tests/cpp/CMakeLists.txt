@@ -84,6 +84,7 @@ fractile_tests(runtime
 fractile_tests(api
     caches_test.cpp
     device_kernel_test.cpp
+    error_feedback_test.cpp
     onnxruntime_test.cpp
     streams_test.cpp
 )

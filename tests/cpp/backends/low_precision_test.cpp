@@ -13,6 +13,7 @@ void check_narrow(std::string_view family, std::string_view node) {
   check_simd(node, {.offers = {text("{}.int8", family)}, .precision = Precision::kInt8});
   check_simd(node, {.offers = {text("{}.int16", family)}, .precision = Precision::kInt16});
   check_simd(node, {.offers = {text("{}.int7", family)}, .precision = Precision::kInt7});
+  check_simd(node, {.offers = {text("{}.int4", family)}, .precision = Precision::kInt4});
 }
 
 bool offers_narrow(std::string_view node, Precision precision) {

@@ -91,6 +91,7 @@ double epsilon(DType dtype) {
 double operand_tolerance(Precision precision) {
   if (precision == Precision::kInt8) return 8.0 / 127;
   if (precision == Precision::kInt7) return 10.0 / 127;
+  if (precision == Precision::kInt4) return 6.0 / 8;
   if (precision == Precision::kInt16) return 8.0 / 4095;
   if (precision == Precision::kFloat32) return 0;
   return 3 * epsilon(precision == Precision::kFloat16 ? DType::kFloat16 : DType::kBFloat16);

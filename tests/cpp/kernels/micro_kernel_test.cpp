@@ -142,7 +142,15 @@ TEST(MicroKernels, ConvolveRoundedFloats) {
   constexpr std::pair<Encoding, float> kIntegers[] = {
       {{kRotated, DType::kInt8, 1}, 0.02},
       {{kRotated, DType::kInt16, 1}, 0.001},
-      {{.scheme = kRotated, .codes = DType::kInt8, .axis = 1, .has_short_sums = true}, 0.025}};
+      {{.scheme = kRotated, .codes = DType::kInt8, .axis = 1, .has_short_sums = true}, 0.025},
+      {{.scheme = kBlocks,
+        .codes = DType::kUInt4,
+        .axis = 1,
+        .block = 64,
+        .scales = DType::kBFloat16,
+        .meets_int8 = true,
+        .is_rotated = true},
+       0.15}};
   Random random;
   for (const ConvProblem& p : problems()) {
     SCOPED_TRACE(describe(p));

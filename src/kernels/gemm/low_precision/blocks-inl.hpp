@@ -9,7 +9,7 @@ namespace {
 // when it is left alone, unless it follows several streams.
 template <int kRows, int kBytes, int kStreams = 1>
 HWY_INLINE void fetch_ahead(const std::byte* weights) {
-  constexpr int kLeadBytes = kStreams > 1 ? 1024 : 6144;
+  constexpr int kLeadBytes = kStreams > 1 ? kStreamLeadBytes : 6144;
   FRACTILE_UNROLL for (int line = 0; (kRows > 2 || kStreams > 1) && line < kBytes; line += 64)
       __builtin_prefetch(weights + line + kLeadBytes);
 }
@@ -73,6 +73,7 @@ template <class Dot, int kBits, int kRows, int kVectors, int kStreams = 1>
 struct IntegerBlocks {
   static constexpr int kWidth = kVectors * kLanes;
   static constexpr int kGroup = 32 / kBits;
+  static constexpr int kRunSteps = 32 / kGroup;  // Of narrow sums.
   static constexpr bool kIsCentred = requires { requires Dot::kCentresCodes; };
 
   HWY_INLINE void clear() {
@@ -110,20 +111,40 @@ struct IntegerBlocks {
     } while (offset != end);
   }
 
+  // The sums of one row and vector, and with kCarried those of the block's earlier runs.
+  template <bool kCarried>
+  HWY_INLINE Words widened(int r, int v, const float* carried) const {
+    const Words sum = Dot::widen(sums[r][v]);
+    return kCarried ? hn::Add(sum, as_words(load(carried + r * kWidth + v * kLanes))) : sum;
+  }
+
+  template <bool kCarried>
+  HWY_INLINE void carry(float* carried) const {
+    FRACTILE_UNROLL for (int i = 0; i < kRows * kVectors; ++i)
+        store(as_floats(widened<kCarried>(i / kVectors, i % kVectors, carried)), carried + i * kLanes);
+  }
+
   // A row's terms are the scale of its codes, and their sum times the middle code of the weights.
-  template <bool kLessMiddle>
-  HWY_INLINE void add_scaled(const float* column_scales, int64_t terms, float* totals) {
+  template <bool kLessMiddle, bool kCarried = false>
+  HWY_INLINE void add_scaled(const float* column_scales, int64_t terms, float* totals, const float* carried = nullptr) {
     Floats scales[kVectors];
     FRACTILE_UNROLL for (int v = 0; v < kVectors; ++v) scales[v] = load(column_scales + v * kLanes);
     FRACTILE_UNROLL for (int r = 0; r < kRows; ++r) {
       const Floats row_scale = splat_word(rows[r] + terms);
       const Words middle = as_words(splat_word(rows[r] + terms + 4));
       FRACTILE_UNROLL for (int v = 0; v < kVectors; ++v) {
-        const Words sum = kLessMiddle && !kIsCentred ? hn::Sub(Dot::widen(sums[r][v]), middle) : Dot::widen(sums[r][v]);
+        const Words whole = widened<kCarried>(r, v, carried);
+        const Words sum = kLessMiddle && !kIsCentred ? hn::Sub(whole, middle) : whole;
         float* total = totals + r * kWidth + v * kLanes;
         store(plus_scaled(load(total), sum, scales[v], row_scale), total);
       }
     }
+  }
+
+  // This comes before the sums are live, since its branches would have them spilled.
+  static HWY_INLINE void widen_scales(const BlockHeader& header, float* scales) {
+    FRACTILE_UNROLL for (int v = 0; v < kVectors; ++v) store(header.scale(v * kLanes), scales + v * kLanes);
+    asm volatile("" : : "r"(scales) : "memory");
   }
 
   // Adds the block at `b`, and gives the next one.
@@ -132,13 +153,11 @@ struct IntegerBlocks {
     const auto [first, steps, terms] = segment;
     fetch_ahead<kRows, kWidth * 2, kStreams>(b);
     b = header.take(b);
-    const int64_t at_once = Dot::kNarrowSums ? std::min<int64_t>(steps, 32 / kGroup) : steps;
+    const int64_t at_once = Dot::kNarrowSums ? std::min<int64_t>(steps, kRunSteps) : steps;
     int64_t step = 0;
     do {
-      // Widened before the sums are live, since its branches would have them spilled.
       HWY_ALIGN float scales[kWidth];
-      FRACTILE_UNROLL for (int v = 0; v < kVectors; ++v) store(header.scale(v * kLanes), scales + v * kLanes);
-      asm volatile("" : : "r"(scales) : "memory");
+      widen_scales(header, scales);
       clear();
       add_steps<kBits == 8 && !Dot::kNarrowSums ? -1 : 0>(b, first + step * kGroup, at_once);
       !Dot::kNarrowSums || step == 0 ? add_scaled<true>(scales, terms, totals)
@@ -155,7 +174,37 @@ struct IntegerBlocks {
     return b;
   }
 
+  // The same for a block of several runs of narrow sums, which it adds up as integers and scales once.
+  HWY_INLINE const std::byte* add_long_block(BlockHeader& header, const std::byte* b, const WordSegment& segment,
+                                             float* totals) {
+    const auto [first, steps, terms] = segment;
+    fetch_ahead<kRows, kWidth * 2, kStreams>(b);
+    b = header.take(b);
+    HWY_ALIGN float scales[kWidth];
+    HWY_ALIGN float carried[kRows * kWidth];
+    widen_scales(header, scales);
+    int64_t step = 0;
+    do {
+      clear();
+      add_steps<0>(b + step * kWidth * 4, first + step * kGroup, kRunSteps);
+      step == 0 ? carry<false>(carried) : carry<true>(carried);
+      asm volatile("" : : "r"(carried) : "memory");
+    } while ((step += kRunSteps) + kRunSteps < steps);
+    clear();
+    add_steps<0>(b + step * kWidth * 4, first + step * kGroup, kRunSteps);
+    add_scaled<true, true>(scales, terms, totals, carried);
+    return b + steps * kWidth * 4;
+  }
+
   static void multiply(MicroTile& tile) {
+    if constexpr (Dot::kNarrowSums && kBits == 4) {
+      if (tile.segments[0].steps > kRunSteps) return multiply_blocks<true>(tile);
+    }
+    multiply_blocks<false>(tile);
+  }
+
+  template <bool kIsLong>
+  static HWY_NOINLINE void multiply_blocks(MicroTile& tile) {
     IntegerBlocks self{.ahead = tile.ahead, .ahead_step_bytes = tile.ahead_step_bytes};
     FRACTILE_UNROLL for (int r = 0; r < kRows; ++r) self.rows[r] = tile.rows[r];
     float* totals = tile.sums;
@@ -165,7 +214,9 @@ struct IntegerBlocks {
     const int64_t apart = tile.stream_bytes;
     for (const WordSegment segment : tile.segments) {
       for (int s = kStreams - 1; s >= 0; --s) {
-        const std::byte* next = self.add_block(header, b + s * apart, segment, totals + s * kRows * kWidth);
+        float* own = totals + s * kRows * kWidth;
+        const std::byte* next = kIsLong ? self.add_long_block(header, b + s * apart, segment, own)
+                                        : self.add_block(header, b + s * apart, segment, own);
         if (s == 0) b = next;
       }
     }
@@ -180,7 +231,7 @@ struct IntegerBlocks {
   int64_t ahead_step_bytes;
 };
 
-// Zen 3 reads four streams at 30 GB/s and one at 23. No gain has been measured with other vectors than AVX2's.
+// For the reason that tiles_of() gives.
 template <class Dot, int kBits>
 constexpr Tiles::Functions streaming_tiles() {
   Tiles::Functions functions{};

@@ -199,7 +199,7 @@ void LowPrecisionDriver::fill(std::byte* records, const std::byte* padding,
 }
 
 bool LowPrecisionDriver::streams() const {
-  return problem_.batch == 1 && problem_.height.output == 1 && pixels() <= MicroTile::kMostRows &&
+  return form_.block != 0 && problem_.batch == 1 && problem_.height.output == 1 && pixels() <= MicroTile::kMostRows &&
          form_.tiles->streaming[pixels()] != nullptr;
 }
 

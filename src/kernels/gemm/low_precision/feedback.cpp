@@ -60,6 +60,22 @@ float typical(std::span<const float> values) {
   return *middle;
 }
 
+// The share of the correlations between channels that chance explains, as in Ledoit and Wolf's estimate. That of two
+// independent channels has a mean square of one over the number of rows.
+float share_of_chance(const SecondMoments& inputs) {
+  double pairs = 0, squares = 0;
+  for (int64_t a = 0; a < inputs.channels(); ++a) {
+    for (int64_t b = a + 1; b < inputs.channels(); ++b) {
+      const double energies = double{inputs.sum(a, a)} * inputs.sum(b, b);
+      if (energies == 0) continue;
+      ++pairs;
+      squares += double{inputs.sum(a, b)} * inputs.sum(a, b) / energies;
+    }
+  }
+  const double by_chance = pairs / static_cast<double>(inputs.rows());
+  return squares > by_chance ? static_cast<float>(by_chance / squares) : 1;
+}
+
 }  // namespace
 
 void SecondMoments::add(std::span<const float> rows, Threads threads) {
@@ -79,11 +95,11 @@ std::optional<Feedback> feedback_for(const SecondMoments& inputs, std::span<cons
   if (unit == 0 || !std::ranges::all_of(energies, [](float energy) { return std::isfinite(energy); }))
     return std::nullopt;
 
-  // Few rows show correlations that are not there, and miss channels that other inputs use. So the moments count as if
-  // there had been more rows, in which each channel is as large as it was seen to be but independent, and a few in
-  // which all channels are of the typical size.
+  // Few rows show correlations that are not there, and miss channels that other inputs use. So the correlations are
+  // shrunk, and each channel gets some of the typical energy. The constant parts allow for inputs of another kind than
+  // the samples. They were chosen on SmolLM2-135M, where they cost nothing on text of the same kind.
   const auto rows = static_cast<float>(inputs.rows());
-  const float damping = 0.1F + 0.25F * static_cast<float>(channels) / rows;
+  const float trust = std::min(1 / (1.1F + 0.25F * static_cast<float>(channels) / rows), 1 - share_of_chance(inputs));
   const float least = 0.2F + 8 / rows;
   std::vector<float> balance(channels);
   for (int64_t c = 0; c < channels; ++c) {
@@ -96,11 +112,11 @@ std::optional<Feedback> feedback_for(const SecondMoments& inputs, std::span<cons
   float* h = feedback.carries.data();
   const std::vector<float>& factors = feedback.factors;
   for (int64_t a = 0; a < channels; ++a) {
-    for (int64_t b = 0; b < channels; ++b) h[a * depth + b] = inputs.sum(a, b) / unit * factors[a] * factors[b];
-    h[a * depth + a] = energies[a] * (1 + damping) * factors[a] * factors[a];
+    for (int64_t b = 0; b < channels; ++b) h[a * depth + b] = trust * inputs.sum(a, b) / unit * factors[a] * factors[b];
+    h[a * depth + a] = energies[a] * factors[a] * factors[a];
   }
   // The padding is free to take any error, but the matrix must stay well conditioned.
-  for (int64_t c = channels; c < depth; ++c) h[c * depth + c] = damping * h[(channels - 1) * (depth + 1)];
+  for (int64_t c = channels; c < depth; ++c) h[c * depth + c] = (1 - trust) * h[(channels - 1) * (depth + 1)];
   const RecordRoutines& routines = record_routines();
   for (int64_t first = 0; first < depth; first += kScaleBlock) {
     const int64_t size = std::min(kScaleBlock, depth - first);

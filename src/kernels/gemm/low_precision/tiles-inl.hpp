@@ -11,6 +11,7 @@ namespace {
 
 constexpr int kPanelVectors = kRegisters / 8;
 constexpr int kL1LeadBytes = 2048;
+constexpr int kStreamLeadBytes = 1024;  // For each of several streams.
 
 HWY_INLINE Floats splat_word(const std::byte* from) {
   float word;
@@ -118,6 +119,41 @@ void multiply_scaled(MicroTile& tile) {
   tile.ahead = sums.ahead;
 }
 
+// The same for one row, and several panels side by side.
+template <class Dot>
+void multiply_scaled_streams(MicroTile& tile) {
+  constexpr int kSums = MicroTile::kStreams * kPanelVectors;
+  constexpr int kVectorBytes = kLanes * Dot::kWeightBytes;
+  constexpr int kRowBytes = kPanelVectors * kLanes * sizeof(float);
+  const std::byte* row = tile.rows[0];
+  const int64_t apart = tile.stream_bytes;
+  const auto vector_at = [&](const std::byte* b, int i, int vector_bytes)
+                             HWY_ATTR { return b + i / kPanelVectors * apart + i % kPanelVectors * vector_bytes; };
+  float* totals = tile.sums;
+  FRACTILE_UNROLL for (int i = 0; i < kSums; ++i) store(zeros(), totals + i * kLanes);
+  const std::byte* b = tile.panel;
+  for (const auto [first, steps, terms] : tile.segments) {
+    const std::byte* header = std::exchange(b, b + 2 * kRowBytes);
+    Floats sums[kSums];
+    FRACTILE_UNROLL for (int i = 0; i < kSums; ++i) {
+      sums[i] = load_as(kFloats, vector_at(header, i, sizeof(Floats)));
+      __builtin_prefetch(vector_at(header, i, 2 * sizeof(Floats)) + kStreamLeadBytes);
+    }
+    for (int64_t step = 0; step < steps; ++step, b += kPanelVectors * kVectorBytes) {
+      const Floats a = word_for<Dot>(row + first + step * 4);
+      FRACTILE_UNROLL for (int i = 0; i < kSums; ++i) {
+        if (i % kPanelVectors == 0) __builtin_prefetch(vector_at(b, i, 0) + kStreamLeadBytes);
+        Dot::add(sums[i], a, Dot::load_weights(vector_at(b, i, kVectorBytes)));
+      }
+    }
+    FRACTILE_UNROLL for (int i = 0; i < kSums; ++i) {
+      const Floats scale = load_as(kFloats, vector_at(header + kRowBytes, i, sizeof(Floats)));
+      store(plus_scaled(load(totals + i * kLanes), as_words(sums[i]), scale, splat_word(row + terms)),
+            totals + i * kLanes);
+    }
+  }
+}
+
 // `pick` gives the function for a number of rows and of vectors.
 template <class Pick>
 constexpr Tiles::Widths widths_of(Pick pick) {
@@ -136,6 +172,8 @@ constexpr Tiles tiles_of() {
               widths_of([]<int kRows, int kVectors>() { return multiply_plain<Dot, kRows, kVectors>; })};
   if constexpr (Dot::kIsInteger) {
     tiles.scaled = widths_of([]<int kRows, int kVectors>() { return multiply_scaled<Dot, kRows, kVectors>; });
+    // Zen 3 reads four streams at 30 GB/s and one at 23. No gain has been measured with other vectors than AVX2's.
+    if constexpr (kLanes == 8) tiles.streaming[1] = multiply_scaled_streams<Dot>;
   }
   return tiles;
 }
