@@ -11,9 +11,13 @@ inline constexpr std::uint32_t kPlanVersion = 2;
 // A smaller weight stays inside the model.
 inline constexpr size_t kLeastSectionBytes = 4096;
 
+// The settings, tokenizer and chat template of a language model, by their names in its folder.
+using CarriedFiles = std::map<std::string, std::string>;
+
 struct PlanFile : DetachedModel {
   std::vector<std::shared_ptr<const NarrowedWeight>> narrowed;  // They stand for the weights that it lacks.
   std::string options_json;
+  CarriedFiles carried;
 
   Source source() const;
   OpenModel open(FrontEnd front_end) const { return {source(), front_end, stand_ins_for(narrowed)}; }
@@ -23,5 +27,7 @@ bool is_plan(std::string_view bytes);
 // The result points into `file`. All but the weights is always verified.
 PlanFile read_plan(const Blob& file, bool verifies_weights = true, Threads threads = Threads());
 void write_plan(const PlanFile& plan, FunctionRef<void(std::string_view)> write);
+// The size of its file. It may still lack its options.
+size_t plan_bytes(PlanFile plan);
 
 }  // namespace fractile
