@@ -239,12 +239,18 @@ set(frontends_sources
     mindir/merger.cpp
     mindir/model.cpp
     mindir/operand.cpp
+    mindir/primitives/activations.cpp
+    mindir/primitives/convolutions.cpp
     mindir/primitives/elementwise.cpp
+    mindir/primitives/fills.cpp
     mindir/primitives/in_place.cpp
     mindir/primitives/indexing.cpp
     mindir/primitives/layers.cpp
+    mindir/primitives/pads.cpp
+    mindir/primitives/pools.cpp
     mindir/primitives/primitives.cpp
     mindir/primitives/reductions.cpp
+    mindir/primitives/resampling.cpp
     mindir/primitives/scalars.cpp
     mindir/primitives/shapes.cpp
     mindir/primitives/tuples.cpp

@@ -7,14 +7,17 @@ from fnmatch import fnmatch
 
 from bench.mindspore.cases import CASES, networks
 from bench.mindspore.formats import check_formats
-from bench.mindspore.results import check_cases
+from bench.mindspore.results import check_cases, check_primitives
 from bench.mindspore.speed import check_speed
+from bench.mindspore.tools import check_dumps, check_page
 
 
 def main() -> None:
     # They read `arguments` and `cases` when they are called.
     checks: dict[str, Callable[[], list[str]]] = {
-        "cases": lambda: check_cases(cases),
+        "cases": lambda: check_cases(cases) + (check_primitives(cases) if cases is CASES else []),
+        "dumps": check_dumps,
+        "page": check_page,
         "formats": check_formats,
         "speed": lambda: check_speed(arguments.threads, arguments.rounds),
     }

@@ -71,7 +71,7 @@ class Case:
     group: str
     source: str
     operands: tuple[tuple[str, Operand], ...]
-    # What gives the expected results where MindSpore can export `source` but has no CPU kernel for it.
+    # What gives the expected results where MindSpore can export `source`, but its CPU build cannot run it rightly.
     equivalent: str = ""
     # `source` makes a whole network, which is given the operands in their order.
     is_network: bool = False

@@ -1,9 +1,11 @@
 """Checks Fractile's results on each case against MindSpore's."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import fractile
+import numpy as np
 
 from bench import cache
 from bench.error import MAX_ERROR, tensor_error
@@ -24,6 +26,14 @@ def run(session: fractile.Session, inputs: list[cache.Array]) -> list[cache.Arra
     return list(session.run({info.name: array for info, array in zip(session.inputs, inputs, strict=True)}).values())
 
 
+def hint(case: Case, session: fractile.Session) -> str:
+    """Random parameters make a few networks so sensitive that no two runtimes can agree on them."""
+    inputs = arrays_of(case, 0, "input")
+    nudged = [np.nextafter(array, 0) if array.dtype.kind == "f" else array for array in inputs]
+    change = max(map(tensor_error, run(session, nudged), run(session, inputs)))
+    return f" (the last bit of the inputs alone moves it by {change:.1e})" if change > MAX_ERROR / 10 else ""
+
+
 def compared(case: Case) -> Outcome:
     session = fractile.Session(file_of(case))
     worst = 0.0
@@ -35,7 +45,10 @@ def compared(case: Case) -> Outcome:
             worst = max(worst, tensor_error(a, b))
             if worst > MAX_ERROR:
                 types = f"{a.dtype}{list(a.shape)} for {b.dtype}{list(b.shape)}"
-                return Outcome(worst, f"result {position} of run {index} is {types}, with an error of {worst:.1e}")
+                return Outcome(
+                    worst,
+                    f"result {position} of run {index} is {types}, with an error of {worst:.1e}{hint(case, session)}",
+                )
     if case.is_network:
         change = max(map(tensor_error, arrays_of(case, 0, "output"), arrays_of(case, 1, "output")))
         if change < LEAST_CHANGE:
@@ -58,6 +71,22 @@ def outcome_of(case: Case) -> Outcome:
 
 def primitives_of(case: Case) -> list[str]:
     return (folder_of(case) / "primitives.txt").read_text().split()
+
+
+def supported_primitives() -> set[str]:
+    """The rows of the front end's tables."""
+    sources = (cache.REPOSITORY / "src/frontends/mindir/primitives").glob("*.cpp")
+    tables = "".join(source.read_text().partition("_primitives() {")[2] for source in sources)
+    return set(re.findall(r'\{"(\w+)",\s+\{[\w\[]', tables))
+
+
+def check_primitives(cases: Sequence[Case]) -> list[str]:
+    """Each must be in the file of a case, as MindSpore often exports another primitive than the one that was called."""
+    supported = supported_primitives()
+    exported = [case for case in cases if folder_of(case).exists()]
+    tested = {name for case in exported if not case.refusal for name in primitives_of(case)}
+    print(f"\nThe cases hold {len(supported & tested)} of the {len(supported)} primitives that Fractile supports.")
+    return [f"no case has the primitive {name}" for name in sorted(supported - tested)]
 
 
 def check_cases(cases: Sequence[Case]) -> list[str]:

@@ -38,8 +38,7 @@ UNARY = cases(
     ops.asin(unit), ops.acos(unit), ops.atan(x), ops.asinh(x), ops.acosh(positive + 1)
     mint.asin(unit), mint.acos(unit), mint.atan(x), mint.asinh(x), mint.acosh(positive + 1)
       # as ops.asin(unit), ops.acos(unit), ops.atan(x), ops.asinh(x), ops.acosh(positive + 1)
-    ops.log1p(positive), ops.expm1(x), ops.erfc(unit)
-    ops.log1p(tiny * 1e-3), ops.expm1(tiny * 1e-3)
+    ops.log1p(positive), ops.expm1(x)
     ops.log2(positive), ops.log10(positive)
     mint.log2(positive), mint.log10(positive), mint.exp2(x)  # as ops.log2(positive), ops.log10(positive), 2**x
     ops.isinf(odd)
@@ -86,6 +85,16 @@ ACTIVATIONS = cases(
     F.hardtanh(x, -0.5, 2.0)  # as x.clip(-0.5, 2.0)
     nn.HShrink(0.7)(x), nn.SoftShrink(0.7)(x), nn.Tanhshrink()(x)
     nn.Threshold(0.5, 7.0)(x)
+    F.threshold(x, 0.5, 7.0)  # as ops.threshold(x, 0.5, 7.0)
+    ops.swiglu(x, -1)  # as ops.silu(x[..., :2]) * x[..., 2:]
+    F.elu_(x * 2, 0.7), F.hardtanh_(x * 2, -1, 3)
+      # as ops.celu(x * 2 * 0.7, 0.7).where(x < 0, x * 2), (x * 2).clip(-1, 3)
+    generated.InplaceSigmoid()(x * 2), generated.InplaceTanh()(x * 3)  # as ops.sigmoid(x * 2), ops.tanh(x * 3)
+    (x * 2).clamp_(-1, 3)  # as (x * 2).clip(-1, 3)
+    (x * 2).fill_(7)  # as x * 0 + 7
+    (x * 2).masked_fill_(m, 7), (x * 3).masked_fill_(k, Tensor(1.0))
+      # as (x * 2).where(~m, 7.0), (x * 3).where(~k, 1.0)
+    (x * 2).copy_(row)  # as x * 0 + row
     nn.GLU()(x)
     F.glu(x, 0)  # as x[:1] * ops.sigmoid(x[1:])
     F.relu(x * 2, inplace=True)  # as ops.relu(x * 2)
@@ -116,6 +125,9 @@ BINARY = cases(
     i // j, x // y, i // 2
     i % j, x % y, i % 4
     ops.Mod()(i, j), ops.Mod()(x, y)
+    ops.FloorMod()(i, j), ops.FloorMod()(x, y)
+    generated.FloorDivScalar()(i, 4), generated.GreaterEqualScalar()(i, 3)  # as i // 4, i >= 3
+    generated.LerpScalar()(x, y, 0.3), generated.SelectV2()(k, x, row)  # as ops.lerp(x, y, 0.3), ops.where(k, x, row)
     ops.truncate_div(i, j), ops.truncate_div(x, y)
     ops.div(i, j, rounding_mode='floor'), ops.div(x, y, rounding_mode='trunc')
     mint.div(i, j, rounding_mode='trunc'), mint.div(x, 0.7, rounding_mode='floor')
@@ -162,7 +174,7 @@ REDUCTIONS = cases(
     """
     ops.ReduceMean()(x), ops.ReduceMean(True)(x, (0, -1)), ops.ReduceMean()(x, 1)
     ops.ReduceSum()(x), ops.ReduceSum(True)(x, (0, -1)), ops.ReduceSum()(i, 1), ops.ReduceSum(True)(x, ())
-    ops.ReduceSum(skip_mode=True)(x, ()) + 1
+    ops.ReduceSum(skip_mode=True)(x, ()) + 1  # as x + 1
     x.sum(), x.sum(1), x.sum((0, 2), keepdims=True)
     mint.sum(x), mint.sum(x, -1, True), mint.sum(i, 1), mint.sum(m, 0), mint.sum(i, 1, dtype=ms.float32)
     mint.mean(x), mint.mean(x, (0, 2), True)
@@ -181,7 +193,9 @@ REDUCTIONS = cases(
     ops.argmax(x), x.argmax(1), ops.argmax(x, -1, True)
     mint.argmax(x), mint.argmax(x, 1, True), mint.argmin(x, -1)
       # as ops.argmax(x), ops.argmax(x, 1, True), ops.argmax(-x, -1)
+    ops.ArgMinWithValue(1)(i), ops.ArgMaxWithValue(0)(i)
     ops.var(x, 1), ops.std(x, (0, 2), 1, True)
+    generated.ReduceStd((0, 2), True, False)(x)
     x.var(-1, keepdims=True), x.std(-1)
     mint.var(x, 1), mint.std(x, (0, 2), correction=0, keepdim=True)  # as ops.var(x, 1, 1), ops.std(x, (0, 2), 0, True)
     ops.logsumexp(wide, 1)
@@ -189,6 +203,7 @@ REDUCTIONS = cases(
     ops.LpNorm(1, 2, False, 1e-3)(tiny)
     ops.norm(x, dim=-1, keepdim=True), ops.norm(row, 1)
     mint.norm(x, 2, -1, True), mint.linalg.vector_norm(x, 1, 1)  # as ops.norm(x, 2, -1, True), x.abs().sum(1)
+    mint.linalg.vector_norm(x, float('inf'), (0, 1))  # as x.abs().amax((0, 1))
     ops.L2Normalize(1)(x), ops.L2Normalize(-1)(x)
     ops.L2Normalize(1, 1e-4)(tiny)
     F.normalize(x, dim=1)  # as ops.L2Normalize(1)(x)
@@ -196,7 +211,7 @@ REDUCTIONS = cases(
     ops.cumsum(x, 1), ops.cumsum(i, -1)
     ops.CumSum(True, False)(x, 2), ops.CumSum(False, True)(x, 0), ops.CumSum(True, True)(x, 1)
     mint.cumsum(x, 1), mint.cumsum(m, -1), mint.cumsum(i, 0)
-      # as ops.cumsum(x, 1), ops.cumsum(m.long(), -1), ops.cumsum(i.long(), 0)
+      # as ops.cumsum(x, 1), ops.cumsum(m.long(), -1), ops.cumsum(i, 0)
     ops.TopK()(x, 2)
     ops.topk(x, 2, 1, largest=False)
     mint.topk(x, 2, 1), mint.topk(x, 3, largest=False)

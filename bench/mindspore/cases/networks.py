@@ -62,5 +62,6 @@ NETWORKS = [
     mindocr("dbnet_mobilenetv3", 96, 128),
     mindocr("east_mobilenetv3", 96, 128),
     mindocr("crnn_vgg7", 32, 100),
-    mindocr("svtr_tiny", 64, 256),
+    mindocr("svtr_ppocrv3_ch", 48, 320),
+    mindocr("rare_resnet34", 32, 100),
 ]

@@ -148,6 +148,7 @@ LOOPS = cases(
     **OPERANDS,
 )
 
+# On the CPU, MindSpore's eager mode does not write through an alias, while its graph mode and the file do.
 IN_PLACE = cases(
     "in_place",
     [
@@ -160,7 +161,7 @@ IN_PLACE = cases(
         z = x * 2
         alias = z
         z += y
-        return alias + 1, z
+        return alias + 1, z  # as x * 2 + y + 1, x * 2 + y
         """,
         """
         z = x * 2
@@ -227,6 +228,30 @@ IN_PLACE = cases(
     **OPERANDS,
 )
 
+# Each run starts from the parameters in the file, so these overwrite `w` before they read it.
+ASSIGNMENTS = cases(
+    "assignment",
+    [
+        """
+        ops.assign(w, ops.matmul(x.T, y))
+        before = w * 2
+        ops.assign_add(w, ops.matmul(y.T, y))
+        ops.assign_sub(w, before * 0.25)
+        return before, w + 1
+        """,
+        """
+        ops.assign(w, ops.matmul(x.T, y))
+        ops.scatter_nd_update(w, Tensor([[3], [0]]), x[:2])
+        return w + 1
+        """,
+        """
+        print(x[0, 0])
+        return x + 1  # as x + 1
+        """,
+    ],
+    **OPERANDS,
+)
+
 TUPLES = cases(
     "tuple",
     [
@@ -283,6 +308,20 @@ DYNAMIC = cases(
         "nn.Embedding(10, 4)(ids)",
         "nn.LSTM(8, 5, batch_first=True)(t)",
         "x + 1 if x.shape[0] > 1 else x - 1",
+        "nn.AdaptiveAvgPool2d((2, 3))(x), nn.AdaptiveMaxPool2d((2, 3))(x)",
+        "ops.unfold(x, 3, 1, 1, 2)",
+        "mint.roll(x, (2, -1), (2, 3))  # as ms.numpy.roll(x, (2, -1), (2, 3))",
+        "mint.flatten(x, 2), mint.flatten(x, 0, 1)",
+        "x * (3 in x.shape), x * (list(x.shape) == [1, 4, 9, 10])",
+        "x * ((x.shape[0] > 1) is True), x * ((x.shape[0] > 1) is not True)",
+        "ops.zeros((tuple(range(x.shape[0])) + (2,))[1:], ms.float32)",
+        "(nn.Dense(8, 8), nn.Dense(8, 8), nn.ReLU())[which](t)",
+        """
+        shape = list(range(1, x.shape[0] + 2))
+        shape[0] = 3
+        shape.append(shape[-1])
+        return ops.zeros(tuple(shape), ms.float32)
+        """,
         """
         z = t[:, 0]
         for i in range(t.shape[1]):
@@ -293,7 +332,8 @@ DYNAMIC = cases(
     x=f32((1, 3), 4, (9, 12), (10, 7)),
     t=f32((2, 1), (5, 3), 8),
     v=f32(1, 5),
+    which=given("int32", 1, 0),
     ids=i32((2, 1), (5, 3), low=0),
 )
 
-PROGRAMS = [*BRANCHES, *LOOPS, *IN_PLACE, *TUPLES, *DYNAMIC]
+PROGRAMS = [*BRANCHES, *LOOPS, *IN_PLACE, *ASSIGNMENTS, *TUPLES, *DYNAMIC]

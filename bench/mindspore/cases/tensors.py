@@ -50,6 +50,8 @@ SHAPES = cases(
     ops.split(big, 3, -1), ops.split(big, [1, 4], 1), ops.chunk(big, 3, 1)
     mint.split(big, 3, -1), mint.split(big, [1, 4], 1)
     mint.chunk(big, 3, 1), mint.chunk(big, 4, 2)
+    generated.Chunk()(big, 3, 1), generated.SplitTensor()(big, 3, -1)  # as ops.chunk(big, 3, 1), ops.split(big, 3, -1)
+    generated.SplitWithSize()(big, (1, 4), 1)  # as ops.split(big, [1, 4], 1)
     ops.flip(x, (1,)), ops.flip(big, (0, -1))
     ops.roll(big, (2, -1), (1, 3))  # as ms.numpy.roll(big, (2, -1), (1, 3))
     mint.roll(x, 5), mint.roll(x, -7, 2)  # as ms.numpy.roll(x, 5), ms.numpy.roll(x, -7, 2)
@@ -65,6 +67,7 @@ SHAPES = cases(
     **OPERANDS,
 )
 
+# With an ellipsis or a new axis, MindSpore's CPU kernel gives the documented shape but takes other elements.
 SLICES = cases(
     "slice",
     """
@@ -72,14 +75,17 @@ SLICES = cases(
     big[::2, 1::3], big[::-1], big[:, 3:0:-2, :, -2:], big[:, 2:100], big[-100:2]
     ops.strided_slice(big, (1, 1, 1), (3, 4, 5), (1, 2, 1), 0b001, 0b100)
     ops.strided_slice(big, (2, 3), (0, 1), (-1, -1), 0b01, 0b10)
-    ops.strided_slice(big, (1, 0, 2), (3, 0, 6), (1, 1, 2), 0, 0, 0b010)
-    ops.strided_slice(big, (1, 0, 2), (3, 0, 4), (1, 1, 1), 0, 0, 0, 0b010)
+    ops.strided_slice(big, (1, 0, 2), (3, 0, 6), (1, 1, 2), 0, 0, 0b010)  # as big[1:3, ..., 2:6:2]
+    ops.strided_slice(big, (1, 0, 2), (3, 0, 4), (1, 1, 1), 0, 0, 0, 0b010)  # as big[1:3, None, 2:4]
     ops.strided_slice(big, (1, -1, 2), (3, 0, 4), (1, 1, 1), 0, 0, 0, 0, 0b010)
     ops.strided_slice(big, (0, 1, 0, 2), (0, 2, 0, 0), (1, 1, 1, 1), 0, 0b1000, 0b0100, 0b0001, 0b0010)
+      # as big[None, 1, ..., 2:]
     ops.slice(big, (1, 0, 2, 3), (2, 5, 1, -1))
     ops.narrow(big, 2, 1, 3)
     mint.narrow(big, -1, -4, 3)
     mint.select(big, 1, -2)  # as big[:, -2]
+    generated.Narrow()(big, 1, -3, 2), generated.SliceExt()(big, 3, 1, -1, 2)  # as big[:, 2:4], big[..., 1:-1:2]
+    generated.SliceExtView()(big, 3, 1, -1, 2) + 1  # as big[..., 1:-1:2] + 1
     """,
     **OPERANDS,
 )
@@ -112,6 +118,8 @@ INDEXING = cases(
     ops.scatter_nd(pairs, y[0], (2, 3, 4))
     ops.tensor_scatter_elements(x, places, y[..., :2], 2), ops.tensor_scatter_elements(x, picks, y[..., :2], 2, 'add')
     mint.scatter(x, 2, places, y[..., :2])
+    mint.scatter(x, 2, places, y)  # as ops.tensor_scatter_elements(x, places, y[..., :2], 2)
+    F.embedding(ids, table, max_norm=1.0)  # refused: max_norm
     """,
     **OPERANDS,
 )
@@ -125,7 +133,7 @@ FILLS = cases(
     x.new_ones((2, 2)), x.new_zeros((3,))
     ops.ones((x.shape[0], 2), ms.int32), ops.zeros(x.shape), ops.full(x.shape, 1.5), ops.fill(ms.int32, x.shape, 3)
     mint.ones(x.shape), mint.zeros(x.shape, dtype=ms.bool_)
-    mint.full(x.shape, 7), mint.full(x.shape, 0.5)  # as ops.full(x.shape, 7), ops.full(x.shape, 0.5)
+    mint.full(x.shape, 7), mint.full(x.shape, 0.5)  # as ops.full(x.shape, 7), ops.full(x.shape, 0.5, dtype=ms.float32)
     ops.arange(x.shape[0]), ops.arange(1, x.shape[1] * 2, 3), ops.range(x.shape[1], 0, -1)
     mint.arange(x.shape[1]), mint.arange(0, x.shape[1], 2, dtype=ms.float32)
       # as ops.arange(x.shape[1]), ops.arange(0, x.shape[1], 2).float()
@@ -133,6 +141,12 @@ FILLS = cases(
     ops.linspace(Tensor(-1.0), Tensor(1.0), 5) + x[0, 0]
     ops.triu(ops.ones((x.shape[1], x.shape[1])), 1)
     ops.TensorShape()(x), ops.tuple_to_array((2, 3)) * x.shape[0]
+    ops.Rank()(ops.squeeze(x)) + x
+    sequence_ops.TupleToTensor()(x.shape, ms.int32), sequence_ops.TensorToTuple()(ops.TensorShape()(x))[1] + x
+    x * generated.ScalarUadd()(x.shape[0]), x * bool(x.shape[0] - 2)
+    x * generated.ScalarBool()(x.shape[0] - 2)
+    ops.operations.StopGradient()(x) + 1
+    x * generated.ScalarMax()(x.shape[0], 3), x * generated.ScalarMin()(x.shape[1], 5)
     ops.scalar_to_tensor(x.shape[1] - x.shape[0], ms.int32), ops.scalar_to_tensor(x.shape[1] / 2)
     x * (-x.shape[0] // 2), x * (-x.shape[1] % 3)
     x * float(x.shape[0]), x * int(x.shape[1] * 0.7), x * x.size, x * len(x)

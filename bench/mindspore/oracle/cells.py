@@ -20,7 +20,7 @@ import mindspore as ms
 from mindspore import Tensor, mint, nn, ops
 from mindspore.mint.nn import functional as F
 from mindspore.ops import auto_generate as generated
-from mindspore.ops.operations import array_ops, image_ops, math_ops, nn_ops
+from mindspore.ops.operations import _sequence_ops as sequence_ops, nn_ops
 
 class Net(nn.Cell):
     def __init__(self):

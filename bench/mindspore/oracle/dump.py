@@ -1,15 +1,13 @@
-"""Has MindSpore export a small network and dump a run of it: `python -m bench.mindspore.oracle.dump FOLDER`.
+"""Has MindSpore export a small network and dump two runs of it: `python -m bench.mindspore.oracle.dump FOLDER`.
 
-The dump's settings are read when MindSpore starts, so this is a process of its own.
+One runs the cell, and the other the file. MindSpore refuses a folder with a dot in its path.
 """
 
 # mypy: disable-error-code="import-not-found, misc"
 
 import json
 import os
-import shutil
 import sys
-import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -50,8 +48,10 @@ class Net(nn.Cell):
         return self.head(self.norm(x).mean(1))
 
 
-def dump(folder: Path, scratch: str) -> None:
-    common = {"dump_mode": 0, "path": scratch, "net_name": "net", "iteration": "all", "saved_data": "tensor"}
+def main() -> None:
+    folder = Path(sys.argv[1])
+    written = folder / "dump"
+    common = {"dump_mode": 0, "path": str(written), "net_name": "net", "iteration": "all", "saved_data": "tensor"}
     common |= {"input_output": 0, "kernels": [], "support_device": [0]}
     settings = {"common_dump_settings": common, "e2e_dump_settings": {"enable": True, "trans_flag": True}}
     (folder / "dump.json").write_text(json.dumps(settings))
@@ -63,15 +63,12 @@ def dump(folder: Path, scratch: str) -> None:
     randomise(net, random)
     x = random.standard_normal((2, 3, 6, 6), np.float32)
     np.save(folder / "x.npy", x)
+    for name, parameter in net.parameters_and_names():
+        np.save(folder / f"{name}.npy", parameter.asnumpy())
     ms.export(net, ms.Tensor(x), file_name=str(folder / "model"), file_format="MINDIR")
-    net(ms.Tensor(x)).asnumpy()
-    shutil.copytree(scratch, folder / "dump")
-
-
-def main() -> None:
-    # MindSpore refuses a path with a dot in it, as the cache has.
-    with tempfile.TemporaryDirectory() as scratch:
-        dump(Path(sys.argv[1]), scratch)
+    for name, cell in (("of_cell", net), ("of_file", nn.GraphCell(ms.load(str(folder / "model.mindir"))))):
+        cell(ms.Tensor(x)).asnumpy()
+        written.rename(folder / name)
 
 
 if __name__ == "__main__":

@@ -1,17 +1,9 @@
+#include <cmath>
+
 #include "frontends/mindir/primitives/primitives.hpp"
 
 namespace fractile::mindir {
 namespace {
-
-template <OpName kOp>
-Operand unary(const Call& call) {
-  return call(kOp.text, {call[0].tensor()});
-}
-
-template <OpName kOp>
-Operand of_floats(const Call& call) {
-  return call(kOp.text, {as_float(call, call[0].tensor())});
-}
 
 Values pair(const Call& call) { return call.promoted({call[0], call[1]}); }
 
@@ -57,11 +49,6 @@ Operand inverse_root(const Call& call) {
 
 Operand is_infinite(const Call& call) { return call("IsInf", {as_float(call, call[0].tensor())}); }
 
-Operand relu6(const Call& call) {
-  Value* x = call[0].tensor();
-  return call("Clip", {x, call.like(x, 0), call.like(x, 6)});
-}
-
 Operand clamp(const Call& call) {
   const DType dtype = call.promoted({call[0], call[call[1] ? 1 : 0], call[call[2] ? 2 : 0]})[0]->dtype();
   const auto bound = [&](size_t input) { return call[input] ? call[input].scalar(dtype) : nullptr; };
@@ -76,6 +63,81 @@ Operand select(const Call& call) {
 Operand masked_fill(const Call& call) {
   Value* x = call[0].tensor();
   return call("Where", {call[1].tensor(DType::kBool), call[2].tensor(x->dtype()), x});
+}
+
+Operand power_of_two(const Call& call) {
+  Value* x = as_float(call, call[0].tensor());
+  return call("Pow", {call.like(x, 2), x});
+}
+
+template <int kBase>
+Operand logarithm(const Call& call) {
+  return call.times(call("Log", {as_float(call, call[0].tensor())}), 1 / std::log(kBase));
+}
+
+template <OpName kOp>
+Operand rounded(const Call& call) {
+  if (call.option(1, "decimals").integer(0) != 0) throw unsupported("only rounding to whole numbers is supported");
+  return is_float(call[0].tensor()->dtype()) ? unary<kOp>(call) : copied(call);
+}
+
+Value* truncated(const Call& call, Value* x) {
+  if (!is_float(x->dtype())) return x;
+  return call("Where", {call("Less", {x, call.like(x, 0)}), call("Ceil", {x}), call("Floor", {x})});
+}
+
+Operand divide_and_round(const Call& call) {
+  const std::string_view mode = call[2].word({"none", "trunc", "floor"});
+  if (mode == "trunc") return truncated(call, call("Div", pair(call)));
+  return mode == "floor" ? floored_quotient(call, pair(call)) : quotient(call, pair(call));
+}
+
+Operand is_finite(const Call& call) {
+  Value* x = as_float(call, call[0].tensor());
+  return call("Not", {call("Or", {call("IsInf", {x}), call("IsNaN", {x})})});
+}
+
+Operand made_finite(const Call& call) {
+  Value* x = call[0].tensor();
+  if (!is_float(x->dtype())) return copied(call);
+  const auto given = [&](size_t input, double absent) {
+    return call[input] ? call[input].scalar(x->dtype()) : call.like(x, absent);
+  };
+  Value* y = call("Where", {call("IsNaN", {x}), given(1, 0), x});
+  y = call("Where", {call("Equal", {x, call.like(x, HUGE_VAL)}), given(2, highest_value(x->dtype())), y});
+  return call("Where", {call("Equal", {x, call.like(x, -HUGE_VAL)}), given(3, lowest_value(x->dtype())), y});
+}
+
+Operand sum_of_all(const Call& call) {
+  Value* total = nullptr;
+  for (Value* term : call[0].tensors()) total = total != nullptr ? arithmetic(call, "Add", {total, term}) : term;
+  return total != nullptr ? total : throw call[0].misfit("some tensors");
+}
+
+template <OpName kOp>
+Operand add_combined(const Call& call) {
+  const Values x = call.promoted({call[0], call[1], call[2]});
+  return call("Add", {x[0], call(kOp.text, {call("Mul", {call[3].tensor(x[0]->dtype()), x[1]}), x[2]})});
+}
+
+Operand interpolate(const Call& call) {
+  const Values ends = pair(call);
+  return call("Add", {ends[0], call("Mul", {call[2].tensor(ends[0]->dtype()), call("Sub", {ends[1], ends[0]})})});
+}
+
+Operand squared_difference(const Call& call) {
+  Value* difference = call("Sub", pair(call));
+  return call("Mul", {difference, difference});
+}
+
+Operand clamp_between_tensors(const Call& call) {
+  Argument x = call[0];
+  if (call[1]) x = call.argument(call("Max", call.promoted({x, call[1]})));
+  return call[2] ? call("Min", call.promoted({x, call[2]})) : x.tensor();
+}
+
+Operand invert(const Call& call) {
+  return call[0].tensor()->dtype() == DType::kBool ? unary<"Not">(call) : unary<"BitwiseNot">(call);
 }
 
 }  // namespace
@@ -106,57 +168,105 @@ Value* scaled_sum(const Call& call, std::string_view op) {
 
 Primitives elementwise_primitives() {
   return {
+      {"ACos", {of_floats<"Acos">}},
       {"Abs", {unary<"Abs">}},
+      {"AcosExt", {of_floats<"Acos">}},
+      {"Acosh", {of_floats<"Acosh">}},
+      {"AcoshExt", {of_floats<"Acosh">}},
       {"Add", {binary<"Add">}},
+      {"AddExt", {[](const Call& call) -> Operand { return scaled_sum(call, "Add"); }}},
+      {"AddN", {sum_of_all}},
+      {"AddScalar", {[](const Call& call) -> Operand { return scaled_sum(call, "Add"); }}},
+      {"Addcdiv", {add_combined<"Div">}},
+      {"Addcmul", {add_combined<"Mul">}},
+      {"Asin", {of_floats<"Asin">}},
+      {"AsinExt", {of_floats<"Asin">}},
+      {"Asinh", {of_floats<"Asinh">}},
+      {"AsinhExt", {of_floats<"Asinh">}},
+      {"Atan", {of_floats<"Atan">}},
+      {"AtanExt", {of_floats<"Atan">}},
+      {"Atanh", {of_floats<"Atanh">}},
       {"BitwiseAnd", {bitwise<"BitwiseAnd", "And">}},
+      {"BitwiseAndTensor", {bitwise<"BitwiseAnd", "And">}},
+      {"BitwiseNot", {invert}},
+      {"BitwiseOr", {bitwise<"BitwiseOr", "Or">}},
+      {"BitwiseOrTensor", {bitwise<"BitwiseOr", "Or">}},
+      {"BitwiseXor", {bitwise<"BitwiseXor", "Xor">}},
+      {"BitwiseXorTensor", {bitwise<"BitwiseXor", "Xor">}},
       {"Cast", {[](const Call& call) -> Operand { return call[0].tensor(call.option(1, "dst_type").dtype()); }}},
+      {"Ceil", {rounded<"Ceil">}},
       {"ClampScalar", {clamp}},
+      {"ClampTensor", {clamp_between_tensors}},
       {"Cos", {of_floats<"Cos">}},
+      {"Cosh", {of_floats<"Cosh">}},
       {"Div", {divide}},
+      {"DivMod", {divide_and_round}},
+      {"DivMods", {divide_and_round}},
       {"Divs", {divide}},
       {"EqScalar", {comparison<"Equal">}},
       {"Equal", {comparison<"Equal">}},
       {"Erf", {of_floats<"Erf">}},
       {"Exp", {of_floats<"Exp">}},
+      {"Exp2", {power_of_two}},
+      {"Expm1", {of_floats<"Expm1">}},
+      {"Floor", {rounded<"Floor">}},
       {"FloorDiv", {[](const Call& call) -> Operand { return floored_quotient(call, pair(call)); }}},
-      {"GeLU", {[](const Call& call) -> Operand {
-         return call("Gelu", {call[0].tensor()}, {{"approximate", std::string("tanh")}});
-       }}},
+      {"FloorDivScalar", {[](const Call& call) -> Operand { return floored_quotient(call, pair(call)); }}},
+      {"FloorMod", {binary<"Mod">}},
       {"Greater", {comparison<"Greater">}},
       {"GreaterEqual", {comparison<"GreaterOrEqual">}},
-      {"HSigmoid", {[](const Call& call) -> Operand {
-         return call("HardSigmoid", {call[0].tensor()}, {{"alpha", 1.0F / 6}});
-       }}},
-      {"HSwish", {of_floats<"HardSwish">}},
+      {"GreaterEqualScalar", {comparison<"GreaterOrEqual">}},
+      {"IsFinite", {is_finite}},
       {"IsInf", {is_infinite}},
+      {"IsNan", {[](const Call& call) -> Operand { return call("IsNaN", {as_float(call, call[0].tensor())}); }}},
+      {"Lerp", {interpolate}},
+      {"LerpScalar", {interpolate}},
       {"Less", {comparison<"Less">}},
       {"LessEqual", {comparison<"LessOrEqual">}},
       {"LessScalar", {comparison<"Less">}},
       {"Log", {of_floats<"Log">}},
+      {"Log10", {logarithm<10>}},
+      {"Log1p", {of_floats<"Log1p">}},
+      {"Log2", {logarithm<2>}},
       {"LogicalAnd", {logical<"And">}},
       {"LogicalNot", {logical<"Not">}},
       {"LogicalOr", {logical<"Or">}},
+      {"LogicalXor", {logical<"Xor">}},
       {"MaskedFill", {masked_fill}},
       {"MaskedFillScalar", {masked_fill}},
       {"Maximum", {binary<"Max">}},
       {"Minimum", {binary<"Min">}},
+      {"Mod", {[](const Call& call) -> Operand {
+         return call("Mod", pair(call), {{"fmod", 1}});
+       }}},
       {"Mul", {binary<"Mul">}},
       {"Muls", {binary<"Mul">}},
+      {"NanToNum", {made_finite}},
       {"Neg", {unary<"Neg">}},
       {"NotEqual", {not_equal}},
       {"Pow", {binary<"Pow">}},
-      {"ReLU", {unary<"Relu">}},
-      {"ReLU6", {relu6}},
+      {"PowScalarTensor", {binary<"Pow">}},
+      {"PowTensorScalar", {binary<"Pow">}},
       {"RealDiv", {binary<"Div">}},
+      {"Reciprocal", {of_floats<"Reciprocal">}},
+      {"RemainderTensorScalar", {binary<"Mod">}},
+      {"RemainderTensorTensor", {binary<"Mod">}},
+      {"Round", {rounded<"Round">}},
       {"Rsqrt", {inverse_root}},
       {"Select", {select}},
-      {"SiLU", {of_floats<"Swish">}},
-      {"Sigmoid", {of_floats<"Sigmoid">}},
+      {"SelectV2", {select}},
+      {"Sign", {unary<"Sign">}},
       {"Sin", {of_floats<"Sin">}},
+      {"Sinh", {of_floats<"Sinh">}},
       {"Sqrt", {of_floats<"Sqrt">}},
       {"Square", {square}},
+      {"SquaredDifference", {squared_difference}},
       {"Sub", {binary<"Sub">}},
-      {"Tanh", {of_floats<"Tanh">}},
+      {"SubExt", {[](const Call& call) -> Operand { return scaled_sum(call, "Sub"); }}},
+      {"SubScalar", {[](const Call& call) -> Operand { return scaled_sum(call, "Sub"); }}},
+      {"Tan", {of_floats<"Tan">}},
+      {"Trunc", {[](const Call& call) -> Operand { return truncated(call, call[0].tensor()); }}},
+      {"TruncateDiv", {[](const Call& call) -> Operand { return truncated(call, call("Div", pair(call))); }}},
   };
 }
 

@@ -23,11 +23,6 @@ Operand assign(const Call& call) {
   return value->fact.shape && value->fact.shape == old->fact.shape ? value : call.filled(call.shape(old), value);
 }
 
-Operand scatter(const Call& call) {
-  Value* x = call[0].tensor();
-  return call("ScatterND", {x, call[1].tensor(DType::kInt64), call[2].tensor(x->dtype())});
-}
-
 Operand monad(const Call& /*call*/) { return Operand::Kind::kMonad; }
 
 }  // namespace
@@ -43,22 +38,32 @@ Primitives in_place_primitives() {
       {"Assign", {assign, kOverwrites}},
       {"AssignAdd", {accumulate<"Add">, kUpdates}},
       {"AssignSub", {accumulate<"Sub">, kUpdates}},
+      {"Clone", {copied}},
+      {"Contiguous", {copied}},
       {"Depend", {[](const Call& call) { return call[0].operand(); }, kLoads}},
       {"Identity", {copied}},
       {"InplaceAddExt", {accumulate<"Add">, kUpdates}},
       {"InplaceAddsExt", {accumulate<"Add">, kUpdates}},
+      {"InplaceClampScalar", {in_place<"ClampScalar">, kUpdates}},
       {"InplaceCopy", {assign, kOverwrites}},
       {"InplaceDiv", {in_place<"Div">, kUpdates}},
       {"InplaceDivs", {in_place<"Div">, kUpdates}},
+      {"InplaceElu", {in_place<"Elu">, kUpdates}},
+      {"InplaceFillScalar", {assign, kOverwrites}},
+      {"InplaceHardtanh", {in_place<"Hardtanh">, kUpdates}},
+      {"InplaceMaskedFillScalar", {in_place<"MaskedFill">, kUpdates}},
+      {"InplaceMaskedFillTensor", {in_place<"MaskedFill">, kUpdates}},
       {"InplaceMul", {in_place<"Mul">, kUpdates}},
       {"InplaceMuls", {in_place<"Mul">, kUpdates}},
       {"InplaceReLU", {in_place<"ReLU">, kUpdates}},
       {"InplaceSiLU", {in_place<"SiLU">, kUpdates}},
+      {"InplaceSigmoid", {in_place<"Sigmoid">, kUpdates}},
       {"InplaceSubExt", {accumulate<"Sub">, kUpdates}},
       {"InplaceSubScalar", {accumulate<"Sub">, kUpdates}},
+      {"InplaceTanh", {in_place<"Tanh">, kUpdates}},
       {"Load", {copied, kLoads}},
       {"Print", {monad}},
-      {"ScatterNdUpdate", {scatter, kUpdates}},
+      {"ScatterNdUpdate", {in_place<"TensorScatterUpdate">, kUpdates}},
       {"StopGradient", {copied}},
       {"TensorMove", {copied}},
       {"UpdateState", {monad}},

@@ -138,19 +138,84 @@ Operand one_hot(const Call& call) {
               {{"axis", call.option(4, "axis").integer(-1)}});
 }
 
+Operand narrow(const Call& call) {
+  Value* x = call[0].tensor();
+  const int64_t axis = call[1].integer();
+  Value* start = call[2].vector();
+  start = call("Where", {call("Less", {start, call.ints({0})}), call("Add", {start, call.extent(x, axis)}), start});
+  return call("Slice", {x, start, call("Add", {start, call[3].vector()}), call.ints({axis})});
+}
+
+Operand select_indices(const Call& call) {
+  return call("Gather", {call[0].tensor(), call[2].vector()}, {{"axis", call[1].integer()}});
+}
+
+Operand embed(const Call& call) {
+  if (call[3]) throw unsupported("max_norm, which changes the table as it is read, is not supported");
+  return call("Gather", {call[1].tensor(), call[0].tensor()});
+}
+
+Operand gather_slices(const Call& call) { return call("GatherND", {call[0].tensor(), call[1].tensor(DType::kInt64)}); }
+
+Operand select_masked(const Call& call) {
+  Value* mask = call[1].tensor(DType::kBool);
+  Value* x = call.filled(call.shape(mask), call[0].tensor());
+  return call("Compress", {x, call.reshape(call.filled(call.shape(x), mask), {-1})});
+}
+
+Operand nonzero(const Call& call) { return call.transpose(call("NonZero", {call[0].tensor()}), {1, 0}); }
+
+template <OpName kReduction>
+Operand scatter_slices(const Call& call) {
+  Value* x = call[0].tensor();
+  return call("ScatterND", {x, call[1].tensor(DType::kInt64), call[2].tensor(x->dtype())},
+              {{"reduction", std::string(kReduction.text)}});
+}
+
+Operand scatter_into_zeros(const Call& call) {
+  Value* updates = call[1].tensor();
+  Value* zeros = call.filled(call[2].vector(), call.like(updates, 0));
+  return call("ScatterND", {zeros, call[0].tensor(DType::kInt64), updates}, {{"reduction", std::string("add")}});
+}
+
+// The parameters are the positions of those inputs. The updates may be longer than the indices.
+template <size_t kAxis, size_t kIndices, size_t kValues>
+Operand scatter_elements(const Call& call) {
+  Value* x = call[0].tensor();
+  Value* indices = call[kIndices].tensor();
+  Value* updates = call("Slice", {call[kValues].tensor(x->dtype()), call.ints(std::vector<int64_t>(indices->rank())),
+                                  call.shape(indices)});
+  return call("ScatterElements", {x, indices, updates},
+              {{"axis", call[kAxis].integer()}, {"reduction", std::string(call[4].word({"none", "add", "mul"}))}});
+}
+
 }  // namespace
 
 Primitives indexing_primitives() {
   return {
+      {"Embedding", {embed}},
       {"Gather", {gather}},
       {"GatherD", {gather_elements}},
+      {"GatherNd", {gather_slices}},
+      {"IndexSelect", {select_indices}},
+      {"MaskedSelect", {select_masked}},
+      {"Narrow", {narrow}},
+      {"NarrowView", {narrow, kViews}},
+      {"NonZero", {nonzero}},
       {"OneHot", {one_hot}},
+      {"OneHotExt", {one_hot}},
       {"ReverseV2", {reverse}},
+      {"Scatter", {scatter_elements<1, 2, 3>}},
+      {"ScatterNd", {scatter_into_zeros}},
       {"SelectExtView", {select, kViews}},
       {"Slice", {slice}},
+      {"SliceExt", {slice_axis}},
       {"SliceExtView", {slice_axis, kViews}},
       {"StridedSlice", {strided_slice}},
       {"TensorCopySlices", {copy_slices}},
+      {"TensorScatterAdd", {scatter_slices<"add">}},
+      {"TensorScatterElements", {scatter_elements<3, 1, 2>}},
+      {"TensorScatterUpdate", {scatter_slices<"none">}},
   };
 }
 

@@ -4,9 +4,6 @@
 namespace fractile::mindir {
 namespace {
 
-// A result that only training reads.
-Operand for_training() { return Operand::with_text(Operand::Kind::kUnusable, "a result that only training computes"); }
-
 Operand product(const Call& call) {
   Values factors = call.promoted({call[0], call[1]});
   const auto transposed = [&](Value* x) {
@@ -15,6 +12,30 @@ Operand product(const Call& call) {
   if (call.option(2, "transpose_a").flag()) factors[0] = transposed(factors[0]);
   if (call.option(3, "transpose_b").flag()) factors[1] = transposed(factors[1]);
   return call("MatMul", factors);
+}
+
+Operand dense(const Call& call) {
+  const Values factors = call.promoted({call[0], call[1]});
+  Value* y = call("MatMul", {factors[0], call.swap_last_axes(factors[1])});
+  return call.plus(y, call[2] ? call[2].tensor(y->dtype()) : nullptr);
+}
+
+// Input 3 times input 0, plus input 4 times the product. With a factor of 0, even a NaN in input 0 is ignored.
+Operand add_product(const Call& call) {
+  Value* y = call.times(call("MatMul", call.promoted({call[1], call[2]})), call[4].real(1));
+  const float beta = call[3].real(1);
+  return beta == 0 ? y : call("Add", {y, call.times(call[0].tensor(y->dtype()), beta)});
+}
+
+Operand outer_product(const Call& call) {
+  const Values factors = call.promoted({call[0], call[1]});
+  return arithmetic(call, "Mul", {call.unsqueeze(factors[0], {1}), factors[1]});
+}
+
+Operand einsum(const Call& call) {
+  const Argument equation = call.attribute("equation");
+  if (!equation.is(Operand::Kind::kText)) throw equation.misfit("a string");
+  return call("Einsum", call[0].tensors(), {{"equation", equation.operand().text}});
 }
 
 Operand bias_add(const Call& call) {
@@ -38,6 +59,47 @@ Operand batch_norm(const Call& call) {
                   for_training(), for_training()};
 }
 
+// A scale or a shift for each channel, which may be left out.
+Value* per_channel(const Call& call, size_t input, double neutral) {
+  Value* x = call[0].tensor();
+  return call[input] ? call[input].tensor() : call.filled(call.extent(x, 1), call.like(x, neutral));
+}
+
+Operand batch_norm_of_mint(const Call& call) {
+  if (call[5].flag()) throw training_graph("this BatchNormExt takes the statistics of its batch");
+  Value* y =
+      call("BatchNormalization",
+           {call[0].tensor(), per_channel(call, 1, 1), per_channel(call, 2, 0), call[3].tensor(), call[4].tensor()},
+           {{"epsilon", call[7].real(1e-5F)}});
+  return Operands{y, for_training(), for_training()};
+}
+
+Operand layer_norm_of_mint(const Call& call) {
+  Value* x = call[0].tensor();
+  Value* scale = call[2] ? call[2].tensor(x->dtype()) : call.filled(call[1].vector(), call.like(x, 1));
+  Value* y = call("LayerNormalization", {x, scale, call[3] ? call[3].tensor(x->dtype()) : nullptr},
+                  {{"axis", -std::ssize(call[1].items())}, {"epsilon", call[4].real(1e-5F)}});
+  return Operands{y, for_training(), for_training()};
+}
+
+Operand rms_norm(const Call& call) {
+  Value* x = call[0].tensor();
+  Value* scale = call[1].tensor(x->dtype());
+  const Attributes attributes{{"axis", -std::ssize(scale->shape())}, {"epsilon", call[2].real(1e-6F)}};
+  return Operands{call("RMSNormalization", {x, scale}, attributes), for_training()};
+}
+
+// MindSpore's alpha scales the sum over the window, and the operator's its mean.
+Operand local_response_norm(const Call& call) {
+  call.attribute("norm_region").word({"ACROSS_CHANNELS"});
+  const int64_t size = checked_add(checked_mul(call.attribute("depth_radius").integer(), 2), 1);
+  return call("LRN", {call[0].tensor()},
+              {{"size", size},
+               {"alpha", call.attribute("alpha").real() * static_cast<float>(size)},
+               {"beta", call.attribute("beta").real()},
+               {"bias", call.attribute("bias").real()}});
+}
+
 // Its other results, the mean and the variance, are nodes of their own, which go if nothing reads them.
 Operand layer_norm(const Call& call) {
   Value* x = call[0].tensor();
@@ -56,7 +118,7 @@ Operand layer_norm(const Call& call) {
 Operand group_norm(const Call& call) {
   Value* x = call[0].tensor();
   const auto parameter = [&](size_t input, double neutral) {
-    return call[input] ? call[input].tensor(x->dtype()) : call.filled(call.extent(x, 1), call.like(x, neutral));
+    return call.cast(per_channel(call, input, neutral), x->dtype());
   };
   Value* y = call("GroupNormalization", {x, parameter(2, 1), parameter(3, 0)},
                   {{"num_groups", call[1].integer()}, {"epsilon", call[4].real(1e-5F)}});
@@ -66,6 +128,12 @@ Operand group_norm(const Call& call) {
 Operand dropout(const Call& call) {
   if (call.option(1, "keep_prob").real(0.5F) != 1) throw training_graph("this Dropout drops elements");
   return Operands{call[0].tensor(), for_training()};
+}
+
+Operand reverse_sequences(const Call& call) {
+  return call(
+      "ReverseSequence", {call[0].tensor(), call[1].tensor(DType::kInt64)},
+      {{"time_axis", call.attribute("seq_dim").integer()}, {"batch_axis", call.attribute("batch_dim").integer(0)}});
 }
 
 // One layer in one direction, as nn.LSTM uses it. The flat weight holds the input's, the state's and one bias.
@@ -100,9 +168,27 @@ Operand lstm(const Call& call) {
 
 Primitives layer_primitives() {
   return {
-      {"BatchMatMul", {product}},  {"BatchNorm", {batch_norm}}, {"BiasAdd", {bias_add}},
-      {"Dropout", {dropout}},      {"GroupNorm", {group_norm}}, {"LSTM", {lstm}},
-      {"LayerNorm", {layer_norm}}, {"MatMul", {product}},       {"MatMulExt", {product}},
+      {"Addmm", {add_product}},
+      {"Baddbmm", {add_product}},
+      {"BatchMatMul", {product}},
+      {"BatchMatMulExt", {product}},
+      {"BatchNorm", {batch_norm}},
+      {"BatchNormExt", {batch_norm_of_mint}},
+      {"BiasAdd", {bias_add}},
+      {"Dense", {dense}},
+      {"Dropout", {dropout}},
+      {"Einsum", {einsum}},
+      {"GroupNorm", {group_norm}},
+      {"LRN", {local_response_norm}},
+      {"LSTM", {lstm}},
+      {"LayerNorm", {layer_norm}},
+      {"LayerNormExt", {layer_norm_of_mint}},
+      {"MatMul", {product}},
+      {"MatMulExt", {product}},
+      {"Mm", {product}},
+      {"Outer", {outer_product}},
+      {"ReverseSequence", {reverse_sequences}},
+      {"RmsNorm", {rms_norm}},
   };
 }
 

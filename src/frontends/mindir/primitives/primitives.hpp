@@ -27,15 +27,20 @@ using Primitives = std::map<std::string_view, Primitive>;
 
 const Primitives& primitives();
 
+Primitives activation_primitives();
+Primitives convolution_primitives();
 Primitives elementwise_primitives();
+Primitives fill_primitives();
 Primitives in_place_primitives();
 Primitives indexing_primitives();
 Primitives layer_primitives();
+Primitives pad_primitives();
+Primitives pool_primitives();
 Primitives reduction_primitives();
+Primitives resampling_primitives();
 Primitives scalar_primitives();
 Primitives shape_primitives();
 Primitives tuple_primitives();
-Primitives window_primitives();
 
 // What several families share.
 Value* arithmetic(const Call& call, std::string_view op, const Values& operands);  // Also on bools.
@@ -45,5 +50,17 @@ Value* scaled_sum(const Call& call, std::string_view op);  // Input 0 plus or mi
 Value* as_float(const Call& call, Value* x);
 // A tensor with the same contents, in memory of its own.
 Operand copied(const Call& call);
+// A result that only training reads.
+Operand for_training();
+
+template <OpName kOp>
+Operand unary(const Call& call) {
+  return call(kOp.text, {call[0].tensor()});
+}
+
+template <OpName kOp>
+Operand of_floats(const Call& call) {
+  return call(kOp.text, {as_float(call, call[0].tensor())});
+}
 
 }  // namespace fractile::mindir

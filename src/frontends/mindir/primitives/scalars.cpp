@@ -20,12 +20,6 @@ Operand binary(const Call& call) {
   return Operand::scalar(call(kOp.text, numbers(call)));
 }
 
-Operand remainder(const Call& call) {
-  const Values values = numbers(call);
-  if (!is_float(values[0]->dtype())) return Operand::scalar(call("Mod", values));
-  return Operand::scalar(call("Sub", {values[0], call("Mul", {floored_quotient(call, values), values[1]})}));
-}
-
 // Python's `is`, on None and the bools.
 Value* is_same_object(const Call& call) {
   if (call[0].is(Kind::kUnusable) || call[1].is(Kind::kUnusable))
@@ -71,7 +65,7 @@ Primitives scalar_primitives() {
       {"ScalarLt", {binary<"Less">}},
       {"ScalarMax", {binary<"Max">}},
       {"ScalarMin", {binary<"Min">}},
-      {"ScalarMod", {remainder}},
+      {"ScalarMod", {binary<"Mod">}},
       {"ScalarMul", {binary<"Mul">}},
       {"ScalarPow", {binary<"Pow">}},
       {"ScalarSub", {binary<"Sub">}},

@@ -1,4 +1,4 @@
-// Primitives that rearrange, join, pad or make tensors.
+// Primitives that rearrange, join or split tensors.
 #include <algorithm>
 #include <numeric>
 
@@ -82,6 +82,8 @@ Value* join_tensors(const Call& call, int64_t axis, bool adds_axis) {
   return call.concat(parts, axis);
 }
 
+Operand stack(const Call& call) { return join_tensors(call, call.option(1, "axis").integer(0), true); }
+
 Operand split(const Call& call) {
   const size_t count = call.counted(call.option(2, "output_num").integer(1));
   if (count == 0) throw invalid_model("it has no outputs");
@@ -99,49 +101,94 @@ Operand unstack(const Call& call) {
   return parts;
 }
 
-// A pair of amounts for each axis, from the first on.
-Operand pad(const Call& call) {
-  std::vector<int64_t> leading;
-  std::vector<int64_t> trailing;
-  for (const Argument& axis : call.option(1, "paddings").items()) {
-    const std::vector<int64_t> amounts = axis.integers();
-    if (amounts.size() != 2) throw axis.misfit("two integers");
-    leading.push_back(amounts[0]);
-    trailing.push_back(amounts[1]);
-  }
-  leading.insert(leading.end(), trailing.begin(), trailing.end());
-  return call("Pad", {call[0].tensor(), call.ints(leading)});
-}
-
-// The amounts start at the last axis. They come in pairs, or else all leading ones first.
-Operand pad_from_last_axis(const Call& call) {
-  Value* x = call[0].tensor();
-  Value* amounts = call[1].vector();
-  const int64_t count = static_cast<int64_t>(call.counted(amounts->shape()[0].value())) / 2;
-  if (call.attribute("paddings_contiguous").flag(true))
-    amounts = call.reshape(call.transpose(call.reshape(amounts, {count, 2}), {1, 0}), {2 * count});
-  std::vector<int64_t> axes(count);
-  for (int64_t i = 0; i < count; ++i) axes[i] = -1 - i;
-  const std::string_view mode = call.attribute("mode").word({"constant", "reflect", "edge", "circular"});
-  return call("Pad", {x, amounts, call[2] ? call[2].scalar(x->dtype()) : nullptr, call.ints(axes)},
-              {{"mode", std::string(mode == "circular" ? "wrap" : mode)}});
-}
-
 template <int kUpper>
 Operand triangle(const Call& call) {
   const Argument diagonal = call.option(1, "diagonal");
   return call("Trilu", {call[0].tensor(), diagonal ? diagonal.scalar(DType::kInt64) : nullptr}, {{"upper", kUpper}});
 }
 
-template <int kElement>
-Operand full(const Call& call) {
-  const Tensor element = make_tensor<int64_t>({1}, {kElement}, call[1].dtype(DType::kFloat32));
-  return call("ConstantOfShape", {call[0].vector()}, {{"value", element}});
+Operand flatten_between(const Call& call) {
+  Value* x = call[0].tensor();
+  if (x->rank() == 0) return call.reshape(x, {1});
+  const auto first = static_cast<int64_t>(resolve_axis(call[1].integer(), x->rank()));
+  const auto end = static_cast<int64_t>(resolve_axis(call[2].integer(), x->rank())) + 1;
+  Values extents{call.extents(x, 0, first), call.ints({1}), call.extents(x, end, std::ssize(x->shape()))};
+  for (int64_t axis = first; axis < end; ++axis) extents[1] = call("Mul", {extents[1], call.extent(x, axis)});
+  return call.reshape_to(x, extents);
 }
 
-Operand range(const Call& call) {
-  const DType dtype = call.promoted({call[0], call[1], call[2]})[0]->dtype();
-  return call("Range", {call[0].scalar(dtype), call[1].scalar(dtype), call[2].scalar(dtype)});
+Operand reshape_as(const Call& call) { return call.reshape_to(call[0].tensor(), {call.shape(call[1].tensor())}); }
+
+// Without an axis, the tensor is flattened first.
+Operand repeat_elements(const Call& call) {
+  Value* x = call[2] ? call[0].tensor() : call.reshape(call[0].tensor(), {-1});
+  const auto axis = static_cast<int64_t>(resolve_axis(call[2].integer(0), x->rank()));
+  Value* before = call.extents(x, 0, axis);
+  Value* after = call.extents(x, axis + 1, std::ssize(x->shape()));
+  Value* extent = call.extent(x, axis);
+  Value* copies = call.filled(call.concat({before, extent, call[1].vector(), after}, 0), call.unsqueeze(x, {axis + 1}));
+  return call.reshape_to(copies, {before, call("Mul", {extent, call[1].vector()}), after});
+}
+
+// Without axes, it rolls the flattened tensor.
+Operand roll(const Call& call) {
+  std::vector<int64_t> axes = call[2].integers();
+  Value* x = axes.empty() ? call.reshape(call[0].tensor(), {-1}) : call[0].tensor();
+  if (axes.empty()) axes = {0};
+  const std::vector<Argument> shifts = call[1].items();
+  if (shifts.size() != axes.size()) throw call[1].misfit(text("{} integers", axes.size()));
+  for (size_t i = 0; i < axes.size(); ++i) {
+    Value* extent = call.extent(x, axes[i]);
+    Value* cut = call("Sub", {extent, call("Mod", {shifts[i].vector(), call("Max", {extent, call.ints({1})})})});
+    Value* axis = call.ints({axes[i]});
+    x = call.concat({call("Slice", {x, cut, extent, axis}), call("Slice", {x, call.ints({0}), cut, axis})}, axes[i]);
+  }
+  return call.shaped_as(x, call[0].tensor());
+}
+
+Values split_into(const Call& call, const std::vector<int64_t>& extents) {
+  if (extents.empty()) throw call[1].misfit("some integers");
+  return call.builder().add_multi("Split", {call[0].tensor(), call.ints(extents)}, {{"axis", call[2].integer()}},
+                                  call.counted(std::ssize(extents)));
+}
+
+// Input 1 is the extent of a part, or else the most parts that there may be. The last part may be shorter.
+template <bool kIsCount>
+Operand split_evenly(const Call& call) {
+  Value* x = call[0].tensor();
+  const int64_t whole = x->shape()[resolve_axis(call[2].integer(), x->rank())].value();
+  const int64_t given = call[1].integer();
+  if (given < 1) throw call[1].misfit("positive");
+  const auto ceiling = [whole](int64_t divisor) { return std::max<int64_t>(whole - 1, 0) / divisor + 1; };
+  const int64_t part = kIsCount ? ceiling(given) : given;
+  std::vector<int64_t> extents(call.counted(ceiling(part)), part);
+  extents.back() = whole - part * (std::ssize(extents) - 1);
+  return split_into(call, extents);
+}
+
+Operand split_by_extents(const Call& call) { return split_into(call, call[1].integers()); }
+
+template <OpName kOp>
+Operand move_blocks(const Call& call) {
+  call.attribute("format").word({"NCHW"});
+  return call(kOp.text, {call[0].tensor()}, {{"blocksize", call.attribute("block_size").integer()}});
+}
+
+// With the indexing "xy", the first two axes are swapped.
+Operand mesh_grid(const Call& call) {
+  Values grids = call[0].tensors();
+  if (grids.empty() || grids.size() > limits::kRank) throw call[0].misfit("a few tensors");
+  const bool swaps = grids.size() > 1 && call.option(1, "indexing").word({"ij", "xy"}) == "xy";
+  Values extents(grids.size());
+  for (size_t i = 0; i < grids.size(); ++i) {
+    const size_t axis = swaps && i < 2 ? 1 - i : i;
+    std::vector<int64_t> shape(grids.size(), 1);
+    shape[axis] = -1;
+    grids[i] = call.reshape(grids[i], shape);
+    extents[axis] = call.extent(grids[i], static_cast<int64_t>(axis));
+  }
+  for (Value*& grid : grids) grid = call.filled(call.concat(extents, 0), grid);
+  return grids;
 }
 
 }  // namespace
@@ -150,30 +197,40 @@ Primitives shape_primitives() {
   return {
       {"BroadcastTo", {broadcast}},
       {"BroadcastToView", {broadcast, kViews}},
+      {"Chunk", {split_evenly<true>}},
+      {"ChunkView", {split_evenly<true>, kViews}},
       {"Concat",
        {[](const Call& call) -> Operand { return join_tensors(call, call.option(1, "axis").integer(0), false); }}},
+      {"DepthToSpace", {move_blocks<"DepthToSpace">}},
       {"ExpandDims", {expand_dims}},
       {"ExpandDimsView", {expand_dims, kViews}},
-      {"FillV2", {[](const Call& call) -> Operand { return call.filled(call[0].vector(), call[1].tensor()); }}},
       {"Flatten", {[](const Call& call) -> Operand { return call("Flatten", {call[0].tensor()}); }}},
-      {"Ones", {full<1>}},
-      {"Pad", {pad}},
-      {"PadV3", {pad_from_last_axis}},
-      {"Range", {range}},
+      {"FlattenExt", {flatten_between}},
+      {"Meshgrid", {mesh_grid}},
+      {"Repeat", {tile}},
+      {"RepeatInterleaveInt", {repeat_elements}},
       {"Reshape", {reshape}},
+      {"Roll", {roll}},
+      {"SpaceToDepth", {move_blocks<"SpaceToDepth">}},
       {"Split", {split}},
+      {"SplitTensor", {split_evenly<false>}},
+      {"SplitTensorView", {split_evenly<false>, kViews}},
+      {"SplitWithSize", {split_by_extents}},
+      {"SplitWithSizeView", {split_by_extents, kViews}},
       {"Squeeze", {squeeze}},
-      {"Stack",
-       {[](const Call& call) -> Operand { return join_tensors(call, call.option(1, "axis").integer(0), true); }}},
+      {"Stack", {stack}},
+      {"StackExt", {stack}},
+      {"TExt", {[](const Call& call) -> Operand { return call.swap_last_axes(call[0].tensor()); }}},
       {"Tile", {tile}},
       {"Transpose", {transpose}},
       {"TransposeExtView", {swap_axes, kViews}},
       {"TransposeView", {transpose, kViews}},
       {"Tril", {triangle<0>}},
+      {"TrilExt", {triangle<0>}},
       {"Triu", {triangle<1>}},
       {"Unstack", {unstack}},
-      {"View", {reshape, kViews}},
-      {"Zeros", {full<0>}},
+      {"UnstackExtView", {unstack, kViews}},
+      {"ViewAs", {reshape_as}},
   };
 }
 

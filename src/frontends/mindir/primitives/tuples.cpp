@@ -34,7 +34,11 @@ Operand get_item(const Call& call) {
 }
 
 Operand set_item(const Call& call) {
-  if (!call[0].is(Kind::kTuple)) throw NotKnown();
+  if (!call[0].is(Kind::kTuple) || !call[1].is_constant()) {
+    Value* numbers = call[0].tensor();
+    return {Kind::kPacked,
+            call("ScatterElements", {numbers, call[1].vector(), call.reshape(call[2].tensor(numbers->dtype()), {1})})};
+  }
   Operands items = items_of(call[0]);
   items[position_in(call[0], call[1].integer())] = call[2].operand();
   return items;
@@ -167,8 +171,6 @@ Primitives tuple_primitives() {
       {"ListToTuple", {first}},
       {"MakeTuple", {make_tuple, kPassesOn}},
       {"Partial", {partial, kPassesOn}},
-      {"RealMakeTuple", {make_tuple, kPassesOn}},
-      {"RealTupleGetItem", {get_item}},
       {"SequenceAdd", {[](const Call& call) { return joined(call, call[0], call[1]); }}},
       {"SequenceSlice", {slice}},
       {"Switch",
@@ -183,7 +185,6 @@ Primitives tuple_primitives() {
       {"sequence_len", {length}},
       {"switch_layer", {switch_layer}},
       {"tuple_equal", {equal}},
-      {"tuple_setitem", {set_item}},
   };
 }
 
