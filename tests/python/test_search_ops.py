@@ -1,4 +1,4 @@
-"""BeamSearch, WhisperBeamSearch and GreedySearch around small decoders, whose logits depend on all their inputs."""
+"""The operators that generate tokens around small decoders, whose logits depend on all their inputs."""
 
 import fractile
 import models
@@ -130,8 +130,8 @@ PROMPTS = np.int32([[5, 9, 2, 7], [PAD, PAD, 11, 4], [8, 8, 1, 20]])
 def search(op, graphs, outputs="sequences sequences_scores", attributes=None, **given):
     given = {"input_ids": PROMPTS, "max_length": 14, "min_length": 1, "repetition_penalty": 1.0} | given
     order = ORDER.split()
-    if op == "GreedySearch":
-        order[3:6], outputs = [], "sequences"
+    if op in ("GreedySearch", "Sampling"):
+        order[10:], order[3:6], outputs = ["presence_mask", "seed"], [], "sequences"
     else:
         given = {"num_beams": 3, "num_return_sequences": 2, "length_penalty": 1.0} | given
     feeds = {
@@ -187,6 +187,28 @@ def test_matches_onnxruntime(name):
         tokens = expected["sequences"]
         tokens[:, np.logical_or.accumulate((tokens == PAD).all(0))] = PAD
     models.check(*SEARCHES[name], expected)
+
+
+@pytest.mark.parametrize(
+    "attributes",
+    [
+        {"top_p": 1.0},
+        {"top_p": 0.8, "temperature": 3.0},
+        {"top_p": 0.6, "temperature": 5.0, "custom": 1},
+        {"min_tokens_to_keep": 3},
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("rows", [1, 3])
+def test_a_seed_samples_what_it_does_in_onnxruntime(attributes, rows):
+    serialised, feeds = search("Sampling", GPT, attributes=attributes, input_ids=PROMPTS[:rows], min_length=14, seed=0)
+    session, texts = fractile.Session(serialised), set()
+    for seed in range(1, 60_000, 10_000):
+        feeds["seed"] = np.int32([seed])
+        tokens = session.run(feeds)["sequences"]
+        np.testing.assert_array_equal(tokens, models.run_onnxruntime(serialised, feeds)["sequences"])
+        texts.add(tokens.tobytes())
+    assert len(texts) > 1
 
 
 def test_a_sample_does_not_depend_on_the_others():

@@ -168,9 +168,12 @@ class Importer::ControlFlow {
       subgraphs_.push_back(import_subgraph(*graph, facts));
     }
     Values inputs = node_.inputs;
-    if (kind == Search::Kind::kGreedy && inputs.size() > Search::kBeams)
-      inputs.insert(inputs.begin() + Search::kBeams, Search::kRepetitionPenalty - Search::kBeams, nullptr);
-    if (inputs.size() > Search::kInputCount)
+    const auto skip = [&](size_t first, size_t end) {
+      if (inputs.size() > first) inputs.insert(inputs.begin() + static_cast<int64_t>(first), end - first, nullptr);
+    };
+    if (!search->has_beams()) skip(Search::kBeams, Search::kRepetitionPenalty);
+    if (kind == Search::Kind::kSampling) skip(Search::kDecoderIds, Search::kPresenceMask);
+    if (inputs.size() > (kind == Search::Kind::kSampling ? Search::kInputCount : Search::kPresenceMask))
       throw invalid_model("it has {} inputs, which is too many", node_.inputs.size());
     inputs.resize(Search::kInputCount);
     return add_node(search, inputs, node_.output_count);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <random>
 
 #include "ops/llm/search_scores.hpp"
 #include "ops/rules.hpp"
@@ -10,8 +11,8 @@
 namespace fractile {
 namespace {
 
-constexpr std::array<std::string_view, 3> kNames = {"com.microsoft.BeamSearch", "com.microsoft.WhisperBeamSearch",
-                                                    "com.microsoft.GreedySearch"};
+constexpr std::array<std::string_view, 4> kNames = {"com.microsoft.BeamSearch", "com.microsoft.WhisperBeamSearch",
+                                                    "com.microsoft.GreedySearch", "com.microsoft.Sampling"};
 // As in ONNX Runtime.
 constexpr int64_t kMostBeams = 128;
 constexpr int64_t kMostTokens = 16384;
@@ -37,7 +38,8 @@ class Generation {
         length_penalty_(tensors.scalar<float>(Search::kLengthPenalty, 1)),
         decoder_(op, tensors.dynamic(), max_length_),
         samples_(decoder_.prompts().size()),
-        prompt_length_(std::ssize(decoder_.prompts()[0])) {
+        prompt_length_(std::ssize(decoder_.prompts()[0])),
+        random_(static_cast<std::uint32_t>(tensors.scalar<int64_t>(Search::kSeed))) {
     if (max_length_ <= prompt_length_ || max_length_ > kMostTokens)
       throw invalid_argument("max_length must be from {} to {}, but is {}", prompt_length_ + 1, kMostTokens,
                              max_length_);
@@ -86,22 +88,23 @@ class Generation {
     bool is_done = false;
   };
 
-  bool is_greedy() const { return op_.kind == Search::Kind::kGreedy; }
   float per_length(float total) const {
     return total / std::pow(static_cast<float>(sequences_[0].size()), length_penalty_);
   }
 
   // The best ways to go on from the beams of a sample: so many that enough are left if every beam ends.
-  std::vector<Candidate> candidates(const Tensor& logits, const ScoreRules& rules, int64_t step, int64_t sample) {
+  std::vector<Candidate> candidates(const Tensor& logits, const ScoreRules& rules, int64_t step, int64_t sample,
+                                    double draw) {
     const Shape shape = logits.shape();
-    const size_t count = is_greedy() ? 1 : 2 * beams_;
+    const size_t count = op_.has_beams() ? 2 * beams_ : 1;
     std::vector<Candidate> best;
     for (int64_t row = sample * beams_; row < (sample + 1) * beams_; ++row) {
       const int64_t last_token = ((step == 0 ? sample : row) + 1) * shape[1] - 1;
       convert(logits.dtype(), view_of(logits).bytes() + last_token * shape[2] * size_of(logits.dtype()),
               DType::kFloat32, scores_.data(), std::ssize(scores_));
-      if (!is_greedy()) log_softmax(scores_);
+      if (op_.has_beams()) log_softmax(scores_);
       rules.apply(scores_, sequences_[row], sample, step == 0);
+      if (op_.kind == Search::Kind::kSampling) return {{0, row, sample_token(op_, scores_, draw)}};
       for (int64_t token = 0; token < std::ssize(scores_); ++token) {
         const float score = scores_[token] += totals_[row];
         if (best.size() < count || score > best.back().score) keep_best(best, count, {score, row, token});
@@ -138,8 +141,10 @@ class Generation {
     for (int64_t index = 0; index < std::ssize(samples_); ++index) {
       Sample& sample = samples_[index];
       std::vector<Candidate> chosen;
-      if (!sample.is_done) chosen = candidates(logits, rules, step, index);
-      if (!sample.is_done && !is_greedy()) {
+      // A sample that has ended still draws, so that a seed gives the tokens that it gives in ONNX Runtime.
+      const double draw = std::uniform_real_distribution<double>()(random_);
+      if (!sample.is_done) chosen = candidates(logits, rules, step, index, draw);
+      if (!sample.is_done && op_.has_beams()) {
         chosen = choose(sample, chosen);
       } else if (sample.is_done || chosen[0].token == op_.eos_token_id) {
         sample.is_done = true;
@@ -150,7 +155,7 @@ class Generation {
     std::vector<Tokens> sequences;
     std::vector<int64_t> sources;
     for (const auto& [score, row, token] : next) {
-      totals_[sequences.size()] = is_greedy() ? 0 : score;
+      totals_[sequences.size()] = op_.has_beams() ? score : 0;
       sequences.emplace_back(sequences_[row]).push_back(token);
       sources.push_back(step == 0 ? row / beams_ : row);
     }
@@ -163,7 +168,7 @@ class Generation {
     std::vector<float> scores;
     for (int64_t index = 0; index < std::ssize(samples_); ++index) {
       Sample& sample = samples_[index];
-      for (int64_t row = index * beams_; (!sample.is_done || is_greedy()) && row < (index + 1) * beams_; ++row)
+      for (int64_t row = index * beams_; (!sample.is_done || !op_.has_beams()) && row < (index + 1) * beams_; ++row)
         keep_best(sample.finished, beams_, {per_length(totals_[row]), sequences_[row]});
       for (Hypothesis& hypothesis : std::span(sample.finished).first(returned_)) {
         hypothesis.tokens.resize(max_length_, op_.pad_token_id);
@@ -172,7 +177,7 @@ class Generation {
       }
     }
     const int64_t samples = std::ssize(samples_);
-    const Shape shape = is_greedy() ? Shape{samples, max_length_} : Shape{samples, returned_, max_length_};
+    const Shape shape = op_.has_beams() ? Shape{samples, returned_, max_length_} : Shape{samples, max_length_};
     const std::array results = {make_tensor(shape, tokens, DType::kInt32), make_tensor({samples, returned_}, scores),
                                 history_};
     std::copy_n(results.begin(), tensors_.output_count(), tensors_.dynamic().outputs.begin());
@@ -187,6 +192,7 @@ class Generation {
   SearchDecoder decoder_;
   std::vector<Sample> samples_;
   int64_t prompt_length_;
+  std::minstd_rand0 random_;
   std::vector<Tokens> sequences_;
   std::vector<float> totals_;  // The log-probability of each row.
   std::vector<float> scores_;  // Of one row's next token.
@@ -215,6 +221,12 @@ void Search::attributes(AttributeVisitor& visit) {
   visit("start_of_lm_token_id", start_of_lm_token_id);
   visit("no_timestamps_token_id", no_timestamps_token_id);
   visit("beginning_timestamp_token_id", beginning_timestamp_token_id);
+  visit("temperature", temperature);
+  visit("top_p", top_p);
+  visit("filter_value", filter_value);
+  visit("min_tokens_to_keep", min_tokens_to_keep);
+  visit("presence_penalty", presence_penalty);
+  visit("custom", custom);
   // These go with outputs that are refused.
   for (const char* unused : {"no_speech_token_id", "decoder_output_cross_qk"}) visit.ignore(unused);
 }
@@ -228,10 +240,11 @@ void Search::infer(Inference& facts) const {
     throw invalid_model("attribute \"model_type\" is {}: expected 0, 1 or 2", model_type);
   for (size_t input : {kVocabularyMask, kFirstMask}) require_dtype(facts, input, DType::kInt32);
   if (facts.has(kExtraIds)) throw unsupported("input {} (extra_decoding_ids) is not supported", size_t{kExtraIds});
-  if (facts.output_count() > (kind == Kind::kGreedy ? 1U : 3U))
+  if (facts.has(kPresenceMask) && presence_penalty != 0) throw unsupported("presence_penalty is not supported");
+  if (facts.output_count() > (has_beams() ? 3U : 1U))
     throw unsupported("output {} is not supported", facts.output_count() - 1);
   for (size_t output = 0; output < facts.output_count(); ++output) {
-    Dims shape(output == 2 ? 4 : output == 1 || kind == Kind::kGreedy ? 2 : 3);
+    Dims shape(output == 2 ? 4 : output == 1 || !has_beams() ? 2 : 3);
     for (Dim& extent : shape) extent = Dim::unknown();
     facts.set(output, output == 0 ? DType::kInt32 : DType::kFloat32, shape);
   }

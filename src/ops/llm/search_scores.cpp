@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cfloat>
 #include <cmath>
+#include <numeric>
+#include <utility>
 
 #include "ops/registry.hpp"
 #include "ops/rules.hpp"
@@ -67,6 +69,27 @@ void log_softmax(std::span<float> scores) {
   for (float& score : scores) score -= total;
 }
 
+int64_t sample_token(const Search& op, std::span<float> scores, double draw) {
+  std::ranges::replace_if(
+      scores, [](float score) { return std::isnan(score); }, kBanned);
+  Tokens order(scores.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, {}, [&](int64_t token) { return op.custom ? -scores[token] : scores[token]; });
+  const float total = log_sum_exp(scores);
+  float passed = 0;
+  for (int64_t place = 0; place < std::ssize(order); ++place) {
+    float& score = scores[order[place]];
+    const float before = std::exchange(passed, passed + std::exp(score - total));
+    const bool is_spared = std::ssize(order) - place <= op.min_tokens_to_keep;
+    if (op.custom ? before > op.top_p : passed <= 1 - op.top_p && !is_spared) score = op.filter_value;
+  }
+  const double largest = *std::ranges::max_element(scores);
+  std::vector<double> sums;
+  double sum = 0;
+  for (const float score : scores) sums.push_back(sum += std::isfinite(score) ? std::exp(score - largest) : 0);
+  return std::upper_bound(sums.begin(), sums.end() - 1, draw * sum) - sums.begin();
+}
+
 void ban_repeats(std::span<const int64_t> sequence, int64_t n, std::span<float> scores, float score) {
   for (int64_t first = 0; n > 0 && n <= std::ssize(sequence) - first; ++first) {
     if (std::ranges::equal(sequence.subspan(first, n - 1), sequence.last(n - 1)))
@@ -78,7 +101,7 @@ ScoreRules::ScoreRules(const Search& op, Evaluation& tensors, int64_t samples, i
     : op_(op),
       min_length_(tensors.scalar<int64_t>(Search::kMinLength)),
       repetition_penalty_(tensors.scalar<float>(Search::kRepetitionPenalty, 1)),
-      temperature_(tensors.scalar<float>(Search::kTemperature, 1)),
+      temperature_(tensors.scalar<float>(Search::kTemperature, op.temperature)),
       has_timestamps_(op.model_type == Search::kWhisper && tensors.scalar<int64_t>(Search::kLogitsProcessor) == 1),
       allowed_(tensors.read<std::int32_t>(Search::kVocabularyMask)),
       allowed_first_(tensors.read<std::int32_t>(Search::kFirstMask)) {

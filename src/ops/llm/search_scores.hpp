@@ -23,6 +23,9 @@ class ScoreRules {
   std::span<const std::int32_t> allowed_first_;  // [samples, vocabulary], or empty.
 };
 
+// The token that Sampling picks for a `draw` from 0 to 1. It overwrites the scores.
+int64_t sample_token(const Search& op, std::span<float> scores, double draw);
+
 // In place.
 void log_softmax(std::span<float> scores);
 
