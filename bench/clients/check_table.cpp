@@ -45,8 +45,17 @@ fractile::ort::Function checked() {
   return {"", Ours{}};
 }
 
+// The functions that Fractile has and that are newer than the header.
+struct NewestApi : OrtApi {
+  OrtStatus* (*GetMemPatternEnabled)(const OrtSessionOptions*, int*);
+  OrtStatus* (*GetSessionExecutionMode)(const OrtSessionOptions*, ExecutionMode*);
+  OrtStatus* (*SessionReleaseCapturedGraph)(OrtSession*, int);
+  fractile::ort::Slot (*GetExperimentalFunction)(const char*);
+  const void* (*GetModelPackageApi)();
+};
+
 #undef FRACTILE_ORT_ENTRY
-#define FRACTILE_ORT_ENTRY(name, ...) checked<decltype(OrtApi::name), decltype(+&__VA_ARGS__)>()
+#define FRACTILE_ORT_ENTRY(name, ...) checked<decltype(NewestApi::name), decltype(+&__VA_ARGS__)>()
 #define OrtGetApiBase our_api_base
 #define OrtSessionOptionsAppendExecutionProvider_CPU our_provider
 #include "sources.inc"
@@ -61,7 +70,6 @@ constexpr bool equal(Ours ours, Theirs theirs) {
   return static_cast<int>(ours) == static_cast<int>(theirs);
 }
 
-static_assert(sizeof(OrtApi) == std::size(kNames) * sizeof(void*));
 static_assert(offsetof(Allocator, reserve) == offsetof(OrtAllocator, Reserve));
 static_assert(offsetof(EnvCreationOptions, threading) == offsetof(OrtEnvCreationOptions, threading_options));
 static_assert(equal(ErrorCode::kFail, ORT_FAIL) && equal(ErrorCode::kInvalidArgument, ORT_INVALID_ARGUMENT) &&

@@ -16,6 +16,7 @@ from bench.fetch import fetch
 from bench.generation import models
 
 HEADERS_PACKAGE = "onnxruntime-cpp=1.24.2=*cpu"
+FUNCTIONS_IN_HEADERS = 415
 SOURCES = cache.REPOSITORY / "src/api/onnxruntime"
 
 KINDS_MODEL = """
@@ -54,7 +55,7 @@ def compile_cpp(name: str, *options: object) -> None:
 
 
 def check_table(folder: Path) -> None:
-    names = re.findall(r'"(\w+)"', (SOURCES / "names.inc").read_text())
+    names = re.findall(r'"(\w+)"', (SOURCES / "names.inc").read_text())[:FUNCTIONS_IN_HEADERS]
     (folder / "slots.inc").write_text("".join(f"SLOT({position}, {name})\n" for position, name in enumerate(names)))
     (folder / "sources.inc").write_text("".join(f'#include "{path}"\n' for path in sorted(SOURCES.glob("*.cpp"))))
     folders = (folder, cache.REPOSITORY / "src", cache.REPOSITORY / "include")

@@ -33,7 +33,7 @@ class Api:
     def __init__(self, path):
         get_base = ctypes.CDLL(str(path)).OrtGetApiBase
         get_base.restype = ctypes.POINTER(ctypes.CFUNCTYPE(ctypes.POINTER(ctypes.c_void_p), ctypes.c_uint32))
-        self.table = get_base()[0](24)
+        self.table = get_base()[0](32)
 
     def raw(self, name, *arguments):
         signature = ctypes.CFUNCTYPE(ctypes.c_void_p, *[ctypes.c_void_p] * len(arguments))
@@ -68,6 +68,21 @@ def test_both_libraries_replace_an_initializer_and_take_a_list_of_one_as_a_scala
     assert np.frombuffer(ctypes.string_at(api.get("GetTensorMutableData", y), 12), np.float32).tolist() == [5, -7, 13]
     api.raw("ReleaseSession", session)
     api.raw("ReleaseEnv", env)
+
+
+@pytest.mark.parametrize("library", [REAL, ort.library_path()], ids=["onnxruntime", "fractile"])
+def test_both_libraries_have_the_newest_functions_in_the_same_places(library):
+    api = Api(library)
+    options = api.get("CreateSessionOptions")
+    assert api.get("GetMemPatternEnabled", options).value == 1
+    api.call("DisableMemPattern", options)
+    api.call("SetSessionExecutionMode", options, 1)
+    assert not api.get("GetMemPatternEnabled", options).value
+    assert api.get("GetSessionExecutionMode", options).value == 1
+    assert not api.raw("GetExperimentalFunction", b"Absent")
+    packages = ctypes.cast(api.raw("GetModelPackageApi"), ctypes.POINTER(ctypes.c_void_p))
+    assert all(packages[:8])
+    api.raw("ReleaseSessionOptions", options)
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,5 @@
-// The functions of OrtApi in version 24, in its order. `./dev packages cpp` checks them against the published header.
+// The functions of OrtApi in version 32, in its order. `./dev packages cpp` checks those of version 24 against the
+// published header, and tests/python/test_onnxruntime_library.py checks the later ones against the library.
 "CreateStatus", "GetErrorCode", "GetErrorMessage", "CreateEnv", "CreateEnvWithCustomLogger", "EnableTelemetryEvents",
 "DisableTelemetryEvents", "CreateSession", "CreateSessionFromArray", "Run", "CreateSessionOptions",
 "SetOptimizedModelFilePath", "CloneSessionOptions", "SetSessionExecutionMode", "EnableProfiling", "DisableProfiling",
@@ -105,3 +106,8 @@
 "GetCompatibilityInfoFromModelBytes", "CreateEnvWithOptions", "Session_GetEpGraphAssignmentInfo",
 "EpAssignedSubgraph_GetEpName", "EpAssignedSubgraph_GetNodes", "EpAssignedNode_GetName", "EpAssignedNode_GetDomain",
 "EpAssignedNode_GetOperatorType", "RunOptionsSetSyncStream", "GetTensorElementTypeAndShapeDataReference",
+"RunOptionsEnableProfiling", "RunOptionsDisableProfiling", "KernelInfoGetAttributeArray_string",
+"SetPerSessionThreadPoolCallbacks", "GetMemPatternEnabled", "GetSessionExecutionMode", "SessionReleaseCapturedGraph",
+"GetExperimentalFunction", "KernelContext_GetSyncStream", "SessionOptionsSetWeightlessSourceModelBuffer",
+"KernelContext_GetPreallocatedOutput", "SessionOptionsSetEpContextDataReadFunc", "GetModelPackageApi",
+"EpDevice_GetMemoryCapacity",

@@ -90,6 +90,11 @@ void SetIntraOpNumThreads(SessionOptions& options, int threads) { options.thread
 void DisablePerSessionThreads(SessionOptions& options) { options.uses_env_threads = true; }
 void EnableProfiling(SessionOptions& options, const char* /*prefix*/) { options.asks_for_profile = true; }
 void DisableProfiling(SessionOptions& options) { options.asks_for_profile = false; }
+void EnableMemPattern(SessionOptions& options) { options.has_memory_pattern = true; }
+void DisableMemPattern(SessionOptions& options) { options.has_memory_pattern = false; }
+void GetMemPatternEnabled(const SessionOptions& options, int& out) { out = options.has_memory_pattern ? 1 : 0; }
+void SetSessionExecutionMode(SessionOptions& options, int mode) { options.execution_mode = mode; }
+void GetSessionExecutionMode(const SessionOptions& options, int& out) { out = options.execution_mode; }
 void SetOptimizedModelFilePath(SessionOptions& options, std::string_view path) {
   options.asks_for_optimized_model = !path.empty();
 }
@@ -210,6 +215,11 @@ Functions option_functions() {
       FRACTILE_ORT_GUARDED(DisablePerSessionThreads),
       FRACTILE_ORT_GUARDED(EnableProfiling),
       FRACTILE_ORT_GUARDED(DisableProfiling),
+      FRACTILE_ORT_GUARDED(EnableMemPattern),
+      FRACTILE_ORT_GUARDED(DisableMemPattern),
+      FRACTILE_ORT_GUARDED(GetMemPatternEnabled),
+      FRACTILE_ORT_GUARDED(SetSessionExecutionMode),
+      FRACTILE_ORT_GUARDED(GetSessionExecutionMode),
       FRACTILE_ORT_GUARDED(SetOptimizedModelFilePath),
       FRACTILE_ORT_GUARDED(SetSessionLogId),
       FRACTILE_ORT_GUARDED(SetSessionLogSeverityLevel),
@@ -224,11 +234,8 @@ Functions option_functions() {
       FRACTILE_ORT_IGNORED(AddFreeDimensionOverride),
       FRACTILE_ORT_IGNORED(EnableCpuMemArena),
       FRACTILE_ORT_IGNORED(DisableCpuMemArena),
-      FRACTILE_ORT_IGNORED(EnableMemPattern),
-      FRACTILE_ORT_IGNORED(DisableMemPattern),
       FRACTILE_ORT_IGNORED(SetDeterministicCompute),
       FRACTILE_ORT_IGNORED(SetInterOpNumThreads),
-      FRACTILE_ORT_IGNORED(SetSessionExecutionMode),
       FRACTILE_ORT_IGNORED(SetSessionGraphOptimizationLevel),
       FRACTILE_ORT_IGNORED(SetSessionLogVerbosityLevel),
       FRACTILE_ORT_IGNORED(SessionOptionsSetCustomCreateThreadFn),

@@ -43,6 +43,9 @@ struct SessionOptions {
   bool uses_env_threads = false;
   bool asks_for_profile = false;
   bool asks_for_optimized_model = false;
+  // These two are only kept to be read back.
+  bool has_memory_pattern = true;
+  int execution_mode = 0;
   Logger logger;
   Entries entries;
   std::map<std::string, std::int64_t, std::less<>> fixed_extents;  // By the name of the dimension.

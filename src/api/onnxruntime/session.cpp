@@ -172,6 +172,7 @@ Functions session_functions() {
       FRACTILE_ORT_GUARDED_BY(SessionGetOverridableInitializerTypeInfo, Overridable::type),
       FRACTILE_ORT_GUARDED(SessionEndProfiling),
       FRACTILE_ORT_GUARDED(SessionGetProfilingStartTimeNs),
+      FRACTILE_ORT_IGNORED(SessionReleaseCapturedGraph),
       FRACTILE_ORT_RELEASE(Session),
 
       FRACTILE_ORT_GUARDED(SessionGetModelMetadata),

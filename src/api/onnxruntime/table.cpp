@@ -50,7 +50,8 @@ Status lack_of(std::string_view what) {
     auto* all = new std::vector<Status>;
     for (const char* name : kNames) all->push_back(lack_of(name));
     while (all->size() < kSlotCount)
-      all->push_back(lack_of(fmt::format("function {} of OrtApi, which is newer than version 24", all->size())));
+      all->push_back(
+          lack_of(fmt::format("function {} of OrtApi, which is newer than release {}", all->size(), kVersion)));
     return all;
   }();
   return &lacks[slot];
@@ -79,6 +80,9 @@ const Slot* lacking_api() {
 // As in a build of ONNX Runtime without training.
 const Slot* GetTrainingApi(std::uint32_t /*version*/) { return nullptr; }
 
+// Null is how ONNX Runtime says that it has no function of that name.
+Slot GetExperimentalFunction(const char* /*name*/) { return nullptr; }
+
 const char* GetBuildInfoString() {
   static const std::string& info = *new std::string("Fractile " + version());
   return info.c_str();
@@ -92,10 +96,12 @@ Functions table_functions() {
       FRACTILE_ORT_PLAIN(ReleaseStatus),
       FRACTILE_ORT_PLAIN(GetBuildInfoString),
       FRACTILE_ORT_PLAIN(GetTrainingApi),
+      FRACTILE_ORT_PLAIN(GetExperimentalFunction),
       FRACTILE_ORT_ENTRY(GetCompileApi, lacking_api<"OrtCompileApi">),
       FRACTILE_ORT_ENTRY(GetEpApi, lacking_api<"OrtEpApi">),
       FRACTILE_ORT_ENTRY(GetInteropApi, lacking_api<"OrtInteropApi">),
       FRACTILE_ORT_ENTRY(GetModelEditorApi, lacking_api<"OrtModelEditorApi">),
+      FRACTILE_ORT_ENTRY(GetModelPackageApi, lacking_api<"OrtModelPackageApi">),
   };
 }
 

@@ -333,12 +333,23 @@ TEST_F(OnnxRuntime, BadArgumentsGetClearErrors) {
 
 // The others have no status to return, or take nothing that could be null.
 bool returns_a_status(std::string_view name) {
-  constexpr std::string_view kOthers[] = {
-      "CreateStatus",        "GetError", "Release",         "ClearBound", "MemoryInfoGetDevice",
-      "MemoryInfoGetVendor", "KeyValue", "HardwareDevice_", "EpDevice_",  "GetBuildInfoString",
-      "GetRunConfigEntry",   "_HasShape"};
+  constexpr std::string_view kOthers[] = {"CreateStatus",
+                                          "GetError",
+                                          "Release",
+                                          "ClearBound",
+                                          "MemoryInfoGetDevice",
+                                          "MemoryInfoGetVendor",
+                                          "KeyValue",
+                                          "HardwareDevice_",
+                                          "EpDevice_",
+                                          "GetBuildInfoString",
+                                          "GetRunConfigEntry",
+                                          "_HasShape",
+                                          "GetExperimentalFunction"};
   const auto is_in_name = [&](std::string_view part) { return name.find(part) != name.npos; };
-  if (name == "ReleaseAvailableProviders") return true;
+  if (name == "ReleaseAvailableProviders" || name == "SessionReleaseCapturedGraph" ||
+      name == "EpDevice_GetMemoryCapacity")
+    return true;
   return !name.ends_with("Api") && std::ranges::none_of(kOthers, is_in_name);
 }
 
