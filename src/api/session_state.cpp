@@ -57,6 +57,8 @@ Session::State::State(const std::string& path, Blob bytes, SessionOptions given)
              "Results may be less accurate than the model's",
              path.empty() ? "the plan" : path));
   }
+  if (const std::string notice = open->notice(); !notice.empty())
+    notices.push_back(text("{}: {}", path.empty() ? "the model" : path, notice));
   engine = std::make_unique<Engine>(std::move(programs.main), threads, seed);
   if (programs.general) {
     share_draws(engine->program().nodes, programs.general->nodes);

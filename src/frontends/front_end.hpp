@@ -55,6 +55,8 @@ class Model {
 
   virtual ~Model() = default;
   virtual std::unique_ptr<Graph> import(const ImportOptions& options) const = 0;
+  // What the last import had to assume and the user should know, if anything.
+  virtual std::string notice() const { return {}; }
   virtual Tensor default_value(const std::string& overridable_input) const = 0;
   virtual DetachedModel detach_weights(size_t least_bytes) const = 0;
   // The model in its own format, with the named nodes in float16. Its inputs and outputs keep their types.

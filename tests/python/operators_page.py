@@ -62,14 +62,15 @@ its quantiser and of its transformer optimiser. Their operators are taken apart 
 fuses and lays out as it would the original's. Files in the `.ort` format are not read.
 
 At `ORT_ENABLE_ALL`, ONNX Runtime stores filters in blocks of 16 channels on AVX-512 and AArch64, and of 8 on other x86
-CPUs. The file does not say which, and ONNX Runtime itself assumes the size of the CPU that loads it. Fractile takes the
+CPUs. The file does not say which, and ONNX Runtime reads it with the size of the CPU that loads it. Fractile takes the
 first of these that gives an answer:
 
 1. The one size that the model's counts of channels fit.
 2. The size under which the weights of each output channel clearly share a magnitude, as trained ones mostly do.
-3. The size of the CPU that loads the model. A [plan](plans.md) records this choice.
-
-If you move such a model to another kind of CPU, compare its results once, or use the original, which is just as fast.
+3. If the weights only hint at a size, and it is not this CPU's, the model is refused. Use the original, which is
+   just as fast.
+4. Otherwise the model means what it means to ONNX Runtime on this CPU. If its weights give no hint at all, as
+   with untrained ones, a notice says so. A [plan](plans.md) records the size.
 
 ## Types
 
@@ -114,6 +115,8 @@ GPU. Only MultiHeadAttention takes `past_sequence_length`. |
 | BeamSearch, WhisperBeamSearch, GreedySearch | Each sample gives what it would give alone. In a batch without \
 `early_stopping`, ONNX Runtime may end a sample's search at another step. `sequences` is padded to its end. Refuses \
 `extra_decoding_ids`, `cross_qk` and `non_speech_probs`. |
+| Sampling | A seed gives the tokens that it gives in ONNX Runtime on Linux. Refuses a `presence_penalty` \
+with its mask, and `filtered_logits`. |
 | com.microsoft.LinearAttention, CausalConvWithState, GatedDeltaNet | Refuse `state_window`, `state_update_capacity`, \
 `cu_seqlens` and an `ndim` other than 1. |
 | Inverse | Computes in float64. A singular matrix gives Inf or NaN. |

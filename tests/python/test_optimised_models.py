@@ -82,6 +82,7 @@ def test_blocked_network(width, shape, tmp_path):
     models.check(saved, feeds, models.run_onnxruntime(original, feeds))
 
 
+@pytest.mark.filterwarnings("ignore:.*blocks of 8 or 16")
 def test_blocked_network_keeps_its_kernels(tmp_path):
     nodes = [
         node("Conv", "x w0", "a", pads=[1] * 4),
@@ -102,12 +103,14 @@ def in_blocks(w, block):
     return w.reshape(-1, block, w.shape[1] // inner, inner, w[0, 0].size).transpose(0, 2, 4, 3, 1).reshape(w.shape)
 
 
-def chain(widths, block, uneven=False):
+def chain(widths, block, uneven=False, smooth=False):
     """Convolutions as a CPU with this block saves them, and as they were."""
     filters = {}
     for i in range(len(widths) - 1):
         gains = np.exp(normal(widths[i + 1], 1, 1, 1, seed=i)) if uneven else 1
         filters[f"w{i}"] = normal(widths[i + 1], widths[i], 3, 3, seed=i) * gains
+        if smooth:
+            filters[f"w{i}"] += normal(widths[i + 1], widths[i], 1, 1, seed=i)
     last = len(filters)
     inputs = {"t0": normal(1, widths[0], 8, 8)}
     plain = [node("Conv", f"t{i} w{i}", f"t{i + 1}") for i in range(last)]
@@ -152,9 +155,23 @@ def test_blocks_of_another_cpu(widths, uneven, block, tmp_path):
 
 def test_blocks_that_nothing_tells_are_those_of_this_cpu(tmp_path):
     _, original, feeds = chain([16, 32, 16], 8)
-    models.check(optimised(original, tmp_path), feeds, models.run_onnxruntime(original, feeds))
+    with pytest.warns(UserWarning, match="blocks of 8 or 16 channels"):
+        models.check(optimised(original, tmp_path), feeds, models.run_onnxruntime(original, feeds))
 
 
+@pytest.mark.parametrize("block", [8, 16])
+@pytest.mark.filterwarnings("error")
+def test_blocks_that_the_weights_only_hint_at_are_right_or_refused(block):
+    saved, original, feeds = chain([16, 32, 16], block, smooth=True)
+    expected = models.run_onnxruntime(original, feeds)
+    if np.allclose(models.run_onnxruntime(saved, feeds)["t2"], expected["t2"], atol=0.01):
+        models.check(saved, feeds, expected)
+    else:
+        with pytest.raises(fractile.Error, match="its weights suggest another CPU"):
+            fractile.Session(saved)
+
+
+@pytest.mark.filterwarnings("ignore:.*blocks of 8 or 16")
 def test_random_graphs(tmp_path):
     seen = set()
     for seed in range(150):

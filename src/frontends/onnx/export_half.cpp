@@ -237,7 +237,7 @@ HalfModel export_half(const ModelProto& model, const Source& source, const Impor
                       const std::set<std::string>& half_nodes) {
   const auto too_large = [] { return unsupported("the export would be past protobuf's limit of 2 GB"); };
   if (source.model.bytes.size() > kLargestModelBytes) throw too_large();
-  const std::unique_ptr<Graph> tensors = import_model(with_all_tensors_returned(model), source, options);
+  const std::unique_ptr<Graph> tensors = import_model(with_all_tensors_returned(model), source, options).graph;
   Exporter exporter(model.graph, source, *tensors);
   for (const NodeProto& node : model.graph.nodes) exporter.add(node, half_nodes.contains(node.name));
   std::string bytes;

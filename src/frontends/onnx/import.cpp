@@ -356,13 +356,33 @@ Attribute Importer::convert_attribute(std::string_view name, const AttributeProt
                     static_cast<int>(proto.type));
 }
 
-std::unique_ptr<Graph> import_model(const ModelProto& model, const Source& source, const ImportOptions& options) {
-  const ChannelBlock likely{likely_block_size(model, source)};
+Imported import_model(const ModelProto& model, const Source& source, const ImportOptions& options) {
+  const auto [size, doubt] = likely_block_size(model, source);
+  const auto import_if_fit = [&](const ChannelBlock& block) -> std::unique_ptr<Graph> {
+    try {
+      return Importer(model, source, options, block).run();
+    } catch (const ChannelBlock::Misfit&) {
+      return nullptr;
+    }
+  };
+  const ChannelBlock likely{std::max<int64_t>(size, 8)};
+  std::unique_ptr<Graph> graph = import_if_fit(likely);
+  if (!graph) return {import_if_fit(likely.other())};
+  if (doubt == BlockSize::Doubt::kNone) return {std::move(graph)};
   try {
-    return Importer(model, source, options, likely).run();
-  } catch (const ChannelBlock::Misfit&) {
-    return Importer(model, source, options, likely.other()).run();
+    import_if_fit(likely.other());
+  } catch (const Error&) {
+    return {std::move(graph)};
   }
+  const std::string cause = "ONNX Runtime saved it in blocks of 8 or 16 channels, and it does not say which";
+  if (doubt == BlockSize::Doubt::kHintAgainst)
+    throw unsupported(
+        "{}. This CPU has {}, but its weights suggest another CPU: use the model that it was optimised from", cause,
+        size);
+  return {
+      std::move(graph),
+      text("{}. It is read with this CPU's {}, as ONNX Runtime reads it, which is right only if such a CPU saved it",
+           cause, size)};
 }
 
 }  // namespace fractile::onnx

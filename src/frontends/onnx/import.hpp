@@ -7,7 +7,12 @@ namespace fractile::onnx {
 
 inline constexpr int64_t kNewestOpset = 29;
 
+struct Imported {
+  std::unique_ptr<Graph> graph;
+  std::string notice;  // See Model::notice().
+};
+
 // Inlines functions and constant branches, brings every opset to one form, and infers facts.
-std::unique_ptr<Graph> import_model(const ModelProto& model, const Source& source, const ImportOptions& options = {});
+Imported import_model(const ModelProto& model, const Source& source, const ImportOptions& options = {});
 
 }  // namespace fractile::onnx

@@ -1,6 +1,7 @@
 #include "frontends/onnx/model.hpp"
 
 #include <algorithm>
+#include <mutex>
 
 #include "frontends/onnx/detach_weights.hpp"
 #include "frontends/onnx/export_half.hpp"
@@ -59,7 +60,14 @@ class OnnxModel final : public Model {
   }
 
   std::unique_ptr<Graph> import(const ImportOptions& options) const override {
-    return import_model(proto_, source_, options);
+    Imported imported = import_model(proto_, source_, options);
+    const std::scoped_lock lock(mutex_);
+    notice_ = std::move(imported.notice);
+    return std::move(imported.graph);
+  }
+  std::string notice() const override {
+    const std::scoped_lock lock(mutex_);
+    return notice_;
   }
   Tensor default_value(const std::string& overridable_input) const override {
     return TensorReader(source_).read(*initializers_.at(overridable_input));
@@ -75,6 +83,8 @@ class OnnxModel final : public Model {
   Source source_;
   ModelProto proto_;
   std::map<std::string_view, const TensorProto*> initializers_;
+  mutable std::mutex mutex_;
+  mutable std::string notice_;
 };
 
 }  // namespace

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <cstring>
 #include <set>
 
@@ -31,6 +32,18 @@ class Evidence {
     for (int64_t i = std::max<int64_t>(stretches - kMostStretches, 0); i < stretches; ++i)
       add_stretch(static_cast<const std::byte*>(filter.data()) + i * 2 * half * sizeof(float), half,
                   i == stretches - 1);
+    if (filter.shape()[1] >= 16 && filter.shape()[2] * filter.shape()[3] > 1) add_taps(filter);
+  }
+
+  // A size that chance would hardly have suggested, or 0. It is too weak to overrule the CPU's.
+  int64_t hint() const {
+    const auto [by_8, by_16] = std::pair(std::abs(taps_agree_[0]), std::abs(taps_agree_[1]));
+    if (std::max(by_8, by_16) > kChanceDeviations * std::sqrt(2 * taps_tried_)) return 2 * by_8 > by_16 ? 8 : 16;
+    if (by_chance_ == 0) return 0;
+    // By chance, both are sums of as many squares, 7 for each stretch.
+    const double ratio = std::exp(kChanceDeviations * std::sqrt(4 / (7 * by_chance_)));
+    if (by_lane_ > ratio * std::max(by_half_, by_chance_)) return 16;
+    return by_half_ > ratio * std::max(by_lane_, by_chance_) ? 8 : 0;
   }
 
   // 0 if neither stands out.
@@ -44,11 +57,17 @@ class Evidence {
  private:
   using Lanes = std::array<double, 8>;
 
-  // The bits of a float are close to its logarithm. Zero gives 0, and 1 gives 127.
-  static double logarithm(const std::byte* weight) {
+  static constexpr double kChanceDeviations = 5;
+
+  static std::uint32_t bits_of(const std::byte* weight) {
     std::uint32_t bits = 0;
     std::memcpy(&bits, weight, sizeof(bits));
-    return static_cast<double>(bits & 0x7FFFFFFFU) / (1U << 23);
+    return bits;
+  }
+
+  // The bits of a float are close to its logarithm. Zero gives 0, and 1 gives 127.
+  static double logarithm(const std::byte* weight) {
+    return static_cast<double>(bits_of(weight) & 0x7FFFFFFFU) / (1U << 23);
   }
 
   static double variance(const Lanes& values) {
@@ -56,6 +75,19 @@ class Evidence {
     double squares = 0;
     for (double value : values) sum += value, squares += value * value;
     return std::max(squares - sum * sum / 8, 0.0) / 7;
+  }
+
+  // Neighbouring taps of a trained filter tend to have one sign. They lie the square of the size apart, whereas 16
+  // elements short of that lies a weight of another input channel, which shows how often signs agree anyway.
+  void add_taps(const Tensor& filter) {
+    constexpr int64_t kMostSamples = 16384;
+    const auto is_negative = [&](int64_t i) {
+      return (bits_of(static_cast<const std::byte*>(filter.data()) + i * sizeof(float)) >> 31) != 0;
+    };
+    for (int64_t i = 0; i < std::min(filter.size() - 16 * 16, kMostSamples); ++i, ++taps_tried_) {
+      const auto sign = [&](int64_t distance) { return is_negative(i) == is_negative(i + distance) ? 1 : -1; };
+      for (const int64_t size : {8, 16}) taps_agree_[size / 16] += sign(size * size) - sign(size * size - 16);
+    }
   }
 
   void add_stretch(const std::byte* weights, int64_t half, bool is_last) {
@@ -96,6 +128,8 @@ class Evidence {
   double by_lane_ = 0;
   double by_both_ = 0;
   double by_chance_ = 0;
+  std::array<double, 2> taps_agree_{};  // For blocks of 8 and of 16.
+  double taps_tried_ = 0;
   bool is_padded_to_16_ = false;
 };
 
@@ -124,27 +158,24 @@ int64_t recorded_size(const ModelProto& model) {
   return 0;
 }
 
-// 0 for a model that has no blocked operator.
-int64_t estimated_size(const ModelProto& model, const Source& source) {
+}  // namespace
+
+BlockSize likely_block_size(const ModelProto& model, const Source& source) {
+  if (const int64_t recorded = recorded_size(model)) return {recorded};
   TensorReader reader(source);
   std::set<std::string_view> filters;
   Evidence evidence;
-  if (!weigh_filters(model.graph, reader, filters, evidence)) return 0;
-  if (evidence.verdict() != 0) return evidence.verdict();
+  if (!weigh_filters(model.graph, reader, filters, evidence)) return {};
+  if (evidence.verdict() != 0) return {evidence.verdict()};
   const kernels::Isa best = kernels::supported_isas().front();
-  return best == kernels::Isa::kAvx512 || best == kernels::Isa::kNeon ? 16 : 8;
-}
-
-}  // namespace
-
-int64_t likely_block_size(const ModelProto& model, const Source& source) {
-  const int64_t recorded = recorded_size(model);
-  return recorded != 0 ? recorded : std::max<int64_t>(estimated_size(model, source), 8);
+  const int64_t size = best == kernels::Isa::kAvx512 || best == kernels::Isa::kNeon ? 16 : 8;
+  if (evidence.hint() == size) return {size};
+  return {size, evidence.hint() == 0 ? BlockSize::Doubt::kNoHint : BlockSize::Doubt::kHintAgainst};
 }
 
 std::string block_size_record(const ModelProto& model, const Source& source) {
   constexpr unsigned kOpsetImport = 8;
-  const int64_t size = recorded_size(model) != 0 ? 0 : estimated_size(model, source);
+  const int64_t size = recorded_size(model) != 0 ? 0 : likely_block_size(model, source).size;
   std::string bytes;
   if (size == 0) return bytes;
   {
