@@ -83,7 +83,7 @@ class Session:
         model: the path or the bytes of an .onnx or .plan file.
         target: "cpu" (the default), "generic", "ascend-sim" or "cuda".
         threads: by default, all that the process may use.
-        precision: "fp32" (the default), "bf16", "int16", "int8", "int7", "fp16", or a recipe or its path.
+        precision: "fp32" (the default), "bf16", "int16", "int8", "int7", "int4", "fp16", or a recipe or its path.
         shapes: the input shapes that kernels are chosen for. Others still run.
         plugins: shared libraries that add operators and kernels.
         fuse: without fusion, each of the model's tensors exists in a run.

@@ -267,6 +267,7 @@ def test_command_takes_the_options(command, tmp_path):
         ({"keep_dtype": "square"}, "keep_dtype cannot be"),
         ({"streams": -1}, "streams is -1"),
         ({"precision": "int8"}, '"project".*float16 and float32 only'),
+        ({"precision": "int4"}, '"project".*float16 and float32 only'),
         ({"target": "cpu", "precision_mode": "force_fp16"}, "option of target ascend-sim"),
     ],
 )

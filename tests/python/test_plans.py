@@ -281,9 +281,13 @@ def test_damage_outside_the_weights_is_found_by_any_load(plan):
             fractile.Session(plan)
 
 
-def test_damaged_weights_are_found_unless_they_are_mapped_unverified(command, plan, narrowed_plan):
-    narrowed = metadata_of(narrowed_plan)["narrowed"][0]
-    sections = [(narrowed_plan, narrowed[key]) for key in ("elements", "scales", "factors")]
+def test_damaged_weights_are_found_unless_they_are_mapped_unverified(command, tmp_path, plan, narrowed_plan):
+    fractile.Session(branches()[0], precision="int4").save(tmp_path / "int4.plan")
+    sections = [
+        (path, metadata_of(path)["narrowed"][0][key])
+        for path in (narrowed_plan, tmp_path / "int4.plan")
+        for key in ("elements", "scales", "factors")
+    ]
     for path, section in [*sections, (plan, metadata_of(plan)["external"]["weight 0"])]:
         flip_byte(path, section["offset"] + 100)
         for options in ([], ["--map-weights", "--verify"]):
@@ -325,19 +329,20 @@ def test_a_plan_of_version_1_opens():
         ("version2_int8.plan", "int8"),
         ("version2_int16.plan", "int16"),
         ("version2_int7.plan", "int7"),
+        ("version2_int4.plan", "int4"),
     ],
 )
 def test_stored_plans_and_pickles_open(name, kernel):
     """Each holds y = (x @ w) * gain, with w[i, j] = sin(i + 144 j) as external data and gain[j] = 2 + cos(j)."""
     path = FIXTURES / name
     session = pickle.loads(path.read_bytes()) if path.suffix == ".pickle" else fractile.Session(path)
-    x, w = normal(5, 144), np.sin(np.arange(144)[:, None] + 144 * np.arange(120))
+    x, w = normal(200, 144), np.sin(np.arange(144)[:, None] + 144 * np.arange(120))
     expected = (x @ w * (2 + np.cos(np.arange(120)))).astype(np.float32)
-    assert_close(session.run({"x": x})["y"], expected, 3e-2 if kernel else 1e-5)
+    assert_close(session.run({"x": x})["y"], expected, {None: 1e-5, "int4": 0.1}.get(kernel, 3e-2))
     assert kernel is None or f"gemm.{kernel}" in session.explain()
     if name.startswith("version1"):
         assert fractile.compare(session, {"x": x}, max_error=3e-2).passed
     elif kernel:
         with pytest.warns(UserWarning, match="so they were converted"):
             decoded = fractile.Session(path, fuse=False, target="generic")
-        assert_close(decoded.run({"x": x})["y"], expected, 2e-2)
+        assert_close(decoded.run({"x": x})["y"], expected, 0.1 if kernel == "int4" else 2e-2)

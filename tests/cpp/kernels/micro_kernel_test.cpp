@@ -100,6 +100,19 @@ EncodedWeight encode(const Encoding& encoding, const ConvProblem& p, const Float
   return encode_weight(make_tensor({p.out_channels, p.in_channels, p.taps()}, filter), encoding);
 }
 
+// The filter as it reads back from the micro-kernel's panels.
+Floats unpacked(const Encoding& encoding, const ConvProblem& p, const EncodedWeight& filter) {
+  const PanelForm form(encoding, p);
+  const auto packed = allocate_pages(float_layer_filter_bytes(form));
+  pack_float_layer_filter(form, filter, packed.get());
+  Floats weights(filter_size(p)), row(p.in_channels);
+  for (int64_t i = 0, taps = p.taps(); i < p.out_channels * taps; ++i) {
+    decode_float_layer_filter(form, packed.get(), i / taps, i % taps, row.data());
+    for (int64_t c = 0; c < p.in_channels; ++c) weights[(i / taps * p.in_channels + c) * taps + i % taps] = row[c];
+  }
+  return weights;
+}
+
 TEST(MicroKernels, SumCodesExactly) {
   Random random;
   int variant = 0;
@@ -158,7 +171,10 @@ TEST(MicroKernels, ConvolveRoundedFloats) {
     const Floats filter = draw<float>(filter_size(p), -200, 200, random);
     const Floats expected = convolve(p, image, filter);
     const EncodedWeight halves = encode(kHalves, p, filter);
-    on_each_form([&] { EXPECT_EQ(run(kHalves, p, image, halves), expected); });
+    on_each_form([&] {
+      EXPECT_EQ(run(kHalves, p, image, halves), expected);
+      EXPECT_EQ(unpacked(kHalves, p, halves), filter);
+    });
     for (const auto& integers : kIntegers) {
       const EncodedWeight codes = encode(integers.first, p, filter);
       Floats portable;
@@ -168,6 +184,7 @@ TEST(MicroKernels, ConvolveRoundedFloats) {
           EXPECT_LT(greatest_error(portable = actual, expected), integers.second);
         }
         EXPECT_EQ(actual, portable);
+        EXPECT_LT(greatest_error(unpacked(integers.first, p, codes), filter), 2 * integers.second);
       });
     }
   }
