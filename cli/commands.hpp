@@ -41,8 +41,8 @@ std::vector<std::int64_t> parse_shape(const std::string& text);
 
 // No output may replace a file that the command reads, so these protect what they open.
 NamedData load_inputs(const Arguments& arguments, const Session& session);
-// Each .npz and .npy file of a folder, or one such file, with its path.
-std::vector<std::pair<std::string, NamedData>> load_samples(const std::string& folder, const Session& session);
+// Each .npz and .npy file of a folder, or the samples in one such file.
+SampleSource open_samples(const std::string& folder, const Session& session);
 void protect_dump(const std::string& folder);
 // Prints its notices. It leaves the model unprotected, since a plan may be saved over the plan that it came from.
 Session open_session(const Arguments& arguments);

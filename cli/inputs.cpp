@@ -11,16 +11,35 @@ namespace {
 
 namespace fs = std::filesystem;
 
-std::vector<std::byte> read_member(zip_t* archive, zip_int64_t index) {
-  const std::unique_ptr<zip_file_t, decltype(&zip_fclose)> member(zip_fopen_index(archive, index, 0), zip_fclose);
-  if (!member) throw Error(ErrorKind::kIo, zip_strerror(archive));
-  // It grows with what is really there, whatever size the archive claims.
+// The .npy files in a .npz file, by the names of their arrays.
+std::map<std::string, std::function<ReadBytes()>> members_of(const std::string& path) {
+  zip_t* const opened = zip_open(path.c_str(), ZIP_RDONLY, nullptr);
+  if (opened == nullptr) throw Error(ErrorKind::kIo, path + ": cannot read it as a .npz file");
+  const std::shared_ptr<zip_t> archive(opened, zip_discard);
+  std::map<std::string, std::function<ReadBytes()>> members;
+  for (zip_int64_t index = 0; index < zip_get_num_entries(opened, 0); ++index) {
+    const std::string name = zip_get_name(opened, index, ZIP_FL_ENC_RAW);
+    members[name.substr(0, name.rfind(".npy"))] = [archive, index]() -> ReadBytes {
+      zip_file_t* const file = zip_fopen_index(archive.get(), index, 0);
+      if (file == nullptr) throw Error(ErrorKind::kIo, zip_strerror(archive.get()));
+      const std::shared_ptr<zip_file_t> member(file, [archive](zip_file_t* done) { zip_fclose(done); });
+      return [member](std::span<std::byte> bytes) {
+        const zip_int64_t count = zip_fread(member.get(), bytes.data(), bytes.size());
+        if (count < 0) throw Error(ErrorKind::kIo, zip_file_strerror(member.get()));
+        return static_cast<size_t>(count);
+      };
+    };
+  }
+  return members;
+}
+
+// It grows with what is really there, whatever size the archive claims.
+std::vector<std::byte> read_all(const ReadBytes& read) {
   constexpr size_t kPieceBytes = 1 << 16;
   std::vector<std::byte> bytes;
-  for (zip_int64_t count = 1; count > 0;) {
+  for (size_t count = 1; count > 0;) {
     bytes.resize(bytes.size() + kPieceBytes);
-    count = zip_fread(member.get(), &bytes[bytes.size() - kPieceBytes], kPieceBytes);
-    if (count < 0) throw Error(ErrorKind::kIo, zip_file_strerror(member.get()));
+    count = read(std::span(bytes).last(kPieceBytes));
     bytes.resize(bytes.size() - kPieceBytes + count);
   }
   return bytes;
@@ -33,19 +52,14 @@ bool is_input(const std::string& name, const Session& session) {
 
 // An array that cannot be read, such as a label in words, matters only if the model needs it.
 NamedData load_npz(const std::string& path, const Session& session) {
-  const std::unique_ptr<zip_t, decltype(&zip_discard)> archive(zip_open(path.c_str(), ZIP_RDONLY, nullptr),
-                                                               zip_discard);
-  if (!archive) throw Error(ErrorKind::kIo, path + ": cannot read it as a .npz file");
+  const auto members = members_of(path);
   NamedData arrays;
-  const zip_int64_t count = zip_get_num_entries(archive.get(), 0);
-  for (zip_int64_t index = 0; index < count; ++index) {
-    const std::string member = zip_get_name(archive.get(), index, ZIP_FL_ENC_RAW);
-    const std::string name = member.substr(0, member.rfind(".npy"));
+  for (const auto& [name, open] : members) {
     try {
-      arrays[name] = load_npy(read_member(archive.get(), index));
+      arrays[name] = load_npy(read_all(open()));
     } catch (const Error& error) {
-      if (error.kind() != ErrorKind::kUnsupported || is_input(name, session) || count == 1)
-        throw Error(error.kind(), path + ": " + member + ": " + error.what());
+      if (error.kind() != ErrorKind::kUnsupported || is_input(name, session) || members.size() == 1)
+        throw Error(error.kind(), path + ": " + name + ".npy: " + error.what());
     }
   }
   return arrays;
@@ -105,6 +119,20 @@ NamedData arrays_of(const std::string& input, const Session& session) {
   return {{name, arrays.size() == 1 ? arrays.begin()->second : arrays.at(name)}};
 }
 
+SampleSource samples_in_file(const std::string& path, const Session& session) {
+  protect_file(path, "a sample");
+  if (is_archive(path)) return split_samples(session, path, members_of(path));
+  const auto open = [path]() -> ReadBytes {
+    const auto file = std::make_shared<std::ifstream>();
+    if (fs::is_regular_file(path)) file->open(path, std::ios::binary);
+    if (!file->is_open()) throw Error(ErrorKind::kIo, "cannot open it as a regular file");
+    return [file](std::span<std::byte> bytes) {
+      return static_cast<size_t>(file->read(reinterpret_cast<char*>(bytes.data()), std::ssize(bytes)).gcount());
+    };
+  };
+  return split_samples(session, path, {{"", open}});
+}
+
 }  // namespace
 
 NamedData load_inputs(const Arguments& arguments, const Session& session) {
@@ -126,7 +154,7 @@ NamedData load_inputs(const Arguments& arguments, const Session& session) {
   return inputs;
 }
 
-std::vector<std::pair<std::string, NamedData>> load_samples(const std::string& folder, const Session& session) {
+SampleSource open_samples(const std::string& folder, const Session& session) {
   std::error_code failure;
   std::map<std::string, std::vector<std::string>> by_extension;
   for (const auto& entry : fs::directory_iterator(folder, failure)) {
@@ -135,12 +163,14 @@ std::vector<std::pair<std::string, NamedData>> load_samples(const std::string& f
   std::vector<std::string> paths = by_extension[".npz"];
   if (paths.empty() || session.inputs().size() == 1)
     paths.insert(paths.end(), by_extension[".npy"].begin(), by_extension[".npy"].end());
-  if (failure == std::errc::not_a_directory) paths = {folder};
+  if (failure == std::errc::not_a_directory) return samples_in_file(folder, session);
   if (paths.empty()) throw bad_usage(folder + ": " + (failure ? failure.message() : "it holds no .npz or .npy file"));
   std::sort(paths.begin(), paths.end());
-  std::vector<std::pair<std::string, NamedData>> samples;
-  for (const std::string& path : paths) samples.emplace_back(path, load_arrays(path, session, "a sample"));
-  return samples;
+  return [paths, session, next = size_t{0}]() mutable -> std::optional<Sample> {
+    if (next == paths.size()) return std::nullopt;
+    const std::string& path = paths[next++];
+    return Sample{load_arrays(path, session, "a sample"), path, path};
+  };
 }
 
 }  // namespace fractile::cli

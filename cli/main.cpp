@@ -162,11 +162,13 @@ class Grammar {
     TuneOptions& tune = arguments_.tune;
     app.get_option("--precision")
         ->description("bf16, int16, int8 or int7 to use only that; fp16 to keep as few nodes as it can in float32");
-    app.add_option("--samples", arguments_.samples, "One .npz or .npy file for each sample")
-        ->type_name("DIR")
+    app.add_option("--samples", arguments_.samples, "One .npz or .npy file for each sample, or one for all")
+        ->type_name("DIR|FILE")
         ->required();
-    app.add_option("--max-error", tune.max_error, "The relative L2 error of the worst output and sample")
-        ->capture_default_str();
+    app.add_option("--metric", tune.metric_name, "l2 (default), cosine, top1, accuracy or kl");
+    app.add_option("--metric-output", tune.metric_output, "The only output that the metric reads")->type_name("NAME");
+    app.add_option("--max-error", tune.max_error, "The budget, in that metric")->capture_default_str();
+    app.add_option("--confidence", tune.confidence, "Of the report's claim")->capture_default_str();
     app.add_option("-o,--output", tune.recipe_path, "The recipe to write")->type_name("RECIPE.json")->required();
     app.add_option("--export", tune.export_path, "With fp16, also write a standard ONNX model")
         ->type_name("MIXED.onnx");

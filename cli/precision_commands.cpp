@@ -7,10 +7,15 @@
 namespace fractile::cli {
 namespace {
 
-// On a terminal each line replaces the last.
-void show_progress(const std::string& progress) {
-  std::fprintf(stderr, isatty(STDERR_FILENO) != 0 ? "\033[K%s\r" : "%s\n", progress.c_str());
-}
+// On standard error. The bar goes when this does.
+class ShownProgress {
+ public:
+  ~ShownProgress() { std::fputs(bar_.clear().c_str(), stderr); }
+  void show(const Progress& progress) { std::fputs(bar_.show(progress).c_str(), stderr); }
+
+ private:
+  ProgressBar bar_{isatty(STDERR_FILENO) != 0};
+};
 
 }  // namespace
 
@@ -28,15 +33,10 @@ Report compare_command(const Arguments& arguments) {
 Report tune_command(const Arguments& arguments) {
   const Session session = open_protected_session(arguments);
   TuneOptions options = arguments.tune;
-  options.on_progress = show_progress;
-  std::vector<NamedData> samples;
-  for (auto& [path, sample] : load_samples(arguments.samples, session)) {
-    options.sample_names.push_back(path);
-    samples.push_back(std::move(sample));
-  }
-  Report report = tune(session, samples, options);
-  if (isatty(STDERR_FILENO) != 0) show_progress("");
-  return report;
+  ShownProgress progress;
+  options.on_advance = [&](const Progress& now) { progress.show(now); };
+  options.measure_every_layer = !arguments.html.empty();
+  return tune(session, open_samples(arguments.samples, session), options);
 }
 
 }  // namespace fractile::cli

@@ -9,6 +9,7 @@ set(base_sources
     io/file_name.cpp
     io/json.cpp
     io/npy.cpp
+    io/spool.cpp
     layout.cpp
     placement.cpp
     platform/cgroup.cpp
@@ -17,6 +18,7 @@ set(base_sources
     platform/memory.cpp
     platform/processor.cpp
     platform/readers.cpp
+    platform/scratch_file.cpp
     platform/system.cpp
     platform/temporaries.cpp
     platform/threads.cpp
@@ -391,6 +393,11 @@ set(tools_sources
     explain/explain.cpp
     explain/page.cpp
     explain/profile.cpp
+    metrics/bounds.cpp
+    metrics/claim.cpp
+    metrics/metric.cpp
+    metrics/predictions.cpp
+    metrics/scorer.cpp
     overflow.cpp
     scores.cpp
     statistics.cpp
@@ -398,7 +405,12 @@ set(tools_sources
     steps.cpp
     summary.cpp
     tune/half_search.cpp
+    tune/hold_out.cpp
     tune/judge.cpp
+    tune/layers.cpp
+    tune/meter.cpp
+    tune/report.cpp
+    tune/samples.cpp
     tune/speed_search.cpp
     tune/tune.cpp
     walk.cpp
@@ -418,6 +430,7 @@ set(api_sources
     interface.cpp
     session.cpp
     session_state.cpp
+    split_samples.cpp
     stored_options.cpp
     targets.cpp
     tools.cpp

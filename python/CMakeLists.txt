@@ -19,6 +19,7 @@ set(sources
     bindings/session.cpp
     bindings/tensor.cpp
     bindings/tools.cpp
+    bindings/tune.cpp
 )
 nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN fractile ${sources})
 target_link_libraries(_core PRIVATE fractile)

@@ -104,20 +104,73 @@ FRACTILE_API Report compare(const Session& session, const NamedData& inputs, con
 // Of two dumps, Fractile's or MindSpore's.
 FRACTILE_API Report compare(const std::string& dump, const std::string& reference, const CompareOptions& options = {});
 
+// A model's inputs, as fit_inputs() takes them, and perhaps the right answer as "label" or "labels".
+struct Sample {
+  NamedData arrays;
+  std::string name;  // For errors. Without one it is numbered.
+  std::string file;  // That it came from, which no result may replace.
+};
+// Gives each sample once, and then nothing.
+using SampleSource = std::function<std::optional<Sample>()>;
+
+// Reads a .npy file from its start. Each call fills some of the bytes and gives their number, which is 0 at the end.
+using ReadBytes = std::function<std::size_t(std::span<std::byte>)>;
+
+// The samples that lie along the first axis of these arrays. They are one sample if that axis is neither an extra one
+// nor the model's batch.
+FRACTILE_API SampleSource split_samples(const Session& session, const NamedData& arrays);
+// The same of the .npy files in `file`, which are opened when needed and never held whole.
+FRACTILE_API SampleSource split_samples(const Session& session, const std::string& file,
+                                        const std::map<std::string, std::function<ReadBytes()>>& arrays);
+
+// Some of the samples under one recipe. Each part is read from the disk when it is asked for.
+struct SampleSet {
+  std::size_t size = 0;
+  std::function<NamedData(std::size_t)> outputs;
+  std::function<NamedData(std::size_t)> reference;
+  std::function<NamedData(std::size_t)> inputs;
+  std::function<Data(std::size_t)> label;
+};
+
+struct Progress {
+  std::string stage;
+  double fraction = 0;  // Of the whole job. It never falls.
+};
+
+// Gives the text that shows progress: a bar that redraws itself on a terminal, and a line now and then elsewhere.
+class FRACTILE_API ProgressBar {
+ public:
+  explicit ProgressBar(bool is_terminal) : is_terminal_(is_terminal) {}
+  std::string show(const Progress& progress);  // Empty if there is nothing new.
+  std::string clear() const;
+
+ private:
+  bool is_terminal_;
+  Progress shown_;
+};
+
 struct TuneOptions {
   double max_error = 0.01;
   std::string recipe_path;  // On ascend-sim, a keep-dtype list is written beside it, as NAME.keep_dtype.txt.
   std::string export_path;  // For a float16 search: the result as a standard ONNX model.
-  // The error of one sample, in place of the relative L2 error of its worst output.
+  // The error of one sample, in place of a metric with a name. The budget is for the worst sample.
   std::function<double(const NamedData& outputs, const NamedData& reference)> metric;
-  std::function<void(const std::string&)> on_progress;
+  std::function<void(const std::string&)> on_progress;  // Takes a line of text at each step of the search.
   std::function<bool()> is_cancelled;
   std::vector<std::string> sample_names;  // For errors. Without them samples are numbered.
+  std::string metric_name;                // "l2" (the default), "cosine", "top1", "accuracy" or "kl".
+  std::string metric_output;              // The only output that the named metric reads.
+  // The error of a whole set, in place of a metric with a name.
+  std::function<double(const SampleSet&)> set_metric;
+  double confidence = 0.95;  // Of the report's claim.
+  std::function<void(const Progress&)> on_advance;
+  bool measure_every_layer = false;  // For the report, even if the search can do without.
 };
 
 // Finds the fastest precision for each node within the budget: among the CPU's fastest two, or the session's one.
 // If that is fp16, or on ascend-sim, it keeps as few nodes as it can in float32 instead. The report's JSON holds the
-// recipe. If it has not passed, the budget cannot be met and no file is written. Samples go through fit_inputs().
+// recipe. If it has not passed, the budget cannot be met and no file is written. Samples are kept in a temporary file.
+FRACTILE_API Report tune(const Session& session, const SampleSource& samples, const TuneOptions& options = {});
 FRACTILE_API Report tune(const Session& session, const std::vector<NamedData>& samples,
                          const TuneOptions& options = {});
 

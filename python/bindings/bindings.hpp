@@ -25,6 +25,13 @@ Data to_data(nb::handle value);
 Data as_declared(const ValueInfo& info, nb::handle value);
 // To None, a NumPy array, a dict, or a list of arrays or dicts.
 nb::object from_data(const Data& data);
+inline nb::dict from_named(const NamedData& named) {
+  nb::dict values;
+  for (const auto& [name, data] : named) values[to_text(name)] = from_data(data);
+  return values;
+}
+
+inline std::string to_path(const nb::bytes& path) { return {path.c_str(), path.size()}; }
 
 // The memory of a contiguous Python buffer, held until the result is dropped, on any thread.
 std::shared_ptr<Py_buffer> hold_buffer(nb::handle object);
@@ -34,6 +41,7 @@ std::shared_ptr<Py_buffer> hold_buffer(nb::handle object);
 std::function<bool()> interruptible(nb::handle is_cancelled = Py_None);
 
 void bind_tools(nb::module_& module);
+void bind_tune(nb::module_& module);
 void bind_tensor(nb::module_& module);
 void bind_session(nb::module_& module);
 void bind_formats(nb::module_& module);

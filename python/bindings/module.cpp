@@ -55,6 +55,7 @@ NB_MODULE(_core, module) {
   module.def("isa", fractile::isa);
   bind_tensor(module);
   bind_tools(module);
+  bind_tune(module);
   bind_session(module);
   bind_formats(module);
   bind_generator(module);

@@ -15,14 +15,6 @@ NamedData to_named(const Session& session, const nb::list& values) {
   return named;
 }
 
-std::string to_path(const nb::bytes& path) { return {path.c_str(), path.size()}; }
-
-nb::dict from_named(const NamedData& named) {
-  nb::dict values;
-  for (const auto& [name, data] : named) values[to_text(name)] = from_data(data);
-  return values;
-}
-
 nb::object step(Debugger& debugger) {
   std::optional<Debugger::Node> node;
   {
@@ -46,36 +38,6 @@ Report compare_dumps(const nb::bytes& dump, const nb::bytes& reference, const Co
   const std::string reference_path = to_path(reference);
   const ReleasedGil released;
   return compare(dump_path, reference_path, options);
-}
-
-Report tune_session(const Session& session, const nb::list& values, const std::vector<std::string>& sample_names,
-                    double max_error, const nb::bytes& recipe_path, const nb::bytes& export_path, nb::handle metric,
-                    nb::handle on_progress) {
-  std::vector<NamedData> samples;
-  for (nb::handle arrays : values) {
-    NamedData& sample = samples.emplace_back();
-    for (const auto [key, value] : nb::cast<nb::dict>(arrays)) sample[nb::cast<std::string>(key)] = to_data(value);
-  }
-  TuneOptions options{.max_error = max_error,
-                      .recipe_path = to_path(recipe_path),
-                      .export_path = to_path(export_path),
-                      .is_cancelled = interruptible(),
-                      .sample_names = sample_names};
-  if (!metric.is_none()) {
-    options.metric = [metric](const NamedData& outputs, const NamedData& reference) {
-      double error = 0;
-      if (!with_gil([&] { error = nb::cast<double>(metric(from_named(outputs), from_named(reference))); }))
-        throw Error(ErrorKind::kCancelled, "Python is exiting");
-      return error;
-    };
-  }
-  if (!on_progress.is_none()) {
-    options.on_progress = [on_progress](const std::string& progress) {
-      with_gil([&] { on_progress(to_text(progress)); });
-    };
-  }
-  const ReleasedGil released;
-  return tune(session, samples, options);
 }
 
 }  // namespace
@@ -103,8 +65,6 @@ void bind_tools(nb::module_& module) {
            });
   module.def("compare", compare_session);
   module.def("compare_dumps", compare_dumps);
-  module.def("tune", tune_session, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(),
-             nb::arg().none());
 }
 
 }  // namespace fractile::python

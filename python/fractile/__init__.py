@@ -11,7 +11,8 @@ from fractile._formats import from_format, to_format
 from fractile._generator import Generation, Generator
 from fractile._gpu import GpuArray, run_on_gpu
 from fractile._session import Session, ValueInfo
-from fractile._tools import compare, tune
+from fractile._tools import compare
+from fractile._tune import tune
 
 __all__ = [
     "Debugger",

@@ -4,7 +4,9 @@ import os
 import pathlib
 import zipfile
 import zlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,10 +14,10 @@ from fractile import _core
 from fractile._error import Error
 from fractile._session import Path, Session, ValueInfo, to_data
 
+Sample = tuple[dict[str, Any], str, bytes]  # Its arrays as the library takes them, its name, and its file.
+
 
 def _files_in(path: Path, session: Session) -> list[pathlib.Path]:
-    if os.path.isfile(path):
-        return [pathlib.Path(path)]
     files = sorted(pathlib.Path(path).glob("[!.]*.[nN][pP][yYzZ]"))
     archives = [file for file in files if file.suffix.lower() == ".npz"]
     if not files:
@@ -30,10 +32,19 @@ def _load(path: Path) -> Any:
     return np.load(path)
 
 
+def _named(sample: Any) -> Mapping[str, Any]:
+    """A data set's pair of inputs and label is told from a tuple of two rows by their shapes."""
+    if isinstance(sample, tuple) and len(sample) == 2:
+        inputs, label = sample
+        if isinstance(inputs, Mapping) or getattr(inputs, "shape", ()) not in ((), getattr(label, "shape", ())):
+            return {**_named(inputs), "label": label}
+    return sample if isinstance(sample, Mapping) else {"": sample}
+
+
 def _arrays(sample: Any, session: Session) -> "dict[str, _core.Data]":
     """An array that cannot be read, such as a label in words, matters only if the model needs it."""
     infos = {info.name: info for info in session._feedable}
-    named = sample if isinstance(sample, Mapping) else {"": sample}
+    named = _named(sample)
     arrays = {}
     for key in named:
         info = infos.get(key, ValueInfo(str(key), 0, None, is_sequence=False, is_optional=False))
@@ -45,18 +56,51 @@ def _arrays(sample: Any, session: Session) -> "dict[str, _core.Data]":
     return arrays
 
 
-def read_samples(samples: Iterable[Any] | Path, session: Session) -> "Iterator[tuple[str, dict[str, _core.Data]]]":
-    """Gives each sample's name, for errors, and its arrays."""
-    if isinstance(samples, str | os.PathLike):
-        samples = _files_in(samples, session)
-    each: Iterable[Any] = [samples] if isinstance(samples, Mapping) else samples
-    for number, sample in enumerate(each):
-        is_file = isinstance(sample, str | os.PathLike)
-        name = os.fsencode(sample).decode(errors="backslashreplace") if is_file else f"sample {number}"
-        try:
-            arrays = _arrays(_load(sample) if is_file else sample, session)
-        except Error as error:
-            raise Error(f"{name}: {error}", error.kind) from None
-        except (OSError, EOFError, ValueError, zipfile.BadZipFile, zlib.error) as error:
-            raise Error(f"{name}: {error}", "io") from None
-        yield name, arrays
+def _name_of(path: Path) -> str:
+    return os.fsencode(path).decode(errors="backslashreplace")
+
+
+@contextmanager
+def _reading(name: str) -> Iterator[None]:
+    try:
+        yield
+    except Error as error:
+        raise Error(str(error) if str(error).startswith(name) else f"{name}: {error}", error.kind) from None
+    except (OSError, EOFError, ValueError, zipfile.BadZipFile, zlib.error) as error:
+        raise Error(f"{name}: {error}", "io") from None
+
+
+def _split(source: _core.SampleSource, session: Session, file: Path = "") -> Iterator[Sample]:
+    while sample := source.next():
+        yield _arrays(sample[1], session), sample[0], os.fsencode(file)
+
+
+def _split_file(file: Path, session: Session) -> Iterator[Sample]:
+    """The library reads the arrays piece by piece, so the file may be larger than memory."""
+    with _reading(_name_of(file)), ExitStack() as stack:
+
+        def reader(opener: Callable[[], Any]) -> Any:
+            return stack.enter_context(opener()).read
+
+        openers: dict[str, Callable[[], Any]] = {"": partial(open, file, "rb")}
+        if reader(openers[""])(2) == b"PK":
+            archive = stack.enter_context(zipfile.ZipFile(file))
+            openers = {name.removesuffix(".npy"): partial(archive.open, name) for name in archive.namelist()}
+        arrays: dict[str, Callable[[], Any]] = {name: partial(reader, opener) for name, opener in openers.items()}
+        yield from _split(_core.split_file(session._session, _name_of(file), arrays), session, file)
+
+
+def read_samples(samples: Iterable[Any] | Path, session: Session) -> Iterator[Sample]:
+    if isinstance(samples, np.lib.npyio.NpzFile) and samples.zip and os.path.isfile(samples.zip.filename or ""):
+        samples = str(samples.zip.filename)
+    if isinstance(samples, str | os.PathLike) and os.path.isfile(samples):
+        yield from _split_file(samples, session)
+    elif isinstance(samples, Mapping):
+        yield from _split(_core.split_arrays(session._session, _arrays(samples, session)), session)
+    else:
+        for number, sample in enumerate(_files_in(samples, session) if isinstance(samples, str | os.PathLike) else samples):
+            is_file = isinstance(sample, str | os.PathLike)
+            name = _name_of(sample) if is_file else f"sample {number}"
+            with _reading(name):
+                arrays = _arrays(_load(sample) if is_file else sample, session)
+            yield arrays, name, os.fsencode(sample) if is_file else b""

@@ -46,14 +46,17 @@ class ResultFiles {
     for (const std::string& path : {export_, recipe_, keep_list_}) {
       if (path.empty()) continue;
       state.refuse_to_replace_model(path);
-      std::error_code absent;
-      for (const std::string& sample : options.sample_names) {
-        if (std::filesystem::equivalent(sample, path, absent))
-          throw invalid_argument("{}: writing it would replace a sample", path);
-      }
       if (!taken.insert(std::filesystem::weakly_canonical(std::filesystem::absolute(path))).second)
         throw invalid_argument("{}: two results would both be written to it", path);
       const FileWriter trial(path);
+    }
+  }
+
+  void refuse_to_replace_sample(const std::string& file) const {
+    std::error_code absent;
+    for (const std::string& path : {export_, recipe_, keep_list_}) {
+      if (std::filesystem::equivalent(file, path, absent))
+        throw invalid_argument("{}: writing it would replace a sample", path);
     }
   }
 
@@ -82,22 +85,46 @@ class ResultFiles {
   std::string keep_list_;
 };
 
-Report tune_session(const Session& session, std::vector<NamedData> samples, const TuneOptions& options) {
+// Changes `reference` to take them all.
+Samples read_samples(const Session& session, const SampleSource& source, const TuneOptions& options,
+                     const ResultFiles& files, Configuration& reference) {
+  Samples samples;
+  for (size_t number = 0; std::optional<Sample> sample = source(); ++number) {
+    if (options.is_cancelled && options.is_cancelled()) throw Error(ErrorKind::kCancelled, "tuning was cancelled");
+    if (number < options.sample_names.size()) sample->name = sample->file = options.sample_names[number];
+    if (sample->name.empty()) sample->name = text("sample {}", number);
+    files.refuse_to_replace_sample(sample->file);
+    reporting(sample->name, [&] {
+      const Data label = take_label(session, sample->arrays);
+      const NamedData inputs = fit_inputs(session, sample->arrays);
+      session.state().adapt(reference, session.state().checked(inputs));
+      samples.add(sample->name, inputs, label);
+    });
+  }
+  if (samples.size() == 0) throw invalid_argument("there are no samples");
+  return samples;
+}
+
+Report tune_session(const Session& session, const SampleSource& source, const TuneOptions& options) {
   const Session::State& state = session.state();
   if (!(options.max_error >= 0))
     throw invalid_argument("the largest error must not be negative, but is {}", options.max_error);
-  if (samples.empty()) throw invalid_argument("there are no samples");
+  if (!(options.confidence > 0 && options.confidence < 1))
+    throw invalid_argument("the confidence must lie between 0 and 1, such as 0.95, but is {}", options.confidence);
+  Scorer scorer(options, session.outputs());
+  if (pooling_of(scorer.metric()) == Pooling::kShare && options.max_error >= 1) {
+    throw invalid_argument("the budget of {} is a share, such as 0.01 for 1%, so {} would allow anything",
+                           scorer.metric(), options.max_error);
+  }
   const OpenModel model = state.whole_model("tuned");
   const std::vector<Precision> precisions = precisions_to_try(state);
   if (!options.export_path.empty() && precisions[0] != Precision::kFloat16)
     throw invalid_argument("only a search with precision fp16 can be exported");
+  const ResultFiles files(state, options);
+  Meter meter(options);
+  meter.begin("reading the samples", 0.02);
   Configuration reference = state.reference_configuration();
-  for (size_t i = 0; i < samples.size(); ++i) {
-    reporting(sample_name(options, i), [&] {
-      samples[i] = fit_inputs(session, samples[i]);
-      state.adapt(reference, state.checked(samples[i]));
-    });
-  }
+  const Samples samples = read_samples(session, source, options, files, reference);
   const auto configure_for = [&](const Recipe& recipe) {
     SessionOptions changed = state.options;
     changed.precision = to_json(recipe);
@@ -106,16 +133,24 @@ Report tune_session(const Session& session, std::vector<NamedData> samples, cons
     configuration.trust_dimension_names = reference.trust_dimension_names;
     return configuration;
   };
-  const ResultFiles files(state, options);
-  const TuneSubject subject{model, configure_for, reference, state.threads};
-  return tune_model(subject, samples, precisions, options,
+  const TuneSubject subject{state.model->name(), model, configure_for, reference, state.threads};
+  return tune_model(subject, samples, precisions, scorer, options, meter,
                     [&](const Recipe& recipe) { return files.write(subject, recipe); });
 }
 
 }  // namespace
 
-Report tune(const Session& session, const std::vector<NamedData>& samples, const TuneOptions& options) {
+Report tune(const Session& session, const SampleSource& samples, const TuneOptions& options) {
   return reporting(session.state().model->name(), [&] { return tune_session(session, samples, options); });
+}
+
+Report tune(const Session& session, const std::vector<NamedData>& samples, const TuneOptions& options) {
+  size_t next = 0;
+  const SampleSource source = [&]() -> std::optional<Sample> {
+    if (next == samples.size()) return std::nullopt;
+    return Sample{samples[next++]};
+  };
+  return tune(session, source, options);
 }
 
 }  // namespace fractile

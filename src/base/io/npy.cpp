@@ -9,6 +9,7 @@
 #include <cstring>
 #include <optional>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "base/error.hpp"
@@ -274,10 +275,7 @@ void write_strings(FileWriter& file, const TensorView& tensor) {
   }
 }
 
-}  // namespace
-
-Tensor parse_npy(std::string_view bytes) {
-  const Header header = take_header(bytes);
+Tensor parse_elements(const Header& header, std::string_view bytes) {
   if (header.dtype == DType::kString) return parse_strings(header, bytes);
   const std::string_view elements = take(bytes, checked_bytes(*header.shape, size_of(header.dtype)),
                                          text("{}{}", short_name(header.dtype), *header.shape));
@@ -290,6 +288,69 @@ Tensor parse_npy(std::string_view bytes) {
   }
   if (header.is_big_endian) swap_bytes(view_of(tensor));
   return tensor;
+}
+
+// Appends up to `count` bytes. It grows with what is really there, whatever a header claims.
+void read_more(const std::function<size_t(std::span<std::byte>)>& read, size_t count, std::string& bytes) {
+  constexpr size_t kPieceBytes = 1 << 20;
+  for (size_t got = 1; count > 0 && got > 0; count -= got) {
+    const size_t start = bytes.size();
+    bytes.resize(start + std::min(count, kPieceBytes));
+    got = read(std::as_writable_bytes(std::span(bytes).subspan(start)));
+    bytes.resize(start + got);
+  }
+}
+
+Header read_header(const std::function<size_t(std::span<std::byte>)>& read) {
+  constexpr size_t kPrefixBytes = kMagic.size() + kVersionBytes;
+  constexpr size_t kLfsPointerBytes = 200;
+  std::string bytes;
+  read_more(read, kPrefixBytes, bytes);
+  std::uint32_t length = kLfsPointerBytes;
+  if (bytes.size() == kPrefixBytes && bytes.starts_with(kMagic)) {
+    read_more(read, bytes[kMagic.size()] == 1 ? 2 : 4, bytes);
+    length = 0;
+    std::memcpy(&length, bytes.data() + kPrefixBytes, bytes.size() - kPrefixBytes);
+  }
+  read_more(read, length, bytes);
+  std::string_view rest = bytes;
+  return take_header(rest);
+}
+
+}  // namespace
+
+Tensor parse_npy(std::string_view bytes) {
+  const Header header = take_header(bytes);
+  return parse_elements(header, bytes);
+}
+
+Rows rows_of(const Tensor& tensor) {
+  return {tensor.shape(), [tensor, first = int64_t{0}](int64_t count) mutable {
+            TensorView rows = view_of(tensor);
+            if (rows.rank() == 0) return tensor;
+            rows.shape[0] = count;
+            rows.data = rows.bytes() + std::exchange(first, first + count) * rows.shape.product(1) * size_of(rows.dtype);
+            return rows.dtype == DType::kString ? with_own_strings(rows) : copy_of(rows);
+          }};
+}
+
+Rows npy_rows(const std::function<size_t(std::span<std::byte>)>& read) {
+  const Header header = read_header(read);
+  const Shape shape = *header.shape;
+  const size_t item_bytes = header.dtype == DType::kString
+                                ? checked_bytes({header.string_length}, header.character_bytes)
+                                : size_of(header.dtype);
+  const auto take_rows = [=, left = shape.empty() ? 1 : shape[0]](int64_t count) mutable {
+    Header part = header;
+    if (!shape.empty()) (*part.shape)[0] = count;
+    left -= count;
+    std::string bytes;
+    // An archive compares its checksum when it is read past the end.
+    read_more(read, checked_bytes(*part.shape, item_bytes) + (left == 0 ? 1 : 0), bytes);
+    return parse_elements(part, bytes);
+  };
+  Rows rows{shape, take_rows};
+  return *header.is_fortran_order && shape.size() > 1 ? rows_of(rows.take(shape[0])) : rows;
 }
 
 Tensor read_npy(const std::string& path) {

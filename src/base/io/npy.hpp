@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -11,6 +13,16 @@ namespace fractile {
 // NumPy's .npy files, versions 1 to 3, in either axis order and byte order. The tensor owns its elements.
 Tensor read_npy(const std::string& path);
 Tensor parse_npy(std::string_view bytes);
+
+// An array that is read once, along its first axis.
+struct Rows {
+  Shape shape;
+  std::function<Tensor(int64_t count)> take;  // The next rows. A scalar is given whole.
+};
+
+Rows rows_of(const Tensor& tensor);
+// Of a .npy file that `read` gives piece by piece. Only one in Fortran's order is held whole.
+Rows npy_rows(const std::function<size_t(std::span<std::byte>)>& read);
 
 // A dtype that NumPy lacks is widened without loss: bfloat16 and the smaller floats to float32, and integers narrower
 // than a byte to int8 or uint8.

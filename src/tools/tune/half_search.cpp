@@ -5,7 +5,7 @@
 #include "tools/explain/profile.hpp"
 #include "tools/scores.hpp"
 #include "tools/statistics.hpp"
-#include "tools/tune/judge.hpp"
+#include "tools/tune/search.hpp"
 
 namespace fractile {
 namespace {
@@ -27,6 +27,8 @@ class Survey final : public Observer {
       readers[slot.name].insert(step.node->name);
       if (!peak_of_tensor_.contains(slot.name)) measure(frame, step.inputs[i]);
       note(step, slot);
+      if (slot.is_constant && slot.type.dtype == DType::kFloat32)
+        weights[step.node->name][slot.name] = static_cast<double>(frame.operand(step.inputs[i]).shape.product());
     }
   }
 
@@ -40,6 +42,7 @@ class Survey final : public Observer {
   Names nodes;  // In order.
   std::map<std::string, double> peaks;
   std::map<std::string, std::set<std::string>> readers;  // By tensor.
+  std::map<std::string, std::map<std::string, double>> weights;  // By node and name: the number of elements.
 
  private:
   static bool computes(const KernelInfo& step) {
@@ -67,15 +70,17 @@ class Survey final : public Observer {
 // node that turns out not to be needed.
 class HalfSearch final : public Search {
  public:
-  explicit HalfSearch(const Judge& judge) : judge_(judge) {}
+  explicit HalfSearch(Judge& judge) : judge_(judge) {}
 
   std::optional<Recipe> find(SampleIndices samples) override {
     samples_ = std::move(samples);
+    judge_.meter().begin("trying recipes", 0.8);
+    trials_ = 0;
     if (accepts({})) return recipe_of({});
     const std::unique_ptr<Engine> reference = judge_.build_unfused_reference();
-    judge_.tell("measuring the range of each tensor");
-    Survey survey;
-    for (size_t sample : samples_) judge_.run(*reference, sample, &survey);
+    judge_.meter().tell("measuring the range of each tensor");
+    Survey survey = survey_of(*reference, samples_);
+    order_ = survey.nodes;
     Names kept;
     for (const std::string& node : survey.nodes) {
       if (survey.peaks[node] <= kLargestHalf) continue;
@@ -90,19 +95,48 @@ class HalfSearch final : public Search {
       }
     }
     prune(kept);
-    order_ = survey.nodes;
     return kept.size() < survey.nodes.size() ? std::optional(recipe_of(kept)) : std::nullopt;
   }
 
-  std::vector<KeptHigh> kept_high(const Recipe& recipe) const override {
-    std::vector<KeptHigh> kept;
-    for (const std::string& node : order_) {
-      if (recipe.nodes.contains(node)) kept.push_back({{node}, Precision::kFloat32, reasons_.at(node)});
+  // A node's error is what it adds to its own result when all are in float16.
+  void describe(Findings& found) override {
+    const std::unique_ptr<Engine> reference = judge_.build_unfused_reference();
+    Survey survey = survey_of(*reference, {samples_[0]});
+    std::map<std::string, double> errors;
+    for (const TensorRow& row : added_errors(*reference, {}))
+      errors[row.id.node] = std::max(errors[row.id.node], row.added_error);
+    for (const std::string& node : survey.nodes) {
+      double elements = 0;
+      for (const auto& [name, count] : survey.weights[node]) elements += count;
+      found.layers.push_back({{node},
+                              {{Precision::kFloat32, std::nullopt, 4 * elements},
+                               {Precision::kFloat16, std::nullopt, 2 * elements, errors[node], true}}});
     }
-    return kept;
+    found.curve.push_back({0, std::nullopt, bytes_of(found.layers, Recipe())});
+    for (auto& [kept, point] : tried_) {
+      point.bytes = bytes_of(found.layers, recipe_of({kept.begin(), kept.end()}));
+      point.is_chosen = found.recipe && recipe_of({kept.begin(), kept.end()}).nodes == found.recipe->nodes;
+      found.curve.push_back(point);
+    }
+    for (const std::string& node : order_) {
+      if (found.recipe && found.recipe->nodes.contains(node))
+        found.kept.push_back({{node}, Precision::kFloat32, reasons_.at(node)});
+    }
   }
 
  private:
+  struct MostFirst {
+    bool operator()(const std::set<std::string>& a, const std::set<std::string>& b) const {
+      return a.size() != b.size() ? a.size() > b.size() : a < b;
+    }
+  };
+
+  static double bytes_of(const std::vector<Layer>& layers, const Recipe& recipe) {
+    double bytes = 0;
+    for (const Layer& layer : layers) bytes += layer.options[precision_of(layer, recipe) == Precision::kFloat16].bytes;
+    return bytes;
+  }
+
   static Recipe recipe_of(const Names& kept) {
     Recipe recipe{Precision::kFloat16};
     for (const std::string& node : kept) recipe.nodes[node] = Precision::kFloat32;
@@ -110,18 +144,36 @@ class HalfSearch final : public Search {
   }
 
   bool accepts(const Names& kept) {
-    const double bound = judge_.bound(recipe_of(kept), samples_);
-    judge_.tell(text("trying {} nodes in float32: error {:.2e}", kept.size(), bound));
-    return bound <= judge_.budget();
+    const Verdict verdict = judge_.trial(recipe_of(kept), samples_);
+    tried_[{kept.begin(), kept.end()}] = {.error = verdict.error, .is_estimated = verdict.scores.empty()};
+    ++trials_;
+    judge_.meter().advance(trials_, trials_ + 8);
+    judge_.meter().tell(text("trying {} nodes in float32: error {}", kept.size(),
+                             error_text(judge_.scorer().metric(), verdict.guarded)));
+    return judge_.accepts(verdict);
+  }
+
+  Survey survey_of(Engine& reference, const SampleIndices& samples) const {
+    Survey survey;
+    for (const size_t sample : samples) judge_.run(reference, judge_.samples().inputs(sample), &survey);
+    return survey;
+  }
+
+  // On the first sample, which is the last that failed. Nothing if rounding spoils an index or a shape.
+  std::vector<TensorRow> added_errors(Engine& reference, const Names& kept) try {
+    Engine& engine = judge_.engine_for(recipe_of(kept));
+    const NamedData inputs = judge_.samples().inputs(samples_[0]);
+    const auto open_reference = [&] { return run_reference(reference, inputs, engine.program().plan); };
+    return compare_run(engine, inputs, open_reference, false, judge_.control()).tensors;
+  } catch (const Error& failure) {
+    if (!is_from_rounding(failure)) throw;
+    return {};
   }
 
   // Every node that is not kept. A node's readers follow it, since they would round its result again.
   Names rank_suspects(Engine& reference, Survey& survey, const Names& kept) {
-    judge_.tell("measuring the error that each node adds");
-    const std::unique_ptr<Engine> engine = judge_.build(recipe_of(kept));
-    const NamedData& inputs = judge_.sample(samples_[0]);
-    const auto open_reference = [&] { return run_reference(reference, inputs, engine->program().plan); };
-    std::vector<TensorRow> rows = compare_run(*engine, inputs, open_reference, false, judge_.control()).tensors;
+    judge_.meter().tell("measuring the error that each node adds");
+    std::vector<TensorRow> rows = added_errors(reference, kept);
     std::ranges::stable_sort(rows, std::greater(), &TensorRow::added_error);
     Names suspects;
     std::set<std::string> seen(kept.begin(), kept.end());
@@ -154,14 +206,16 @@ class HalfSearch final : public Search {
     }
   }
 
-  const Judge& judge_;
+  Judge& judge_;
   SampleIndices samples_;
   Names order_;
   std::map<std::string, std::string> reasons_;
+  std::map<std::set<std::string>, CurvePoint, MostFirst> tried_;  // By the nodes that were kept.
+  double trials_ = 0;
 };
 
 }  // namespace
 
-std::unique_ptr<Search> half_search(const Judge& judge) { return std::make_unique<HalfSearch>(judge); }
+std::unique_ptr<Search> half_search(Judge& judge) { return std::make_unique<HalfSearch>(judge); }
 
 }  // namespace fractile

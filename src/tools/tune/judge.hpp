@@ -1,76 +1,105 @@
 #pragma once
 
+#include <utility>
+
 #include "compile/pipeline.hpp"
-#include "fractile/tools.hpp"
 #include "runtime/engine.hpp"
+#include "tools/metrics/scorer.hpp"
+#include "tools/tune/meter.hpp"
+#include "tools/tune/samples.hpp"
 
 namespace fractile {
 
-using SampleIndices = std::vector<size_t>;
-
 // A model that can be compiled under any recipe.
 struct TuneSubject {
+  std::string name;
   const OpenModel& model;
   std::function<Configuration(const Recipe&)> configure;
   Configuration reference;  // The cpu target in float32.
   Threads threads;
 };
 
-std::string sample_name(const TuneOptions& options, size_t index);
+// Of a run whose sample runs in float32: whether rounding may have spoilt an index or a shape.
+inline bool is_from_rounding(const Error& failure) {
+  return failure.kind() == ErrorKind::kInvalidArgument || failure.kind() == ErrorKind::kInvalidModel;
+}
 
-// Measures the error of recipes on samples.
+// What a recipe does to some samples.
+struct Verdict {
+  std::vector<Score> scores;  // By sample. It is empty if the judge gave up early.
+  // As in Score, but of all the samples together.
+  double error = 0;
+  double estimate = 0;
+  double noise = 0;
+  // What the error of other samples like these should stay below.
+  double guarded = 0;
+};
+
+// Measures the error of recipes on samples. It runs each recipe on each sample once.
 class Judge {
  public:
-  Judge(const TuneSubject& subject, const std::vector<NamedData>& samples, const TuneOptions& options);
+  // Runs every sample in float32. It calibrates the metric on those that are `searched`.
+  Judge(const TuneSubject& subject, const Samples& samples, const SampleIndices& searched, Scorer& scorer,
+        const TuneOptions& options, Meter& meter);
 
-  const NamedData& sample(size_t index) const { return samples_[index]; }
+  const Samples& samples() const { return samples_; }
+  const Scorer& scorer() const { return scorer_; }
+  const TuneOptions& options() const { return options_; }
   double budget() const { return options_.max_error; }
-  void tell(const std::string& progress) const;
+  Meter& meter() const { return meter_; }
 
   std::unique_ptr<Engine> build(const Recipe& recipe) const;
   // In float32, with a kernel for each layer, so that each can be timed and lowered by itself.
   std::unique_ptr<Engine> build_unchained() const;
   std::unique_ptr<Engine> build_unfused_reference() const;
-  NamedData run(Engine& engine, size_t sample, Observer* observer = nullptr) const;
+  // It lives until another recipe is asked for or judged.
+  Engine& engine_for(const Recipe& recipe);
+  NamedData run(Engine& engine, const NamedData& inputs, Observer* observer = nullptr) const;
   RunControl control() const;
+  // A few of those samples, to time in their place.
+  SampleIndices timed_mix(const SampleIndices& among) const;
+  double run_seconds() const { return run_seconds_; }  // The mean, in float32.
 
-  std::vector<double> errors(Engine& engine, const SampleIndices& samples) const;
-  std::vector<double> errors(const Recipe& recipe, const SampleIndices& samples) const {
-    return errors(*build(recipe), samples);
-  }
-  // What the error of samples like these should stay below: a margin above the worst, wider if they scatter.
-  // It gives up at a sample that is past the budget, and moves that one to the front for the next time.
-  double bound(const Recipe& recipe, SampleIndices& samples) const;
-  bool accepts(const Recipe& recipe, SampleIndices& samples) const { return bound(recipe, samples) <= budget(); }
+  // `on_sample` is told how many are done.
+  Verdict verdict(const Recipe& recipe, const SampleIndices& samples, const std::function<void(size_t)>& on_sample = {});
+  // It leaves out a function of a whole set, which may need more samples than these.
+  Verdict rough_verdict(const Recipe& recipe, const SampleIndices& samples);
+  // It gives up at a sample that alone breaks the budget, and moves that one to the front for the next time.
+  Verdict trial(const Recipe& recipe, SampleIndices& samples, const std::function<void(size_t)>& on_sample = {});
+  bool accepts(const Verdict& verdict) const { return verdict.guarded <= budget(); }
+
+  void widen_margin() { caution_ *= 1.4; }
+  // From now on the error that is seen is all that counts. False if that was so already.
+  bool drop_margin() { return std::exchange(caution_, 0) > 0; }
 
  private:
-  double error(Engine& engine, size_t sample) const;
+  // The recipe that was run last.
+  struct Current {
+    std::string recipe;
+    std::unique_ptr<Engine> engine;
+    // For a function of a whole set.
+    std::shared_ptr<Spool> outputs;
+    std::map<size_t, size_t> place_of;
+  };
+
+  Example example(size_t sample) const;
+  Score measure(const Recipe& recipe, size_t sample);
+  Score score(const Recipe& recipe, const std::string& key, size_t sample);
+  double whole_error(const Recipe& recipe, const SampleIndices& samples);
+  double guarded(const Verdict& verdict) const;
 
   const TuneSubject& subject_;
-  const std::vector<NamedData>& samples_;
+  const Samples& samples_;
+  const Scorer& scorer_;
   const TuneOptions& options_;
-  std::vector<NamedData> expected_;
+  Meter& meter_;
+  Pooling pooling_;
+  std::shared_ptr<Spool> expected_ = std::make_shared<Spool>();
+  double run_seconds_ = 0;
+  double caution_ = 1;
+  Current current_;
+  std::map<std::string, std::map<size_t, Score>> scores_;  // By recipe and sample.
+  std::map<std::pair<std::string, SampleIndices>, double> whole_errors_;
 };
-
-// A node, or several that run as one kernel, that the search has left above the lowest precision.
-struct KeptHigh {
-  std::vector<std::string> nodes;
-  Precision precision;
-  std::string reason;
-};
-
-class Search {
- public:
-  virtual ~Search() = default;
-  // Nothing if no node can be lowered within the budget.
-  virtual std::optional<Recipe> find(SampleIndices samples) = 0;
-  virtual std::vector<KeptHigh> kept_high(const Recipe& recipe) const = 0;
-};
-
-// For the least time, among `precisions` and float32.
-std::unique_ptr<Search> speed_search(const Judge& judge, const std::vector<Precision>& precisions,
-                                     const SampleIndices& samples);
-// For the fewest nodes that are not float16.
-std::unique_ptr<Search> half_search(const Judge& judge);
 
 }  // namespace fractile

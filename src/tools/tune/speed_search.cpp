@@ -2,29 +2,24 @@
 #include <cmath>
 #include <numeric>
 
-#include "tools/explain/profile.hpp"
-#include "tools/tune/judge.hpp"
+#include "tools/tune/layers.hpp"
+#include "tools/tune/search.hpp"
 
 namespace fractile {
 namespace {
 
-constexpr double kProfileSeconds = 3;
 constexpr double kSensitivitySeconds = 30;  // For each precision, if one sample a layer takes no longer.
-constexpr double kLeastGain = 0.03;         // Of a layer's time; less is noise.
+constexpr double kMostProbes = 12;
+constexpr double kLeastGain = 0.03;   // Of a layer's time; less is noise.
+constexpr double kCloseEnough = 0.01;  // Of the model's time.
+constexpr double kMostNoise = 1e6;
 
-// One precision that a layer can take.
-struct Option {
-  Precision precision;
-  double seconds = 0;
-  double error = 0;  // Of the model's outputs when this layer alone takes it.
-};
+using Choices = std::vector<size_t>;  // The option of each layer.
 
-// The heavy nodes of one kernel. They change precision together, so that they stay one kernel.
-struct Layer {
-  std::vector<std::string> nodes;
-  std::vector<Option> options{{Precision::kFloat32}};
-
-  bool gains(const Option& option) const { return option.seconds < (1 - kLeastGain) * options[0].seconds; }
+// What one option of a layer does to the outputs.
+struct Effect {
+  double variance = 0;
+  bool is_harmful = false;  // It breaks the budget by itself.
 };
 
 // One layer going down from one of its options to another.
@@ -36,164 +31,177 @@ struct Move {
   double saved_seconds;
 };
 
-double root_mean_square(const std::vector<double>& values) {
-  return std::sqrt(std::inner_product(values.begin(), values.end(), values.begin(), 0.0) /
-                   static_cast<double>(values.size()));
-}
+double seconds_at(const Layer& layer, size_t option) { return layer.options[option].seconds.value_or(0); }
+bool gains(const Layer& layer, size_t option) { return seconds_at(layer, option) < (1 - kLeastGain) * seconds_at(layer, 0); }
+double variance_of(const Verdict& verdict) { return std::pow(std::min(verdict.noise, kMostNoise), 2); }
 
-// Layers' errors are about independent, so their squares add. That orders the moves by error per second saved, and
+// Layers' errors are about independent, so their variances add. That orders the moves by error per second saved, and
 // real runs decide how far down the order to go.
 class SpeedSearch final : public Search {
  public:
-  SpeedSearch(const Judge& judge, const std::vector<Precision>& precisions, const SampleIndices& samples)
-      : judge_(judge) {
-    std::vector<std::unique_ptr<Engine>> engines;
-    engines.push_back(judge.build_unchained());
-    for (Precision precision : precisions) engines.push_back(judge.build({precision}));
-    find_layers(engines, precisions);
-    measure_times(engines, precisions, samples[0]);
-    std::vector<std::vector<double>> errors;
-    for (size_t i = 0; i < precisions.size(); ++i) errors.push_back(judge.errors(*engines[i + 1], samples));
-    engines.clear();
-    for (size_t i = precisions.size(); i-- > 0;) measure_errors(precisions[i], samples, errors[i]);
-    order_moves();
+  SpeedSearch(Judge& judge, const std::vector<Precision>& precisions, const SampleIndices& samples)
+      : judge_(judge),
+        metric_(judge.scorer().metric()),
+        precisions_(precisions),
+        timed_(time_layers(judge, precisions, samples)),
+        layers_(timed_.layers) {
+    for (const Layer& layer : layers_) effects_.emplace_back(layer.options.size());
   }
 
   std::optional<Recipe> find(SampleIndices samples) override {
-    const auto is_too_harmful = [&](const Layer& layer) {
-      return std::all_of(layer.options.begin() + 1, layer.options.end(),
-                         [&](const Option& option) { return option.error > judge_.budget(); });
+    if (!is_measured_) measure_effects(samples);
+    const auto is_too_harmful = [](const std::vector<Effect>& effects) {
+      return std::all_of(effects.begin() + 1, effects.end(), [](const Effect& effect) { return effect.is_harmful; });
     };
-    if (!layers_.empty() && std::ranges::all_of(layers_, is_too_harmful)) return std::nullopt;
+    if (!layers_.empty() && std::ranges::all_of(effects_, is_too_harmful)) return std::nullopt;
+    judge_.meter().begin("trying recipes", 0.8);
+    trials_ = 0;
     size_t good = 0;
-    double good_bound = 0;
-    for (size_t bad = moves_.size() + 1, count = moves_.size(); good + 1 < bad; count = (good + bad) / 2) {
-      const double bound = judge_.bound(recipe_of(first_moves(count)), samples);
-      judge_.tell(text("trying {} of {} moves to a lower precision: error {:.2e}", count, moves_.size(), bound));
-      (bound <= judge_.budget() ? good : bad) = count;
-      if (good == count) good_bound = bound;
+    double slack = 0;  // The variance that may be added to the good recipe.
+    for (size_t bad = moves_.size() + 1, count = moves_.size(); good + 1 < bad;) {
+      const Choices chosen = first_moves(count);
+      const Verdict verdict = try_out(chosen, samples);
+      const double allowed = variance(chosen) * std::pow(judge_.budget() / verdict.guarded, 2 / power_of(metric_));
+      (judge_.accepts(verdict) ? good : bad) = count;
+      if (good == count) slack = allowed - variance(chosen);
+      if (good > 0 && seconds(first_moves(bad - 1)) > (1 - kCloseEnough) * seconds(first_moves(good))) break;
+      // The variances say where the budget should be reached. If they keep missing, halving is surer.
+      count = good + 1;
+      while (count + 1 < bad && variance(first_moves(count + 1)) <= allowed) ++count;
+      if (trials_ > 3 || !(allowed > 0)) count = (good + bad) / 2;
     }
-    const std::vector<size_t> chosen = first_moves(good);
-    const std::vector<size_t> more = with_moves_that_fit(chosen, good, good_bound);
-    return recipe_of(more != chosen && judge_.accepts(recipe_of(more), samples) ? more : chosen);
+    if (good == 0) slack = std::pow(judge_.budget(), 2 / power_of(metric_)) / 2;
+    const Choices chosen = first_moves(good);
+    const Choices more = with_moves_that_fit(good, slack);
+    const bool is_worth_trying = seconds(more) < (1 - kCloseEnough) * seconds(chosen);
+    return recipe_of(is_worth_trying && judge_.accepts(try_out(more, samples)) ? more : chosen);
   }
 
-  std::vector<KeptHigh> kept_high(const Recipe& recipe) const override {
-    std::vector<KeptHigh> kept;
+  void describe(Findings& found) override {
+    Choices taken;
     for (const Layer& layer : layers_) {
-      const Precision taken =
-          recipe.nodes.contains(layer.nodes[0]) ? recipe.nodes.at(layer.nodes[0]) : Precision::kFloat32;
-      std::vector<std::string> reasons;
-      const auto present = std::ranges::find(layer.options, taken, &Option::precision);
-      for (auto option = present + 1; option != layer.options.end(); ++option) {
-        const double saved = present->seconds - option->seconds;
-        reasons.push_back(saved > 0 && layer.gains(*option) ? text("{} alone adds an error of {:.1e} to save {:.0f} us",
-                                                                   option->precision, option->error, saved * 1e6)
-                                                            : text("{} is no faster", option->precision));
-      }
-      if (!reasons.empty()) kept.push_back({layer.nodes, taken, join(reasons, "; ")});
+      const Precision precision = precision_of(layer, found.recipe.value_or(Recipe()));
+      taken.push_back(std::ranges::find(layer.options, precision, &LayerOption::precision) - layer.options.begin());
     }
-    return kept;
+    found.layers = layers_;
+    found.curve = curve_through(taken, found);
+    if (taken == first_moves(0)) return;
+    for (size_t i = 0; i < layers_.size(); ++i) {
+      const std::string reason = why_not_lower(layers_[i], taken[i]);
+      if (!reason.empty()) found.kept.push_back({layers_[i].nodes, layers_[i].options[taken[i]].precision, reason});
+    }
   }
 
  private:
-  void find_layers(const std::vector<std::unique_ptr<Engine>>& engines, const std::vector<Precision>& precisions) {
-    std::map<std::string, std::set<Precision>> offered;
-    for (size_t i = 0; i < precisions.size(); ++i) {
-      for_each_step(engines[i + 1]->program().plan, [&](const Plan&, const KernelInfo& step) {
-        if (step.signature.precision == precisions[i]) offered[step.node->name].insert(precisions[i]);
-      });
-    }
-    const std::set<std::string> heavy = heavy_nodes();
-    for_each_step(engines[0]->program().plan, [&](const Plan&, const KernelInfo& step) {
-      // A view that a fusion has left behind may have the name of its kernel.
-      if (step.signature.kind != Signature::Kind::kKernel) return;
-      if (step.node == nullptr || !offered.contains(step.node->name) || layer_of_.contains(step.node->name)) return;
-      Layer& layer = layers_.emplace_back(Layer{{step.node->name}});
-      for (const std::string& origin : step.node->origins) {
-        if (origin != step.node->name && heavy.contains(origin) && !layer_of_.contains(origin))
-          layer.nodes.push_back(origin);
-      }
-      for (const std::string& node : layer.nodes) layer_of_[node] = layers_.size() - 1;
-      for (Precision precision : offered[step.node->name]) layer.options.push_back({precision});
+  Verdict try_out(const Choices& chosen, SampleIndices& samples) {
+    Meter& meter = judge_.meter();
+    const Verdict verdict = judge_.trial(recipe_of(chosen), samples, [&](size_t done) {
+      const double trials = trials_ + static_cast<double>(done) / static_cast<double>(samples.size());
+      meter.advance(trials, trials + 2);
     });
+    ++trials_;
+    if (!verdict.scores.empty()) tried_[chosen] = verdict.estimate;
+    meter.tell(text("trying {} of {} layers in a lower precision: error {}",
+                    std::ssize(chosen) - std::ranges::count(chosen, 0), chosen.size(),
+                    error_text(metric_, verdict.guarded)));
+    return verdict;
   }
 
-  // Matrix products and convolutions, as opposed to what is fused into them.
-  std::set<std::string> heavy_nodes() const {
-    std::set<std::string> names;
-    const std::unique_ptr<Engine> unfused = judge_.build_unfused_reference();
-    for_each_step(unfused->program().plan, [&](const Plan&, const KernelInfo& step) {
-      if (step.node != nullptr && step.node->has_form(Traits::Form::kProduct)) names.insert(step.node->name);
+  // Each layer that can take the precision does. The others take the lowest that they can if `or_lowest`.
+  Choices all_in(Precision precision, bool or_lowest) const {
+    Choices chosen;
+    for (const Layer& layer : layers_) {
+      const size_t option = std::ranges::find(layer.options, precision, &LayerOption::precision) - layer.options.begin();
+      chosen.push_back(option < layer.options.size() ? option : or_lowest ? option - 1 : 0);
+    }
+    return chosen;
+  }
+
+  // Each layer is lowered alone, on the samples that suffer most. That takes a compilation for each, so it is left out
+  // where it cannot change the choice.
+  void measure_effects(const SampleIndices& samples) {
+    Meter& meter = judge_.meter();
+    meter.begin("trying the lowest precision", 0.4);
+    const Choices lowest = all_in(precisions_.back(), true);
+    const Verdict all = judge_.verdict(recipe_of(lowest), samples, [&](size_t done) {
+      meter.advance(static_cast<double>(done), static_cast<double>(samples.size()));
     });
-    return names;
+    tried_[lowest] = all.estimate;
+    is_measured_ = !judge_.accepts(all) || judge_.options().measure_every_layer;
+
+    SampleIndices order(samples.size());
+    std::iota(order.begin(), order.end(), 0);
+    std::ranges::stable_sort(order, std::greater(), [&](size_t i) { return all.scores[i].noise; });
+    const double affordable = kSensitivitySeconds / (static_cast<double>(layers_.size()) * judge_.run_seconds());
+    order.resize(std::min(order.size(), static_cast<size_t>(std::clamp(affordable, 1.0, kMostProbes))));
+    SampleIndices probes;
+    for (const size_t i : order) probes.push_back(samples[i]);
+    // From noise on the probes to the error on all the samples.
+    const double scale = all.estimate / std::pow(judge_.rough_verdict(recipe_of(lowest), probes).noise, power_of(metric_));
+    const auto error_of = [&](const Verdict& verdict) {
+      const bool is_direct = pooling_of(metric_) == Pooling::kWorst || !std::isnormal(scale);
+      return is_direct ? verdict.estimate : scale * std::pow(verdict.noise, power_of(metric_));
+    };
+
+    for (size_t i = precisions_.size(); i-- > 0;) {
+      const Choices chosen = all_in(precisions_[i], false);
+      const Verdict together = judge_.rough_verdict(recipe_of(chosen), probes);
+      // Where all of them together take a small part of the budget, their shares cannot change the choice.
+      const double part = pooling_of(metric_) == Pooling::kShare ? 10 : 3;
+      if (is_measured_ && (i + 1 == precisions_.size() || error_of(together) >= judge_.budget() / part)) {
+        meter.begin(text("measuring layers in {}", precisions_[i]), i == 0 ? 0.7 : 0.6);
+        measure_each(chosen, probes, error_of);
+      } else {
+        share_out(chosen, variance_of(together), error_of(together));
+      }
+    }
+    order_moves();
   }
 
-  // The engines take turns, so that a busy machine slows them alike.
-  void measure_times(const std::vector<std::unique_ptr<Engine>>& engines, const std::vector<Precision>& precisions,
-                     size_t sample) {
-    judge_.tell(text("timing {} layers", layers_.size()));
-    std::vector<Profiler> profilers(engines.size());
-    double spent = 0;
-    for (int round = 0; round < 5 || (spent < kProfileSeconds && round < 200); ++round) {
-      for (size_t i = 0; i < engines.size(); ++i) {
-        profilers[i].start_run();
-        const double seconds = seconds_of([&] { judge_.run(*engines[i], sample, &profilers[i]); });
-        if (i == 0) run_seconds_ = seconds;
-        spent += seconds;
-      }
-    }
-    for (size_t i = 0; i < engines.size(); ++i) {
-      for (const Profiler::Row& row : profilers[i].rows()) {
-        if (row.step->node == nullptr || !layer_of_.contains(row.name)) continue;
-        for (Option& option : layers_[layer_of_[row.name]].options) {
-          if (option.precision == (i == 0 ? Precision::kFloat32 : precisions[i - 1]))
-            option.seconds += row.median_seconds();
-        }
-      }
+  void measure_each(const Choices& chosen, const SampleIndices& probes, FunctionRef<double(const Verdict&)> error_of) {
+    for (size_t i = 0; i < layers_.size(); ++i) {
+      if (chosen[i] == 0) continue;
+      LayerOption& option = layers_[i].options[chosen[i]];
+      judge_.meter().tell(text("measuring layer {} of {} in {}", i + 1, layers_.size(), option.precision));
+      Choices alone(layers_.size());
+      alone[i] = chosen[i];
+      const Verdict verdict = judge_.rough_verdict(recipe_of(alone), probes);
+      option.error = error_of(verdict);
+      option.is_estimated = false;
+      const double seen = pooling_of(metric_) == Pooling::kWhole ? option.error : verdict.error;
+      effects_[i][chosen[i]] = {variance_of(verdict), std::min(option.error, seen) > judge_.budget()};
+      judge_.meter().advance(static_cast<double>(i + 1), static_cast<double>(layers_.size()));
     }
   }
 
-  // `together` holds each sample's error with all layers at that precision.
-  void measure_errors(Precision precision, SampleIndices samples, const std::vector<double>& together) {
-    std::vector<std::pair<const Layer*, Option*>> trials;
-    for (Layer& layer : layers_) {
-      for (Option& option : layer.options) {
-        if (option.precision == precision) trials.emplace_back(&layer, &option);
-      }
+  // Divides what all the layers do together: as in the lowest precision if that was measured, or else evenly.
+  void share_out(const Choices& chosen, double variance, double error) {
+    std::vector<double> weights(layers_.size());
+    for (size_t i = 0; i < layers_.size(); ++i) {
+      if (chosen[i] != 0) weights[i] = is_measured_ ? effects_[i].back().variance + 1e-30 : 1;
     }
-    const auto count = static_cast<double>(trials.size());
-    // Where all of them together take a small part of the budget, their shares cannot change the choice.
-    const bool is_slight = std::ranges::max(together) < judge_.budget() / 3;
-    std::map<size_t, double> error_of;
-    for (size_t i = 0; i < samples.size(); ++i) error_of[samples[i]] = together[i];
-    std::ranges::stable_sort(samples, [&](size_t a, size_t b) { return error_of[a] > error_of[b]; });
-    samples.resize(static_cast<size_t>(
-        std::clamp(kSensitivitySeconds / (count * run_seconds_), 1.0, static_cast<double>(samples.size()))));
-    for (size_t i = 0; i < trials.size(); ++i) {
-      const auto [layer, option] = trials[i];
-      option->error = root_mean_square(together) / std::sqrt(count);
-      if (is_slight) continue;
-      judge_.tell(text("measuring layer {} of {} in {}", i + 1, trials.size(), precision));
-      Recipe recipe;
-      for (const std::string& node : layer->nodes) recipe.nodes[node] = precision;
-      option->error = root_mean_square(judge_.errors(recipe, samples));
+    const double total = std::accumulate(weights.begin(), weights.end(), 0.0);
+    for (size_t i = 0; i < layers_.size(); ++i) {
+      if (chosen[i] == 0) continue;
+      effects_[i][chosen[i]] = {variance * weights[i] / total};
+      layers_[i].options[chosen[i]].error = error * std::pow(weights[i] / total, power_of(metric_) / 2);
+      layers_[i].options[chosen[i]].is_estimated = true;
     }
   }
 
   // Each layer's moves follow the lower convex hull of its options, so that they stay in order when sorted.
   void order_moves() {
     const auto price = [](const Move& move) { return move.added_variance / move.saved_seconds; };
+    moves_.clear();
     for (size_t index = 0; index < layers_.size(); ++index) {
       const Layer& layer = layers_[index];
+      const std::vector<Effect>& effects = effects_[index];
       for (size_t from = 0;;) {
         std::optional<Move> best;
-        const Option& present = layer.options[from];
         for (size_t to = 1; to < layer.options.size(); ++to) {
-          const Option& option = layer.options[to];
-          const Move move{index, from, to, std::max(0.0, option.error * option.error - present.error * present.error),
-                          present.seconds - option.seconds};
-          const bool is_useful = move.saved_seconds > 0 && layer.gains(option) && option.error <= judge_.budget();
+          const Move move{index, from, to, std::max(0.0, effects[to].variance - effects[from].variance),
+                          seconds_at(layer, from) - seconds_at(layer, to)};
+          const bool is_useful = move.saved_seconds > 0 && gains(layer, to) && !effects[to].is_harmful;
           if (is_useful && (!best || price(move) < price(*best))) best = move;
         }
         if (!best) break;
@@ -203,19 +211,15 @@ class SpeedSearch final : public Search {
     std::ranges::stable_sort(moves_, {}, price);
   }
 
-  // The option of each layer.
-  std::vector<size_t> first_moves(size_t count) const {
-    std::vector<size_t> chosen(layers_.size());
+  Choices first_moves(size_t count) const {
+    Choices chosen(layers_.size());
     for (const Move& move : std::span(moves_).first(count)) chosen[move.layer] = move.to;
     return chosen;
   }
 
   // Past the move that broke the budget, smaller ones may still fit.
-  std::vector<size_t> with_moves_that_fit(std::vector<size_t> chosen, size_t taken, double bound) const {
-    double variance = 0;
-    for (const Move& move : std::span(moves_).first(taken)) variance += move.added_variance;
-    const double ratio = judge_.budget() / bound;
-    double slack = bound > 0 ? variance * (ratio * ratio - 1) : judge_.budget() * judge_.budget() / 2;
+  Choices with_moves_that_fit(size_t taken, double slack) const {
+    Choices chosen = first_moves(taken);
     for (const Move& move : std::span(moves_).subspan(std::min(taken + 1, moves_.size()))) {
       if (chosen[move.layer] != move.from || move.added_variance > slack) continue;
       chosen[move.layer] = move.to;
@@ -224,7 +228,7 @@ class SpeedSearch final : public Search {
     return chosen;
   }
 
-  Recipe recipe_of(const std::vector<size_t>& chosen) const {
+  Recipe recipe_of(const Choices& chosen) const {
     Recipe recipe;
     for (size_t i = 0; i < layers_.size(); ++i) {
       for (const std::string& node : layers_[i].nodes) recipe.nodes[node] = layers_[i].options[chosen[i]].precision;
@@ -232,16 +236,85 @@ class SpeedSearch final : public Search {
     return recipe;
   }
 
-  const Judge& judge_;
-  std::vector<Layer> layers_;
-  std::map<std::string, size_t> layer_of_;
+  // How much the sum of some quantity of the layers differs from float32's.
+  double change(const Choices& chosen, FunctionRef<double(size_t layer, size_t option)> quantity) const {
+    double sum = 0;
+    for (size_t i = 0; i < layers_.size(); ++i) sum += quantity(i, chosen[i]) - quantity(i, 0);
+    return sum;
+  }
+  double variance(const Choices& chosen) const {
+    return change(chosen, [&](size_t layer, size_t option) { return effects_[layer][option].variance; });
+  }
+  double seconds(const Choices& chosen) const {
+    return timed_.seconds + change(chosen, [&](size_t layer, size_t option) { return seconds_at(layers_[layer], option); });
+  }
+  double bytes(const Choices& chosen) const {
+    return timed_.bytes + change(chosen, [&](size_t layer, size_t option) { return layers_[layer].options[option].bytes; });
+  }
+
+  // From the recipe that was tried whose variance is nearest.
+  double estimated_error(const Choices& chosen) const {
+    if (tried_.contains(chosen)) return tried_.at(chosen);
+    double error = 0;
+    double least_distance = HUGE_VAL;
+    for (const auto& [other, other_error] : tried_) {
+      const double ratio = variance(chosen) / variance(other);
+      if (!(std::abs(std::log(ratio)) < least_distance)) continue;
+      least_distance = std::abs(std::log(ratio));
+      error = other_error * std::pow(ratio, power_of(metric_) / 2);
+    }
+    return error;
+  }
+
+  std::vector<CurvePoint> curve_through(const Choices& taken, const Findings& found) const {
+    std::vector<Choices> recipes;
+    for (size_t count = 0; count <= moves_.size(); ++count) recipes.push_back(first_moves(count));
+    const auto is_faster = [&](const Choices& other) { return seconds(other) < seconds(taken); };
+    if (std::ranges::count(recipes, taken) == 0) recipes.insert(std::ranges::find_if(recipes, is_faster), taken);
+    const Choices lowest = all_in(precisions_.back(), true);
+    if (recipes.back() != lowest) recipes.push_back(lowest);
+    // The sums of the layers' times are bent to pass through the two times that were measured whole.
+    const auto [exact, tuned] = found.seconds.value_or(std::pair(timed_.seconds, timed_.seconds));
+    const double bend = std::log(tuned / exact) / std::log(seconds(taken) / timed_.seconds);
+    std::vector<CurvePoint> curve;
+    for (const Choices& chosen : recipes) {
+      const bool is_exact = chosen == recipes[0];
+      const bool is_seen = tried_.contains(chosen) && pooling_of(metric_) != Pooling::kShare;
+      curve.push_back({is_exact ? 0 : estimated_error(chosen),
+                       is_exact ? exact : exact * std::pow(seconds(chosen) / timed_.seconds, std::isnormal(bend) ? bend : 1),
+                       bytes(chosen), found.recipe && chosen == taken, !is_exact && !is_seen});
+    }
+    return curve;
+  }
+
+  std::string why_not_lower(const Layer& layer, size_t present) const {
+    std::vector<std::string> reasons;
+    for (size_t i = present + 1; i < layer.options.size(); ++i) {
+      const LayerOption& option = layer.options[i];
+      const double saved = seconds_at(layer, present) - seconds_at(layer, i);
+      reasons.push_back(saved > 0 && gains(layer, i)
+                            ? text("{} alone adds an error of {:.1e} to save {:.0f} us", option.precision, option.error,
+                                   saved * 1e6)
+                            : text("{} is no faster", option.precision));
+    }
+    return join(reasons, "; ");
+  }
+
+  Judge& judge_;
+  Metric metric_;
+  std::vector<Precision> precisions_;
+  TimedLayers timed_;
+  std::vector<Layer>& layers_;
+  std::vector<std::vector<Effect>> effects_;  // By layer and option.
+  bool is_measured_ = false;
   std::vector<Move> moves_;
-  double run_seconds_ = 0;
+  std::map<Choices, double> tried_;  // The estimate of each recipe that ran on all the samples.
+  int trials_ = 0;
 };
 
 }  // namespace
 
-std::unique_ptr<Search> speed_search(const Judge& judge, const std::vector<Precision>& precisions,
+std::unique_ptr<Search> speed_search(Judge& judge, const std::vector<Precision>& precisions,
                                      const SampleIndices& samples) {
   return std::make_unique<SpeedSearch>(judge, precisions, samples);
 }

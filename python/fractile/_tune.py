@@ -1,0 +1,133 @@
+"""What `fractile tune` does, as a function."""
+
+import inspect
+import os
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import numpy as np
+from fractile import _core
+from fractile._error import Error
+from fractile._samples import read_samples
+from fractile._session import Model, Path, as_session
+from fractile._tools import Report
+
+Metric = str | Callable[..., float]
+Progress = bool | Callable[[str], object] | None
+
+
+class Lazy(Sequence[Any]):
+    """One part of each sample of a set, read from the disk when it is asked for.
+
+    With a name in place of an index, it gives that array of all the samples, joined along the first axis.
+    """
+
+    def __init__(self, size: int, read: Callable[[int], Any]) -> None:
+        self._indices = range(size)
+        self._read = read
+
+    def __len__(self) -> int:
+        return len(self._indices)
+
+    def __getitem__(self, key: Any) -> Any:
+        if isinstance(key, str):
+            return np.concatenate([np.atleast_1d(each[key]) for each in self])
+        if isinstance(key, slice):
+            return [self._read(index) for index in self._indices[key]]
+        return self._read(self._indices[key])
+
+
+def _required(function: Callable[..., float]) -> list[inspect.Parameter]:
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except ValueError:  # It is written in C.
+        return []
+    stars = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
+    return [each for each in parameters if each.default is each.empty and each.kind not in stars]
+
+
+def _of_whole_set(metric: Callable[..., float], parameters: list[inspect.Parameter], samples: _core.SampleSet) -> float:
+    """The third parameter takes the inputs and the fourth the labels, unless their names say otherwise."""
+    more = [samples.inputs, samples.label]
+    if parameters[2].name.lower() in ("label", "labels", "targets", "y_true"):
+        more.reverse()
+    parts = zip(parameters, [samples.outputs, samples.reference, *more], strict=False)
+    values = {each.name: Lazy(samples.size, read) for each, read in parts}
+    named = {each.name: values.pop(each.name) for each in parameters if each.kind == each.KEYWORD_ONLY}
+    return float(metric(*values.values(), **named))
+
+
+def set_metric(options: _core.TuneOptions, metric: Metric | None) -> None:
+    if metric is None or isinstance(metric, str):
+        options.metric_name = metric or ""
+    elif not callable(metric) or len(parameters := _required(metric)) not in (0, 2, 3, 4):
+        raise Error("the metric must be a name, f(outputs, reference) or f(outputs, reference, inputs, labels)")
+    elif len(parameters) > 2:
+        options.set_whole_metric(partial(_of_whole_set, metric, parameters))
+    else:
+        options.set_sample_metric(lambda outputs, reference: float(metric(outputs, reference)))
+
+
+@contextmanager
+def showing(options: _core.TuneOptions, progress: Progress) -> Iterator[None]:
+    bar = _core.ProgressBar(progress is True and sys.stderr.isatty())
+
+    def write(text: str) -> None:
+        if text:
+            print(text, end="", file=sys.stderr, flush=True)
+
+    if callable(progress):
+        options.set_on_progress(progress)
+    elif progress:
+        options.set_on_advance(lambda stage, fraction: write(bar.show(stage, fraction)))
+    try:
+        yield
+    finally:
+        write(bar.clear())
+
+
+def tune(
+    model: Model,
+    samples: Iterable[Any] | Path,
+    max_error: float = 0.01,
+    *,
+    metric: Metric | None = None,
+    metric_output: str | None = None,
+    confidence: float = 0.95,
+    output: Path | None = None,
+    export: Path | None = None,
+    progress: Progress = None,
+    **options: Any,
+) -> Report:
+    """Finds the fastest precision for each node within `max_error`. The result's `recipe` is a Session's precision.
+
+    With `precision="fp16"`, or on ascend-sim, it keeps as few nodes as it can in float32 instead.
+    Raises Error if the budget cannot be met.
+
+    Args:
+        model: a Session, or what Session takes along with its options.
+        samples: a folder with one .npz or .npy file for each; any iterable of such files, of dicts, of arrays or of
+            pairs of inputs and a label; or one file or dict whose arrays hold the samples along their first axis.
+        metric: "l2" (the default), "cosine", "top1", "accuracy" or "kl", or a function whose result is 0 at best.
+            `metric(outputs, reference)` gives one sample's error. `metric(outputs, reference, inputs, labels)` gives
+            that of a whole set, and takes sequences with an item for each sample.
+        metric_output: the only output that a named metric reads.
+        confidence: of the report's `claim`.
+        output: a file for the recipe.
+        export: for fp16, a file for the result as a standard ONNX model.
+        progress: True shows a bar on standard error. A function is called with a line of text at each step.
+    """
+    session = as_session(model, options)
+    how = _core.TuneOptions()
+    how.max_error, how.metric_output, how.confidence = max_error, metric_output or "", confidence
+    how.set_paths(os.fsencode(output or ""), os.fsencode(export or ""))
+    set_metric(how, metric)
+    source = read_samples(samples, session)
+    with showing(how, progress):
+        report = Report(_core.tune(session._session, lambda: next(source, None), how))
+    if not report.passed:
+        raise Error(report.reason)
+    return report

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <memory>
+#include <unordered_set>
+
+#include "base/io/spool.hpp"
+#include "fractile/fractile.hpp"
+
+namespace fractile {
+
+using SampleIndices = std::vector<size_t>;
+
+bool is_label(std::string_view name);
+// Gives a sample's right answer, if it has one, and leaves it among the arrays only if it is an input too.
+Data take_label(const Session& session, NamedData& arrays);
+
+// The distinct samples. Their arrays lie on the disk, and copies share them.
+class Samples {
+ public:
+  // Leaves out one whose inputs it has seen, which would count twice and might be both fitted and held out.
+  void add(const std::string& name, const NamedData& inputs, const Data& label);
+
+  size_t size() const { return entries_.size(); }
+  size_t repeats() const { return repeats_; }
+  const std::string& name(size_t index) const { return entries_[index].name; }
+  NamedData inputs(size_t index) const { return (*inputs_)[index]; }
+  Data label(size_t index) const { return (*labels_)[index].at(""); }
+  std::string description() const;
+
+  // In a random order that depends only on their contents.
+  SampleIndices shuffled() const;
+  // About `count` of those samples, whose mean time stands for the mean time of all.
+  SampleIndices mix_of_shapes(SampleIndices among, size_t count) const;
+
+ private:
+  struct Entry {
+    std::string name;
+    std::uint64_t checksum;
+    double elements;
+  };
+
+  std::shared_ptr<Spool> inputs_ = std::make_shared<Spool>();
+  std::shared_ptr<Spool> labels_ = std::make_shared<Spool>();
+  std::vector<Entry> entries_;
+  std::unordered_set<std::uint64_t> checksums_;
+  size_t repeats_ = 0;
+};
+
+}  // namespace fractile
