@@ -98,7 +98,10 @@ void bind_tune(nb::module_& module) {
 
   nb::class_<ProgressBar>(module, "ProgressBar")
       .def(nb::init<bool>())
-      .def("show", [](ProgressBar& bar, const std::string& stage, double fraction) { return bar.show({stage, fraction}); })
+      .def("show",
+           [](ProgressBar& bar, const std::string& stage, double fraction) {
+             return bar.show({stage, fraction});
+           })
       .def("clear", &ProgressBar::clear);
 
   // The options keep each function alive.

@@ -98,7 +98,9 @@ def read_samples(samples: Iterable[Any] | Path, session: Session) -> Iterator[Sa
     elif isinstance(samples, Mapping):
         yield from _split(_core.split_arrays(session._session, _arrays(samples, session)), session)
     else:
-        for number, sample in enumerate(_files_in(samples, session) if isinstance(samples, str | os.PathLike) else samples):
+        for number, sample in enumerate(
+            _files_in(samples, session) if isinstance(samples, str | os.PathLike) else samples
+        ):
             is_file = isinstance(sample, str | os.PathLike)
             name = _name_of(sample) if is_file else f"sample {number}"
             with _reading(name):

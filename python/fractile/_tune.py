@@ -63,7 +63,7 @@ def _of_whole_set(metric: Callable[..., float], parameters: list[inspect.Paramet
 def set_metric(options: _core.TuneOptions, metric: Metric | None) -> None:
     if metric is None or isinstance(metric, str):
         options.metric_name = metric or ""
-    elif not callable(metric) or len(parameters := _required(metric)) not in (0, 2, 3, 4):
+    elif not callable(metric) or len(parameters := _required(metric)) > 4:
         raise Error("the metric must be a name, f(outputs, reference) or f(outputs, reference, inputs, labels)")
     elif len(parameters) > 2:
         options.set_whole_metric(partial(_of_whole_set, metric, parameters))

@@ -73,7 +73,8 @@ class Splitter {
       try {
         rows_[name] = reporting(name, open);
       } catch (const Error& error) {
-        if (error.kind() != ErrorKind::kUnsupported || input_named(session_, name) != nullptr || open_.size() == 1) throw;
+        if (error.kind() != ErrorKind::kUnsupported || input_named(session_, name) != nullptr || open_.size() == 1)
+          throw;
       }
     }
   }
@@ -191,7 +192,8 @@ class Splitter {
   int64_t taken_ = 0;
 };
 
-SampleSource source_of(const Session& session, const std::string& file, const OpenRows& arrays, const NamedData& others) {
+SampleSource source_of(const Session& session, const std::string& file, const OpenRows& arrays,
+                       const NamedData& others) {
   const auto splitter = reporting(file, [&] { return std::make_shared<Splitter>(session, file, arrays, others); });
   return [splitter, file] { return reporting(file, [&] { return splitter->next(); }); };
 }

@@ -94,6 +94,21 @@ def test_a_sensitive_layer_stays_in_float32():
     assert_close(got, run_onnxruntime(serialised, samples[3]), 0.03)
 
 
+@pytest.mark.parametrize("precision", ["int8", "fp16"])
+def test_the_report_has_a_curve_and_each_layer(precision):
+    samples = [{"x": normal(rows, 48, seed=rows)} for rows in range(1, 30)]
+    report = fractile.tune(normalising_stack(gain=600), samples, 0.05, precision=precision, threads=1)
+    assert (report.precisions, report.metric, report.sample_count) == ([precision], "l2", 29)
+    exact, lowest = report.curve[0], report.curve[-1]
+    assert exact["error"] == 0 < lowest["error"]
+    assert exact["bytes"] >= 3 * 48 * 48 * 4 > lowest["bytes"]
+    assert sum(point["chosen"] for point in report.curve) == 1
+    dense = [layer for layer in report.layers if layer["nodes"][0].endswith("dense")]
+    assert [[option["precision"] for option in layer["options"]] for layer in dense] == [["fp32", precision]] * 3
+    for layer in report.layers:
+        assert layer["precision"] == report.recipe["nodes"].get(layer["nodes"][0], report.recipe["default"])
+
+
 def test_takes_the_users_metric():
     def same_sign(outputs, reference):
         return np.mean(np.sign(outputs["y"] - 0.5) != np.sign(reference["y"] - 0.5))

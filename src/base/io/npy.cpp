@@ -329,7 +329,8 @@ Rows rows_of(const Tensor& tensor) {
             TensorView rows = view_of(tensor);
             if (rows.rank() == 0) return tensor;
             rows.shape[0] = count;
-            rows.data = rows.bytes() + std::exchange(first, first + count) * rows.shape.product(1) * size_of(rows.dtype);
+            rows.data =
+                rows.bytes() + std::exchange(first, first + count) * rows.shape.product(1) * size_of(rows.dtype);
             return rows.dtype == DType::kString ? with_own_strings(rows) : copy_of(rows);
           }};
 }

@@ -13,8 +13,8 @@ namespace fractile {
 namespace {
 
 Error failure(const std::string& folder) {
-  return {ErrorKind::kIo, text("{}: cannot use a temporary file there: {}; TMPDIR names another folder", folder,
-                               std::strerror(errno))};
+  return {ErrorKind::kIo,
+          text("{}: cannot use a temporary file there: {}; TMPDIR names another folder", folder, std::strerror(errno))};
 }
 
 }  // namespace

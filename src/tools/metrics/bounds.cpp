@@ -25,7 +25,8 @@ double share_bound(std::size_t hits, std::size_t count, double risk) {
   const auto n = static_cast<double>(count);
   const auto k = static_cast<double>(hits);
   double log_ways = 0;
-  for (std::size_t i = 0; i < hits; ++i) log_ways += std::log(static_cast<double>(count - i) / static_cast<double>(i + 1));
+  for (std::size_t i = 0; i < hits; ++i)
+    log_ways += std::log(static_cast<double>(count - i) / static_cast<double>(i + 1));
   return least_ruled_out(k / n, 1, [&](double share) {
     // The chance of at most that many hits, from its largest term down.
     double term = std::exp(log_ways + k * std::log(share) + (n - k) * std::log1p(-share));
@@ -39,8 +40,8 @@ double share_bound(std::size_t hits, std::size_t count, double risk) {
 }
 
 // A player stakes a fixed part of the money on each value being below a supposed mean. If that is the true mean, the
-// game is fair, so by Markov's inequality the money grows by a factor of 1 / risk with a probability of at most `risk`. The
-// best stake depends on the values, so the money is divided among several beforehand.
+// game is fair, so by Markov's inequality the money grows by a factor of 1 / risk with a probability of at most `risk`.
+// The best stake depends on the values, so the money is divided among several beforehand.
 double mean_bound(std::span<const double> values, double ceiling, double risk, double copies) {
   struct Bet {
     double money;

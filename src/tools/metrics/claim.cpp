@@ -64,7 +64,7 @@ class Claimant {
     const std::string goal = pooling_ == Pooling::kWorst   ? text("bring the bound to {}", percent_text(kRareShare))
                              : pooling_ == Pooling::kWhole ? "give a bound"
                                                            : "support the budget";
-    claim.advice = needed                        ? text("about {} samples like these would {}", *claim.samples_needed, goal)
+    claim.advice = needed ? text("about {} samples like these would {}", *claim.samples_needed, goal)
                    : pooling_ == Pooling::kWhole ? "more samples would make the sets larger, and their errors steadier"
                                                  : "the error is too near the budget for more samples to support it";
     return claim;
@@ -93,9 +93,9 @@ class Claimant {
   }
 
   std::string statement(double bound) const {
-    if (pooling_ == Pooling::kWorst)
-      return text("at most {} of such inputs exceed the budget", percent_text(bound));
-    if (metric_ == Metric::kTop1) return text("at most {} of the predictions for such inputs change", percent_text(bound));
+    if (pooling_ == Pooling::kWorst) return text("at most {} of such inputs exceed the budget", percent_text(bound));
+    if (metric_ == Metric::kTop1)
+      return text("at most {} of the predictions for such inputs change", percent_text(bound));
     if (metric_ == Metric::kAccuracy) return text("accuracy on such inputs drops by at most {}", percent_text(bound));
     if (pooling_ == Pooling::kMean) return text("the mean error on such inputs is at most {:.2e}", bound);
     return text("the median error of sets of {} such inputs is at most {:.2e}", seen_.group_size, bound);

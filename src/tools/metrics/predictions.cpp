@@ -43,7 +43,8 @@ std::vector<bool> unpadded(const NamedData& inputs, const Shape& places) {
     // A mask of padding is 1 where the others are 0.
     const std::string word = plain_word(name);
     if (word.find("mask") == std::string::npos || word.find("pad") != std::string::npos || !data.is_tensor()) continue;
-    if (places.size() != 2 || Shape(data.tensor().shape()) != places || data.tensor().dtype() == DType::kString) continue;
+    if (places.size() != 2 || Shape(data.tensor().shape()) != places || data.tensor().dtype() == DType::kString)
+      continue;
     const std::vector<double> mask = to_vector<double>(data.tensor());
     const auto is_bit = [](double value) { return value == 0 || value == 1; };
     if (std::ranges::all_of(mask, is_bit) && std::ranges::count(mask, 1) > 0) return {mask.begin(), mask.end()};

@@ -76,7 +76,8 @@ Scorer::Scorer(const TuneOptions& options, const std::vector<ValueInfo>& declare
     if (options.metric_output.empty() || options.metric_output == as_text(info.name)) names_.push_back(info.name);
   }
   if (names_.empty() && !options.metric_output.empty())
-    throw invalid_argument("there is no output \"{}\" for the metric; the model has {}", options.metric_output, join(all));
+    throw invalid_argument("there is no output \"{}\" for the metric; the model has {}", options.metric_output,
+                           join(all));
 }
 
 // Names tell a classifier's answers from its other outputs. Where they do not, every output is protected.
@@ -95,7 +96,8 @@ void Scorer::choose_outputs(const NamedData& reference) {
     if (data.is_map() || mentions(name, {"logit", "prob", "score"})) scores.push_back(name);
   }
   for (const std::string& name : classes) {
-    if (floats.empty() || name == names_[0] || mentions(name, {"label", "class", "pred"})) class_outputs_.push_back(name);
+    if (floats.empty() || name == names_[0] || mentions(name, {"label", "class", "pred"}))
+      class_outputs_.push_back(name);
   }
   if (metric_ == Metric::kKl) class_outputs_.clear();
   for (const std::string& name : scores.empty() && class_outputs_.empty() ? floats : scores)
@@ -200,14 +202,17 @@ std::vector<int64_t> Scorer::right_answers(const Data& label, const std::vector<
     }
   } else {
     throw invalid_argument("the label is {}, but the model makes {} predictions, from {}{}", tensor, count,
-                           join(readings()), expected.size() > 1 ? ": name the output that the metric should read" : "");
+                           join(readings()),
+                           expected.size() > 1 ? ": name the output that the metric should read" : "");
   }
   auto answer = right.begin();
   for (const Answers& answers : expected) {
     for (size_t i = 0; i < answers.classes.size(); ++i, ++answer) {
       if (!counts(answers.counts, i)) *answer = kIgnoredLabel;
-      if (*answer == kIgnoredLabel || answers.class_count == 0 || (*answer >= 0 && *answer < answers.class_count)) continue;
-      throw invalid_argument("the label holds {}, but the model's classes are 0 to {}", *answer, answers.class_count - 1);
+      if (*answer == kIgnoredLabel || answers.class_count == 0 || (*answer >= 0 && *answer < answers.class_count))
+        continue;
+      throw invalid_argument("the label holds {}, but the model's classes are 0 to {}", *answer,
+                             answers.class_count - 1);
     }
   }
   return right;
@@ -309,7 +314,8 @@ Score Scorer::score(const NamedData& outputs, const Example& example) const {
   }
   const double changed = changed_share(outputs, example);
   const double estimate = heads_.empty() ? changed : worst.expected_changes;
-  const double noise = heads_.empty() ? std::sqrt(changed) + float_error(outputs, reference) : std::sqrt(worst.divergence);
+  const double noise =
+      heads_.empty() ? std::sqrt(changed) + float_error(outputs, reference) : std::sqrt(worst.divergence);
   // Near a tie the reference is right about half the time, so about half of the changes are losses.
   if (metric_ == Metric::kAccuracy) return {accuracy_drop(outputs, example), estimate / 2, noise};
   return {changed, estimate, noise};

@@ -41,7 +41,7 @@ class Survey final : public Observer {
 
   Names nodes;  // In order.
   std::map<std::string, double> peaks;
-  std::map<std::string, std::set<std::string>> readers;  // By tensor.
+  std::map<std::string, std::set<std::string>> readers;          // By tensor.
   std::map<std::string, std::map<std::string, double>> weights;  // By node and name: the number of elements.
 
  private:

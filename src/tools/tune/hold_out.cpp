@@ -35,7 +35,8 @@ double worst_error(const Verdict& verdict) { return std::ranges::max(verdict.sco
 Split split_of(const SampleIndices& shuffled, Pooling pooling) {
   const size_t fitted = shuffled.size() - held_out_of(shuffled.size(), pooling);
   const size_t searched = pooling == Pooling::kWorst ? std::min(fitted, kMostSearchedForWorst) : fitted;
-  return {part_of(shuffled, 0, searched), part_of(shuffled, searched, fitted), part_of(shuffled, fitted, shuffled.size())};
+  return {part_of(shuffled, 0, searched), part_of(shuffled, searched, fitted),
+          part_of(shuffled, fitted, shuffled.size())};
 }
 
 HoldOut::HoldOut(Judge& judge, Split split)

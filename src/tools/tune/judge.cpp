@@ -42,11 +42,11 @@ Judge::Judge(const TuneSubject& subject, const Samples& samples, const SampleInd
       pooling_(pooling_of(scorer.metric())) {
   meter.begin(text("running {} samples in float32", samples.size()), 0.2);
   const auto count = static_cast<double>(samples.size());
-  Engine reference(compile_model(subject.model, subject.reference, subject.threads), subject.threads);
+  const std::unique_ptr<Engine> reference = compile(subject.reference);
   for (size_t i = 0; i < samples.size(); ++i) {
     try {
       Example one{samples.inputs(i), samples.label(i)};
-      run_seconds_ += seconds_of([&] { one.reference = run(reference, one.inputs); }) / count;
+      run_seconds_ += seconds_of([&] { one.reference = run(*reference, one.inputs); }) / count;
       scorer.study(one);
       expected_->push_back(one.reference);
     } catch (const Error& error) {
@@ -57,21 +57,24 @@ Judge::Judge(const TuneSubject& subject, const Samples& samples, const SampleInd
   scorer.note_margins(searched.size(), [&](size_t i) { return example(searched[i]); });
 }
 
-std::unique_ptr<Engine> Judge::build(const Recipe& recipe) const {
-  return std::make_unique<Engine>(compile_model(subject_.model, subject_.configure(recipe), subject_.threads),
+// The model is in memory while it is tuned, so the engine need not copy the weights that it reads as they are.
+std::unique_ptr<Engine> Judge::compile(const Configuration& configuration) const {
+  return std::make_unique<Engine>(compile_model(subject_.model, configuration, subject_.threads, true),
                                   subject_.threads);
 }
+
+std::unique_ptr<Engine> Judge::build(const Recipe& recipe) const { return compile(subject_.configure(recipe)); }
 
 std::unique_ptr<Engine> Judge::build_unchained() const {
   Configuration configuration = subject_.configure({});
   std::erase_if(configuration.target.passes, [](const Pass& pass) { return pass.name == "conv_chains"; });
-  return std::make_unique<Engine>(compile_model(subject_.model, configuration, subject_.threads), subject_.threads);
+  return compile(configuration);
 }
 
 std::unique_ptr<Engine> Judge::build_unfused_reference() const {
   Configuration configuration = subject_.reference;
   configuration.rewrite.fuse = false;
-  return std::make_unique<Engine>(compile_model(subject_.model, configuration, subject_.threads), subject_.threads);
+  return compile(configuration);
 }
 
 Engine& Judge::engine_for(const Recipe& recipe) {
@@ -92,7 +95,7 @@ NamedData Judge::run(Engine& engine, const NamedData& inputs, Observer* observer
 }
 
 SampleIndices Judge::timed_mix(const SampleIndices& among) const {
-  return samples_.mix_of_shapes(among, static_cast<size_t>(std::clamp(kMixSeconds / run_seconds_, 3.0, 12.0)));
+  return samples_.mix_of_shapes(among, static_cast<size_t>(std::clamp(kMixSeconds / run_seconds_, 3.0, 8.0)));
 }
 
 Example Judge::example(size_t sample) const {

@@ -61,7 +61,8 @@ class Judge {
   double run_seconds() const { return run_seconds_; }  // The mean, in float32.
 
   // `on_sample` is told how many are done.
-  Verdict verdict(const Recipe& recipe, const SampleIndices& samples, const std::function<void(size_t)>& on_sample = {});
+  Verdict verdict(const Recipe& recipe, const SampleIndices& samples,
+                  const std::function<void(size_t)>& on_sample = {});
   // It leaves out a function of a whole set, which may need more samples than these.
   Verdict rough_verdict(const Recipe& recipe, const SampleIndices& samples);
   // It gives up at a sample that alone breaks the budget, and moves that one to the front for the next time.
@@ -82,6 +83,7 @@ class Judge {
     std::map<size_t, size_t> place_of;
   };
 
+  std::unique_ptr<Engine> compile(const Configuration& configuration) const;
   Example example(size_t sample) const;
   Score measure(const Recipe& recipe, size_t sample);
   Score score(const Recipe& recipe, const std::string& key, size_t sample);

@@ -54,20 +54,25 @@ class LayerTimer {
     }
   }
 
-  // The engines take turns, so that a busy machine slows them alike.
+  // The engines take turns, so that a busy machine slows them alike. Each sample has medians of its own, since a sum
+  // over several would seldom be free of interruptions.
   TimedLayers time(const SampleIndices& mix) {
-    std::vector<Profiler> profilers(engines_.size());
+    std::vector<std::vector<Profiler>> profilers(engines_.size(), std::vector<Profiler>(mix.size()));
     repeat(judge_.meter(), [&] {
       for (size_t i = 0; i < engines_.size(); ++i) {
-        profilers[i].start_run();
-        for (const size_t sample : mix) judge_.run(*engines_[i], judge_.samples().inputs(sample), &profilers[i]);
+        for (size_t j = 0; j < mix.size(); ++j) {
+          profilers[i][j].start_run();
+          judge_.run(*engines_[i], judge_.samples().inputs(mix[j]), &profilers[i][j]);
+        }
       }
     });
     for (size_t i = 0; i < engines_.size(); ++i) {
-      for (const Profiler::Row& row : profilers[i].rows()) {
-        const double seconds = row.median_seconds() / static_cast<double>(mix.size());
-        if (i == 0) found_.seconds += seconds;
-        if (LayerOption* option = option_of(*row.step, i)) option->seconds = option->seconds.value_or(0) + seconds;
+      for (const Profiler& profiler : profilers[i]) {
+        for (const Profiler::Row& row : profiler.rows()) {
+          const double seconds = row.median_seconds() / static_cast<double>(mix.size());
+          if (i == 0) found_.seconds += seconds;
+          if (LayerOption* option = option_of(*row.step, i)) option->seconds = option->seconds.value_or(0) + seconds;
+        }
       }
     }
     return found_;

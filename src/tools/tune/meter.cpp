@@ -25,7 +25,9 @@ void Meter::tell(const std::string& line) const {
 
 std::string ProgressBar::show(const Progress& progress) {
   constexpr int kWidth = 24;
-  const auto percent_of = [](const Progress& one) { return static_cast<int>(100 * std::clamp(one.fraction, 0.0, 1.0)); };
+  const auto percent_of = [](const Progress& one) {
+    return static_cast<int>(100 * std::clamp(one.fraction, 0.0, 1.0));
+  };
   const int percent = percent_of(progress);
   if (progress.stage == shown_.stage && percent < percent_of(shown_) + (is_terminal_ ? 1 : 10)) return "";
   shown_ = progress;

@@ -13,12 +13,13 @@ Json milliseconds(std::optional<double> seconds) { return seconds ? Json(*second
 Json json_of_curve(const std::vector<CurvePoint>& curve) {
   Json points = Json::array();
   for (const CurvePoint& point : curve) {
-    points.push_back({{"error", bounded(point.error)},
-                      {"speed_up", point.seconds && curve[0].seconds ? Json(*curve[0].seconds / *point.seconds) : Json()},
-                      {"ms", milliseconds(point.seconds)},
-                      {"bytes", std::llround(point.bytes)},
-                      {"chosen", point.is_chosen},
-                      {"estimated", point.is_estimated}});
+    points.push_back(
+        {{"error", bounded(point.error)},
+         {"speed_up", point.seconds && curve[0].seconds ? Json(*curve[0].seconds / *point.seconds) : Json()},
+         {"ms", milliseconds(point.seconds)},
+         {"bytes", std::llround(point.bytes)},
+         {"chosen", point.is_chosen},
+         {"estimated", point.is_estimated}});
   }
   return points;
 }
@@ -34,7 +35,8 @@ Json json_of_layers(const std::vector<Layer>& layers, const Recipe& recipe) {
                          {"bytes", std::llround(option.bytes)},
                          {"estimated", option.is_estimated}});
     }
-    rows.push_back({{"nodes", layer.nodes}, {"precision", to_string(precision_of(layer, recipe))}, {"options", options}});
+    rows.push_back(
+        {{"nodes", layer.nodes}, {"precision", to_string(precision_of(layer, recipe))}, {"options", options}});
   }
   return rows;
 }
@@ -66,8 +68,8 @@ Json json_of_claim(const Claim& claim) {
 
 std::string error_lines(const Findings& found) {
   const bool is_share = pooling_of(found.metric) == Pooling::kShare;
-  std::string lines = printable(text("metric    {}{}{}", found.metric, found.readings.empty() ? "" : ", reading ",
-                                     join(found.readings)));
+  std::string lines = printable(
+      text("metric    {}{}{}", found.metric, found.readings.empty() ? "" : ", reading ", join(found.readings)));
   lines += text("\nerror     {} on the {} samples searched on", error_text(found.metric, found.search_error),
                 found.searched);
   if (found.held_out > 0)

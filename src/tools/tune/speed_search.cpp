@@ -10,7 +10,7 @@ namespace {
 
 constexpr double kSensitivitySeconds = 30;  // For each precision, if one sample a layer takes no longer.
 constexpr double kMostProbes = 12;
-constexpr double kLeastGain = 0.03;   // Of a layer's time; less is noise.
+constexpr double kLeastGain = 0.03;    // Of a layer's time; less is noise.
 constexpr double kCloseEnough = 0.01;  // Of the model's time.
 constexpr double kMostNoise = 1e6;
 
@@ -32,7 +32,9 @@ struct Move {
 };
 
 double seconds_at(const Layer& layer, size_t option) { return layer.options[option].seconds.value_or(0); }
-bool gains(const Layer& layer, size_t option) { return seconds_at(layer, option) < (1 - kLeastGain) * seconds_at(layer, 0); }
+bool gains(const Layer& layer, size_t option) {
+  return seconds_at(layer, option) < (1 - kLeastGain) * seconds_at(layer, 0);
+}
 double variance_of(const Verdict& verdict) { return std::pow(std::min(verdict.noise, kMostNoise), 2); }
 
 // Layers' errors are about independent, so their variances add. That orders the moves by error per second saved, and
@@ -111,22 +113,33 @@ class SpeedSearch final : public Search {
   Choices all_in(Precision precision, bool or_lowest) const {
     Choices chosen;
     for (const Layer& layer : layers_) {
-      const size_t option = std::ranges::find(layer.options, precision, &LayerOption::precision) - layer.options.begin();
+      const size_t option =
+          std::ranges::find(layer.options, precision, &LayerOption::precision) - layer.options.begin();
       chosen.push_back(option < layer.options.size() ? option : or_lowest ? option - 1 : 0);
     }
     return chosen;
+  }
+
+  // Each layer's fastest option. If none gains, the lowest still show whether the budget can be met at all.
+  Choices boldest() const {
+    Choices chosen;
+    for (const Layer& layer : layers_) {
+      const size_t fastest = std::ranges::min_element(layer.options, {}, &LayerOption::seconds) - layer.options.begin();
+      chosen.push_back(gains(layer, fastest) ? fastest : 0);
+    }
+    return chosen != first_moves(0) ? chosen : all_in(precisions_.back(), true);
   }
 
   // Each layer is lowered alone, on the samples that suffer most. That takes a compilation for each, so it is left out
   // where it cannot change the choice.
   void measure_effects(const SampleIndices& samples) {
     Meter& meter = judge_.meter();
-    meter.begin("trying the lowest precision", 0.4);
-    const Choices lowest = all_in(precisions_.back(), true);
-    const Verdict all = judge_.verdict(recipe_of(lowest), samples, [&](size_t done) {
+    meter.begin("trying the fastest recipe", 0.4);
+    const Choices bold = boldest();
+    const Verdict all = judge_.verdict(recipe_of(bold), samples, [&](size_t done) {
       meter.advance(static_cast<double>(done), static_cast<double>(samples.size()));
     });
-    tried_[lowest] = all.estimate;
+    tried_[bold] = all.estimate;
     is_measured_ = !judge_.accepts(all) || judge_.options().measure_every_layer;
 
     SampleIndices order(samples.size());
@@ -137,7 +150,8 @@ class SpeedSearch final : public Search {
     SampleIndices probes;
     for (const size_t i : order) probes.push_back(samples[i]);
     // From noise on the probes to the error on all the samples.
-    const double scale = all.estimate / std::pow(judge_.rough_verdict(recipe_of(lowest), probes).noise, power_of(metric_));
+    const double scale =
+        all.estimate / std::pow(judge_.rough_verdict(recipe_of(bold), probes).noise, power_of(metric_));
     const auto error_of = [&](const Verdict& verdict) {
       const bool is_direct = pooling_of(metric_) == Pooling::kWorst || !std::isnormal(scale);
       return is_direct ? verdict.estimate : scale * std::pow(verdict.noise, power_of(metric_));
@@ -246,10 +260,12 @@ class SpeedSearch final : public Search {
     return change(chosen, [&](size_t layer, size_t option) { return effects_[layer][option].variance; });
   }
   double seconds(const Choices& chosen) const {
-    return timed_.seconds + change(chosen, [&](size_t layer, size_t option) { return seconds_at(layers_[layer], option); });
+    return timed_.seconds +
+           change(chosen, [&](size_t layer, size_t option) { return seconds_at(layers_[layer], option); });
   }
   double bytes(const Choices& chosen) const {
-    return timed_.bytes + change(chosen, [&](size_t layer, size_t option) { return layers_[layer].options[option].bytes; });
+    return timed_.bytes +
+           change(chosen, [&](size_t layer, size_t option) { return layers_[layer].options[option].bytes; });
   }
 
   // From the recipe that was tried whose variance is nearest.
@@ -280,9 +296,10 @@ class SpeedSearch final : public Search {
     for (const Choices& chosen : recipes) {
       const bool is_exact = chosen == recipes[0];
       const bool is_seen = tried_.contains(chosen) && pooling_of(metric_) != Pooling::kShare;
-      curve.push_back({is_exact ? 0 : estimated_error(chosen),
-                       is_exact ? exact : exact * std::pow(seconds(chosen) / timed_.seconds, std::isnormal(bend) ? bend : 1),
-                       bytes(chosen), found.recipe && chosen == taken, !is_exact && !is_seen});
+      curve.push_back(
+          {is_exact ? 0 : estimated_error(chosen),
+           is_exact ? exact : exact * std::pow(seconds(chosen) / timed_.seconds, std::isnormal(bend) ? bend : 1),
+           bytes(chosen), found.recipe && chosen == taken, !is_exact && !is_seen});
     }
     return curve;
   }
@@ -292,10 +309,9 @@ class SpeedSearch final : public Search {
     for (size_t i = present + 1; i < layer.options.size(); ++i) {
       const LayerOption& option = layer.options[i];
       const double saved = seconds_at(layer, present) - seconds_at(layer, i);
-      reasons.push_back(saved > 0 && gains(layer, i)
-                            ? text("{} alone adds an error of {:.1e} to save {:.0f} us", option.precision, option.error,
-                                   saved * 1e6)
-                            : text("{} is no faster", option.precision));
+      reasons.push_back(saved > 0 && gains(layer, i) ? text("{} alone adds an error of {:.1e} to save {:.0f} us",
+                                                            option.precision, option.error, saved * 1e6)
+                                                     : text("{} is no faster", option.precision));
     }
     return join(reasons, "; ");
   }
