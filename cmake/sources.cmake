@@ -58,8 +58,11 @@ set(kernels_sources
     gemm/experts.cpp
     gemm/gemm.cpp
     gemm/low_precision/driver.cpp
+    gemm/low_precision/balance.cpp
     gemm/low_precision/blocks.cpp
+    gemm/low_precision/feedback.cpp
     gemm/low_precision/float_layer.cpp
+    gemm/low_precision/int4.cpp
     gemm/low_precision/micro_kernel.cpp
     gemm/low_precision/panels.cpp
     gemm/low_precision/records.cpp
@@ -229,6 +232,29 @@ set(device_sources
 )
 
 set(frontends_sources
+    importing.cpp
+    mindir/branches.cpp
+    mindir/call.cpp
+    mindir/import.cpp
+    mindir/loops.cpp
+    mindir/memory.cpp
+    mindir/merger.cpp
+    mindir/model.cpp
+    mindir/operand.cpp
+    mindir/primitives/elementwise.cpp
+    mindir/primitives/in_place.cpp
+    mindir/primitives/indexing.cpp
+    mindir/primitives/layers.cpp
+    mindir/primitives/primitives.cpp
+    mindir/primitives/reductions.cpp
+    mindir/primitives/scalars.cpp
+    mindir/primitives/shapes.cpp
+    mindir/primitives/tuples.cpp
+    mindir/primitives/windows.cpp
+    mindir/proto.cpp
+    mindir/region.cpp
+    mindir/tail_calls.cpp
+    mindir/tensors.cpp
     onnx/detach_weights.cpp
     onnx/export_half.cpp
     onnx/import.cpp
@@ -247,6 +273,8 @@ set(frontends_sources
     onnx/upgrade_strings.cpp
     onnx/upgrade_tensor.cpp
     source.cpp
+    weights.cpp
+    wire.cpp
 )
 
 set(passes_sources
@@ -276,6 +304,7 @@ set(passes_sources
     precision/code_arithmetic.cpp
     precision/code_movement.cpp
     precision/code_tables.cpp
+    precision/embeddings.cpp
     precision/encodings.cpp
     precision/half_emulation.cpp
     precision/recipe.cpp
@@ -404,6 +433,7 @@ set(tools_sources
     stepper.cpp
     steps.cpp
     summary.cpp
+    tune/error_feedback.cpp
     tune/half_search.cpp
     tune/hold_out.cpp
     tune/judge.cpp
@@ -424,10 +454,12 @@ set(api_sources
     convert.cpp
     device_kernel.cpp
     fit_inputs.cpp
-    generator.cpp
     front_ends.cpp
+    generator/generator.cpp
     gpu.cpp
     interface.cpp
+    loading/loaded_model.cpp
+    loading/stored_options.cpp
     session.cpp
     session_state.cpp
     split_samples.cpp
