@@ -463,7 +463,6 @@ set(api_sources
     session.cpp
     session_state.cpp
     split_samples.cpp
-    stored_options.cpp
     targets.cpp
     tools.cpp
     tune.cpp

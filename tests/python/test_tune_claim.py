@@ -53,7 +53,7 @@ def test_it_says_how_many_samples_would_support_the_budget(session, metric):
 
 
 def test_one_sample_gives_a_recipe_and_no_claim(session):
-    report = fractile.tune(session, [draw(0, 1)[0]] * 50, 0.9)
+    report = fractile.tune(session, [draw(0, 1)[0]] * 50, 100)
     assert (report.sample_count, report.held_out_samples, report.claim["bound"]) == (1, 0, None)
     assert "49 samples repeat" in report.notes[0]
 

@@ -46,7 +46,7 @@ def changed_share(samples, predict=lambda z: z.argmax(-1)):
     return pytest.approx(share)
 
 
-SAMPLES = [{"x": near_ties(3, 4, seed=seed), "label": (np.arange(3) + seed) % 4} for seed in range(60)]
+SAMPLES = [{"x": near_ties(3, 4, seed=seed), "label": (np.arange(3) + seed // 2) % 4} for seed in range(60)]
 SOFTMAX = node("Softmax", "z", "p")
 TOP = node("ArgMax", "z", "top", axis=1, keepdims=0)
 ZIP_MAP = node("ai.onnx.ml.ZipMap", "p", "y", classlabels_strings=NAMES)
