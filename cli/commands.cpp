@@ -4,6 +4,22 @@
 #include <nlohmann/json.hpp>
 
 namespace fractile::cli {
+namespace {
+
+// Prints the notices that runs add while it lives.
+class LaterNotices {
+ public:
+  explicit LaterNotices(const Session& session) : session_(session), known_(session.notices().size()) {}
+  ~LaterNotices() {
+    for (const std::string& notice : std::span(session_.notices()).subspan(known_)) note(notice);
+  }
+
+ private:
+  const Session& session_;
+  size_t known_;
+};
+
+}  // namespace
 
 Report run_command(const Arguments& arguments) {
   for (const int run : arguments.dump_options.runs) {
@@ -12,6 +28,7 @@ Report run_command(const Arguments& arguments) {
                   "--dump-run " + std::to_string(run) + " is not among the --runs, counted from 0");
   }
   const Session session = open_protected_session(arguments);
+  const LaterNotices notices(session);
   const NamedData inputs = load_inputs(arguments, session);
   const Dump dump(arguments.dump, arguments.dump_options);
   const RunOptions options{.dump = arguments.dump.empty() ? nullptr : &dump,
@@ -31,6 +48,7 @@ Report run_command(const Arguments& arguments) {
 
 Report bench_command(const Arguments& arguments) {
   const Session session = open_protected_session(arguments);
+  const LaterNotices notices(session);
   return bench(session, load_inputs(arguments, session), arguments.bench);
 }
 

@@ -362,6 +362,7 @@ set(runtime_sources
     engine.cpp
     execution.cpp
     expansions.cpp
+    notices.cpp
     observer.cpp
     recycler.cpp
     shared_arguments.cpp

@@ -102,7 +102,8 @@ class FRACTILE_API Session {
   const std::vector<ValueInfo>& overridable_inputs() const;
   const std::vector<ValueInfo>& outputs() const;
   const ModelInfo& model_info() const;
-  // What a user should hear about loading, such as that a plan's weights had to be converted.
+  // What a user should hear, such as that a plan's weights had to be converted. If a run has to take a slower kernel
+  // than was planned, later calls give a longer list.
   const std::vector<std::string>& notices() const;
 
   // An input is never written, unless it is also given as an output. Outputs outlive the session.

@@ -17,6 +17,8 @@ namespace nb = nanobind;
 // Bytes of a model's names that are not UTF-8 are spelled \xff.
 nb::str to_text(std::string_view bytes);
 nb::list to_texts(const std::vector<std::string>& names);
+// Warns of the session's notices from `first` on, as from the Python function `stack_level` calls up.
+void warn_of_notices(const Session& session, size_t first, int stack_level);
 
 // From None, a _core.Tensor, a list of them, or a tuple of a map's keys and values.
 Data to_data(nb::handle value);

@@ -56,9 +56,13 @@ std::vector<GpuTensor> run(const Session& session, const nb::list& given) {
                      : nb::isinstance<GpuTensor>(value) ? nb::cast<GpuTensor>(value).tensor
                                                         : nb::cast<Tensor>(value));
   }
-  const ReleasedGil released;
   std::vector<GpuTensor> outputs;
-  for (const Tensor& output : run_on_gpu(session, inputs)) outputs.push_back({output});
+  const size_t known_notices = session.notices().size();
+  {
+    const ReleasedGil released;
+    for (const Tensor& output : run_on_gpu(session, inputs)) outputs.push_back({output});
+  }
+  warn_of_notices(session, known_notices, 2);
   return outputs;
 }
 

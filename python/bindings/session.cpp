@@ -55,10 +55,12 @@ nb::list run(const Session& session, const nb::list& given, nb::handle convert, 
   }
   std::vector<Data> outputs(session.outputs().size());
   for (size_t i = 0; i < destinations.size(); ++i) outputs.at(i) = to_data(destinations[i]);
+  const size_t known_notices = session.notices().size();
   {
     const ReleasedGil released;
     session.run(inputs, outputs, {interruptible(is_cancelled), dump, check_overflow});
   }
+  warn_of_notices(session, known_notices, 3);
   nb::list results;
   for (const Data& output : outputs) results.append(from_data(output));
   return results;
@@ -82,6 +84,12 @@ nb::bytes with_initializers(const nb::bytes& model, const std::map<std::string, 
 }
 
 }  // namespace
+
+void warn_of_notices(const Session& session, size_t first, int stack_level) {
+  for (const std::string& notice : std::span(session.notices()).subspan(first)) {
+    if (PyErr_WarnFormat(PyExc_UserWarning, stack_level, "%s", notice.c_str()) < 0) throw nb::python_error();
+  }
+}
 
 void bind_session(nb::module_& module) {
   module.def("replace_initializers", with_initializers);

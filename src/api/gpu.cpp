@@ -74,7 +74,8 @@ std::vector<Tensor> run(Session::State& state, std::span<const Tensor> given) {
     if (given[i] && !may_stay && commands.holds(given[i].data())) inputs[i] = downloaded(device, given[i]);
   }
   const auto is_cancelled = [&, earlier = state.cancellations.load()] { return state.cancellations != earlier; };
-  fits_plan ? state.engine->run(inputs, outputs, {nullptr, is_cancelled, devices}) : state.run(inputs, outputs, {});
+  fits_plan ? state.engine->run(inputs, outputs, {nullptr, is_cancelled, devices, &state.notices})
+            : state.run(inputs, outputs, {});
   std::vector<Tensor> results;
   for (size_t i = 0; i < outputs.size(); ++i) {
     if (!outputs[i].is_tensor())

@@ -21,7 +21,7 @@ const std::vector<ValueInfo>& Session::inputs() const { return state_->interface
 const std::vector<ValueInfo>& Session::overridable_inputs() const { return state_->interface.overridable; }
 const std::vector<ValueInfo>& Session::outputs() const { return state_->interface.outputs; }
 const ModelInfo& Session::model_info() const { return state_->interface.info; }
-const std::vector<std::string>& Session::notices() const { return state_->notices; }
+const std::vector<std::string>& Session::notices() const { return state_->notices.list(); }
 
 NamedData Session::run(const NamedData& inputs, const RunOptions& options) const {
   return reporting(state_->model->name(), [&] { return state_->run(inputs, options); });

@@ -147,7 +147,7 @@ void Session::State::run(std::span<const Data> inputs, std::span<Data> outputs, 
     return cancellations.load(std::memory_order_relaxed) != earlier ||
            (run_options.is_cancelled && run_options.is_cancelled());
   };
-  const RunControl control{observer, is_cancelled};
+  const RunControl control{observer, is_cancelled, {}, &notices};
   const size_t required = interface.inputs.size();
   if (std::ranges::all_of(inputs.subspan(required), &Data::is_none) && interface.names_agree(inputs) &&
       !(general_engine && interface.is_degenerate(inputs))) {

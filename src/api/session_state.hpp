@@ -42,7 +42,7 @@ struct [[gnu::visibility("hidden")]] Session::State {
   std::unique_ptr<Engine> engine;
   // For runs that break the main program's assumptions: see compile/programs.hpp. It may be null.
   std::unique_ptr<Engine> general_engine;
-  std::vector<std::string> notices;
+  Notices notices;
   double load_seconds = 0;
   std::atomic<std::uint64_t> cancellations = 0;
 

@@ -23,7 +23,7 @@ class CommandQueue {
   virtual bool holds(const void* address) const = 0;
   // Waits for what other libraries have queued on the device's default stream.
   virtual void synchronize_default_stream() = 0;
-  // Takes what `queue` puts on the stream, none of which runs. Null if it cannot be recorded.
+  // Takes what `queue` puts on the stream, none of which runs. Throws if it cannot be recorded.
   virtual Recording record(Stream& stream, FunctionRef<void()> queue) = 0;
 };
 

@@ -47,6 +47,8 @@ struct Operand : Storage {
   Shape strides;  // Of a plain layout, in elements.
   // The plain host contents of a shape input (see Traits), and of some other constants.
   const void* constant = nullptr;
+  // For an input in a device's memory: how far past a multiple of kAlignment it starts, as a view may.
+  size_t misalignment_bytes = 0;
 
   explicit operator bool() const { return dtype != DType::kUndefined; }
 };
@@ -107,6 +109,8 @@ struct Task {
   // For a range of lengths, it is called in the place of `run`, with the operands of the launch. Its result must be
   // that of a task bound to those operands, and its workspace must do for all of them.
   std::function<void(const Launch&, const BindArguments&)> run_at;
+  // Empty unless a library has refused the work. It then says what runs instead, and the library's reason.
+  std::string fallback;
 };
 
 // Hands out the parts of a task's workspace.

@@ -153,7 +153,7 @@ void Context::start_recorded(const Plan& plan, const Segment& segment, const Bin
     Call call = call_for(plan, binding, task);
     perform(&call);
   };
-  device_replay_->run({plan, segment, binding, bases_, addresses_, *lanes_[1].stream, perform_task});
+  device_replay_->run({plan, segment, binding, bases_, addresses_, *lanes_[1].stream, perform_task, control.notices});
 }
 
 void Context::synchronize(std::exception_ptr failure) {

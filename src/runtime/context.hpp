@@ -2,6 +2,7 @@
 
 #include "runtime/bind/binding_cache.hpp"
 #include "runtime/device_replay.hpp"
+#include "runtime/notices.hpp"
 #include "runtime/observer.hpp"
 #include "runtime/recycler.hpp"
 
@@ -13,6 +14,7 @@ struct RunControl {
   std::optional<FunctionRef<bool()>> is_cancelled;
   // By slot of the main plan: the device on which to allocate an output, if not the one that its storage names.
   std::span<Device* const> output_devices;
+  Notices* notices = nullptr;
 
   // Throws if the run is cancelled.
   void poll() const {

@@ -83,6 +83,16 @@ void DeviceReplay::queue(const Run& run, const Batch& batch) {
   }
 }
 
+// An error of the work itself comes again when it is queued for real.
+Recording DeviceReplay::record(const Run& run, const Batch& batch) try {
+  return commands_.record(run.stream, [&] { queue(run, batch); });
+} catch (const Error& error) {
+  if (run.notices != nullptr)
+    run.notices->add_fallback(device_.name(),
+                              text("kernels are launched one by one, which is slower: {}", error.what()));
+  return nullptr;
+}
+
 void DeviceReplay::download(const Run& run, const Batch& batch) {
   const std::span downloads(std::ranges::find(batch.transfers, false, &Transfer::is_upload), batch.transfers.end());
   if (downloads.empty()) return;
@@ -114,7 +124,7 @@ void DeviceReplay::run(const Run& run) {
   size_t task = 0;
   for (Batch& batch : schedule.batches) {
     while (task < batch.first_task) run.perform(task++);
-    if (records) batch.recording = commands_.record(run.stream, [&] { queue(run, batch); });
+    if (records) batch.recording = record(run, batch);
     upload(run, batch);
     batch.recording ? batch.recording(run.stream) : queue(run, batch);
     download(run, batch);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "runtime/bind/binding.hpp"
+#include "runtime/notices.hpp"
 
 namespace fractile {
 
@@ -22,6 +23,7 @@ class DeviceReplay {
     std::span<void* const> addresses;  // By location.
     Stream& stream;
     FunctionRef<void(size_t task)> perform;
+    Notices* notices;  // It may be null.
   };
 
   explicit DeviceReplay(ComputeDevice& device) : device_(device), commands_(*device.command_queue()) {}
@@ -56,6 +58,7 @@ class DeviceReplay {
   void drop_recordings_if_moved(const Run& run, Schedule& schedule);
   void upload(const Run& run, const Batch& batch);
   void queue(const Run& run, const Batch& batch);
+  Recording record(const Run& run, const Batch& batch);
   void download(const Run& run, const Batch& batch);
 
   Device& device_;

@@ -82,6 +82,9 @@ void Execution::run_static(const Plan& plan, const Segment& segment, std::span<D
     if (id == segment.id && !std::ranges::binary_search(bound.binding->in_place, std::pair(input, output)))
       values[input] = deep_copy(values[input]);
   }
+  for (const auto& [step, reason] : bound.binding->fallbacks) {
+    if (control_.notices != nullptr) control_.notices->add_fallback(describe(plan, plan.steps[step]), reason);
+  }
   context_.recycler().start_segment();
   for (size_t i = 0; i < segment.outputs.size(); ++i) {
     const Operand& operand = bound.binding->outputs[i];

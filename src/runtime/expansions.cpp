@@ -97,7 +97,7 @@ void Expansions::run(const Plan& plan, const KernelInfo& step, std::span<const D
   std::vector<Data> arguments;
   for (const Expansion::Input& input : expansion->inputs) arguments.push_back(inputs[input.position]);
   std::vector<Data> results(expansion->outputs.size());
-  expansion->engine->run(arguments, results, {.is_cancelled = control.is_cancelled});
+  expansion->engine->run(arguments, results, {.is_cancelled = control.is_cancelled, .notices = control.notices});
   for (size_t i = 0; i < results.size(); ++i) outputs[expansion->outputs[i]] = std::move(results[i]);
 }
 

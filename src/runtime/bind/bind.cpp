@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <atomic>
 
+#include "base/platform/memory.hpp"
 #include "device/device.hpp"
 #include "runtime/bind/buffers.hpp"
 #include "runtime/bind/range_tasks.hpp"
@@ -116,6 +117,7 @@ class Binder {
       bound.has_changing_values = false;
     }
     if (!step().signature.inputs[index].is_read) bound.location = {};
+    if (bound.operand.device != nullptr) bound.operand.misalignment_bytes = bound.location.offset % kAlignment;
     return bound;
   }
 
@@ -213,6 +215,7 @@ class Binder {
     const std::vector<Operand> least =
         change_with_length(inputs_, outputs_) ? operands_of(inputs_, range_.span) : std::vector<Operand>();
     Task task = step().signature.kernel->bind({operands_of(inputs_), operands_of(outputs_), threads_, least});
+    if (!task.fallback.empty()) binding_.fallbacks.emplace_back(step_, task.fallback);
     for (size_t i = 0; i < outputs_.size(); ++i)
       binding_.slots[step().outputs[i]] = outputs_[i] = allocate(outputs_[i]);
     add_task(std::move(task), inputs_, outputs_);

@@ -60,6 +60,7 @@ struct Binding {
   std::vector<std::pair<size_t, int64_t>> location_slopes;
   // Each input of the segment that may lie just where an output does, with that output. They are sorted.
   std::vector<std::pair<SlotId, SlotId>> in_place;
+  std::vector<std::pair<size_t, std::string>> fallbacks;  // Steps, each with its Task::fallback.
 
   // Of the arenas, during the last task up to that step.
   size_t live_bytes(size_t step) const;

@@ -63,13 +63,15 @@ class Explainer {
     for (const Segment& segment : plan.segments) {
       const std::optional<Binding> binding = bind_typically(plan, segment, values, threads_);
       std::set<size_t> with_tasks;
+      std::map<size_t, std::string> fallbacks;
       if (binding) {
         for (const BoundTask& task : binding->tasks) with_tasks.insert(task.step);
+        fallbacks.insert(binding->fallbacks.begin(), binding->fallbacks.end());
         arena_bytes_ = std::max(arena_bytes_, binding->host_arena_bytes + binding->device_arena_bytes);
       }
       is_arena_whole_ &= binding || segment.is_dynamic;
       for (size_t step = segment.first_step; step < segment.end_step; ++step) {
-        steps.push_back(add_step(plan, plan.steps[step], with_tasks.contains(step), depth));
+        steps.push_back(add_step(plan, plan.steps[step], with_tasks.contains(step), fallbacks[step], depth));
         steps.back()["segment"] = segment.id;
         if (binding) steps.back()["live_bytes"] = binding->live_bytes(step);
       }
@@ -100,7 +102,7 @@ class Explainer {
  private:
   void add_line(size_t depth, std::string_view line) { lines_ += text("{:{}}{}\n", "", 4 * depth, printable(line)); }
 
-  Json add_step(const Plan& plan, const KernelInfo& step, bool has_task, size_t depth) {
+  Json add_step(const Plan& plan, const KernelInfo& step, bool has_task, const std::string& fallback, size_t depth) {
     const Signature& signature = step.signature;
     Json json{{"name", name_of(plan, step)},
               {"op", op_of(step)},
@@ -126,6 +128,7 @@ class Explainer {
     if (!signature.note.empty()) notes.insert(notes.begin(), signature.note);
     if (signature.kind == Signature::Kind::kView && has_task)
       notes.emplace_back("copied, because a reader needs other strides");
+    if (!fallback.empty()) json["fallback"] = notes.emplace_back(fallback);
     json["notes"] = notes;
     for (const std::string& note : notes) add_line(depth + 1, "note: " + note);
     add_reasons(step, json, depth + 1);
