@@ -2,10 +2,12 @@
 
 # mypy: disable-error-code="import-not-found"
 
+import itertools
 import statistics
 import sys
 import tempfile
 import time
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -20,6 +22,7 @@ from bench.error import tensor_error
 
 BATCHES = (1, 32)
 MAX_ERRORS = {"fp32": 1e-4, "fp16": 1e-2}
+LEAST_GAIN_OVER_EAGER = 2  # In float16 at batch 1. Against CUDA graphs it must be 1, at each batch.
 SEQUENCE_LENGTH = 128
 ROUNDS = 50
 
@@ -77,8 +80,8 @@ def median_ms(calls: list[Callable[[], Any]]) -> list[float]:
     return [1e3 * statistics.median(seconds) for seconds in times]
 
 
-def measure(name: str, recipe: export.Recipe, path: Path, batch: int, precision: str) -> bool:
-    """Prints one row, and says whether the result was right and all on the GPU."""
+def measure(name: str, recipe: export.Recipe, path: Path, batch: int, precision: str) -> list[str]:
+    """Prints one row, and gives what falls short."""
     inputs = {key: value.cuda() for key, value in random_inputs(recipe, batch).items()}
     expected = recipe.call(recipe.model.float(), *inputs.values()).cpu().numpy()
     shapes = {key: tuple(value.shape) for key, value in inputs.items()}
@@ -97,12 +100,26 @@ def measure(name: str, recipe: export.Recipe, path: Path, batch: int, precision:
     def in_fractile() -> Any:
         return fractile.run_on_gpu(session, inputs)[recipe.outputs[0]]
 
+    # The first run compiles kernels and the second records them. Each warns if it has to take a slower way.
+    with warnings.catch_warnings(record=True) as notices:
+        warnings.simplefilter("always")
+        in_fractile()
+        in_fractile()
     ours, eager, graphed = median_ms([in_fractile, in_pytorch, as_cuda_graph(in_pytorch)])
     recipe.model.float().load_state_dict(weights)
     error = tensor_error(torch.from_dlpack(in_fractile()).cpu().numpy(), expected)
     ratios = f"{eager / ours:.2f}x | {graphed / ours:.2f}x"
     print(f"| {name} | {batch} | {precision} | {error:.1e} | {on_host} | {ours:.3f} | {ratios} |", flush=True)
-    return error <= MAX_ERRORS[precision] and on_host == 0
+    shortfalls = {
+        f"the error is above {MAX_ERRORS[precision]}": not error <= MAX_ERRORS[precision],
+        "some nodes run on the host": on_host > 0,
+        "it is slower than CUDA graphs": precision == "fp16" and graphed < ours,
+        f"it is less than {LEAST_GAIN_OVER_EAGER}x as fast as eager PyTorch": (
+            precision == "fp16" and batch == 1 and eager < LEAST_GAIN_OVER_EAGER * ours
+        ),
+    }
+    found = [text for text, is_so in shortfalls.items() if is_so] + [str(notice.message) for notice in notices]
+    return [f"{name} at batch {batch} in {precision}: {text}" for text in found]
 
 
 def exported(name: str, path: Path) -> export.Recipe:
@@ -129,14 +146,16 @@ def main() -> int:
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}\n")
     print("| model | batch | precision | error | host nodes | ms | against eager | against CUDA graphs |")
     print("|---" * 8 + "|")
-    passed = []
+    shortfalls = []
     with torch.no_grad(), tempfile.TemporaryDirectory() as folder:
         for name in names:
             path = Path(folder, f"{name}.onnx")
             recipe = exported(name, path)
             recipe.model.cuda()
-            passed += [measure(name, recipe, path, batch, precision) for batch in BATCHES for precision in MAX_ERRORS]
-    return 0 if all(passed) else 1
+            for batch, precision in itertools.product(BATCHES, MAX_ERRORS):
+                shortfalls += measure(name, recipe, path, batch, precision)
+    print("", *shortfalls, sep="\n")
+    return 1 if shortfalls else 0
 
 
 if __name__ == "__main__":

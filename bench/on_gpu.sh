@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Tests and measures target cuda on a machine with a GPU and no network. docs/cuda.md says what that machine needs.
 #   bench/on_gpu.sh pack                        after ./dev cuda: makes build/gpu, to be copied there
-#   build/gpu/bench/on_gpu.sh [STAGE]...        there: kernels, tests, sanitizer, bench; by default all
+#   build/gpu/bench/on_gpu.sh [STAGE]...        there: kernels, bench, tests, sanitizer; by default all
 set -euo pipefail
 cd "$(dirname "$(realpath "$0")")/.."
 readonly python="${PYTHON:-python3}"
@@ -18,6 +18,7 @@ pack() {
   # The system's and NVIDIA's libraries are the other machine's own.
   ldd build/python/fractile/_core*.so build/tests/test_backends |
     awk '$3 ~ /^\// && $1 !~ /^lib(c|m|dl|rt|pthread|gcc_s|stdc\+\+|cublas.*|cudnn.*)\.so/ {print $3}' | sort -u | xargs cp -L -t "$tree/lib"
+  ldd build/tests/test_backends | awk '$1 ~ /^lib(cublas|cudnn)/ {print $3}' | xargs dirname | sort -u >"$tree/built_with"
   strip "$tree"/bin/* "$tree"/lib/libfractile*
   du -sh "$tree"
 }
@@ -31,29 +32,44 @@ build_module() {
     "$nanobind/src/nb_combined.cpp" python/bindings/*.cpp lib/libfractile.so.* -o "$1"
 }
 
+nvidia_libraries() { ldd bin/test_backends | grep -E 'libcublas|libcudnn'; }
+
 set_up() {
   [[ -x bin/test_backends ]] || { echo "run the copy of this script that 'pack' puts in build/gpu" >&2 && exit 2; }
-  local wheels module
-  wheels="$("$python" -c 'import glob, sysconfig; print(*glob.glob(sysconfig.get_path("purelib") + "/nvidia/*/lib"), sep=":")')"
-  export LD_LIBRARY_PATH="$PWD/lib${wheels:+:$wheels}${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
+  local wheels module trial
+  LD_LIBRARY_PATH="$PWD/lib:$(paste -sd: built_with)${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
+  export LD_LIBRARY_PATH
+  # A wheel's libraries may be older, so they serve only a machine that has no others.
+  if [[ "$(nvidia_libraries)" == *"not found"* ]]; then
+    wheels="$("$python" -c 'import glob, sysconfig; print(*glob.glob(sysconfig.get_path("purelib") + "/nvidia/*/lib"), sep=":")')"
+    LD_LIBRARY_PATH+="${wheels:+:$wheels}"
+  fi
+  nvidia_libraries
+  # Here a skipped test must not pass for a good one.
+  trial="$(bin/test_backends --gtest_filter=On/Cuda.Movement/gpu)" || true
+  [[ "$trial" == *"[       OK ]"* ]] || { echo "$trial" >&2 && exit 1; }
   export PYTHONPATH="$PWD/python" HF_HUB_OFFLINE=1 ORT_DISABLE_TELEMETRY=1
   module="python/fractile/_core$("$python" -c 'import sysconfig; print(sysconfig.get_config_var("EXT_SUFFIX"))')"
   [[ -f "$module" ]] || build_module "$module"
-  # Here a skipped test must not pass for a good one.
-  "$python" -c 'import sys; sys.path.append("tests/python"); import test_cuda; sys.exit(test_cuda.OBSTACLE or None)'
 }
+
+# Fractile checks the status of each of its own calls. The libraries make others that are meant to fail.
+sanitize() { compute-sanitizer --error-exitcode 1 --report-api-errors no "$@"; }
 
 stage() {
   case "$1" in
     kernels) "${gpu_tests[@]}" ;;
     tests) "$python" -m pytest tests/python/test_cuda.py ;;
     sanitizer)
-      for tool in memcheck racecheck synccheck; do
-        compute-sanitizer --tool "$tool" --error-exitcode 1 "${gpu_tests[@]}" || return
+      sanitize "${gpu_tests[@]}" || return
+      # Only the kernels that have teams share memory or wait for each other.
+      for tool in racecheck synccheck; do
+        sanitize --tool "$tool" --kernel-name kns=run_lines "${gpu_tests[@]}" || return
       done
-      compute-sanitizer --error-exitcode 1 "$python" -m pytest tests/python/test_cuda.py -k 'not onnx_suite and not random_graph'
+      sanitize "$python" -m pytest tests/python/test_cuda.py -k 'not onnx_suite and not random_graph'
       ;;
-    bench) "$python" -m bench.gpu ;;
+    # PyTorch will share Fractile's cuBLASLt, so it must take the cuBLAS that goes with that.
+    bench) LD_PRELOAD="$(nvidia_libraries | awk '/cublasLt/ {sub(/cublasLt/, "cublas", $3); print $3}')" "$python" -m bench.gpu ;;
     *) echo "there is no stage $1" >&2 && false ;;
   esac
 }
@@ -63,10 +79,12 @@ if [[ "${1:-}" == pack ]]; then
   exit
 fi
 set_up
-(($#)) || set -- kernels tests sanitizer bench
+(($#)) || set -- kernels bench tests sanitizer
 failed=()
 for name in "$@"; do
   echo "== $name"
+  SECONDS=0
   stage "$name" || failed+=("$name")
+  echo "== $name took $SECONDS s"
 done
 ((${#failed[@]} == 0)) || { echo "failed: ${failed[*]}" >&2 && exit 1; }

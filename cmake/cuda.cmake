@@ -9,6 +9,8 @@ set(sources
     operands.cpp
     product.cpp
     provider.cpp
+    resampling.cpp
+    staged_call.cpp
     windows.cpp
 )
 list(TRANSFORM sources PREPEND src/backends/cuda/)

@@ -3,6 +3,16 @@ target_include_directories(host_gpu PUBLIC .)
 target_link_libraries(host_gpu PUBLIC fractile_cuda_provider)
 target_link_libraries(test_backends PRIVATE host_gpu fractile_cuda_target)
 
+if(FRACTILE_CUDA)
+  add_library(cudnn_tests OBJECT ../cpp/backends/cudnn_test.cpp)
+  target_compile_options(cudnn_tests PRIVATE -O0)
+  target_compile_definitions(cudnn_tests PRIVATE FRACTILE_DRIVER_STUB="${CUDA_cuda_driver_LIBRARY}")
+  target_include_directories(cudnn_tests PRIVATE ../cpp)
+  target_include_directories(cudnn_tests SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS} ${CUDNN_INCLUDE_DIR})
+  target_link_libraries(cudnn_tests PRIVATE host_gpu)
+  target_link_libraries(test_backends PRIVATE cudnn_tests -Wl,--wrap=cudnnGetVersion)
+endif()
+
 # The library again, from the same objects, with the host in the GPU's place. LD_LIBRARY_PATH selects it.
 add_library(fractile_on_host_gpu SHARED target.cpp)
 foreach(layer ${FRACTILE_LAYERS})

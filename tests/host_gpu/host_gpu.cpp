@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 
 #include <algorithm>
+#include <cstdlib>
 #include <cstring>
 #include <mutex>
 #include <utility>
@@ -46,30 +47,34 @@ void run_on_device(const Work& work) {
 
 // The members of a team take turns. Each turn gets one combine() further, as the earlier ones are then known.
 struct Team {
-  int lane;
+  int member;
   int size;
-  std::vector<float>& combined;
+  std::vector<std::variant<float, int64_t>>& combined;
   size_t known;
   mutable size_t calls = 0;
 
   struct Waits {};
 
-  float combine(Fold fold, float value) const {
+  template <class T>
+  T combine(Fold fold, T value) const {
     if (size == 1) return value;
-    if (calls < known) return combined[calls++];
-    if (combined.size() == known) combined.push_back(neutral(fold));
-    combined[known] = apply(fold, combined[known], value);
+    if (calls < known) return std::get<T>(combined[calls++]);
+    if (combined.size() == known) {
+      combined.emplace_back(value);
+    } else {
+      combined[known] = apply(fold, std::get<T>(combined[known]), value);
+    }
     throw Waits();
   }
 };
 
 template <class AnyJob>
 void run_line(const AnyJob& job, int64_t line, int team_size) {
-  std::vector<float> combined;
+  std::vector<std::variant<float, int64_t>> combined;
   for (size_t known = 0; known <= combined.size(); ++known) {
-    for (int lane = 0; lane < team_size; ++lane) {
+    for (int member = 0; member < team_size; ++member) {
       try {
-        job(line, Team{lane, team_size, combined, known});
+        job(line, Team{member, team_size, combined, known});
       } catch (const Team::Waits&) {
       }
     }
@@ -79,11 +84,11 @@ void run_line(const AnyJob& job, int64_t line, int team_size) {
 // Backwards, since a GPU keeps no order. Teams are slow here, so only the first line gets one.
 template <class AnyJob>
 void run_job(const AnyJob& job) {
-  for (int64_t i = job.count; i-- > 0;) {
+  for (int64_t i = turn_count(job); i-- > 0;) {
     if constexpr (std::is_base_of_v<LineJob, AnyJob>) {
       run_line(job, i, i == 0 ? job.team_size() : 1);
     } else {
-      job(i);
+      take_turn(job, i);
     }
   }
 }
@@ -120,14 +125,12 @@ class HostCall final : public LibraryCall {
 
   size_t workspace_bytes() const override { return kWorkspaceBytes; }
 
-  bool queue(const Tensors& tensors, void* workspace, Stream& stream) const override {
-    if (std::ranges::any_of(tensors, [](void* data) { return reinterpret_cast<std::uintptr_t>(data) % 16 != 0; }))
-      return false;
+  void queue(const Tensors& tensors, void* workspace, Stream& stream) const override {
+    require_aligned(tensors);
     HostStream::of(stream).work.emplace_back([call = call_, tensors, workspace] {
       std::memset(workspace, 0xFF, kWorkspaceBytes);
       evaluate(call, tensors);
     });
-    return true;
   }
 
  private:
@@ -163,6 +166,7 @@ class HostGpu final : public Gpu {
   void synchronize_default_stream() override {}
 
   Recording record(Stream& stream, FunctionRef<void()> queue) override {
+    if (refusal() != nullptr) throw Error(ErrorKind::kRuntime, refusal());
     Work& work = HostStream::of(stream).work;
     Work earlier = std::exchange(work, {});
     queue();
@@ -177,20 +181,20 @@ class HostGpu final : public Gpu {
 
   Fault* fault_of(Stream& stream) override { return &HostStream::of(stream).fault; }
 
-  std::shared_ptr<const LibraryCall> plan(const BlasProduct& call) override {
-    return std::make_shared<HostCall<BlasProduct>>(call);
+  Planned plan(const BlasProduct& call) override { return planned(call); }
+  Planned plan(const DnnConvolution& call) override {
+    return has_matching_extents(call) ? planned(call) : Planned{nullptr, "cuDNN finds that the extents do not match"};
   }
-  // It refuses some, as cuDNN does, so that each way to compute a convolution is taken.
-  std::shared_ptr<const LibraryCall> plan(const DnnConvolution& call) override {
-    const bool is_grouped = call.x.shape[1] != call.w.shape[1];
-    if (call.pads_begin != call.pads_end || (is_grouped && call.epilogue.has_bias)) return nullptr;
-    return std::make_shared<HostCall<DnnConvolution>>(call);
-  }
-  std::shared_ptr<const LibraryCall> plan(const DnnAttention& call) override {
-    return std::make_shared<HostCall<DnnAttention>>(call);
-  }
+  Planned plan(const DnnAttention& call) override { return planned(call); }
 
  private:
+  static const char* refusal() { return std::getenv("HOST_GPU_REFUSAL"); }
+
+  template <class Call>
+  static Planned planned(const Call& call) {
+    return refusal() != nullptr ? Planned{nullptr, refusal()} : Planned{std::make_shared<HostCall<Call>>(call)};
+  }
+
   static std::function<void()> copy(const void* from, void* to, size_t bytes) {
     return [=] { std::copy_n(static_cast<const std::byte*>(from), bytes, static_cast<std::byte*>(to)); };
   }

@@ -13,6 +13,7 @@ from differential.compare import difference
 from differential.generate import random_model
 from models import assert_close, graph, model, node, normal, run_onnxruntime
 from networks import minilm_feeds, residual_network
+from onnx import helper
 
 RELU = model([node("Relu", "x", "y")], {"x": (np.float32, ["n"])}, "y")
 IMAGES = {"x": normal(2, 3, 8, 6)}
@@ -33,6 +34,9 @@ def obstacle():
 OBSTACLE = obstacle()
 on_gpu = pytest.mark.skipif(bool(OBSTACLE), reason=OBSTACLE)
 without_gpu = pytest.mark.skipif(not OBSTACLE, reason="target cuda runs here")
+on_stand_in = pytest.mark.skipif(
+    not os.environ.get("LD_LIBRARY_PATH", "").endswith("host_gpu"), reason="only the stand-in refuses on request"
+)
 
 
 def steps_of(session):
@@ -101,6 +105,7 @@ def test_minilm(minilm, precision, max_error):
     session = load(minilm, precision=precision)
     assert providers_of(session) == {"cuda"}
     assert sum(step["kernel"] == "attention" for step in steps_of(session)) == 6
+    assert not any("fallback" in step for step in steps_of(session))
     feeds = minilm_feeds(2, 5)
     assert_close(session.run(feeds), run_onnxruntime(str(minilm), feeds), max_error)
 
@@ -109,17 +114,103 @@ def test_minilm(minilm, precision, max_error):
 def test_falls_back_to_the_host_between_batches():
     nodes = [
         node("Conv", "x w", "a"),
-        node("ConvTranspose", "a w", "b"),
+        node("CumSum", "a axis", "b"),
         node("Tanh", "b", "c"),
         node("NonZero", "c", "places"),
         node("Mul", "c x", "y"),
     ]
-    serialised = model(nodes, IMAGES, "y places", {"w": normal(16, 3, 1, 1) / 8})
+    serialised = model(nodes, IMAGES, "y places", {"w": normal(3, 3, 1, 1) / 2, "axis": np.array(1)})
     session = load(serialised)
-    assert providers_of(session) == {"cuda", "simd"}
+    assert providers_of(session) == {"cuda", "generic"}
     for seed in range(4):
         feeds = {"x": normal(2, 3, 8, 6, seed=seed)}
         assert_close(session.run(feeds), run_onnxruntime(serialised, feeds))
+
+
+@on_gpu
+@pytest.mark.parametrize(("precision", "max_error"), [("fp32", 1e-5), ("fp16", 1e-2)])
+def test_decoder_of_images_stays_on_the_gpu(precision, max_error):
+    nodes = [
+        node("Pad", "x pads", "a", mode="reflect"),
+        node("ConvTranspose", "a w", "b", strides=[2, 2]),
+        node("Relu", "b", "c"),
+        helper.make_node("Resize", ["c", "", "scales"], ["y"], mode="linear"),
+        node("ArgMax", "y", "labels", axis=1),
+    ]
+    constants = {"pads": np.array([0, 0, 1, 2] * 2), "w": normal(3, 8, 2, 2), "scales": np.float32([1, 1, 2, 1.5])}
+    serialised = model(nodes, IMAGES, "y labels", constants)
+    session = load(serialised, precision=precision)
+    assert providers_of(session) == {"cuda"}
+    for _ in range(3):
+        outputs = session.run(IMAGES)
+        assert_close(outputs["y"], run_onnxruntime(serialised, IMAGES)["y"], max_error)
+        assert np.array_equal(outputs["labels"][:, 0], outputs["y"].argmax(1))
+
+
+@on_gpu
+def test_bfloat16_rounds_factors_as_on_the_cpu():
+    nodes = [node("MatMul", "x w", "a"), node("Add", "a bias", "b"), node("Softmax", "b", "c"), node("Add", "b c", "y")]
+    feeds = {"x": normal(5, 64)}
+    serialised = model(nodes, feeds, "y", {"w": normal(64, 32, seed=1), "bias": normal(32, seed=2)})
+
+    def rounded(array):
+        bits = array.view(np.uint32)
+        return ((bits + 0x7FFF + (bits >> 16 & 1)) & 0xFFFF0000).view(np.float32)
+
+    sums = rounded(feeds["x"]) @ rounded(normal(64, 32, seed=1)) + normal(32, seed=2)
+    expected = sums + np.exp(sums) / np.exp(sums).sum(1, keepdims=True)
+    for target in ("cpu", "cuda"):
+        assert_close(fractile.Session(serialised, target=target, precision="bf16").run(feeds)["y"], expected, 1e-5)
+
+
+def attention(length, size, mask_shape):
+    nodes = [
+        node("Transpose", "k", "keys", perm=[0, 1, 3, 2]),
+        node("MatMul", "q keys", "scores"),
+        node("Add", "scores mask", "masked"),
+        node("Softmax", "masked", "weights"),
+        node("MatMul", "weights v", "y"),
+    ]
+    inputs = dict.fromkeys("qkv", (np.float32, [1, 16, length, size])) | {"mask": (np.float32, mask_shape)}
+    return model(nodes, inputs, "y")
+
+
+@on_gpu
+@pytest.mark.parametrize(("precision", "megabytes"), [("fp16", 16), ("fp32", 128)])
+def test_attention_never_holds_all_scores(precision, megabytes):
+    # They would take 1 GiB.
+    report = load(attention(4096, 8, [1, 1, 1, 4096]), precision=precision).explain("json")
+    assert [step.get("fallback") for step in report["nodes"] if step["kernel"] == "attention"] == [None]
+    assert report["arena_bytes"] < megabytes << 20
+
+
+@on_gpu
+def test_a_slower_kernel_shows_in_explain_and_in_one_warning():
+    serialised = attention(3, 4, [3, 3])
+    session = load(serialised, precision="fp16")
+    reason = "two products and a softmax compute it, which is slower, since cuDNN takes only heads whose size"
+    assert f"note: {reason}" in session.explain()
+    feeds = {name: normal(1, 16, 3, 4, seed=ord(name)) for name in "qkv"} | {"mask": normal(3, 3)}
+    with pytest.warns(UserWarning, match=reason) as caught:
+        for _ in range(3):
+            assert_close(session.run(feeds), run_onnxruntime(serialised, feeds), 1e-2)
+    assert [warning.filename for warning in caught] == [__file__]
+    with pytest.warns(UserWarning, match=reason):
+        fractile.run_on_gpu(load(serialised, precision="fp16"), feeds)
+
+
+@on_stand_in
+def test_refusals_reach_standard_error_with_their_reason(command, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOST_GPU_REFUSAL", "the library says no")
+    (tmp_path / "model.onnx").write_bytes(residual_network())
+    np.save(tmp_path / "x.npy", IMAGES["x"])
+    words = [tmp_path / "model.onnx", "--target", "cuda", "-i", tmp_path / "x.npy"]
+    lines = command("run", *words, "--runs", "3", "-o", tmp_path / "out").stderr.splitlines()
+    assert sum('node "stem"' in line and "convolves, since the library says no" in line for line in lines) == 1
+    assert sum("launched one by one, which is slower: the library says no" in line for line in lines) == 1
+    for name, expected in run_onnxruntime(residual_network(), IMAGES).items():
+        assert_close(np.load(tmp_path / "out" / f"{name}.npy"), expected)
+    assert "the library says no" in command("bench", *words).stderr
 
 
 @on_gpu

@@ -1,5 +1,6 @@
 // Element-wise operators, alone or fused.
 #include <algorithm>
+#include <numeric>
 
 #include "backends/cpu/vector/element_program.hpp"
 #include "backends/cuda/offering.hpp"
@@ -19,6 +20,11 @@ struct Chain {
   std::vector<size_t> inputs;  // The node's input for each of the job's.
 };
 
+std::span<std::uint8_t> operands_of(Step& step) {
+  using enum Step::Kind;
+  return {step.operands, step.kind == kConstant ? 0U : step.kind == kWhere ? 3U : step.kind == kBinary ? 2U : 1U};
+}
+
 // Operands are numbered as in FusedElementwise.
 class Translator {
  public:
@@ -28,7 +34,26 @@ class Translator {
   }
 
   void add(const Op& op, std::span<const int64_t> operands) { values_.push_back(translate(op, operands)); }
-  const Chain& chain() const { return chain_; }
+
+  // Gives each value a slot, which is free again after its last reader.
+  Chain finish() {
+    ChainJob& job = chain_.job;
+    std::array<int, ChainJob::kMostInputs + ChainJob::kMostSteps> last_readers{};
+    for (int k = 0; k < job.step_count; ++k) {
+      for (std::uint8_t operand : operands_of(job.steps[k])) last_readers[operand] = k;
+    }
+    std::vector<int> holders(job.input_count);  // The value in each slot.
+    std::iota(holders.begin(), holders.end(), 0);
+    for (int k = 0; k < job.step_count; ++k) {
+      Step& step = job.steps[k];
+      for (std::uint8_t& operand : operands_of(step)) operand = std::ranges::find(holders, operand) - holders.begin();
+      step.result = std::ranges::find_if(holders, [&](int held) { return last_readers[held] <= k; }) - holders.begin();
+      if (step.result == ChainJob::kSlots) throw Inexpressible();
+      if (step.result == holders.size()) holders.emplace_back();
+      holders[step.result] = ChainJob::kMostInputs + k;
+    }
+    return chain_;
+  }
 
  private:
   static constexpr std::uint8_t kUnused = 0xFF;
@@ -96,7 +121,7 @@ class Translator {
 std::optional<Chain> translate(const Node& node, DType result) try {
   Translator translator(node, result);
   for (const FusedElementwise::Step& step : cpu::steps_of(node)) translator.add(*step.op, step.operands);
-  return translator.chain();
+  return translator.finish();
 } catch (const Inexpressible&) {
   return std::nullopt;
 }
@@ -104,7 +129,7 @@ std::optional<Chain> translate(const Node& node, DType result) try {
 Task bind_chain(Gpu& gpu, Chain chain, const BindArguments& arguments) {
   const Array y = array_of(arguments.outputs[0]);
   chain.job.count = y.shape.product();
-  chain.job.y.dtype = y.dtype;
+  chain.job.y = view_like(y, y);
   for (size_t i = 0; i < chain.inputs.size(); ++i)
     chain.job.inputs[i] = view_like(broadcast(array_of(arguments.inputs[chain.inputs[i]]), y.shape), y);
   return {[&gpu, chain](const Launch& launch) {

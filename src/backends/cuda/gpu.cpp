@@ -21,6 +21,21 @@ Task Gpu::bind_copy(const Operand& from, Threads threads) {
 // Nominal figures for a data-centre GPU: a kernel within a graph, and 1 TB/s.
 double Gpu::pass_ns(double bytes) const { return 2000 + 0.001 * bytes; }
 
+void require_dnn_version(size_t loaded) {
+  const auto dotted = [](size_t version) {
+    return text("{}.{}.{}", version / 10000, version / 100 % 100, version % 100);
+  };
+  if (loaded >= kLeastDnnVersion) return;
+  throw unsupported(
+      "it needs cuDNN {} or later, but {} is loaded. Put a newer one first on LD_LIBRARY_PATH, or upgrade the package "
+      "that loads this one, as PyTorch may",
+      dotted(kLeastDnnVersion), dotted(loaded));
+}
+
+void require_aligned(const LibraryCall::Tensors& tensors) {
+  for (void* tensor : tensors) FRACTILE_ASSERT(reinterpret_cast<std::uintptr_t>(tensor) % kVectorBytes == 0);
+}
+
 void report(Fault& fault) {
   const Fault found = std::exchange(fault, {});
   if (found.node == nullptr) return;

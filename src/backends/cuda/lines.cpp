@@ -1,4 +1,4 @@
-// Normalisation, softmax, reductions and global pooling.
+// Normalisation, softmax, reductions, global pooling, ArgMax and ArgMin.
 #include "backends/cuda/offering.hpp"
 #include "ops/math/softmax.hpp"
 #include "ops/nn/normalization.hpp"
@@ -75,6 +75,24 @@ void offer_normalization(const Offering& offering, const char* name, const Norma
   offer(offering, name, op.is_per_channel, std::bind_front(bind_normalization, std::ref(offering.gpu), op));
 }
 
+Task bind_extreme(Gpu& gpu, const ArgExtreme& op, const BindArguments& arguments) {
+  const Array x = array_of(arguments.inputs[0]);
+  return task_of(
+      gpu, ExtremeJob{line_job(x, x, 1U << resolve_axis(op.axis, x.shape.size())), op.is_max, op.select_last_index});
+}
+
+void offer_extreme(const Offering& offering, const ArgExtreme& op) {
+  const Value& x = *offering.node.input(0);
+  if (!is_kernel_float(x.dtype()) && !is_kernel_integer(x.dtype()))
+    return offering.offers.decline("arg_extreme", "needs float32, float16, bfloat16, int32, int64 or uint8");
+  for (const Layout& layout : layouts_of(x)) {
+    Signature signature = offering.signature("arg_extreme");
+    signature.inputs[0].layout = layout;
+    signature.inputs[0].accepts = any_strides;
+    offering.add(std::move(signature), std::bind_front(bind_extreme, std::ref(offering.gpu), op));
+  }
+}
+
 }  // namespace
 
 void offer_lines(const Offering& offering) {
@@ -90,6 +108,7 @@ void offer_lines(const Offering& offering) {
     offer(offering, "softmax", false, std::bind_front(bind_softmax, gpu, *op));
   if (const auto* op = node.op_if<Reduce>(); op != nullptr && ReductionJob::knows(op->reduction))
     offer(offering, "reduce", op->keepdims, std::bind_front(bind_listed_reduction, gpu, *op));
+  if (const auto* op = node.op_if<ArgExtreme>()) offer_extreme(offering, *op);
   if (const auto* op = node.op_if<GlobalPool>(); op != nullptr && op->kind != PoolKind::kLp) {
     const auto reduction = op->kind == PoolKind::kMax ? kernels::Reduction::kMax : kernels::Reduction::kMean;
     offer(offering, "global_pool", true, std::bind_front(bind_reduction, gpu, reduction, kSpatialAxes));

@@ -65,11 +65,13 @@ Task bind_gather(Gpu& gpu, int64_t axis, const std::string& node, const BindArgu
   const Operand& x = arguments.inputs[0];
   const Operand& indices = arguments.inputs[1];
   const AxisSplit split(x.shape, resolve_axis(axis, x.shape.size()));
-  const GatherJob unplaced{.count = arguments.outputs[0].shape.product(),
-                           .element_bytes = static_cast<int>(size_of(x.dtype)),
+  const auto row_bytes = static_cast<int64_t>(split.inner * size_of(x.dtype));
+  const int unit_bytes = unit_bytes_of(x, row_bytes);
+  const GatherJob unplaced{.count = split.outer * indices.shape.product() * (row_bytes / unit_bytes),
+                           .unit_bytes = unit_bytes,
                            .extent = split.extent,
                            .index_count = indices.shape.product(),
-                           .inner = split.inner,
+                           .inner = row_bytes / unit_bytes,
                            .indices = {indices.dtype},
                            .node = node.c_str()};
   return {[&gpu, unplaced](const Launch& launch) {
@@ -87,7 +89,8 @@ void offer_gather(const Offering& offering, int64_t axis) {
     signature.inputs[1].device = nullptr;
     return offering.offers.add(std::move(signature));
   }
-  if (!is_kernel_integer(indices.dtype)) return offering.offers.decline("gather", "needs int32 or int64 indices");
+  if (indices.dtype != DType::kInt32 && indices.dtype != DType::kInt64)
+    return offering.offers.decline("gather", "needs int32 or int64 indices");
   offering.add(offering.signature("gather"),
                std::bind_front(bind_gather, std::ref(offering.gpu), axis, describe(offering.node)));
 }

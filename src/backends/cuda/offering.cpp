@@ -27,16 +27,25 @@ bool is_bookkeeping(const Value& value) {
 }  // namespace
 
 Signature Offering::narrowed(Signature signature) const {
-  if (node.precision != Precision::kFloat16 && node.precision != Precision::kBFloat16) return signature;
+  if (node.precision != Precision::kFloat16) return signature;
   for (std::vector<Port>* ports : {&signature.inputs, &signature.outputs}) {
     for (Port& port : *ports) {
       if (port.device == nullptr || !is_kernel_float(port.dtype)) continue;
       signature.precision = node.precision;
-      if (port.dtype == DType::kFloat32)
-        port.dtype = node.precision == Precision::kFloat16 ? DType::kFloat16 : DType::kBFloat16;
+      if (port.dtype == DType::kFloat32) port.dtype = DType::kFloat16;
     }
   }
   return signature;
+}
+
+DType Offering::round_factors(Signature& signature) const {
+  const DType dtype = signature.outputs[0].dtype;
+  if (node.precision != Precision::kBFloat16 || dtype == DType::kFloat16) return dtype;
+  signature.precision = node.precision;
+  for (size_t factor : {0, 1}) {
+    if (node.input(factor)->fact.is_constant()) signature.inputs[factor].dtype = DType::kBFloat16;
+  }
+  return DType::kBFloat16;
 }
 
 Signature Offering::signature(std::string name, const Layout& layout) const {
@@ -45,9 +54,9 @@ Signature Offering::signature(std::string name, const Layout& layout) const {
   return signature;
 }
 
-std::vector<Layout> Offering::layouts() const {
-  const size_t rank = node.output()->fact.shape ? node.output()->rank() : 0;
-  if (rank < 3 || rank > 5 || !is_float(node.output()->dtype())) return {Layout()};
+std::vector<Layout> layouts_of(const Value& value) {
+  const size_t rank = value.fact.shape ? value.rank() : 0;
+  if (rank < 3 || rank > 5 || !is_float(value.dtype())) return {Layout()};
   return {Layout(), Layout::channels_last()};
 }
 
@@ -66,8 +75,9 @@ void Offering::add(Signature signature, Bind bind) const {
   const Port& result = signature.outputs[0];
   const double bytes =
       bytes_through(node.inputs(), signature.inputs) + bytes_through(node.outputs(), signature.outputs);
+  const bool is_single = result.dtype == DType::kFloat32 && signature.precision == Precision::kFloat32;
   signature.cost_ns += gpu.pass_ns(bytes);
-  signature.cost_ns += typical_flops(node) * (result.dtype == DType::kFloat32 ? kSingleFlopNs : kHalfFlopNs);
+  signature.cost_ns += typical_flops(node) * (is_single ? kSingleFlopNs : kHalfFlopNs);
   // Where layouts tie, the plain one leaves more views open.
   if (!result.layout.is_plain()) signature.cost_ns += 1;
   signature.kernel = make_kernel(std::move(bind));

@@ -6,12 +6,17 @@
 namespace fractile::cuda {
 
 Array array_of(const Operand& operand) {
-  if (operand.layout.is_plain()) return {operand.dtype, operand.shape, operand.strides};
+  const bool is_aligned = operand.misalignment_bytes % kVectorBytes == 0;
+  if (operand.layout.is_plain()) return {operand.dtype, operand.shape, operand.strides, is_aligned};
   FRACTILE_ASSERT(operand.layout == Layout::channels_last());
   Shape strides = dense_strides(operand.layout.physical_shape(operand.shape));
   strides.pop_back();
   strides.insert(1, 1);
-  return {operand.dtype, operand.shape, strides};
+  return {operand.dtype, operand.shape, strides, is_aligned};
+}
+
+std::optional<Array> optional_array(const BindArguments& arguments, size_t input) {
+  return arguments.has(input) ? std::optional(array_of(arguments.inputs[input])) : std::nullopt;
 }
 
 Array dense_array(DType dtype, const Shape& shape) { return {dtype, shape, dense_strides(shape)}; }
@@ -24,6 +29,12 @@ Array broadcast(const Array& array, const Shape& shape) {
 Array along_axis(DType dtype, const Shape& shape, size_t axis) {
   Array array{dtype, shape, Shape::filled(shape.size(), 0)};
   array.strides[axis] = 1;
+  return array;
+}
+
+Array transposed(Array array, size_t a, size_t b) {
+  std::swap(array.shape[a], array.shape[b]);
+  std::swap(array.strides[a], array.strides[b]);
   return array;
 }
 
@@ -78,7 +89,27 @@ CopyJob copy_job(const Array& from, const Array& to) {
 }
 
 EpilogueJob epilogue_job(const Array& y, size_t bias_axis, const kernels::Activation& activation) {
-  return {y.shape.product(), view_like(along_axis(y.dtype, y.shape, bias_axis), y), {y.dtype}, activation, {y.dtype}};
+  const View dense = view_like(y, y);
+  return {y.shape.product(), view_like(along_axis(y.dtype, y.shape, bias_axis), y), dense, activation, dense};
+}
+
+LibraryCall::Tensors for_library(LibraryCall::Tensors tensors, const Epilogue& done) {
+  if (!done.has_bias) tensors[2] = nullptr;
+  if (!done.has_residual) tensors[3] = nullptr;
+  return tensors;
+}
+
+void queue_rest(Gpu& gpu, EpilogueJob job, const Epilogue& done, const LibraryCall::Tensors& tensors, Stream& stream) {
+  constexpr auto kNone = kernels::Activation::Kind::kNone;
+  job = with_epilogue_of(job, tensors);
+  if (done.has_bias) job.bias.data = nullptr;
+  if (done.has_residual) job.residual.data = nullptr;
+  if (done.activation != kNone) job.activation = {};
+  if (job.bias.data != nullptr || job.residual.data != nullptr || job.activation.kind != kNone) gpu.queue(job, stream);
+}
+
+int unit_bytes_of(const Operand& operand, int64_t row_bytes) {
+  return static_cast<int>(std::gcd(std::gcd(operand.misalignment_bytes, size_t{kVectorBytes}), row_bytes));
 }
 
 }  // namespace fractile::cuda

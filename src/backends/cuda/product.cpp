@@ -1,5 +1,7 @@
 #include "backends/cuda/product.hpp"
 
+#include <algorithm>
+
 #include "backends/cpu/products/matmul.hpp"
 #include "backends/cuda/offering.hpp"
 #include "ops/fused/fused.hpp"
@@ -26,6 +28,20 @@ std::optional<BlasMatrices> blas_transpose(const Array& array) {
   return std::nullopt;
 }
 
+BlasMatrices staged_transpose(StagedCall& call, size_t tensor, const Array& factor, DType dtype) {
+  const std::optional<BlasMatrices> in_place = blas_transpose(factor);
+  if (in_place && factor.is_aligned && factor.dtype == dtype) return *in_place;
+  // A matrix that the whole batch shares is copied once.
+  Array distinct = factor;
+  const bool is_shared = in_place && in_place->batch_stride == 0;
+  if (is_shared) std::fill(distinct.shape.begin(), distinct.shape.end() - 2, 1);
+  // The copy keeps the order of rows and columns, so that it reads whole vectors.
+  const size_t last = factor.shape.size() - 1;
+  const size_t fastest = factor.strides[last] != 1 && factor.strides[last - 1] == 1 ? last - 1 : last;
+  const Array dense = transposed(dense_array(dtype, transposed(distinct, fastest, last).shape), fastest, last);
+  return blas_transpose(call.copy(tensor, distinct, dense)).value();
+}
+
 // One line of factors for each element of y. They lie along `k_axis` of the operand, which y's index does not move.
 Lines factors_of(const Array& operand, const Shape& y, size_t k_axis) {
   Shape strides = operand.strides;
@@ -33,28 +49,33 @@ Lines factors_of(const Array& operand, const Shape& y, size_t k_axis) {
   return {{operand.dtype}, walk_of(y, strides), walk_of({operand.shape[k_axis]}, {operand.strides[k_axis]})};
 }
 
-Array matrices_of(DType dtype, const Shape& batch, int64_t rows, int64_t columns, const kernels::GemmOperand& operand) {
-  Array array{dtype, batch, operand.batch_strides};
+Array matrices_of(const Operand& input, const Shape& batch, int64_t rows, int64_t columns,
+                  const kernels::GemmOperand& operand) {
+  Array array{input.dtype, batch, operand.batch_strides, array_of(input).is_aligned};
   for (int64_t extent : {rows, columns}) array.shape.push_back(extent);
   for (int64_t stride : {operand.row_stride, operand.column_stride}) array.strides.push_back(stride);
   return array;
 }
 
-Task bind_product(Gpu& gpu, const FusedMatMul& op, const BindArguments& arguments) {
+Task bind_product(Gpu& gpu, const FusedMatMul& op, DType factor_dtype, const BindArguments& arguments) {
   const Operand& a = arguments.inputs[kA];
   const Operand& b = arguments.inputs[kB];
   const kernels::GemmProblem gemm = cpu::gemm_problem(op, a.shape, a.strides, b.shape, b.strides);
   const bool has_bias = arguments.has(kBias);
   const bool has_residual = arguments.has(kResidual);
-  const Product product(gpu, {matrices_of(a.dtype, gemm.batch, gemm.m, gemm.k, gemm.a),
-                              matrices_of(b.dtype, gemm.batch, gemm.k, gemm.n, gemm.b), arguments.outputs[0].dtype,
-                              op.alpha, has_bias, has_residual, op.activation});
+  const Product product(
+      gpu, {matrices_of(a, gemm.batch, gemm.m, gemm.k, gemm.a), matrices_of(b, gemm.batch, gemm.k, gemm.n, gemm.b),
+            factor_dtype, arguments.outputs[0].dtype, op.alpha, optional_array(arguments, kBias),
+            optional_array(arguments, kResidual), op.activation});
   return {[=](const Launch& launch) {
             product.queue({launch.inputs[kA], launch.inputs[kB], optional_input(launch, has_bias, kBias),
                            optional_input(launch, has_residual, kResidual), launch.outputs[0]},
                           launch.workspace, *launch.stream);
           },
-          product.workspace_bytes()};
+          product.workspace_bytes(),
+          {},
+          {},
+          product.fallback()};
 }
 
 }  // namespace
@@ -69,42 +90,30 @@ Product::Product(Gpu& gpu, const ProductProblem& problem) : gpu_(gpu) {
              factors_of(problem.b, shape, last - 1)};
   if (k == 0 || shape.product() == 0) return;
   // cuBLASLt's GELU approximates tanh, which only a 16-bit result hides.
-  const ActivationKind kind = problem.activation.kind;
-  needs_activation_ = kind == ActivationKind::kGeluTanh ? y.dtype == DType::kFloat32 : kind != ActivationKind::kNone;
+  const bool has_gelu = problem.activation.kind == ActivationKind::kGeluTanh && y.dtype != DType::kFloat32;
+  const Epilogue whole{problem.bias.has_value(), problem.residual.has_value(),
+                       has_gelu ? ActivationKind::kGeluTanh : ActivationKind::kNone};
+  if (plan(problem, y, whole) || plan(problem, y, {})) return;
+  fallback_ = text("a far slower kernel multiplies, since {}", library_->refusal());
+  library_.reset();
+}
+
+bool Product::plan(const ProductProblem& problem, const Array& y, const Epilogue& epilogue) {
+  in_library_ = epilogue;
+  StagedCall& call = library_.emplace(gpu_);
+  if (epilogue.has_bias) call.as(kBias, *problem.bias, y.dtype);
+  if (epilogue.has_residual) call.as(kResidual, *problem.residual, y.dtype);
   // BLAS stores by columns, so it is given y' = b' a'.
-  library_ =
-      gpu.plan(BlasProduct{transpose_for_blas(problem.b, packings_[kB]),
-                           transpose_for_blas(problem.a, packings_[kA]),
-                           blas_transpose(y).value(),
-                           shape.product(0, last - 1),
-                           problem.alpha,
-                           {problem.has_bias, problem.has_residual, needs_activation_ ? ActivationKind::kNone : kind}});
-  if (library_) library_offset_ = workspace_.reserve(library_->workspace_bytes());
-}
-
-BlasMatrices Product::transpose_for_blas(const Array& operand, std::optional<Packing>& packing) {
-  if (const std::optional<BlasMatrices> in_place = blas_transpose(operand)) return *in_place;
-  const Array dense = dense_array(operand.dtype, operand.shape);
-  packing = Packing{copy_job(operand, dense), workspace_.reserve(dense.dtype, dense.shape)};
-  return blas_transpose(dense).value();
-}
-
-bool Product::queue_library(const LibraryCall::Tensors& tensors, void* workspace, Stream& stream) const {
-  LibraryCall::Tensors given = tensors;
-  for (size_t i : {kA, kB}) {
-    if (!packings_[i]) continue;
-    given[i] = Workspace::at(workspace, packings_[i]->offset);
-    gpu_.queue(placed(packings_[i]->job, tensors[i], given[i]), stream);
-  }
-  std::swap(given[kA], given[kB]);
-  if (!library_->queue(given, Workspace::at(workspace, library_offset_), stream)) return false;
-  given[kBias] = given[kResidual] = nullptr;
-  if (needs_activation_) gpu_.queue(with_epilogue_of<EpilogueJob>(direct_, given), stream);
-  return true;
+  return call.plan(BlasProduct{staged_transpose(call, kB, problem.b, problem.factor_dtype),
+                               staged_transpose(call, kA, problem.a, problem.factor_dtype), blas_transpose(y).value(),
+                               y.shape.product(0, y.shape.size() - 2), problem.alpha, epilogue});
 }
 
 void Product::queue(const LibraryCall::Tensors& tensors, void* workspace, Stream& stream) const {
-  if (library_ && queue_library(tensors, workspace, stream)) return;
+  if (library_) {
+    library_->queue(for_library(tensors, in_library_), workspace, stream);
+    return queue_rest(gpu_, direct_, in_library_, tensors, stream);
+  }
   ProductJob job = with_epilogue_of(direct_, tensors);
   job.a.data = tensors[kA];
   job.b.data = tensors[kB];
@@ -116,8 +125,9 @@ void offer_product(const Offering& offering) {
   if ((fused == nullptr && offering.node.op_if<MatMul>() == nullptr) || !offering.requires_floats("gemm")) return;
   Signature signature = offering.signature("gemm");
   signature.inputs[kA].accepts = signature.inputs[kB].accepts = any_strides;
-  offering.add(std::move(signature),
-               std::bind_front(bind_product, std::ref(offering.gpu), fused != nullptr ? *fused : FusedMatMul()));
+  const DType factor_dtype = offering.round_factors(signature);
+  offering.add(std::move(signature), std::bind_front(bind_product, std::ref(offering.gpu),
+                                                     fused != nullptr ? *fused : FusedMatMul(), factor_dtype));
 }
 
 }  // namespace fractile::cuda

@@ -32,7 +32,8 @@ class CudaProvider final : public Provider {
   }
 
   void offer(const Node& node, Offers& offers) const override {
-    for (auto family : {offer_chain, offer_movement, offer_lines, offer_windows, offer_product, offer_attention})
+    for (auto family :
+         {offer_chain, offer_movement, offer_resampling, offer_lines, offer_windows, offer_product, offer_attention})
       family({gpu_, node, offers});
   }
 

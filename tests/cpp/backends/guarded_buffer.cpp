@@ -20,10 +20,10 @@ bool is_untouched(const std::byte* bytes, size_t count) {
 
 }  // namespace
 
-GuardedBuffer::GuardedBuffer(size_t bytes, size_t alignment, Device* device)
+GuardedBuffer::GuardedBuffer(size_t bytes, size_t alignment, Device* device, size_t misalignment)
     : bytes_(bytes),
       accessible_bytes_(round_up(static_cast<int64_t>(bytes) + kLeastMarginBytes, kPageBytes)),
-      offset_((accessible_bytes_ - bytes) / alignment * alignment),
+      offset_((accessible_bytes_ - bytes - misalignment) / alignment * alignment + misalignment),
       device_(device) {
   void* pages = mmap(nullptr, accessible_bytes_ + 2 * kPageBytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   FRACTILE_ASSERT(pages != MAP_FAILED);

@@ -11,7 +11,7 @@ namespace fractile {
 // 0xFF, which is NaN in every float type. On a device the kernel gets a copy, with the margin.
 class GuardedBuffer {
  public:
-  GuardedBuffer(size_t bytes, size_t alignment, Device* device);
+  GuardedBuffer(size_t bytes, size_t alignment, Device* device, size_t misalignment = 0);
   GuardedBuffer(const GuardedBuffer&) = delete;
   GuardedBuffer& operator=(const GuardedBuffer&) = delete;
   ~GuardedBuffer();

@@ -41,6 +41,7 @@ struct Form {
   size_t swapped_axis = 0;  // Counted from the last, which is 1: it changes places with the axis before it.
   bool has_gaps_between_rows = false;
   int64_t step = 1;
+  bool is_misaligned = false;     // On a device, where tensors are otherwise aligned.
   std::vector<Overlap> overlaps;  // The inputs that lie inside an output.
 
   Shape strides(const Shape& shape) const {
@@ -154,11 +155,12 @@ class Trial {
     } else if (is_fed(index) && port.layout.is_plain() && port.accepts(operand.shape, form_.strides(operand.shape))) {
       operand.strides = form_.strides(operand.shape);
     }
+    if (form_.is_misaligned && port.device != nullptr) operand.misalignment_bytes = size_of(port.dtype);
     return operand;
   }
 
-  GuardedBuffer& add_buffer(size_t bytes, size_t alignment, Device* device) {
-    return buffers_.emplace_back(bytes, alignment, device);
+  GuardedBuffer& add_buffer(size_t bytes, size_t alignment, Device* device, size_t misalignment = 0) {
+    return buffers_.emplace_back(bytes, device != nullptr ? kAlignment : alignment, device, misalignment);
   }
 
   GuardedBuffer& pack_input(size_t index) {
@@ -199,7 +201,8 @@ class Trial {
     const Shape strides = x.layout.is_plain() ? x.strides : Shape{1};
     int64_t span = 1;
     for (size_t axis = 0; axis < shape.size(); ++axis) span += (shape[axis] - 1) * strides[axis];
-    GuardedBuffer& buffer = add_buffer(stored.size() == 0 ? 0 : span * size_of(x.dtype), size_of(x.dtype), x.device);
+    GuardedBuffer& buffer =
+        add_buffer(stored.size() == 0 ? 0 : span * size_of(x.dtype), size_of(x.dtype), x.device, x.misalignment_bytes);
     kernels::StridedCopy(shape, size_of(x.dtype), dense_strides(shape), strides).run(stored.data(), buffer.host());
     return buffer;
   }
@@ -287,6 +290,7 @@ void check_signature(const Problem& problem, const Signature& signature) {
         Form{.name = "rows transposed", .swapped_axis = 2}}) {
     if (Trial(problem, signature, form).has_strided_input()) forms.push_back(form);
   }
+  if (signature.outputs[0].device != nullptr) forms.push_back({.name = "misaligned", .is_misaligned = true});
   Form holding{.name = "inputs inside the output"};
   for (const Overlap& overlap : dense.check(1)) {
     if (overlap.is_overwritten && dense.is_fed(overlap.input))

@@ -42,9 +42,9 @@ struct KernelCase {
 };
 
 // Runs every signature that is offered, on each instruction set, with one thread and two: dense, through each kind of
-// strided view that its ports accept, and in place. Outputs must match the reference evaluation, with zero padding.
-// Inputs must stay unchanged, nothing outside a buffer may be touched, and a second run must give the same bits
-// without allocating. Fails if nothing is offered.
+// strided view that its ports accept, in place, and on a device with inputs that are not aligned. Outputs must match
+// the reference evaluation, with zero padding. Inputs must stay unchanged, nothing outside a buffer may be touched, and
+// a second run must give the same bits without allocating. Fails if nothing is offered.
 void check_kernels(const Provider& provider, std::string_view node, const KernelCase& options = {});
 void check_simd(std::string_view node, const KernelCase& options = {});
 // For a provider that the instruction set does not concern.

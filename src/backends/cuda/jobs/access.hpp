@@ -10,8 +10,20 @@
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 #define FRACTILE_ANYWHERE __host__ __device__ __forceinline__
+// For long or seldom used code, of which copies would only slow the compiler down.
+#define FRACTILE_CALLED __host__ __device__ __noinline__ inline
 #else
 #define FRACTILE_ANYWHERE inline
+#define FRACTILE_CALLED inline
+#endif
+
+// An array stays in a GPU's registers only if the loops over it are unrolled.
+#ifdef __CUDA_ARCH__
+#define FRACTILE_UNROLLED _Pragma("unroll")
+#define FRACTILE_ROLLED _Pragma("unroll 1")
+#else
+#define FRACTILE_UNROLLED
+#define FRACTILE_ROLLED
 #endif
 
 // How kernels find, read and write elements. All of jobs/ compiles for the GPU and for the host.
@@ -35,11 +47,22 @@ struct Walk {
   int64_t extents[limits::kRank] = {1};
   int64_t strides[limits::kRank] = {0};
 
-  FRACTILE_ANYWHERE int64_t offset(int64_t index) const {
-    int64_t total = 0;
-    for (int axis = 0; axis + 1 < rank; ++axis) total += take_coordinate(index, extents[axis]) * strides[axis];
-    return total + index * strides[rank - 1];
+  // Where an element lies, and how many elements from it on are strides[0] apart.
+  struct Run {
+    int64_t offset;
+    int64_t length;
+  };
+
+  FRACTILE_ANYWHERE Run run_from(int64_t index) const {
+    if (rank == 1) return {index * strides[0], extents[0] - index};
+    const int64_t column = take_coordinate(index, extents[0]);
+    int64_t total = column * strides[0];
+    FRACTILE_ROLLED
+    for (int axis = 1; axis + 1 < rank; ++axis) total += take_coordinate(index, extents[axis]) * strides[axis];
+    return {total + index * strides[rank - 1], extents[0] - column};
   }
+
+  FRACTILE_ANYWHERE int64_t offset(int64_t index) const { return run_from(index).offset; }
 };
 
 FRACTILE_ANYWHERE float widen(DType dtype, std::uint16_t bits) {
@@ -81,36 +104,17 @@ struct Elements {
     return static_cast<T*>(data)[offset];
   }
 
-  FRACTILE_ANYWHERE int64_t integer(int64_t offset) const {
-    if (dtype == DType::kInt64) return at<int64_t>(offset);
-    if (dtype == DType::kInt32) return at<std::int32_t>(offset);
-    return dtype == DType::kBool ? at<std::uint8_t>(offset) != 0 : at<std::uint8_t>(offset);
-  }
-
+  // Of floats.
   FRACTILE_ANYWHERE float real(int64_t offset) const {
-    if (dtype == DType::kFloat32) return at<float>(offset);
-    return is_kernel_float(dtype) ? widen(dtype, at<std::uint16_t>(offset)) : static_cast<float>(integer(offset));
+    return dtype == DType::kFloat32 ? at<float>(offset) : widen(dtype, at<std::uint16_t>(offset));
   }
 
-  // Into floats or bool.
+  // Into floats.
   FRACTILE_ANYWHERE void store(int64_t offset, float value) const {
     if (dtype == DType::kFloat32) {
       at<float>(offset) = value;
-    } else if (dtype == DType::kBool) {
-      at<std::uint8_t>(offset) = value != 0;
     } else {
       at<std::uint16_t>(offset) = narrow(dtype, value);
-    }
-  }
-
-  // Into integers, which wrap around, or bool.
-  FRACTILE_ANYWHERE void store(int64_t offset, int64_t value) const {
-    if (dtype == DType::kInt64) {
-      at<int64_t>(offset) = value;
-    } else if (dtype == DType::kInt32) {
-      at<std::int32_t>(offset) = static_cast<std::int32_t>(value);
-    } else {
-      at<std::uint8_t>(offset) = dtype == DType::kBool ? value != 0 : static_cast<std::uint8_t>(value);
     }
   }
 };

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "backends/cuda/jobs/access.hpp"
+#include "backends/cuda/jobs/lanes.hpp"
 #include "kernels/activation.hpp"
 #include "ops/math/elementwise.hpp"
 
@@ -19,18 +19,19 @@ FRACTILE_ANYWHERE T greatest(T a, T b) {
 
 FRACTILE_ANYWHERE float clip(float x, float low, float high) { return least(greatest(x, low), high); }
 FRACTILE_ANYWHERE float sigmoid(float x) { return 1 / (1 + expf(-x)); }
+FRACTILE_ANYWHERE float relu(float x) { return x < 0 ? 0 : x; }  // It keeps a NaN, which fmaxf would not.
+FRACTILE_ANYWHERE float gelu(float x) { return 0.5F * x * erfcf(-x * 0.70710678F); }
 FRACTILE_ANYWHERE float softplus(float x) { return greatest(x, 0.0F) + log1pf(expf(-fabsf(x))); }
 
-FRACTILE_ANYWHERE float activate(const kernels::Activation& activation, float x) {
+FRACTILE_CALLED float activate(const kernels::Activation& activation, float x) {
   using Kind = kernels::Activation::Kind;
-  constexpr float kSqrtHalf = 0.70710678F;
   constexpr float kSqrt8OverPi = 1.59576912F;
   const float alpha = activation.alpha;
   const float beta = activation.beta;
   // clang-format off
   switch (activation.kind) {
     case Kind::kNone: return x;
-    case Kind::kRelu: return x < 0 ? 0 : x;
+    case Kind::kRelu: return relu(x);
     case Kind::kClip: return clip(x, alpha, beta);
     case Kind::kLeakyRelu: return x < 0 ? alpha * x : x;
     case Kind::kSigmoid: return sigmoid(x);
@@ -38,15 +39,23 @@ FRACTILE_ANYWHERE float activate(const kernels::Activation& activation, float x)
     case Kind::kSilu: return x * sigmoid(alpha * x);
     case Kind::kHardSigmoid: return clip(alpha * x + beta, 0, 1);
     case Kind::kHardSwish: return x * clip(alpha * x + beta, 0, 1);
-    case Kind::kGelu: return 0.5F * x * erfcf(-x * kSqrtHalf);
+    case Kind::kGelu: return gelu(x);
     case Kind::kGeluTanh: return x * sigmoid(kSqrt8OverPi * (x + 0.044715F * x * x * x));
   }
   // clang-format on
   return x;
 }
 
+FRACTILE_ANYWHERE Floats activate(const kernels::Activation& activation, const Floats& x) {
+  using Kind = kernels::Activation::Kind;
+  if (activation.kind == Kind::kNone) return x;
+  if (activation.kind == Kind::kRelu) return each([&](int i) { return relu(x[i]); });
+  if (activation.kind == Kind::kGelu) return each([&](int i) { return gelu(x[i]); });
+  return each([&](int i) { return activate(activation, x[i]); });
+}
+
 // Those that are no activation.
-FRACTILE_ANYWHERE float apply(Unary::Kind kind, float alpha, float beta, float x) {
+FRACTILE_CALLED float apply(Unary::Kind kind, float alpha, float beta, float x) {
   using Kind = Unary::Kind;
   // clang-format off
   switch (kind) {
@@ -115,7 +124,7 @@ FRACTILE_ANYWHERE float floored_remainder(float a, float b) {
   return (rest < 0) == (b < 0) ? rest : rest + b;
 }
 
-FRACTILE_ANYWHERE float apply(Binary::Kind kind, float a, float b) {
+FRACTILE_CALLED float apply(Binary::Kind kind, float a, float b) {
   using Kind = Binary::Kind;
   // clang-format off
   switch (kind) {
@@ -141,7 +150,7 @@ inline bool has_integer_form(Binary::Kind kind) {
   return kind <= kMul || kind == kMin || kind == kMax || (kind >= kEqual && kind <= kXor);
 }
 
-FRACTILE_ANYWHERE int64_t apply(Binary::Kind kind, int64_t a, int64_t b) {
+FRACTILE_CALLED int64_t apply(Binary::Kind kind, int64_t a, int64_t b) {
   const auto left = static_cast<std::uint64_t>(a);
   const auto right = static_cast<std::uint64_t>(b);
   if (kind == Binary::Kind::kAdd) return static_cast<int64_t>(left + right);

@@ -2,15 +2,33 @@
 
 #include <variant>
 
-#include "backends/cuda/jobs/line_jobs.hpp"
+#include "backends/cuda/jobs/attention_jobs.hpp"
+#include "backends/cuda/jobs/movement_jobs.hpp"
 #include "backends/cuda/jobs/window_jobs.hpp"
 
 namespace fractile::cuda {
 
 // One launch of one of Fractile's own kernels.
-using Job = std::variant<CopyJob, GatherJob, ChainJob, EpilogueJob, ProductJob, PoolJob, ConvolutionJob,
-                         NormalizationJob, SoftmaxJob, HiddenValuesJob, ReductionJob>;
+using Job = std::variant<CopyJob, GatherJob, RemapJob, BlendJob, ChainJob, EpilogueJob, ProductJob, PoolJob,
+                         ConvolutionJob, TransposedConvolutionJob, NormalizationJob, SoftmaxJob, ReductionJob,
+                         ExtremeJob, BiasJob, AttentionRepairJob>;
 
-static_assert(sizeof(Job) <= 4096, "a job is passed to its kernel by value");
+template <class AnyJob>
+inline constexpr bool kTakesPieces = std::is_invocable_v<const AnyJob&, Piece>;
+
+// A turn is one call of a job that has no teams.
+template <class AnyJob>
+FRACTILE_ANYWHERE int64_t turn_count(const AnyJob& job) {
+  return kTakesPieces<AnyJob> ? (job.count + kLanes - 1) / kLanes : job.count;
+}
+
+template <class AnyJob>
+FRACTILE_ANYWHERE void take_turn(const AnyJob& job, int64_t turn) {
+  if constexpr (kTakesPieces<AnyJob>) {
+    job(piece_at(turn * kLanes, job.count));
+  } else {
+    job(turn);
+  }
+}
 
 }  // namespace fractile::cuda

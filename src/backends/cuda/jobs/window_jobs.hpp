@@ -63,6 +63,7 @@ struct SlidingWindow {
   FRACTILE_ANYWHERE void for_each_tap(const Taps& taps, Visit visit) const {
     for (int64_t d = 0; d < taps.counts[0]; ++d) {
       for (int64_t h = 0; h < taps.counts[1]; ++h) {
+        FRACTILE_ROLLED
         for (int64_t w = 0; w < taps.counts[2]; ++w) {
           visit(taps.x_offset + d * step(0) + h * step(1) + w * step(2),
                 taps.w_offset + d * axes[0].w_stride + h * axes[1].w_stride + w * axes[2].w_stride);
@@ -76,22 +77,27 @@ struct SlidingWindow {
 
 struct PoolJob {
   int64_t count;
+  bool is_wide;  // Each index then stands for kLanes channels, which lie side by side and are aligned.
   SlidingWindow window;
   bool is_max;
   bool counts_padding;
   Elements x;
   Elements y;
 
-  FRACTILE_ANYWHERE void operator()(int64_t i) const {
-    const Taps taps = window.taps_of(i);
+  FRACTILE_ANYWHERE void operator()(int64_t i) const { is_wide ? run<kLanes>(i * kLanes) : run<1>(i); }
+
+  template <int kCount>
+  FRACTILE_ANYWHERE void run(int64_t first) const {
+    const Taps taps = window.taps_of(first);
     const int64_t plane = taps.image * window.image_stride + taps.channel * window.channel_stride;
-    float total = is_max ? -INFINITY : 0;
+    auto totals = each<kCount>([&](int) { return is_max ? -INFINITY : 0; });
     window.for_each_tap(taps, [&](int64_t offset, int64_t /*w_offset*/) {
-      const float value = x.real(plane + offset);
-      total = is_max ? greatest(total, value) : total + value;
+      const auto values = load_aligned<kCount>(x, plane + offset);
+      totals = each<kCount>([&](int i) { return is_max ? greatest(totals[i], values[i]) : totals[i] + values[i]; });
     });
     const auto inside = static_cast<float>(taps.counts[0] * taps.counts[1] * taps.counts[2]);
-    y.store(i, is_max ? total : total / (counts_padding ? taps.padded_count : inside));
+    const float divisor = counts_padding ? taps.padded_count : inside;
+    store_aligned(y, first, is_max ? totals : each<kCount>([&](int i) { return totals[i] / divisor; }));
   }
 };
 
@@ -117,6 +123,44 @@ struct ConvolutionJob : EpilogueJob {
       });
     }
     finish(i, sum);
+  }
+};
+
+// A transposed convolution that cuDNN has no kernel for. Tap k of input position p adds to the output position
+// p * stride - pad_begin + k * dilation.
+struct TransposedConvolutionJob : ConvolutionJob {
+  FRACTILE_ANYWHERE void operator()(int64_t i) const {
+    int64_t image = i;
+    int64_t channel = window.is_channels_last ? take_coordinate(image, window.channels) : 0;
+    int64_t positions[3];
+    for (int k = 2; k >= 0; --k) positions[k] = take_coordinate(image, window.axes[k].output);
+    if (!window.is_channels_last) channel = take_coordinate(image, window.channels);
+    int64_t group = channel;
+    const int64_t filter = take_coordinate(group, group_outputs);
+    float sum = 0;
+    for (int64_t tap = 0; tap < window.axes[0].kernel * window.axes[1].kernel * window.axes[2].kernel; ++tap) {
+      int64_t x_offset = image * window.image_stride;
+      int64_t w_offset = filter * filter_channel_stride;
+      if (!add_offsets(positions, tap, x_offset, w_offset)) continue;
+      FRACTILE_ROLLED
+      for (int64_t c = group * group_inputs; c < (group + 1) * group_inputs; ++c)
+        sum += x.real(x_offset + c * window.channel_stride) * w.real(w_offset + c * filter_stride);
+    }
+    finish(i, sum);
+  }
+
+  // False if no input reaches that position through that tap.
+  FRACTILE_ANYWHERE bool add_offsets(const int64_t* positions, int64_t tap, int64_t& x_offset,
+                                     int64_t& w_offset) const {
+    for (int k = 2; k >= 0; --k) {
+      const WindowAxis& axis = window.axes[k];
+      const int64_t step = take_coordinate(tap, axis.kernel);
+      int64_t source = positions[k] + axis.pad_begin - step * axis.dilation;
+      if (source < 0 || take_coordinate(source, axis.stride) != 0 || source >= axis.input) return false;
+      x_offset += source * axis.x_stride;
+      w_offset += step * axis.w_stride;
+    }
+    return true;
   }
 };
 

@@ -1,7 +1,8 @@
 #include "backends/cuda/nvidia/blas.hpp"
 
+#include <algorithm>
 #include <limits>
-#include <optional>
+#include <numeric>
 
 namespace fractile::cuda {
 namespace {
@@ -54,13 +55,13 @@ struct Descriptors {
   cublasLtMatrixLayoutOpaque_t d;
 };
 
-using Algorithm = std::optional<cublasLtMatmulHeuristicResult_t>;
+// In bytes, of each column of each matrix.
+std::uint32_t alignment_of(const BlasMatrices& matrices) {
+  const int64_t step = std::gcd(matrices.leading, matrices.batch_stride);
+  return static_cast<std::uint32_t>(std::gcd(step * static_cast<int64_t>(size_of(matrices.dtype)), kVectorBytes));
+}
 
-// `alignment` is in bytes, and 0 asks for that of the elements alone.
-Algorithm find_algorithm(cublasLtHandle_t handle, const BlasProduct& product, std::uint32_t alignment) {
-  const auto alignment_of = [&](const BlasMatrices& matrices) {
-    return std::max(alignment, static_cast<std::uint32_t>(size_of(matrices.dtype)));
-  };
+cublasLtMatmulHeuristicResult_t find_algorithm(cublasLtHandle_t handle, const BlasProduct& product) {
   cublasLtMatmulPreferenceOpaque_t preference;
   check(cublasLtMatmulPreferenceInit(&preference), "state preferences");
   const auto prefer = [&](cublasLtMatmulPreferenceAttributes_t attribute, auto value) {
@@ -75,58 +76,59 @@ Algorithm find_algorithm(cublasLtHandle_t handle, const BlasProduct& product, st
   prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, alignment_of(product.d));
   // The search reads nothing of the bias but the alignment of its address.
   alignas(2 * kVectorBytes) static const std::byte kStandIn[2 * kVectorBytes] = {};
-  Descriptors descriptors(product, kStandIn + alignment_of(product.d));
+  Descriptors descriptors(product, kStandIn + kVectorBytes);
   auto& [operation, a, b, d] = descriptors;
   cublasLtMatmulHeuristicResult_t best{};
   int count = 0;
   const cublasStatus_t status =
       cublasLtMatmulAlgoGetHeuristic(handle, &operation, &a, &b, &d, &d, &preference, 1, &best, &count);
-  return status == CUBLAS_STATUS_SUCCESS && count > 0 && best.state == CUBLAS_STATUS_SUCCESS ? Algorithm(best)
-                                                                                             : std::nullopt;
+  check(status != CUBLAS_STATUS_SUCCESS ? status
+        : count > 0                     ? best.state
+                                        : CUBLAS_STATUS_NOT_SUPPORTED,
+        "find a kernel");
+  return best;
 }
 
-// A view may start at any element, which shows only at the launch. So there is an algorithm for each case.
 class BlasCall final : public LibraryCall {
  public:
-  BlasCall(cublasLtHandle_t handle, const BlasProduct& product, const Algorithm& aligned)
-      : handle_(handle), product_(product), aligned_(aligned), unaligned_(find_algorithm(handle, product, 0)) {}
+  BlasCall(cublasLtHandle_t handle, const BlasProduct& product)
+      : handle_(handle), product_(product), algorithm_(find_algorithm(handle, product)) {}
 
-  size_t workspace_bytes() const override {
-    return std::max(aligned_->workspaceSize, unaligned_ ? unaligned_->workspaceSize : 0) + kWorkspaceAlignment;
-  }
+  size_t workspace_bytes() const override { return algorithm_.workspaceSize + kWorkspaceAlignment; }
 
-  bool queue(const Tensors& tensors, void* workspace, Stream& stream) const override {
-    const Algorithm& algorithm = are_aligned(tensors) ? aligned_ : unaligned_;
-    if (!algorithm) return false;
+  void queue(const Tensors& tensors, void* workspace, Stream& stream) const override {
+    require_aligned(tensors);
     const OnGpu on_gpu;
-    const auto [left, right, bias, residual, result] = tensors;
+    const auto [right, left, bias, residual, result, unused] = tensors;
     Descriptors descriptors(product_, bias);
     auto& [operation, a, b, d] = descriptors;
     const float beta = product_.epilogue.has_residual ? 1 : 0;
     check(cublasLtMatmul(handle_, &operation, &product_.alpha, left, &a, right, &b, &beta,
-                         product_.epilogue.has_residual ? residual : result, &d, result, &d, &algorithm->algo,
-                         aligned_workspace(workspace), algorithm->workspaceSize, GpuStream::of(stream).handle()),
+                         product_.epilogue.has_residual ? residual : result, &d, result, &d, &algorithm_.algo,
+                         aligned_workspace(workspace), algorithm_.workspaceSize, GpuStream::of(stream).handle()),
           "multiply");
-    return true;
   }
 
  private:
   cublasLtHandle_t handle_;
   BlasProduct product_;
-  Algorithm aligned_;
-  Algorithm unaligned_;
+  cublasLtMatmulHeuristicResult_t algorithm_;
 };
 
 }  // namespace
 
-std::shared_ptr<const LibraryCall> plan_blas(cublasLtHandle_t handle, const BlasProduct& product) {
+Planned plan_blas(cublasLtHandle_t handle, const BlasProduct& product) {
   for (const BlasMatrices* matrices : {&product.a, &product.b, &product.d}) {
     if (std::max({product.batch, matrices->columns, matrices->leading}) > std::numeric_limits<std::int32_t>::max())
-      return nullptr;
+      return {nullptr, "cuBLASLt takes no extent of more than 31 bits"};
   }
   const OnGpu on_gpu;
-  const Algorithm aligned = find_algorithm(handle, product, kVectorBytes);
-  return aligned ? std::make_shared<BlasCall>(handle, product, aligned) : nullptr;
+  try {
+    return {std::make_shared<BlasCall>(handle, product)};
+  } catch (const Error& error) {
+    if (error.kind() == ErrorKind::kOutOfMemory) throw;
+    return {nullptr, error.what()};
+  }
 }
 
 }  // namespace fractile::cuda

@@ -4,7 +4,6 @@
 
 namespace fractile::cuda {
 
-// Null if cuBLASLt has no kernel for it.
-std::shared_ptr<const LibraryCall> plan_blas(cublasLtHandle_t handle, const BlasProduct& product);
+Planned plan_blas(cublasLtHandle_t handle, const BlasProduct& product);
 
 }  // namespace fractile::cuda

@@ -22,20 +22,24 @@ void copy_now(const void* from, void* to, size_t bytes) {
   check(cudaStreamSynchronize(cudaStreamPerThread), "copy");
 }
 
-// Null if something spoilt the capture. An error of the work itself comes again when it is queued for real.
 Owned<cudaGraph_t, cudaGraphDestroy> capture(cudaStream_t stream, FunctionRef<void()> queue) {
   // In this mode, other threads may go on allocating and waiting.
   check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal), "start a capture");
-  bool is_whole = true;
+  std::exception_ptr failure;
   try {
     queue();
-  } catch (const std::exception&) {
-    is_whole = false;
+  } catch (...) {
+    failure = std::current_exception();
   }
   cudaGraph_t graph = nullptr;
-  is_whole &= cudaStreamEndCapture(stream, &graph) == cudaSuccess;
+  const cudaError_t status = cudaStreamEndCapture(stream, &graph);
   Owned<cudaGraph_t, cudaGraphDestroy> owned(graph);
-  return is_whole ? std::move(owned) : nullptr;
+  if (failure) {
+    cudaGetLastError();
+    std::rethrow_exception(failure);
+  }
+  check(status, "capture a graph");
+  return owned;
 }
 
 class NvidiaGpu final : public Gpu {
@@ -73,10 +77,7 @@ class NvidiaGpu final : public Gpu {
     const OnGpu on_gpu;
     const auto graph = capture(GpuStream::of(stream).handle(), queue);
     cudaGraphExec_t ready = nullptr;
-    if (!graph || cudaGraphInstantiateWithFlags(&ready, graph.get(), 0) != cudaSuccess) {
-      cudaGetLastError();
-      return nullptr;
-    }
+    check(cudaGraphInstantiateWithFlags(&ready, graph.get(), 0), "prepare a graph");
     return [owned = std::shared_ptr<CUgraphExec_st>(ready, cudaGraphExecDestroy)](Stream& later) {
       const OnGpu on_gpu;
       check(cudaGraphLaunch(owned.get(), GpuStream::of(later).handle()), "launch a graph");
@@ -89,16 +90,16 @@ class NvidiaGpu final : public Gpu {
   }
 
   Fault* fault_of(Stream& stream) override { return GpuStream::of(stream).fault(); }
-  std::shared_ptr<const LibraryCall> plan(const BlasProduct& call) override { return plan_blas(blas_.get(), call); }
-  std::shared_ptr<const LibraryCall> plan(const DnnConvolution& call) override { return dnn_.plan(call); }
-  std::shared_ptr<const LibraryCall> plan(const DnnAttention& call) override { return dnn_.plan(call); }
+  Planned plan(const BlasProduct& call) override { return plan_blas(blas_.get(), call); }
+  Planned plan(const DnnConvolution& call) override { return dnn_.plan(call); }
+  Planned plan(const DnnAttention& call) override { return dnn_.plan(call); }
 
  private:
   Owned<cublasLtHandle_t, cublasLtDestroy> blas_;
   DnnPlanner dnn_;
 };
 
-std::shared_ptr<Gpu> open_gpu() try {
+std::shared_ptr<Gpu> open_gpu() {
   int driver = 0;
   cudaDriverGetVersion(&driver);
   if (driver == 0) throw unsupported("no NVIDIA driver was found");
@@ -107,17 +108,19 @@ std::shared_ptr<Gpu> open_gpu() try {
   const OnGpu on_gpu;
   check(find_kernels(), "load this build's kernels");
   return std::make_shared<NvidiaGpu>();
-} catch (const Error& error) {
-  throw unsupported("target cuda cannot run: {}", error.what());
 }
 
 }  // namespace
 }  // namespace cuda
 
 // The GPU is never closed: at exit, CUDA may shut down first.
-Target cuda_target() {
+Target cuda_target() try {
+  static_assert(CUDNN_VERSION >= cuda::kLeastDnnVersion, "the cuda target needs cuDNN 9.13 or later");
+  cuda::require_dnn_version(cudnnGetVersion());
   static const auto* const gpu = new auto(cuda::open_gpu());
   return cuda::target_on(*gpu);
+} catch (const Error& error) {
+  throw unsupported("target cuda cannot run: {}", error.what());
 }
 
 }  // namespace fractile

@@ -5,7 +5,7 @@
 namespace fractile::cuda {
 namespace {
 
-enum TensorId : int64_t { kFirst, kSecond, kThird, kResidual, kResult, kFirstVirtual };
+enum TensorId : int64_t { kFirst, kSecond, kThird, kFourth, kResult, kLogSums, kFirstVirtual = DnnGraph::kScale + 1 };
 
 cudnnDataType_t dnn_dtype(DType dtype) {
   return dtype == DType::kFloat32 ? CUDNN_DATA_FLOAT : dtype == DType::kFloat16 ? CUDNN_DATA_HALF : CUDNN_DATA_BFLOAT16;
@@ -20,10 +20,91 @@ Descriptor unfinished_tensor(const Array& array, int64_t id) {
       .set(CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT, CUDNN_TYPE_INT64, int64_t{kVectorBytes});
 }
 
-Descriptor add_tensor(DnnGraph& graph, const Array& array, int64_t id) {
-  graph.tensors.push_back(id);
-  return unfinished_tensor(array, id).finalize();
-}
+// Adds tensors and operations to a graph. Each operation writes `y` and gives it back.
+class GraphWriter {
+ public:
+  explicit GraphWriter(DnnGraph& graph) : graph_(graph) {}
+
+  Descriptor tensor(const Array& array, int64_t id) {
+    graph_.tensors.push_back(id);
+    Descriptor tensor = unfinished_tensor(array, id);
+    if (id == DnnGraph::kScale) tensor.set(CUDNN_ATTR_TENSOR_IS_BY_VALUE, CUDNN_TYPE_BOOLEAN, true);
+    return tensor.finalize();
+  }
+
+  // One that stays inside the kernel.
+  Descriptor inner(const Array& array) {
+    return unfinished_tensor(array, next_virtual_++)
+        .set(CUDNN_ATTR_TENSOR_IS_VIRTUAL, CUDNN_TYPE_BOOLEAN, true)
+        .finalize();
+  }
+
+  // It takes one operand or two.
+  Descriptor pointwise(cudnnPointwiseMode_t mode, const std::vector<Descriptor>& operands, const Descriptor& y) {
+    const Descriptor function = Descriptor(CUDNN_BACKEND_POINTWISE_DESCRIPTOR)
+                                    .set(CUDNN_ATTR_POINTWISE_MODE, CUDNN_TYPE_POINTWISE_MODE, mode)
+                                    .set(CUDNN_ATTR_POINTWISE_MATH_PREC, CUDNN_TYPE_DATA_TYPE, CUDNN_DATA_FLOAT)
+                                    .finalize();
+    Descriptor operation = Descriptor(CUDNN_BACKEND_OPERATION_POINTWISE_DESCRIPTOR)
+                               .set(CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR, function)
+                               .set(CUDNN_ATTR_OPERATION_POINTWISE_XDESC, operands[0]);
+    if (operands.size() > 1) operation.set(CUDNN_ATTR_OPERATION_POINTWISE_BDESC, operands[1]);
+    return add(operation, CUDNN_ATTR_OPERATION_POINTWISE_YDESC, y);
+  }
+
+  Descriptor reduction(cudnnReduceTensorOp_t fold, const Descriptor& x, const Descriptor& y) {
+    const Descriptor function = Descriptor(CUDNN_BACKEND_REDUCTION_DESCRIPTOR)
+                                    .set(CUDNN_ATTR_REDUCTION_OPERATOR, CUDNN_TYPE_REDUCTION_OPERATOR_TYPE, fold)
+                                    .set(CUDNN_ATTR_REDUCTION_COMP_TYPE, CUDNN_TYPE_DATA_TYPE, CUDNN_DATA_FLOAT)
+                                    .finalize();
+    return add(Descriptor(CUDNN_BACKEND_OPERATION_REDUCTION_DESCRIPTOR)
+                   .set(CUDNN_ATTR_OPERATION_REDUCTION_DESC, function)
+                   .set(CUDNN_ATTR_OPERATION_REDUCTION_XDESC, x),
+               CUDNN_ATTR_OPERATION_REDUCTION_YDESC, y);
+  }
+
+  Descriptor product(const Descriptor& a, const Descriptor& b, const Descriptor& y) {
+    const Descriptor function = Descriptor(CUDNN_BACKEND_MATMUL_DESCRIPTOR)
+                                    .set(CUDNN_ATTR_MATMUL_COMP_TYPE, CUDNN_TYPE_DATA_TYPE, CUDNN_DATA_FLOAT)
+                                    .finalize();
+    return add(Descriptor(CUDNN_BACKEND_OPERATION_MATMUL_DESCRIPTOR)
+                   .set(CUDNN_ATTR_OPERATION_MATMUL_DESC, function)
+                   .set(CUDNN_ATTR_OPERATION_MATMUL_ADESC, a)
+                   .set(CUDNN_ATTR_OPERATION_MATMUL_BDESC, b),
+               CUDNN_ATTR_OPERATION_MATMUL_CDESC, y);
+  }
+
+  Descriptor convolution(const Descriptor& window, const Descriptor& x, const Descriptor& w, const Descriptor& y) {
+    return add(Descriptor(CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR)
+                   .set(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_CONV_DESC, window)
+                   .set(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_X, x)
+                   .set(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_W, w)
+                   .set(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_ALPHA, CUDNN_TYPE_FLOAT, 1.0F)
+                   .set(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_BETA, CUDNN_TYPE_FLOAT, 0.0F),
+               CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_Y, y);
+  }
+
+  // cuDNN knows it as the gradient of a convolution's input.
+  Descriptor transposed_convolution(const Descriptor& window, const Descriptor& x, const Descriptor& w,
+                                    const Descriptor& y) {
+    return add(Descriptor(CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_DATA_DESCRIPTOR)
+                   .set(CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_CONV_DESC, window)
+                   .set(CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_DY, x)
+                   .set(CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_W, w)
+                   .set(CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_ALPHA, CUDNN_TYPE_FLOAT, 1.0F)
+                   .set(CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_BETA, CUDNN_TYPE_FLOAT, 0.0F),
+               CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_DX, y);
+  }
+
+ private:
+  Descriptor add(Descriptor operation, cudnnBackendAttributeName_t result, const Descriptor& y) {
+    graph_.operations.push_back(operation.set(result, y).finalize());
+    return y;
+  }
+
+  DnnGraph& graph_;
+  int64_t next_virtual_ = kFirstVirtual;
+};
 
 // [1, channels, 1...], in the layout of y.
 Array bias_array(const Array& y) {
@@ -35,17 +116,14 @@ Array bias_array(const Array& y) {
   return bias;
 }
 
-Descriptor addition(const Descriptor& x, const Descriptor& addend, const Descriptor& y) {
-  const Descriptor function = Descriptor(CUDNN_BACKEND_POINTWISE_DESCRIPTOR)
-                                  .set(CUDNN_ATTR_POINTWISE_MODE, CUDNN_TYPE_POINTWISE_MODE, CUDNN_POINTWISE_ADD)
-                                  .set(CUDNN_ATTR_POINTWISE_MATH_PREC, CUDNN_TYPE_DATA_TYPE, CUDNN_DATA_FLOAT)
-                                  .finalize();
-  return Descriptor(CUDNN_BACKEND_OPERATION_POINTWISE_DESCRIPTOR)
-      .set(CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR, function)
-      .set(CUDNN_ATTR_OPERATION_POINTWISE_XDESC, x)
-      .set(CUDNN_ATTR_OPERATION_POINTWISE_BDESC, addend)
-      .set(CUDNN_ATTR_OPERATION_POINTWISE_YDESC, y)
-      .finalize();
+// With strides of zero where it repeats along the batch or the queries, which is the form that PyTorch gives cuDNN.
+Array expanded_bias(const DnnAttention& call) {
+  Array bias = *call.bias;
+  for (size_t axis : {0, 2}) {
+    if (bias.shape[axis] != call.query.shape[axis]) bias.strides[axis] = 0;
+    bias.shape[axis] = call.query.shape[axis];
+  }
+  return bias;
 }
 
 Descriptor window_of(const DnnConvolution& call) {
@@ -70,8 +148,7 @@ Descriptor::Descriptor(cudnnBackendDescriptorType_t type) : state_(std::make_sha
 
 Descriptor& Descriptor::set_array(cudnnBackendAttributeName_t name, cudnnBackendAttributeType_t type, size_t count,
                                   const void* values) {
-  if (cudnnBackendSetAttribute(handle(), name, type, static_cast<int64_t>(count), values) != CUDNN_STATUS_SUCCESS)
-    throw Refusal();
+  check(cudnnBackendSetAttribute(handle(), name, type, static_cast<int64_t>(count), values), "take a description");
   return *this;
 }
 
@@ -86,62 +163,64 @@ Descriptor& Descriptor::set(cudnnBackendAttributeName_t name, std::span<const De
 }
 
 Descriptor& Descriptor::finalize() {
-  if (cudnnBackendFinalize(handle()) != CUDNN_STATUS_SUCCESS) throw Refusal();
+  check(cudnnBackendFinalize(handle()), "prepare a kernel");
   return *this;
 }
 
 int64_t Descriptor::get(cudnnBackendAttributeName_t name, cudnnBackendAttributeType_t type, size_t room,
                         void* values) const {
   int64_t count = 0;
-  if (cudnnBackendGetAttribute(handle(), name, type, static_cast<int64_t>(room), &count, values) !=
-      CUDNN_STATUS_SUCCESS)
-    throw Refusal();
+  check(cudnnBackendGetAttribute(handle(), name, type, static_cast<int64_t>(room), &count, values),
+        "describe a kernel");
   return count;
 }
 
-// The order of the epilogue is the one that cuDNN's precompiled kernels have.
+// The order of the epilogue is the one that cuDNN's precompiled kernels have. None of them widens its result. A last
+// step that does nothing leads to the kernels that are compiled on demand, which do.
 DnnGraph dnn_graph(const DnnConvolution& call) {
-  DnnGraph graph{.is_single = call.x.dtype == DType::kFloat32};
+  const bool widens = call.x.dtype != call.y.dtype;
+  DnnGraph graph{.is_single = call.x.dtype == DType::kFloat32, .may_compile = widens};
+  GraphWriter add(graph);
   const auto [has_bias, has_residual, activation] = call.epilogue;
   FRACTILE_ASSERT(activation == kernels::Activation::Kind::kNone);
-  int steps_left = int{has_bias} + int{has_residual};
-  const auto next_result = [&] {
-    if (steps_left == 0) return add_tensor(graph, call.y, kResult);
-    return unfinished_tensor({DType::kFloat32, call.y.shape, call.y.strides}, kFirstVirtual + --steps_left)
-        .set(CUDNN_ATTR_TENSOR_IS_VIRTUAL, CUDNN_TYPE_BOOLEAN, true)
-        .finalize();
+  int steps_left = int{has_bias} + int{has_residual} + int{widens};
+  const auto next = [&] {
+    return steps_left-- == 0 ? add.tensor(call.y, kResult) : add.inner({DType::kFloat32, call.y.shape, call.y.strides});
   };
-  Descriptor result = next_result();
-  graph.operations.push_back(Descriptor(CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR)
-                                 .set(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_X, add_tensor(graph, call.x, kFirst))
-                                 .set(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_W, add_tensor(graph, call.w, kSecond))
-                                 .set(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_Y, result)
-                                 .set(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_CONV_DESC, window_of(call))
-                                 .set(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_ALPHA, CUDNN_TYPE_FLOAT, 1.0F)
-                                 .set(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_BETA, CUDNN_TYPE_FLOAT, 0.0F)
-                                 .finalize());
-  const auto add = [&](const Array& addend, int64_t id) {
-    const Descriptor sum = next_result();
-    graph.operations.push_back(addition(result, add_tensor(graph, addend, id), sum));
-    result = sum;
-  };
-  if (has_residual) add(call.y, kResidual);
-  if (has_bias) add(bias_array(call.y), kThird);
+  const Descriptor x = add.tensor(call.x, kFirst);
+  const Descriptor w = add.tensor(call.w, kSecond);
+  Descriptor y = call.is_transposed ? add.transposed_convolution(window_of(call), x, w, next())
+                                    : add.convolution(window_of(call), x, w, next());
+  if (has_residual) y = add.pointwise(CUDNN_POINTWISE_ADD, {y, add.tensor(call.y, kFourth)}, next());
+  if (has_bias) y = add.pointwise(CUDNN_POINTWISE_ADD, {y, add.tensor(bias_array(call.y), kThird)}, next());
+  if (widens) add.pointwise(CUDNN_POINTWISE_IDENTITY, {y}, next());
   return graph;
 }
 
+// cuDNN recognises these very steps, the logarithms included, and fuses them. Its one operation for attention takes no
+// bias.
 DnnGraph dnn_graph(const DnnAttention& call) {
-  DnnGraph graph{.tensors = {DnnGraph::kScale}, .may_compile = true, .scale = call.scale};
-  const Descriptor scale = unfinished_tensor(dense_array(DType::kFloat32, {1, 1, 1, 1}), DnnGraph::kScale)
-                               .set(CUDNN_ATTR_TENSOR_IS_BY_VALUE, CUDNN_TYPE_BOOLEAN, true)
-                               .finalize();
-  graph.operations.push_back(Descriptor(CUDNN_BACKEND_OPERATION_SDPA_FWD_DESCRIPTOR)
-                                 .set(CUDNN_ATTR_OPERATION_SDPA_FWD_QDESC, add_tensor(graph, call.query, kFirst))
-                                 .set(CUDNN_ATTR_OPERATION_SDPA_FWD_KDESC, add_tensor(graph, call.key, kSecond))
-                                 .set(CUDNN_ATTR_OPERATION_SDPA_FWD_VDESC, add_tensor(graph, call.value, kThird))
-                                 .set(CUDNN_ATTR_OPERATION_SDPA_FWD_ODESC, add_tensor(graph, call.y, kResult))
-                                 .set(CUDNN_ATTR_OPERATION_SDPA_FWD_SCALEDESC, scale)
-                                 .finalize());
+  DnnGraph graph{.may_compile = true, .scale = call.scale};
+  GraphWriter add(graph);
+  const Shape& query = call.query.shape;
+  const Array each_score = dense_array(DType::kFloat32, {query[0], query[1], query[2], call.key.shape[2]});
+  const Array each_row = dense_array(DType::kFloat32, {query[0], query[1], query[2], 1});
+  const Descriptor scale = add.tensor(dense_array(DType::kFloat32, {1, 1, 1, 1}), DnnGraph::kScale);
+  Descriptor scores = add.product(add.tensor(call.query, kFirst), add.tensor(transposed(call.key, 2, 3), kSecond),
+                                  add.inner(each_score));
+  scores = add.pointwise(CUDNN_POINTWISE_MUL, {scores, scale}, add.inner(each_score));
+  if (call.bias)
+    scores =
+        add.pointwise(CUDNN_POINTWISE_ADD, {scores, add.tensor(expanded_bias(call), kFourth)}, add.inner(each_score));
+  const Descriptor largest = add.reduction(CUDNN_REDUCE_TENSOR_MAX, scores, add.inner(each_row));
+  const Descriptor shifted = add.pointwise(CUDNN_POINTWISE_SUB, {scores, largest}, add.inner(each_score));
+  const Descriptor powers = add.pointwise(CUDNN_POINTWISE_EXP, {shifted}, add.inner(each_score));
+  const Descriptor sums = add.reduction(CUDNN_REDUCE_TENSOR_ADD, powers, add.inner(each_row));
+  const Descriptor logarithms = add.pointwise(CUDNN_POINTWISE_LOG, {sums}, add.inner(each_row));
+  add.pointwise(CUDNN_POINTWISE_ADD, {largest, logarithms}, add.tensor(each_row, kLogSums));
+  const Descriptor weights =
+      add.pointwise(CUDNN_POINTWISE_DIV, {powers, sums}, add.inner(dense_array(call.query.dtype, each_score.shape)));
+  add.product(weights, add.tensor(call.value, kThird), add.tensor(call.y, kResult));
   return graph;
 }
 

@@ -21,14 +21,12 @@ class Descriptor {
   Descriptor& set(cudnnBackendAttributeName_t name, const Descriptor& other) { return set(name, {&other, 1}); }
   Descriptor& set_array(cudnnBackendAttributeName_t name, cudnnBackendAttributeType_t type, size_t count,
                         const void* values);
-  // Throws Refusal if cuDNN does not support what it describes.
+  // Throws if cuDNN does not support what it describes.
   Descriptor& finalize();
   // Returns how many values there are.
   int64_t get(cudnnBackendAttributeName_t name, cudnnBackendAttributeType_t type, size_t room, void* values) const;
 
   cudnnBackendDescriptor_t handle() const { return state_->handle.get(); }
-
-  struct Refusal {};
 
  private:
   struct State {
@@ -43,13 +41,12 @@ struct DnnGraph {
   std::vector<Descriptor> operations;
   std::vector<int64_t> tensors;  // Those that it uses.
   bool is_single = false;        // Whether its operands are float32.
-  bool may_compile = false;      // Whether kernels that take a second to compile are worth it.
-  std::optional<float> scale;    // Passed by value, in the place of tensor kScale.
+  bool may_compile = false;      // Whether kernels that take half a second to compile are worth it.
+  std::optional<float> scale;    // Passed by value, as tensor kScale.
 
-  static constexpr int64_t kScale = 3;
+  static constexpr int64_t kScale = std::tuple_size_v<LibraryCall::Tensors>;
 };
 
-// Each throws Descriptor::Refusal.
 DnnGraph dnn_graph(const DnnConvolution& convolution);
 DnnGraph dnn_graph(const DnnAttention& attention);
 

@@ -12,17 +12,18 @@ constexpr int64_t kMostBlocks = 1 << 16;  // Each then takes several turns.
 
 // One thread, one warp or one block.
 struct Team {
-  int lane;
+  int member;
   int size;
 
-  __device__ float combine(Fold fold, float value) const {
+  template <class T>
+  __device__ T combine(Fold fold, T value) const {
     if (size == 1) return value;
     for (int distance = kWarp / 2; distance > 0; distance /= 2)
       value = apply(fold, value, __shfl_xor_sync(0xFFFFFFFFU, value, distance));
     if (size == kWarp) return value;
-    __shared__ float of_warps[kBlock / kWarp];
+    __shared__ T of_warps[kBlock / kWarp];
     __syncthreads();  // The last call's readers are done.
-    if (lane % kWarp == 0) of_warps[lane / kWarp] = value;
+    if (member % kWarp == 0) of_warps[member / kWarp] = value;
     __syncthreads();
     value = of_warps[0];
     for (int warp = 1; warp < kBlock / kWarp; ++warp) value = apply(fold, value, of_warps[warp]);
@@ -33,7 +34,7 @@ struct Team {
 template <class AnyJob>
 __global__ void __launch_bounds__(kBlock) run_elements(const __grid_constant__ AnyJob job) {
   const int64_t step = int64_t{gridDim.x} * kBlock;
-  for (int64_t i = int64_t{blockIdx.x} * kBlock + threadIdx.x; i < job.count; i += step) job(i);
+  for (int64_t i = int64_t{blockIdx.x} * kBlock + threadIdx.x; i < turn_count(job); i += step) take_turn(job, i);
 }
 
 // A row of the block is a team. All of a team takes the same turns, as its shuffles and barriers need.
@@ -46,10 +47,11 @@ __global__ void __launch_bounds__(kBlock) run_lines(const __grid_constant__ AnyJ
 
 template <class AnyJob>
 cudaError_t launch_job(const AnyJob& job, cudaStream_t stream) {
+  static_assert(sizeof job <= 4096, "a job is passed to its kernel by value");
   if (job.count == 0) return cudaSuccess;
   void* arguments[] = {const_cast<AnyJob*>(&job)};
   const auto grid = [&](int per_block) {
-    return dim3(static_cast<unsigned>(std::min(ceil_div(job.count, per_block), kMostBlocks)));
+    return dim3(static_cast<unsigned>(std::min(ceil_div(turn_count(job), per_block), kMostBlocks)));
   };
   if constexpr (std::is_base_of_v<LineJob, AnyJob>) {
     const int teams = kBlock / job.team_size();

@@ -1,11 +1,12 @@
 #include "backends/cuda/nvidia/runtime.hpp"
 
+#include <algorithm>
 #include <utility>
 
 namespace fractile::cuda {
 namespace {
 
-Error failure(bool is_out_of_memory, std::string_view library, std::string_view action, const char* reason) {
+Error failure(bool is_out_of_memory, std::string_view library, std::string_view action, std::string_view reason) {
   return {is_out_of_memory ? ErrorKind::kOutOfMemory : ErrorKind::kRuntime,
           text("{} failed to {}: {}", library, action, reason)};
 }
@@ -46,8 +47,18 @@ void check(cublasStatus_t status, std::string_view action) {
 
 void check(cudnnStatus_t status, std::string_view action) {
   if (status == CUDNN_STATUS_SUCCESS) return;
-  throw failure(status == CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED, "cuDNN", action,
-                cudnnGetErrorString(status));
+  throw failure(status == CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED, "cuDNN", action, dnn_reason(status));
+}
+
+// The message is a trace, whose first line may end in "Reason: WORDS at: CODE".
+std::string dnn_reason(cudnnStatus_t status) {
+  constexpr std::string_view kLabel = "Reason: ";
+  char message[1024] = {};
+  cudnnGetLastErrorString(message, sizeof message);
+  std::string_view reason(message);
+  if (const size_t label = reason.find(kLabel); label != reason.npos) reason.remove_prefix(label + kLabel.size());
+  reason = reason.substr(0, std::min(reason.find('\n'), reason.find(" at: ")));
+  return reason.empty() ? cudnnGetErrorString(status) : text("{} ({})", reason, cudnnGetErrorString(status));
 }
 
 DnnHandle create_dnn_handle() {

@@ -4,7 +4,6 @@
 #include <cuda_runtime_api.h>
 #include <cudnn.h>
 
-#include <algorithm>
 #include <exception>
 
 #include "backends/cuda/gpu.hpp"
@@ -16,6 +15,9 @@ namespace fractile::cuda {
 void check(cudaError_t status, std::string_view action);
 void check(cublasStatus_t status, std::string_view action);
 void check(cudnnStatus_t status, std::string_view action);
+
+// The reason that cuDNN gives for this thread's last failure.
+std::string dnn_reason(cudnnStatus_t status);
 
 template <class Handle, auto kDestroy>
 struct Destroy {
@@ -69,14 +71,7 @@ class GpuStream final : public Stream {
   std::exception_ptr failure_;
 };
 
-// What the libraries' fast kernels need of an address.
-inline constexpr std::uint32_t kVectorBytes = 16;
-inline bool are_aligned(const LibraryCall::Tensors& tensors) {
-  return std::ranges::all_of(tensors,
-                             [](void* data) { return reinterpret_cast<std::uintptr_t>(data) % kVectorBytes == 0; });
-}
-
-// And of a workspace, which the arena aligns to less.
+// What the libraries need of a workspace, which the arena aligns to less.
 inline constexpr size_t kWorkspaceAlignment = 256;
 inline void* aligned_workspace(void* workspace) {
   return static_cast<std::byte*>(workspace) + -reinterpret_cast<std::uintptr_t>(workspace) % kWorkspaceAlignment;
