@@ -9,6 +9,7 @@ set(base_sources
     io/file_name.cpp
     io/json.cpp
     io/npy.cpp
+    io/spool.cpp
     layout.cpp
     placement.cpp
     platform/cgroup.cpp
@@ -17,6 +18,7 @@ set(base_sources
     platform/memory.cpp
     platform/processor.cpp
     platform/readers.cpp
+    platform/scratch_file.cpp
     platform/system.cpp
     platform/temporaries.cpp
     platform/threads.cpp
@@ -56,8 +58,11 @@ set(kernels_sources
     gemm/experts.cpp
     gemm/gemm.cpp
     gemm/low_precision/driver.cpp
+    gemm/low_precision/balance.cpp
     gemm/low_precision/blocks.cpp
+    gemm/low_precision/feedback.cpp
     gemm/low_precision/float_layer.cpp
+    gemm/low_precision/int4.cpp
     gemm/low_precision/micro_kernel.cpp
     gemm/low_precision/panels.cpp
     gemm/low_precision/records.cpp
@@ -227,6 +232,29 @@ set(device_sources
 )
 
 set(frontends_sources
+    importing.cpp
+    mindir/branches.cpp
+    mindir/call.cpp
+    mindir/import.cpp
+    mindir/loops.cpp
+    mindir/memory.cpp
+    mindir/merger.cpp
+    mindir/model.cpp
+    mindir/operand.cpp
+    mindir/primitives/elementwise.cpp
+    mindir/primitives/in_place.cpp
+    mindir/primitives/indexing.cpp
+    mindir/primitives/layers.cpp
+    mindir/primitives/primitives.cpp
+    mindir/primitives/reductions.cpp
+    mindir/primitives/scalars.cpp
+    mindir/primitives/shapes.cpp
+    mindir/primitives/tuples.cpp
+    mindir/primitives/windows.cpp
+    mindir/proto.cpp
+    mindir/region.cpp
+    mindir/tail_calls.cpp
+    mindir/tensors.cpp
     onnx/detach_weights.cpp
     onnx/export_half.cpp
     onnx/import.cpp
@@ -245,6 +273,8 @@ set(frontends_sources
     onnx/upgrade_strings.cpp
     onnx/upgrade_tensor.cpp
     source.cpp
+    weights.cpp
+    wire.cpp
 )
 
 set(passes_sources
@@ -274,6 +304,7 @@ set(passes_sources
     precision/code_arithmetic.cpp
     precision/code_movement.cpp
     precision/code_tables.cpp
+    precision/embeddings.cpp
     precision/encodings.cpp
     precision/half_emulation.cpp
     precision/recipe.cpp
@@ -392,14 +423,25 @@ set(tools_sources
     explain/explain.cpp
     explain/page.cpp
     explain/profile.cpp
+    metrics/bounds.cpp
+    metrics/claim.cpp
+    metrics/metric.cpp
+    metrics/predictions.cpp
+    metrics/scorer.cpp
     overflow.cpp
     scores.cpp
     statistics.cpp
     stepper.cpp
     steps.cpp
     summary.cpp
+    tune/error_feedback.cpp
     tune/half_search.cpp
+    tune/hold_out.cpp
     tune/judge.cpp
+    tune/layers.cpp
+    tune/meter.cpp
+    tune/report.cpp
+    tune/samples.cpp
     tune/speed_search.cpp
     tune/tune.cpp
     walk.cpp
@@ -413,13 +455,15 @@ set(api_sources
     convert.cpp
     device_kernel.cpp
     fit_inputs.cpp
-    generator.cpp
     front_ends.cpp
+    generator/generator.cpp
     gpu.cpp
     interface.cpp
+    loading/loaded_model.cpp
+    loading/stored_options.cpp
     session.cpp
     session_state.cpp
-    stored_options.cpp
+    split_samples.cpp
     targets.cpp
     tools.cpp
     tune.cpp
