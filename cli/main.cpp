@@ -32,10 +32,7 @@ class Grammar {
         add_model_command("explain", "Show each node's kernel, layouts and dtypes, and why they won", explain_command));
     add_compare();
     add_tune();
-    add_model_command("compile", "Save a plan: one file with the model and its options", compile_command)
-        .add_option("-o,--output", arguments_.output, "The plan to write")
-        ->type_name("FILE.plan")
-        ->required();
+    add_compile();
     add_convert();
     add_command("generate", "Continue or answer text with a language model", generate_command).set_help_flag();
     app_.get_subcommand("generate")->prefix_command();
@@ -80,7 +77,7 @@ class Grammar {
     app.add_option("MODEL", arguments_.model, "An .onnx or .plan file")->type_name("FILE")->required();
     app.add_option("--target", session.target, "cpu (default), generic, ascend-sim or cuda");
     app.add_option("--threads", session.threads, "Default: all that this process may use");
-    app.add_option("--precision", session.precision, "fp32 (default), bf16, int16, int8, int7, fp16 or RECIPE.json");
+    app.add_option("--precision", session.precision, "fp32 (default), bf16, int16, int8, int7, int4, fp16 or RECIPE.json");
     app.add_flag_callback(
         "--no-fuse", [&] { session.fuse = false; }, "Keep each of the model's tensors");
     add_list(app, "--shape", arguments_.shapes, "NAME=1x3x224x224",
@@ -104,6 +101,13 @@ class Grammar {
     app.add_option("--keep-dtype", arguments_.keep_dtype, "Nodes never to narrow: a name or OpType::Type on each line")
         ->type_name("FILE");
     app.add_option("--streams", session.streams, "For independent branches; 4 by default");
+  }
+
+  void add_compile() {
+    CLI::App& app =
+        add_model_command("compile", "Save a plan: one file with the model and its options", compile_command);
+    app.get_option("MODEL")->description("A model's file, a plan, or a language model's folder");
+    app.add_option("-o,--output", arguments_.output, "The plan to write")->type_name("FILE.plan")->required();
   }
 
   void add_convert() {
@@ -161,12 +165,14 @@ class Grammar {
     CLI::App& app = add_model_command("tune", "Find the fastest precisions within an error budget", tune_command);
     TuneOptions& tune = arguments_.tune;
     app.get_option("--precision")
-        ->description("bf16, int16, int8 or int7 to use only that; fp16 to keep as few nodes as it can in float32");
-    app.add_option("--samples", arguments_.samples, "One .npz or .npy file for each sample")
-        ->type_name("DIR")
+        ->description("bf16, int16, int8, int7 or int4 to use only that; fp16 to keep as few nodes as it can in float32");
+    app.add_option("--samples", arguments_.samples, "One .npz or .npy file for each sample, or one for all")
+        ->type_name("DIR|FILE")
         ->required();
-    app.add_option("--max-error", tune.max_error, "The relative L2 error of the worst output and sample")
-        ->capture_default_str();
+    app.add_option("--metric", tune.metric_name, "l2 (default), cosine, top1, accuracy or kl");
+    app.add_option("--metric-output", tune.metric_output, "The only output that the metric reads")->type_name("NAME");
+    app.add_option("--max-error", tune.max_error, "The budget, in that metric")->capture_default_str();
+    app.add_option("--confidence", tune.confidence, "Of the report's claim")->capture_default_str();
     app.add_option("-o,--output", tune.recipe_path, "The recipe to write")->type_name("RECIPE.json")->required();
     app.add_option("--export", tune.export_path, "With fp16, also write a standard ONNX model")
         ->type_name("MIXED.onnx");

@@ -118,7 +118,7 @@ def test_a_plan_is_mapped_on_request_and_can_be_saved_over_itself(tmp_path, map_
     assert_close(session.run({"ids": ids})["y"], table[ids] @ w, 1e-5 if precision == "fp32" else 2e-2)
 
 
-@pytest.mark.parametrize("precision", ["fp32", "bf16", "int16", "int8", "int7"])
+@pytest.mark.parametrize("precision", ["fp32", "bf16", "int16", "int8", "int7", "int4"])
 def test_a_plan_saved_under_one_instruction_set_runs_under_each_other(command, isas, tmp_path, precision):
     source, plan = tmp_path / "m.onnx", tmp_path / "m.plan"
     source.write_bytes(residual_network())
@@ -130,7 +130,7 @@ def test_a_plan_saved_under_one_instruction_set_runs_under_each_other(command, i
         from_model = np.load(tmp_path / "y.npy")
         assert command("run", plan, *arguments, environment={"FRACTILE_ISA": isa}).stderr == ""
         np.testing.assert_array_equal(np.load(tmp_path / "y.npy"), from_model)
-        assert_close(from_model, expected, 1e-5 if precision == "fp32" else 2e-2)
+        assert_close(from_model, expected, {"fp32": 1e-5, "int4": 0.15}.get(precision, 2e-2))
 
 
 def test_a_float32_plan_takes_other_options_and_every_tool(plan):
@@ -144,7 +144,7 @@ def test_a_float32_plan_takes_other_options_and_every_tool(plan):
 
 @pytest.mark.parametrize("name", NETWORKS)
 @pytest.mark.parametrize(
-    ("precision", "most"), [("fp32", 1.1), ("bf16", 0.6), ("int16", 0.6), ("int8", 0.33), ("int7", 0.33)]
+    ("precision", "most"), [("fp32", 1.1), ("bf16", 0.6), ("int16", 0.6), ("int8", 0.33), ("int7", 0.33), ("int4", 0.2)]
 )
 def test_a_plan_is_small_and_gives_the_bits_of_its_session(tmp_path, name, precision, most):
     serialised, feeds = NETWORKS[name]()
@@ -161,7 +161,7 @@ def test_a_plan_is_small_and_gives_the_bits_of_its_session(tmp_path, name, preci
 
 
 @pytest.mark.parametrize("name", NETWORKS)
-@pytest.mark.parametrize(("precision", "max_error"), [("bf16", 5e-3), ("int16", 1e-3), ("int8", 2e-2)])
+@pytest.mark.parametrize(("precision", "max_error"), [("bf16", 5e-3), ("int16", 1e-3), ("int8", 2e-2), ("int4", 0.17)])
 def test_narrowed_weights_give_back_the_models_own(tmp_path, name, precision, max_error):
     """Without fusion, and with float32 kernels, it needs each weight as the model has it."""
     serialised, feeds = NETWORKS[name]()
@@ -281,9 +281,13 @@ def test_damage_outside_the_weights_is_found_by_any_load(plan):
             fractile.Session(plan)
 
 
-def test_damaged_weights_are_found_unless_they_are_mapped_unverified(command, plan, narrowed_plan):
-    narrowed = metadata_of(narrowed_plan)["narrowed"][0]
-    sections = [(narrowed_plan, narrowed[key]) for key in ("elements", "scales", "factors")]
+def test_damaged_weights_are_found_unless_they_are_mapped_unverified(command, tmp_path, plan, narrowed_plan):
+    fractile.Session(branches()[0], precision="int4").save(tmp_path / "int4.plan")
+    sections = [
+        (path, metadata_of(path)["narrowed"][0][key])
+        for path in (narrowed_plan, tmp_path / "int4.plan")
+        for key in ("elements", "scales", "factors")
+    ]
     for path, section in [*sections, (plan, metadata_of(plan)["external"]["weight 0"])]:
         flip_byte(path, section["offset"] + 100)
         for options in ([], ["--map-weights", "--verify"]):
@@ -325,19 +329,20 @@ def test_a_plan_of_version_1_opens():
         ("version2_int8.plan", "int8"),
         ("version2_int16.plan", "int16"),
         ("version2_int7.plan", "int7"),
+        ("version2_int4.plan", "int4"),
     ],
 )
 def test_stored_plans_and_pickles_open(name, kernel):
     """Each holds y = (x @ w) * gain, with w[i, j] = sin(i + 144 j) as external data and gain[j] = 2 + cos(j)."""
     path = FIXTURES / name
     session = pickle.loads(path.read_bytes()) if path.suffix == ".pickle" else fractile.Session(path)
-    x, w = normal(5, 144), np.sin(np.arange(144)[:, None] + 144 * np.arange(120))
+    x, w = normal(200, 144), np.sin(np.arange(144)[:, None] + 144 * np.arange(120))
     expected = (x @ w * (2 + np.cos(np.arange(120)))).astype(np.float32)
-    assert_close(session.run({"x": x})["y"], expected, 3e-2 if kernel else 1e-5)
+    assert_close(session.run({"x": x})["y"], expected, {None: 1e-5, "int4": 0.1}.get(kernel, 3e-2))
     assert kernel is None or f"gemm.{kernel}" in session.explain()
     if name.startswith("version1"):
         assert fractile.compare(session, {"x": x}, max_error=3e-2).passed
     elif kernel:
         with pytest.warns(UserWarning, match="so they were converted"):
             decoded = fractile.Session(path, fuse=False, target="generic")
-        assert_close(decoded.run({"x": x})["y"], expected, 2e-2)
+        assert_close(decoded.run({"x": x})["y"], expected, 0.1 if kernel == "int4" else 2e-2)

@@ -12,6 +12,8 @@ struct Imported {
   std::string notice;  // See Model::notice().
 };
 
+ValueInfo value_info(const ValueInfoProto& proto);
+
 // Inlines functions and constant branches, brings every opset to one form, and infers facts.
 Imported import_model(const ModelProto& model, const Source& source, const ImportOptions& options = {});
 
