@@ -20,7 +20,7 @@ Report generate_command(const Arguments& /*arguments*/) {
 
 class Grammar {
  public:
-  Grammar() : app_("Compiles and runs ONNX models.", "fractile") {
+  Grammar() : app_("Compiles and runs ONNX and MindIR models.", "fractile") {
     app_.set_version_flag("--version", "fractile " + version());
     app_.require_subcommand(1);
     app_.footer(
@@ -74,7 +74,7 @@ class Grammar {
   CLI::App& add_model_command(const char* name, const char* description, Command command) {
     CLI::App& app = add_command(name, description, command);
     SessionOptions& session = arguments_.session;
-    app.add_option("MODEL", arguments_.model, "An .onnx or .plan file")->type_name("FILE")->required();
+    app.add_option("MODEL", arguments_.model, "An .onnx, .mindir or .plan file")->type_name("FILE")->required();
     app.add_option("--target", session.target, "cpu (default), generic, ascend-sim or cuda");
     app.add_option("--threads", session.threads, "Default: all that this process may use");
     app.add_option("--precision", session.precision, "fp32 (default), bf16, int16, int8, int7, fp16 or RECIPE.json");
@@ -151,7 +151,7 @@ class Grammar {
   void add_compare() {
     CLI::App& app = add_model_command("compare", "Find the node that adds the error", compare_command);
     CompareOptions& compare = arguments_.compare;
-    app.get_option("MODEL")->description("An .onnx or .plan file, or the folder of a dump");
+    app.get_option("MODEL")->description("An .onnx, .mindir or .plan file, or the folder of a dump");
     app.add_option("REFERENCE", arguments_.reference_dump, "The dump to compare a dump with")->type_name("DIR");
     add_list(app, "-i,--input", arguments_.inputs, "[NAME=]FILE", "An input as .npy, or several as .npz");
     app.add_option("--against", compare.against, "A dump, in place of the unfused float32 run")->type_name("DIR");

@@ -69,7 +69,7 @@ FractileStatus fractile_options_set_shape(FractileOptions* options, const char* 
                                           size_t rank);
 void fractile_options_destroy(FractileOptions* options);
 
-/* From an ONNX or plan file, or from a copy of its contents. `options` may be NULL. */
+/* From an ONNX, MindIR or plan file, or from a copy of its contents. `options` may be NULL. */
 FractileStatus fractile_session_open(const char* path, const FractileOptions* options, FractileSession** session);
 FractileStatus fractile_session_open_bytes(const void* bytes, size_t size, const FractileOptions* options,
                                            FractileSession** session);

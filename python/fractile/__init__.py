@@ -1,4 +1,4 @@
-"""Compiles and runs ONNX models."""
+"""Compiles and runs ONNX and MindIR models."""
 
 import importlib
 from types import ModuleType

@@ -77,10 +77,10 @@ def _unknown(kind: str, name: str, known: Sequence[ValueInfo]) -> Error:
 
 
 class Session:
-    """A compiled ONNX model or plan. Any number of threads may run it at once.
+    """A compiled model or plan. Any number of threads may run it at once.
 
     Args:
-        model: the path or the bytes of an .onnx or .plan file.
+        model: the path or the bytes of an .onnx, .mindir or .plan file.
         target: "cpu" (the default), "generic", "ascend-sim" or "cuda".
         threads: by default, all that the process may use.
         precision: "fp32" (the default), "bf16", "int16", "int8", "int7", "fp16", or a recipe or its path.

@@ -6,6 +6,8 @@ import sys
 from pathlib import Path
 
 import fractile
+import mindir_graphs
+import mindir_primitives
 import numpy as np
 import onnx
 import onnx_suite
@@ -65,10 +67,12 @@ def write_plans_with_sections(folder):
 
 
 def main(root):
-    for target in ("npy", "onnx", "plan", "run"):
+    for target in ("mindir", "npy", "onnx", "plan", "run"):
         (root / target).mkdir(parents=True, exist_ok=True)
     write_arrays(root / "npy")
     write_plans_with_sections(root / "plan")
+    for index, case in enumerate(mindir_primitives.CASES + mindir_graphs.CASES):
+        (root / "mindir" / f"{index}.mindir").write_bytes(case.model())
     models = small_models()
     for target, (index, model) in itertools.product(["onnx", "run"], enumerate(models)):
         (root / target / f"{index}.onnx").write_bytes(model)

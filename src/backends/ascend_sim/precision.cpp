@@ -67,6 +67,14 @@ void add_dequantisation(const Value& sums, std::set<const Node*>& nodes) {
   }
 }
 
+// A name in MindSpore's style, such as Default/block-Block/Square-op0, ends in the type that its users know the node by.
+std::string_view type_in(std::string_view name) {
+  name.remove_prefix(name.rfind('/') + 1);
+  const std::string_view stem = name.substr(0, name.find_last_not_of("0123456789") + 1);
+  constexpr std::string_view kSuffix = "-op";
+  return stem.ends_with(kSuffix) ? stem.substr(0, stem.size() - kSuffix.size()) : "";
+}
+
 class Assigner {
  public:
   explicit Assigner(const Options& options) : options_(options) {
@@ -109,6 +117,7 @@ class Assigner {
     bool kept = match(text("OpType::{}", node.op().name()));
     for (const std::string& name : node.origins) {
       const auto asked = options_.recipe.nodes.find(as_text(name));
+      if (const std::string_view type = type_in(name); !type.empty()) kept |= match(text("OpType::{}", type));
       kept |= match(name) || (asked != options_.recipe.nodes.end() && asked->second == Precision::kFloat32);
     }
     return kept;

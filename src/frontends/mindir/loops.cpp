@@ -185,7 +185,7 @@ class Importer::LoopImporter {
       Carried& carried = arguments_.at(i);
       has_learnt_ |= carried.earlier_buffers.insert(memory_.root(first[i].buffer)).second;
       for (const size_t buffer : memory_.candidates(next[i].buffer)) {
-        if (buffer >= first_own_buffer_ && buffer < mark.first_new_buffer) continue;  // Of an earlier attempt.
+        if (buffer >= first_own_buffer_ && buffer < mark.first_new_buffer) continue;
         if (buffer < first_own_buffer_)
           has_learnt_ |= carried.earlier_buffers.insert(buffer).second;
         else if (const size_t twin = first_user.try_emplace(buffer, i).first->second; twin != i)
@@ -197,7 +197,7 @@ class Importer::LoopImporter {
   void learn_changes(const Memory::Changes& changes) {
     for (const auto& [buffer, contents] : changes) {
       const Operand initial = memory_.contents(buffer);
-      if (initial.kind != Kind::kTensor) continue;
+      if (initial.kind != Kind::kTensor || buffer >= first_own_buffer_) continue;
       if (contents.kind == Kind::kTensor) {
         learn(buffers_, buffer, initial, contents);
       } else {
@@ -247,6 +247,7 @@ class Importer::LoopImporter {
   std::map<size_t, Carried> arguments_;  // By their position among the values in those.
   std::map<size_t, Carried> buffers_;    // Those from before the loop that it writes to.
   std::vector<Fact> exit_types_;
+  // Later buffers are those of the attempts. All but the last one's are dead.
   size_t first_own_buffer_ = memory_.mark().first_new_buffer;
   bool has_learnt_ = false;
 };
