@@ -123,7 +123,9 @@ class Graph:
         shape = [] if like is None else [message((1, "shape"), *type_fields(like))]
         self.model.names[name] += 1
         scoped = f"Default/{name}-op{self.model.names[name] - 1}"
-        self.nodes.append(message((1, inputs), (2, output), (3, output), (4, f"REF::{callee}"), (5, shape), (7, scoped)))
+        self.nodes.append(
+            message((1, inputs), (2, output), (3, output), (4, f"REF::{callee}"), (5, shape), (7, scoped))
+        )
         return output
 
     def __call__(self, primitive, *inputs, scope="", like=None, **attributes):

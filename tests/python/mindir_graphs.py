@@ -39,7 +39,11 @@ def tuples_in_and_out(g, pair, scale):
     return g("MakeTuple", scaled, None, g("make_list", g("TupleGetItem", pair, 0), 7))
 
 
-@case(lambda x: (x.reshape(-1, x.shape[1] // 2, 2) / x.shape[1] ** 0.5, len(x)), [[normal(2, 4)], [normal(3, 6)]], [Open([-1, -1])])
+@case(
+    lambda x: (x.reshape(-1, x.shape[1] // 2, 2) / x.shape[1] ** 0.5, len(x)),
+    [[normal(2, 4)], [normal(3, 6)]],
+    [Open([-1, -1])],
+)
 def shape_arithmetic(g, x):
     rows, columns = (g("TupleGetItem", g("Shape", x), axis) for axis in range(2))
     halves = g("Reshape", x, g("MakeTuple", rows, g("ScalarFloorDiv", columns, 2), 2))
@@ -160,7 +164,9 @@ def nested_loops_with_break_continue_and_return(g, x, n):
 
     def jump(name, target, x=None, i=None, j=None):
         f, *state = blocks[name]
-        changed = [old if change is None else change(f, old) for change, old in zip((x, i, j, None), state, strict=True)]
+        changed = [
+            old if change is None else change(f, old) for change, old in zip((x, i, j, None), state, strict=True)
+        ]
         f.returns(f.call(blocks[target][0], *changed))
 
     def choose(name, condition, then, otherwise):
@@ -207,6 +213,21 @@ def write_in_a_loop(g, x, n):
     z = g("Muls", x, 2)
     done = counted_loop(g, n, lambda f, i, z: [f("InplaceAddExt", z, f("ScalarToTensor", i, FLOAT32), 1, U)], z)
     return g("Load", z, g("UpdateState", U, done))
+
+
+def sometimes_replaced_source(x, y):
+    for _ in range(3):
+        x = (np.maximum(x, 0) if x.sum() > 0 else x) + y
+    return x
+
+
+@case(sometimes_replaced_source, SIGNS)
+def write_to_what_a_branch_in_a_loop_gives(g, x, y):
+    def step(f, i, h, y):
+        either = f.branch(is_positive(f, f("Load", h, U)), [computing(g.model, "ReLU"), h], [identity(g.model), h])
+        return f("InplaceAddExt", either, y, 1, U), y
+
+    return g("TupleGetItem", counted_loop(g, 3, step, g("TensorMove", x), y), 0)
 
 
 @case(lambda x, n: (np.tile(x, (2**n, 1)), np.stack([x * i for i in range(n)])), [[a, 1], [a, 3]])

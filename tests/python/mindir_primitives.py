@@ -161,7 +161,9 @@ def indexing():
     case("Gather", [x, places], [1, 0], x.take(places, 1))
     case("Gather", [x, places], [1, 1], np.stack([x[i].take(places[i], 0) for i in range(2)]))
     order = np.argsort(y, 1)
-    CASES.append(Case("GatherD", lambda g, v, i: g("GatherD", v, 1, i), lambda v, i: np.take_along_axis(v, i, 1), [[x, order]]))
+    CASES.append(
+        Case("GatherD", lambda g, v, i: g("GatherD", v, 1, i), lambda v, i: np.take_along_axis(v, i, 1), [[x, order]])
+    )
     hot = np.float32([[[2, 2], [2, 5], [5, 2]]])
     case("OneHot", [np.int32([[2, 1]])], [3, np.float32(5), np.float32(2), 1], hot)
     case("OneHot", [np.int32([-1, 3])], [3, np.float32(1), np.float32(0), -1], np.zeros((2, 3), np.float32))
@@ -250,7 +252,15 @@ def windows():
 
 
 def scalars():
-    for name, result in {"Add": -4, "Sub": -10, "Mul": -21, "Div": -7 / 3, "FloorDiv": -3, "Mod": 2, "Pow": -343}.items():
+    for name, result in {
+        "Add": -4,
+        "Sub": -10,
+        "Mul": -21,
+        "Div": -7 / 3,
+        "FloorDiv": -3,
+        "Mod": 2,
+        "Pow": -343,
+    }.items():
         case(f"Scalar{name}", [-7, 3], [], result)
     for name, result in {"Eq": False, "Lt": True, "Le": True, "Gt": False, "Ge": False}.items():
         case(f"Scalar{name}", [-7, 2.5], [], result)

@@ -31,8 +31,8 @@ def test_the_contents_decide_the_format(tmp_path, command):
     np.save(tmp_path / "x.npy", x)
     command("run", tmp_path / "named.onnx", "-i", tmp_path / "x.npy", "-o", tmp_path, "--shape", "4x64")
     assert_close(np.load(tmp_path / "output.npy"), EXPECTED["output"])
-    info = fractile.Session(two_layers().serialize()).info
-    assert (info.producer_name, info.metadata) == ("MindSpore", {"mindspore_version": "2.10.0"})
+    info = fractile.onnxruntime.InferenceSession(two_layers().serialize()).get_modelmeta()
+    assert (info.producer_name, info.custom_metadata_map) == ("MindSpore", {"mindspore_version": "2.10.0"})
 
 
 @pytest.mark.parametrize("precision", ["fp32", "bf16", "int8"])
@@ -135,6 +135,6 @@ def test_damaged_files_load_or_are_refused():
             try:
                 fractile.Session(damaged.tobytes(), target="generic", threads=1)
             except fractile.Error as error:
-                assert "internal error" not in str(error), case  # noqa: PT017
+                assert "internal error" not in str(error), case
                 refused += 1
     assert refused > 100

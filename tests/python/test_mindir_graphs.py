@@ -45,6 +45,23 @@ def test_the_models_own_check_ends_a_run():
         run(session, [normal(3, 3)])
 
 
+def test_checks_do_not_nest_what_follows_them():
+    def build(g, x):
+        fails = g.model.function("fails")[0]
+        fails.returns(fails("raise", "ValueError", "negative", U))
+        rest = computing(g.model, "Neg")
+        for index in range(70):
+            f, value = g.model.function(f"check{index}", "x")
+            f.returns(f.branch(is_positive(f, value), [rest, value], [fails]))
+            rest = f
+        return g.call(rest, x)
+
+    session = session_of(build)
+    assert_close(run(session, [np.abs(a)]), [-np.abs(a)])
+    with pytest.raises(fractile.Error, match="raises ValueError: negative"):
+        run(session, [-np.abs(a)])
+
+
 def test_a_loop_carries_no_weight_and_ends_before_what_follows_it():
     text = fractile.Session(case_named("while_loop").model()).explain()
     assert 'Loop "Default/head-op1"' in text

@@ -67,7 +67,8 @@ void add_dequantisation(const Value& sums, std::set<const Node*>& nodes) {
   }
 }
 
-// A name in MindSpore's style, such as Default/block-Block/Square-op0, ends in the type that its users know the node by.
+// A name in MindSpore's style, such as Default/block-Block/Square-op0, ends in the type that its users know the node
+// by.
 std::string_view type_in(std::string_view name) {
   name.remove_prefix(name.rfind('/') + 1);
   const std::string_view stem = name.substr(0, name.find_last_not_of("0123456789") + 1);

@@ -19,6 +19,11 @@ struct Raise : Named<"fractile.Raise"> {
   void reference(Evaluation& /*tensors*/) const override { throw invalid_argument("{}", message); }
 };
 
+bool raises(const Operand& callee) {
+  return callee.function != nullptr &&
+         std::ranges::any_of(callee.function->nodes, [](const NodeProto& node) { return node.is("raise"); });
+}
+
 const Jump* jump_to(const Jumps& jumps, const GraphProto* target) {
   const auto found = std::ranges::find(jumps, target, &Jump::target);
   return found != jumps.end() ? &*found : nullptr;
@@ -40,6 +45,16 @@ Jumps Importer::jumps_to(const Operand& callee, const Operands& arguments, std::
   condition.kind = Kind::kScalar;
   const Operand& then_callee = callee.items()[0];
   const Operand& else_callee = callee.items()[1];
+  // A check of the inputs becomes a branch of its own, so that what follows it keeps its shapes and is not nested.
+  if (const bool then_raises = raises(then_callee); then_raises != raises(else_callee)) {
+    const auto check = [&](size_t index) {
+      if (then_raises == (index == 0)) finish_call(side(index));
+      return Jumps();
+    };
+    branch(
+        condition, switch_name, [&] { return check(0); }, [&] { return check(1); });
+    return side(then_raises ? 1 : 0);
+  }
   if (then_callee.kind != Kind::kFunction || else_callee.kind != Kind::kFunction ||
       then_callee.function == else_callee.function) {
     return branch(

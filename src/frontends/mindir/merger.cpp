@@ -39,9 +39,11 @@ Operand Importer::Merger::merge_value(const Parts& parts, const Operand& first) 
     if (first.kind == Kind::kTensor && (leaf.buffers.empty() || leaf.buffers[0] != parts[i]->buffer))
       leaf.buffers.push_back(parts[i]->buffer);
   }
-  // The contents of an earlier buffer come out with the changes to memory.
-  const bool is_earlier_buffer = leaf.buffers.size() == 1 && leaf.buffers[0] < mark_.first_new_buffer;
-  if (!is_outside && !is_earlier_buffer) leaf.output = add_output(parts);
+  // The contents of an earlier buffer come out with the changes to memory, unless another path has made it unusable.
+  Memory& memory = importer_.memory_;
+  leaf.keeps_buffer = leaf.buffers.size() == 1 && leaf.buffers[0] < mark_.first_new_buffer &&
+                      memory.contents(memory.root(leaf.buffers[0])).kind == Kind::kTensor;
+  if (!is_outside && !leaf.keeps_buffer) leaf.output = add_output(parts);
   Operand merged = first;
   merged.buffer = leaves_.size();
   leaves_.push_back(std::move(leaf));
@@ -80,8 +82,8 @@ size_t Importer::Merger::add_output(const Parts& parts) {
 Operand Importer::Merger::resolve(const Operand& merged, const Values& outputs) {
   Memory& memory = importer_.memory_;
   return with_values(merged, importer_.budget_, [&](Operand part) {
-    const auto& [output, buffers] = leaves_[part.buffer];
-    if (buffers.size() == 1 && buffers[0] < mark_.first_new_buffer) return memory.contents(buffers[0]);
+    const auto& [output, buffers, keeps_buffer] = leaves_[part.buffer];
+    if (keeps_buffer) return memory.contents(buffers[0]);
     if (output) {
       part.value = outputs[*output];
       part.graph = &importer_.region_->graph();

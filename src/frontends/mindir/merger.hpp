@@ -27,6 +27,7 @@ class Importer::Merger {
   struct Leaf {
     std::optional<size_t> output;  // None if the graph outside already has it.
     std::vector<size_t> buffers;   // What it is on each path.
+    bool keeps_buffer = false;
   };
 
   Operand merge_value(const Parts& parts, const Operand& first);
