@@ -91,7 +91,7 @@ using NamedData = std::map<std::string, Data>;
 // A compiled model. Copies share it, and any number of threads may use it at once.
 class FRACTILE_API Session {
  public:
-  // From an ONNX or plan file.
+  // From an ONNX, MindIR or plan file.
   explicit Session(const std::string& path, const SessionOptions& options = {});
   // From the contents of one. They are copied, unless `owner` keeps them alive and unchanged.
   explicit Session(std::span<const std::byte> bytes, const SessionOptions& options = {},

@@ -120,6 +120,8 @@ Report tune_session(const Session& session, const SampleSource& source, const Tu
   const std::vector<Precision> precisions = precisions_to_try(state);
   if (!options.export_path.empty() && precisions[0] != Precision::kFloat16)
     throw invalid_argument("only a search with precision fp16 can be exported");
+  // A model that cannot be exported is refused before the search.
+  if (!options.export_path.empty()) model->export_half(import_options(model, state.reference_configuration()), {});
   const ResultFiles files(state, options);
   Meter meter(options);
   meter.begin("reading the samples", 0.02);

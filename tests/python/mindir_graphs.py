@@ -1,4 +1,4 @@
-"""MindIR graphs with tuples, aliases, branches and loops, in the forms that MindSpore exports, each beside its source."""
+"""MindIR graphs with tuples, aliases, branches and loops, as MindSpore exports them, each beside its source."""
 
 import numpy as np
 from mindir import FLOAT32, Case, Open, U

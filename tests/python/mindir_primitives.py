@@ -1,4 +1,4 @@
-"""A case for each of MindSpore's primitives that its networks commonly have. NumPy and ONNX Runtime give the results."""
+"""Cases for the primitives that MindSpore's networks commonly have. NumPy and ONNX Runtime give the results."""
 
 import math
 

@@ -1,3 +1,5 @@
+import itertools
+
 import fractile
 import mindir_graphs
 import mindir_primitives
@@ -112,7 +114,7 @@ def test_a_tensor_that_only_some_paths_overwrite_is_refused_if_it_is_read(in_a_l
 def test_paths_that_join_do_not_multiply():
     def build(g, x):
         blocks = [g.model.function(f"block{index}", "x") for index in range(81)]
-        for (f, value), (following, _) in zip(blocks, blocks[1:], strict=False):
+        for (f, value), (following, _) in itertools.pairwise(blocks):
             sides = [g.model.function(f"{f.name}{side}", "x") for side in "+-"]
             for (side, given), step in zip(sides, (-1, 1), strict=True):
                 side.returns(side.call(following, side("Add", given, np.float32(step))))

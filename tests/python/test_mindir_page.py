@@ -74,7 +74,7 @@ def test_the_page_lists_the_primitives():
 def kernels(session):
     """Those that compute or move data."""
     steps = [(step["op"], step["kernel"]) for step in session.explain("json")["nodes"]]
-    return [step for step in steps if step[1] != "generic:view"]
+    return [step for step in steps if step[1] != "view"]
 
 
 def test_a_residual_network_gets_the_kernels_of_its_onnx_form():

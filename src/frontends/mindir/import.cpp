@@ -230,8 +230,8 @@ Jumps Importer::evaluate(const GraphProto& function, const Operand& arguments) {
     std::optional<Operand> result;
     Jumps jumps;
     try {
-      // Nodes of many inputs cost more, but the common ones count as one.
-      budget_.spend(1 + node.inputs.size() / 16);
+      // Many inputs or a huge name cost more, but a common node counts as one.
+      budget_.spend(1 + node.inputs.size() / 16 + node.name.size() / 512);
       Operands operands;
       for (const std::string_view name : node.inputs)
         operands.push_back(

@@ -9,9 +9,10 @@ Operand::Operand(Operands items, Kind kind) : kind(kind), items_(std::make_share
   if (depth_ > limits::kNesting) throw unsupported("tuples are nested more than {} deep", limits::kNesting);
 }
 
-Operand Operand::with_text(Kind kind, std::string text) {
+Operand Operand::with_text(Kind kind, const std::string& text) {
+  constexpr size_t kLongestText = 1000;  // Only options and messages are text, and an operand is copied often.
   Operand operand(kind);
-  operand.text = std::move(text);
+  operand.text = text.substr(0, kLongestText);
   return operand;
 }
 

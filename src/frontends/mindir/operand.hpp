@@ -44,7 +44,7 @@ class Operand {
   Operand(Operands items, Kind kind = Kind::kTuple);
   Operand(const Values& tensors) : Operand(Operands(tensors.begin(), tensors.end())) {}
   static Operand scalar(Value* value) { return {Kind::kScalar, value}; }
-  static Operand with_text(Kind kind, std::string text);
+  static Operand with_text(Kind kind, const std::string& text);
 
   std::span<const Operand> items() const;
   Operand with_items(Operands items) const;
