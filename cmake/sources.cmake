@@ -9,6 +9,7 @@ set(base_sources
     io/file_name.cpp
     io/json.cpp
     io/npy.cpp
+    io/spool.cpp
     layout.cpp
     placement.cpp
     platform/cgroup.cpp
@@ -17,6 +18,7 @@ set(base_sources
     platform/memory.cpp
     platform/processor.cpp
     platform/readers.cpp
+    platform/scratch_file.cpp
     platform/system.cpp
     platform/temporaries.cpp
     platform/threads.cpp
@@ -397,6 +399,7 @@ set(runtime_sources
     engine.cpp
     execution.cpp
     expansions.cpp
+    notices.cpp
     observer.cpp
     recycler.cpp
     shared_arguments.cpp
@@ -426,6 +429,11 @@ set(tools_sources
     explain/explain.cpp
     explain/page.cpp
     explain/profile.cpp
+    metrics/bounds.cpp
+    metrics/claim.cpp
+    metrics/metric.cpp
+    metrics/predictions.cpp
+    metrics/scorer.cpp
     overflow.cpp
     scores.cpp
     statistics.cpp
@@ -434,7 +442,12 @@ set(tools_sources
     summary.cpp
     tune/error_feedback.cpp
     tune/half_search.cpp
+    tune/hold_out.cpp
     tune/judge.cpp
+    tune/layers.cpp
+    tune/meter.cpp
+    tune/report.cpp
+    tune/samples.cpp
     tune/speed_search.cpp
     tune/tune.cpp
     walk.cpp
@@ -456,6 +469,7 @@ set(api_sources
     loading/stored_options.cpp
     session.cpp
     session_state.cpp
+    split_samples.cpp
     targets.cpp
     tools.cpp
     tune.cpp

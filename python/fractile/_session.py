@@ -77,13 +77,13 @@ def _unknown(kind: str, name: str, known: Sequence[ValueInfo]) -> Error:
 
 
 class Session:
-    """A compiled ONNX model or plan. Any number of threads may run it at once.
+    """A compiled model or plan. Any number of threads may run it at once.
 
     Args:
-        model: the path or the bytes of an .onnx or .plan file.
+        model: the path or the bytes of an .onnx, .mindir or .plan file.
         target: "cpu" (the default), "generic", "ascend-sim" or "cuda".
         threads: by default, all that the process may use.
-        precision: "fp32" (the default), "bf16", "int16", "int8", "int7", "fp16", or a recipe or its path.
+        precision: "fp32" (the default), "bf16", "int16", "int8", "int7", "int4", "fp16", or a recipe or its path.
         shapes: the input shapes that kernels are chosen for. Others still run.
         plugins: shared libraries that add operators and kernels.
         fuse: without fusion, each of the model's tensors exists in a run.

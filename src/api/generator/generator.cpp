@@ -56,7 +56,7 @@ void Generator::save(const std::string& path) const {
 }
 
 const std::string* Generator::file(const std::string& name) const { return state_->language->folder.file(name); }
-const std::vector<std::string>& Generator::notices() const { return state_->notices; }
+const std::vector<std::string>& Generator::notices() const { return state_->notices.list(); }
 const std::string& Generator::folder() const { return state_->language->folder.folder; }
 const std::string& Generator::model_path() const { return state_->language->folder.model_path; }
 std::int64_t Generator::vocabulary_size() const { return state_->language->decoder->form.vocabulary; }

@@ -43,7 +43,10 @@ void LoadedModel::load(const std::string& path, const Blob& bytes, FunctionRef<v
   options.precision = to_json(configuration.recipe);
   if (is_narrowed) refuse_higher_precision(options.precision, plan->options_json);
 
-  compile(plan ? plan->open(read_model) : OpenModel(model->load(bytes), read_model));
+  const OpenModel open = plan ? plan->open(read_model) : OpenModel(model->load(bytes), read_model);
+  compile(open);
+  if (const std::string notice = open->notice(); !notice.empty())
+    notices.push_back(text("{}: {}", path.empty() ? "the model" : path, notice));
   if (plan && std::ranges::any_of(plan->narrowed, [](const auto& weight) { return weight->was_decoded.load(); })) {
     notices.push_back(
         text("{}: its narrowed weights do not suit this release or these options, so they were converted. "
