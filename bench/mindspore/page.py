@@ -4,8 +4,16 @@ import re
 import subprocess
 from pathlib import Path
 
-PAGE = Path(__file__).parents[2] / "docs" / "mindspore.md"
+REPOSITORY = Path(__file__).parents[2]
+PAGE = REPOSITORY / "docs" / "mindspore.md"
 STATUSES = [0, 1, 1, 0, 0]  # The overflow makes two of the commands fail.
+
+
+def supported_primitives() -> set[str]:
+    """The rows of the front end's tables, which the page lists."""
+    sources = (REPOSITORY / "src/frontends/mindir/primitives").glob("*.cpp")
+    tables = "".join(source.read_text().partition("_primitives() {")[2] for source in sources)
+    return set(re.findall(r'\{"(\w+)",\s+\{[\w\[]', tables))
 
 
 def blocks() -> list[tuple[str, str]]:

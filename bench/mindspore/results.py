@@ -1,6 +1,5 @@
 """Checks Fractile's results on each case against MindSpore's."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -11,6 +10,7 @@ from bench import cache
 from bench.error import MAX_ERROR, tensor_error
 from bench.mindspore.case import Case
 from bench.mindspore.environment import arrays_of, export, file_of, folder_of
+from bench.mindspore.page import supported_primitives
 
 # Two inputs must move a network's result by this much, or else a mistake in its early layers could pass unseen.
 LEAST_CHANGE = 10 * MAX_ERROR
@@ -73,13 +73,6 @@ def primitives_of(case: Case) -> list[str]:
     return (folder_of(case) / "primitives.txt").read_text().split()
 
 
-def supported_primitives() -> set[str]:
-    """The rows of the front end's tables."""
-    sources = (cache.REPOSITORY / "src/frontends/mindir/primitives").glob("*.cpp")
-    tables = "".join(source.read_text().partition("_primitives() {")[2] for source in sources)
-    return set(re.findall(r'\{"(\w+)",\s+\{[\w\[]', tables))
-
-
 def check_primitives(cases: Sequence[Case]) -> list[str]:
     """Each must be in the file of a case, as MindSpore often exports another primitive than the one that was called."""
     supported = supported_primitives()
@@ -95,9 +88,9 @@ def check_cases(cases: Sequence[Case]) -> list[str]:
     print("| Cases | Count | Failed | Worst error |\n|---|---:|---:|---:|")
     failures = []
     for group in dict.fromkeys(case.group for case in cases):
-        outcomes = {case: outcome_of(case) for case in cases if case.group == group}
-        failed = [f"{case.name}, {case.source}: {each.failure}" for case, each in outcomes.items() if each.failure]
-        worst = max(each.error for each in outcomes.values())
+        outcomes = [(case, outcome_of(case)) for case in cases if case.group == group]
+        failed = [f"{case.name}, {case.source}: {each.failure}" for case, each in outcomes if each.failure]
+        worst = max(each.error for _, each in outcomes)
         print(f"| {group} | {len(outcomes)} | {len(failed)} | {worst:.1e} |", flush=True)
         failures += failed
     return failures

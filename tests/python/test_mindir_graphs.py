@@ -88,7 +88,7 @@ def test_a_write_that_the_next_run_would_see_is_refused(place):
             either = g.branch(is_positive(g, x), [identity(g.model), cache], [computing(g.model, "Neg"), x])
             g("Assign", either, x, U)
         else:
-            g("AssignAdd", cache if place == "directly" else g("View", cache, (2, 3)), x, U)
+            g("AssignAdd", cache if place == "directly" else g("ExpandDimsView", cache, 0), x, U)
         return g("Load", cache, U)
 
     with pytest.raises(fractile.Error, match='writes to the Parameter "cache"'):

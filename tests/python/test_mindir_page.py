@@ -1,8 +1,6 @@
 """What docs/mindspore.md promises: its commands, its list of primitives, and the kernels that ONNX models get."""
 
 import re
-import subprocess
-from pathlib import Path
 
 import fractile
 import numpy as np
@@ -10,8 +8,7 @@ import pytest
 from mindir import NCHW, Model, Open, U, run
 from models import assert_close, model, node, normal, run_onnxruntime
 
-ROOT = Path(__file__).parents[2]
-PAGE = (ROOT / "docs/mindspore.md").read_text()
+from bench.mindspore import page
 
 
 def dense(g, x, name, outputs, inputs):
@@ -35,17 +32,7 @@ def test_the_commands_lead_from_an_overflow_to_its_repair(tmp_path):
     serialised, x = exported()
     (tmp_path / "model.mindir").write_bytes(serialised)
     np.save(tmp_path / "x.npy", x)
-    section = PAGE[: PAGE.index("## Names")]
-    statuses, printed = [], ""
-    for language, block in re.findall(r"```(\w*)\n(.*?)```", section, re.DOTALL):
-        if language == "sh":
-            done = subprocess.run(["bash", "-ec", block], cwd=tmp_path, capture_output=True, text=True, timeout=600)
-            statuses.append(done.returncode)
-            printed = done.stdout + done.stderr
-        elif not language:
-            # How many elements overflow depends on the random weights.
-            assert re.sub(r"\d+ Inf \.\.\.", "", block).strip() in printed
-    assert statuses == [0, 1, 1, 0, 0]
+    assert page.follow_commands(tmp_path) == []
 
 
 def test_a_keep_dtype_list_takes_mindspores_types():
@@ -59,16 +46,9 @@ def test_a_keep_dtype_list_takes_mindspores_types():
 
 
 def test_the_page_lists_the_primitives():
-    sources = (path.read_text() for path in (ROOT / "src/frontends/mindir/primitives").glob("*.cpp"))
-    tables = (
-        table
-        for source in sources
-        for table in re.findall(r"_primitives\(\) \{\n  return \{\n(.*?)\n  \};", source, re.DOTALL)
-    )
-    rows = {name for table in tables for name in re.findall(r'^      \{"(\w+)",', table, re.MULTILINE)}
-    section = PAGE.split("## Primitives\n")[1].split("\n## ")[0]
+    section = page.PAGE.read_text().split("## Primitives\n")[1].split("\n## ")[0]
     listed = re.findall(r"^\*\*.*?\*\*: (.*?)\.$", section, re.DOTALL | re.MULTILINE)
-    assert set(re.findall(r"\w+", " ".join(listed))) == rows
+    assert set(re.findall(r"\w+", " ".join(listed))) == page.supported_primitives()
 
 
 def kernels(session):

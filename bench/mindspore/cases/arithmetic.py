@@ -104,6 +104,7 @@ ACTIVATIONS = cases(
     F.softmax(x, 1), F.log_softmax(x, 1)  # as ops.softmax(x, 1), ops.log_softmax(x, 1)
     nn.Dropout(p=0.5)(x) + 1, ops.dropout(x, 0.5, training=False) + 1
     mint.nn.Dropout(0.5)(x) + 1  # as x + 1
+    ops.Dropout(1.0)(x)[0] + 1
     ops.Dropout(0.5)(x)[0]  # refused: Dropout
     """,
     **OPERANDS,

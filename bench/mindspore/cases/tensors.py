@@ -145,7 +145,6 @@ FILLS = cases(
     sequence_ops.TupleToTensor()(x.shape, ms.int32), sequence_ops.TensorToTuple()(ops.TensorShape()(x))[1] + x
     x * generated.ScalarUadd()(x.shape[0]), x * bool(x.shape[0] - 2)
     x * generated.ScalarBool()(x.shape[0] - 2)
-    ops.operations.StopGradient()(x) + 1
     x * generated.ScalarMax()(x.shape[0], 3), x * generated.ScalarMin()(x.shape[1], 5)
     ops.scalar_to_tensor(x.shape[1] - x.shape[0], ms.int32), ops.scalar_to_tensor(x.shape[1] / 2)
     x * (-x.shape[0] // 2), x * (-x.shape[1] % 3)

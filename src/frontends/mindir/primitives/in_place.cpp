@@ -64,7 +64,6 @@ Primitives in_place_primitives() {
       {"Load", {copied, kLoads}},
       {"Print", {monad}},
       {"ScatterNdUpdate", {in_place<"TensorScatterUpdate">, kUpdates}},
-      {"StopGradient", {copied}},
       {"TensorMove", {copied}},
       {"UpdateState", {monad}},
   };
