@@ -3,6 +3,7 @@ find_library(ZIP_LIBRARY zip REQUIRED)  # Debian's CMake package for it also nee
 set(sources
     arguments.cpp
     commands.cpp
+    compare.cpp
     convert.cpp
     inputs.cpp
     main.cpp

@@ -31,7 +31,9 @@ Report run_command(const Arguments& arguments) {
 
 Report bench_command(const Arguments& arguments) {
   const Session session = open_protected_session(arguments);
-  return bench(session, load_inputs(arguments, session), arguments.bench);
+  BenchOptions options = arguments.bench;
+  options.profile |= !arguments.html.empty();
+  return bench(session, load_inputs(arguments, session), options);
 }
 
 Report explain_command(const Arguments& arguments) { return open_protected_session(arguments).explain(); }

@@ -28,7 +28,7 @@ struct Arguments {
   DumpOptions dump_options;
   bool check_overflow = false;
   BenchOptions bench;
-  std::string reference_dump;
+  std::string reference;
   CompareOptions compare;
   std::string samples;
   TuneOptions tune;
@@ -41,6 +41,8 @@ std::vector<std::int64_t> parse_shape(const std::string& text);
 
 // No output may replace a file that the command reads, so these protect what they open.
 NamedData load_inputs(const Arguments& arguments, const Session& session);
+// Under either session's names, and as they were saved.
+NamedData load_inputs(const Arguments& arguments, const Session& session, const Session& reference);
 // Each .npz and .npy file of a folder, or one such file, with its path.
 std::vector<std::pair<std::string, NamedData>> load_samples(const std::string& folder, const Session& session);
 void protect_dump(const std::string& folder);

@@ -105,17 +105,30 @@ NamedData arrays_of(const std::string& input, const Session& session) {
   return {{name, arrays.size() == 1 ? arrays.begin()->second : arrays.at(name)}};
 }
 
-}  // namespace
-
-NamedData load_inputs(const Arguments& arguments, const Session& session) {
+NamedData all_arrays(const Arguments& arguments, const std::function<const Session&(const std::string&)>& session_for) {
   NamedData arrays;
   for (const std::string& input : arguments.inputs) {
-    for (const auto& [name, data] : arrays_of(input, session)) {
+    for (const auto& [name, data] : arrays_of(input, session_for(input))) {
       if (arrays.emplace(name, data).second) continue;
       throw bad_usage(name.empty() ? "-i: several files have no input's name: give each as NAME=FILE.npy"
                                    : "-i: input \"" + name + "\" is given twice");
     }
   }
+  return arrays;
+}
+
+}  // namespace
+
+NamedData load_inputs(const Arguments& arguments, const Session& session, const Session& reference) {
+  return all_arrays(arguments, [&](const std::string& input) -> const Session& {
+    const bool names_reference =
+        is_input(input.substr(0, input.find('=')), reference) || is_input(fs::path(input).stem(), reference);
+    return names_reference ? reference : session;
+  });
+}
+
+NamedData load_inputs(const Arguments& arguments, const Session& session) {
+  const NamedData arrays = all_arrays(arguments, [&](const std::string&) -> const Session& { return session; });
   NamedData inputs = fit_inputs(session, arrays);
   const auto is_named = [&](const auto& input) { return arrays.contains(input.first); };
   if (!std::ranges::all_of(inputs, is_named)) return inputs;

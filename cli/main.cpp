@@ -50,6 +50,7 @@ class Grammar {
                     std::string("unknown command \"") + argv[1] + "\": see fractile --help");
       return app_.exit(error) == 0 ? 0 : kBadInput;
     }
+    if (!arguments_.html.empty()) require_writable(arguments_.html);
     const Report report = command_(arguments_);
     if (!arguments_.html.empty()) save_text(arguments_.html, report.html);
     const std::string& printed = arguments_.json ? report.json : report.text;
@@ -148,9 +149,11 @@ class Grammar {
     CLI::App& app = add_model_command("compare", "Find the node that adds the error", compare_command);
     CompareOptions& compare = arguments_.compare;
     app.get_option("MODEL")->description("An .onnx or .plan file, or the folder of a dump");
-    app.add_option("REFERENCE", arguments_.reference_dump, "The dump to compare a dump with")->type_name("DIR");
+    app.add_option("REFERENCE", arguments_.reference, "Another model, such as the original of MODEL, or a dump")
+        ->type_name("FILE|DIR");
     add_list(app, "-i,--input", arguments_.inputs, "[NAME=]FILE", "An input as .npy, or several as .npz");
-    app.add_option("--against", compare.against, "A dump, in place of the unfused float32 run")->type_name("DIR");
+    app.add_option("--against", compare.against, "The same as REFERENCE, which replaces the unfused float32 run")
+        ->type_name("FILE|DIR");
     app.add_option("--max-error", compare.max_error, "The relative L2 error that passes")->capture_default_str();
     app.add_flag("--passes", compare.passes, "Also look for the rewrite that changes the result");
     app.add_flag("--metrics", compare.metrics, "Add the metrics of Ascend's accuracy comparison");
@@ -180,6 +183,7 @@ class Grammar {
     app.add_option("--seconds", bench.seconds, "How long to run, without --runs")->capture_default_str();
     app.add_flag("--profile", bench.profile, "Add time and GFLOP/s per node");
     app.add_option("--trace", bench.trace, "Write one run as a trace for Perfetto")->type_name("FILE.json");
+    add_html(app);
   }
 
   CLI::App app_;

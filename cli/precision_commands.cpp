@@ -14,17 +14,6 @@ void show_progress(const std::string& progress) {
 
 }  // namespace
 
-Report compare_command(const Arguments& arguments) {
-  if (!arguments.reference_dump.empty()) {
-    protect_dump(arguments.model);
-    protect_dump(arguments.reference_dump);
-    return compare(arguments.model, arguments.reference_dump, arguments.compare);
-  }
-  protect_dump(arguments.compare.against);
-  const Session session = open_protected_session(arguments);
-  return compare(session, load_inputs(arguments, session), arguments.compare);
-}
-
 Report tune_command(const Arguments& arguments) {
   const Session session = open_protected_session(arguments);
   TuneOptions options = arguments.tune;

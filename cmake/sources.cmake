@@ -383,15 +383,21 @@ set(tools_sources
     compare/compare.cpp
     compare/compare_report.cpp
     compare/difference.cpp
+    compare/interfaces.cpp
+    compare/matching.cpp
+    compare/models.cpp
+    compare/pairs.cpp
     compare/reference.cpp
+    compare/survey.cpp
     dump/dump.cpp
     dump/dump_listing.cpp
     dump/dump_reader.cpp
     explain/bench.cpp
     explain/explain.cpp
-    explain/page.cpp
     explain/profile.cpp
     overflow.cpp
+    page/caption.cpp
+    page/page.cpp
     scores.cpp
     statistics.cpp
     stepper.cpp

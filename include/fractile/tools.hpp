@@ -15,6 +15,8 @@ FRACTILE_API void save_npy_folder(const std::string& folder, const NamedData& va
 
 // Writes under a temporary name, and then renames.
 FRACTILE_API void save_text(const std::string& path, const std::string& text);
+// Throws what save_text() would throw for that path, and leaves no trace.
+FRACTILE_API void require_writable(const std::string& path);
 
 // The contents of a UTF-8 file, without a byte order mark.
 FRACTILE_API std::string load_text(const std::string& path);
@@ -35,7 +37,7 @@ FRACTILE_API Report summarize(const std::vector<ValueInfo>& order, const NamedDa
 struct BenchOptions {
   int runs = 0;  // 0 runs for `seconds`, and at least five times.
   double seconds = 2;
-  bool profile = false;  // Adds each node's time.
+  bool profile = false;  // Adds each node's median time, and a page.
   std::string trace;     // A file for the nodes of one run, in the Trace Event format that Perfetto opens.
 };
 
@@ -90,6 +92,19 @@ class FRACTILE_API Debugger {
   std::unique_ptr<State> state_;
 };
 
+// A program that runs ONNX models, such as ONNX Runtime.
+struct OtherRuntime {
+  struct Job {
+    std::string_view model;     // The bytes of an ONNX file.
+    std::string external_data;  // The folder of its external data.
+    NamedData inputs;
+    bool has_added_outputs;  // If so, they are inner tensors, and it should compute each node as the file has it.
+  };
+
+  std::string name;
+  std::function<NamedData(const Job&)> run;  // Gives all outputs.
+};
+
 struct CompareOptions {
   double max_error = 0.01;
   std::string against;   // A dump's folder, in place of the unfused float32 run on the cpu target.
@@ -97,10 +112,15 @@ struct CompareOptions {
   bool metrics = false;  // Adds those of Ascend's accuracy comparison.
   // Asked now and then on the calling thread. True ends it with ErrorKind::kCancelled.
   std::function<bool()> is_cancelled;
+  std::optional<OtherRuntime> runtime;  // Runs a reference model in Fractile's place.
 };
 
 // The error of each tensor, and the node that is to blame if that of the outputs is past `max_error`.
 FRACTILE_API Report compare(const Session& session, const NamedData& inputs, const CompareOptions& options = {});
+// Against another model, such as the one that it was quantised or exported from. Inputs go through fit_inputs(), and
+// may have either model's names.
+FRACTILE_API Report compare(const Session& session, const Session& reference, const NamedData& inputs,
+                            const CompareOptions& options = {});
 // Of two dumps, Fractile's or MindSpore's.
 FRACTILE_API Report compare(const std::string& dump, const std::string& reference, const CompareOptions& options = {});
 

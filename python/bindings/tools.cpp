@@ -41,6 +41,31 @@ Report compare_session(const Session& session, const nb::list& values, CompareOp
   return compare(session, inputs, options);
 }
 
+// `values` has a _core.Tensor or the like under each name.
+NamedData from_dict(nb::handle values) {
+  NamedData named;
+  for (const auto [key, value] : nb::cast<nb::dict>(values)) named[nb::cast<std::string>(key)] = to_data(value);
+  return named;
+}
+
+Report compare_sessions(const Session& session, const Session& reference, const nb::dict& values,
+                        CompareOptions options, const std::string& runtime_name, nb::handle run) {
+  options.is_cancelled = interruptible();
+  const auto run_job = [run](const OtherRuntime::Job& job) {
+    NamedData outputs;
+    const bool has_run = with_gil([&] {
+      outputs = from_dict(run(nb::bytes(job.model.data(), job.model.size()),
+                              nb::bytes(job.external_data.data(), job.external_data.size()), from_named(job.inputs),
+                              job.has_added_outputs));
+    });
+    return has_run ? outputs : throw Error(ErrorKind::kCancelled, "Python is exiting");
+  };
+  if (!run.is_none()) options.runtime = OtherRuntime{runtime_name, run_job};
+  const NamedData inputs = from_dict(values);
+  const ReleasedGil released;
+  return compare(session, reference, inputs, options);
+}
+
 Report compare_dumps(const nb::bytes& dump, const nb::bytes& reference, const CompareOptions& options) {
   const std::string dump_path = to_path(dump);
   const std::string reference_path = to_path(reference);
@@ -102,6 +127,8 @@ void bind_tools(nb::module_& module) {
              new (options) CompareOptions{max_error, to_path(against), passes, metrics};
            });
   module.def("compare", compare_session);
+  module.def("compare_sessions", compare_sessions, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(),
+             nb::arg().none());
   module.def("compare_dumps", compare_dumps);
   module.def("tune", tune_session, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(),
              nb::arg().none());

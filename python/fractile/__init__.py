@@ -4,6 +4,7 @@ import importlib
 from types import ModuleType
 
 from fractile import _core
+from fractile._compare import compare
 from fractile._debugger import Debugger
 from fractile._dump import Dump
 from fractile._error import Error
@@ -11,7 +12,7 @@ from fractile._formats import from_format, to_format
 from fractile._generator import Generation, Generator
 from fractile._gpu import GpuArray, run_on_gpu
 from fractile._session import Session, ValueInfo
-from fractile._tools import compare, tune
+from fractile._tools import tune
 
 __all__ = [
     "Debugger",

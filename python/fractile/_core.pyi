@@ -124,6 +124,14 @@ class CompareOptions:
     def __init__(self, max_error: float, against: bytes, passes: bool, metrics: bool) -> None: ...
 
 def compare(session: Session, inputs: list[Data], options: CompareOptions) -> Report: ...
+def compare_sessions(
+    session: Session,
+    reference: Session,
+    inputs: dict[str, Data],
+    options: CompareOptions,
+    runtime_name: str,
+    run: Callable[[bytes, bytes, dict[str, Any], bool], dict[str, Data]] | None,
+) -> Report: ...
 def compare_dumps(dump: bytes, reference: bytes, options: CompareOptions) -> Report: ...
 def tune(
     session: Session,

@@ -16,6 +16,10 @@ std::unique_ptr<Model> read_model(const Source& source) {
   throw invalid_model("it is in no format that this release reads");
 }
 
+std::string with_added_outputs(std::string_view model, const std::vector<std::string>& names) {
+  return onnx::add_outputs(model, names);
+}
+
 std::string replace_initializers(std::span<const std::byte> model, const std::map<std::string, Tensor>& tensors,
                                  bool must_exist) {
   return reporting("", [&] {

@@ -7,4 +7,7 @@ namespace fractile {
 // Reads a model with the front end that knows its contents.
 std::unique_ptr<Model> read_model(const Source& source);
 
+// An ONNX model that also returns those of the named tensors which the nodes of its main graph make.
+std::string with_added_outputs(std::string_view model, const std::vector<std::string>& names);
+
 }  // namespace fractile

@@ -34,8 +34,11 @@ void Session::run(std::span<const Data> inputs, std::span<Data> outputs, const R
 void Session::cancel() const { ++state_->cancellations; }
 
 Report Session::explain() const {
-  return reporting(state_->model->name(),
-                   [&] { return fractile::explain(state_->engine->program(), state_->threads); });
+  return reporting(state_->model->name(), [&] {
+    const Program& program = state_->engine->program();
+    return with_page(fractile::explain(program, state_->threads), "explain",
+                     state_->caption(typical_inputs_text(program.plan)));
+  });
 }
 
 void Session::save(const std::string& path) const {

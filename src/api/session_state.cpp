@@ -164,6 +164,12 @@ NamedData Session::State::run(const NamedData& inputs, const RunOptions& run_opt
   return named;
 }
 
+Caption Session::State::caption(std::string inputs) const {
+  const Program& program = engine->program();
+  return {model->name().empty() ? text("\"{}\" (in memory)", interface.info.graph_name) : model->name(),
+          std::move(inputs), precision_text(program, configuration.recipe), target_text(program, threads)};
+}
+
 void Session::State::trim() {
   engine->trim();
   if (general_engine) general_engine->trim();

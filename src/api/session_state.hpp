@@ -6,6 +6,7 @@
 #include "compile/plan_file/plan_file.hpp"
 #include "compile/programs.hpp"
 #include "runtime/engine.hpp"
+#include "tools/page/page.hpp"
 
 namespace fractile {
 
@@ -28,6 +29,8 @@ struct [[gnu::visibility("hidden")]] Session::State {
   // The cpu target in float32, with this session's plugins.
   Configuration reference_configuration() const;
   void refuse_to_replace_model(const std::string& path) const;
+  // For a page about this session.
+  Caption caption(std::string inputs) const;
 
   SessionOptions options;  // With a plan's filled in, the target named and the recipe as JSON.
   std::unique_ptr<const ModelSource> model;

@@ -25,6 +25,8 @@ Tensor load_npy(std::span<const std::byte> bytes) {
 
 void save_text(const std::string& path, const std::string& text) { write_file(path, text); }
 
+void require_writable(const std::string& path) { const FileWriter trial(path); }
+
 std::string load_text(const std::string& path) {
   return reporting(path, [&] {
     std::ifstream file(path);  // It may be a pipe.
@@ -91,7 +93,12 @@ Report bench(const Session& session, const NamedData& inputs, const BenchOptions
         throw Error(error.kind(), text("{} (with made-up inputs: give real ones, or their shapes)", error.what()));
       }
     };
-    return bench({program, given, state.threads, state.load_seconds}, run, options);
+    Report report = bench({program, given, state.threads, state.load_seconds}, run, options);
+    if (!options.profile) return report;
+    NamedData used;
+    for (size_t i = 0; i < given.size(); ++i) used[state.interface.input(i).name] = given[i];
+    const std::string origin = !is_made_up ? "" : inputs.empty() ? " (made up)" : " (some made up)";
+    return with_page(std::move(report), "bench", state.caption(inputs_text(used) + origin));
   });
 }
 

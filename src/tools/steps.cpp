@@ -21,6 +21,11 @@ bool is_model_tensor(const Plan& plan, const KernelInfo& step, SlotId slot) {
   return step.node != nullptr && plan.slots[slot].is_named && step.node->op().name() != kRoundToHalf;
 }
 
+bool is_narrowed_copy(const Plan& plan, const KernelInfo& step) {
+  return op_of(step) == "Cast" && plan.slots[step.inputs[0]].is_named &&
+         plan.slots[step.inputs[0]].name == plan.slots[step.outputs[0]].name;
+}
+
 bool makes_model_tensor(const Plan& plan, const KernelInfo& step) {
   return std::ranges::any_of(step.outputs, [&](SlotId slot) { return is_model_tensor(plan, step, slot); });
 }

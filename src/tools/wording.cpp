@@ -24,6 +24,12 @@ std::string size_text(double bytes) {
   return bytes >= 0x1p20 ? three_digits(bytes / 0x1p20, "MiB") : three_digits(bytes / 0x1p10, "KiB");
 }
 
+std::string first_few(std::span<const std::string> items) {
+  constexpr size_t kShown = 7;
+  if (items.size() <= kShown + 1) return items.empty() ? "none" : join(items);
+  return text("{} and {} more", join(items.first(kShown)), items.size() - kShown);
+}
+
 std::string printable(std::string_view name) {
   std::string shown;
   for (const unsigned char c : as_text(name))

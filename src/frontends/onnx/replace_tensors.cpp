@@ -75,4 +75,23 @@ std::string replace_initializers(std::string_view model, const std::map<std::str
   return replace_tensors(model, encoded);
 }
 
+std::string add_outputs(std::string_view model, const std::vector<std::string>& names) {
+  constexpr unsigned kGraphOutput = 12;
+  constexpr unsigned kValueName = 1;
+  const GraphProto graph = parse_model(model).graph;
+  std::set<std::string_view> inner;
+  for (const NodeProto& node : graph.nodes) inner.insert(node.outputs.begin(), node.outputs.end());
+  for (const ValueInfoProto& output : graph.outputs) inner.erase(output.name);
+  // A reader merges a second graph into the first.
+  std::string addition;
+  {
+    protozero::pbf_writer writer(addition);
+    protozero::pbf_writer added(writer, kGraph);
+    for (const std::string& name : names) {
+      if (inner.erase(name) != 0) protozero::pbf_writer(added, kGraphOutput).add_string(kValueName, name);
+    }
+  }
+  return std::string(model).append(addition);
+}
+
 }  // namespace fractile::onnx

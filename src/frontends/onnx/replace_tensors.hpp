@@ -3,10 +3,11 @@
 #include <map>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "fractile/tensor.hpp"
 
-// Gives a model other tensors, and leaves the rest of its bytes as they are.
+// Gives a model other tensors or more outputs, and leaves the rest of its bytes as they are.
 namespace fractile::onnx {
 
 // Encoded TensorProtos, by the address of the message that each replaces.
@@ -19,5 +20,8 @@ std::string replace_tensors(std::string_view message, const NewTensors& tensors)
 
 // See <fractile/initializers.hpp>.
 std::string replace_initializers(std::string_view model, const std::map<std::string, Tensor>& tensors, bool must_exist);
+
+// The model with more outputs: those of the named tensors that the nodes of its main graph make.
+std::string add_outputs(std::string_view model, const std::vector<std::string>& names);
 
 }  // namespace fractile::onnx

@@ -1,9 +1,10 @@
 #include "tools/compare/compare.hpp"
 
 #include <algorithm>
-#include <chrono>
 #include <cmath>
+#include <unordered_map>
 
+#include "tools/explain/profile.hpp"
 #include "tools/scores.hpp"
 #include "tools/steps.hpp"
 
@@ -36,17 +37,6 @@ class Rows {
     }
   }
 
-  bool has_outputs() const { return std::ranges::any_of(rows, &TensorRow::is_output); }
-
-  double worst_error() const {
-    if (rows.empty()) throw invalid_argument("the two sides have no tensor in common");
-    const bool only_outputs = has_outputs();
-    double worst = 0;
-    for (const TensorRow& row : rows)
-      worst = std::max(worst, row.is_output || !only_outputs ? row.difference.error : 0);
-    return worst;
-  }
-
   std::vector<TensorRow> rows;
 
  private:
@@ -54,58 +44,107 @@ class Rows {
   std::map<std::string, size_t> positions_;
 };
 
-class Comparer final : public Observer {
- public:
-  Comparer(Reference& reference, Rows& rows, bool replaces) : reference_(reference), rows_(rows), replaces_(replaces) {}
+bool has_outputs(const std::vector<TensorRow>& rows) { return std::ranges::any_of(rows, &TensorRow::is_output); }
 
-  void before(const KernelInfo& /*step*/, const Frame& /*frame*/) override {
-    start_ = std::chrono::steady_clock::now();
-  }
+double worst_error(const std::vector<TensorRow>& rows) {
+  if (rows.empty()) throw invalid_argument("the two sides have no tensor in common");
+  const bool only_outputs = has_outputs(rows);
+  double worst = 0;
+  for (const TensorRow& row : rows) worst = std::max(worst, row.is_output || !only_outputs ? row.difference.error : 0);
+  return worst;
+}
 
-  void after(const KernelInfo& step, const Frame& frame) override {
-    seconds_ =
-        step.subplans.empty() ? std::chrono::duration<double>(std::chrono::steady_clock::now() - start_).count() : 0;
-    for (size_t slot = 0; slot < step.outputs.size(); ++slot) {
-      if (is_model_tensor(frame.plan(), step, step.outputs[slot]) && frame.operand(step.outputs[slot]))
-        compare(step, frame, slot);
-    }
+// Finds the reference's tensor for each result of a step.
+class Watcher : public Observer {
+ protected:
+  struct Pair {
+    TensorId id;
+    Tensor tensor;
+    Tensor expected;
+    const Codes* codes;
+    bool is_scores;
+  };
+
+  Watcher(Reference& reference, const ModelSurvey* survey) : reference_(reference), survey_(survey) {}
+
+  std::optional<Pair> pair_at(const KernelInfo& step, const Frame& frame, size_t slot) {
+    const Plan& plan = frame.plan();
+    const SlotId output = step.outputs[slot];
+    if (!is_model_tensor(plan, step, output) || !frame.operand(output)) return std::nullopt;
+    if (survey_ != nullptr && is_narrowed_copy(plan, step)) return std::nullopt;
+    const TensorId id{step.node->name, slot, plan.slots[output].name};
+    const Tensor expected = reference_.take(id, frame.operand(output).shape);
+    if (!expected) return std::nullopt;
+    const Codes* codes = survey_ != nullptr ? survey_->codes_of(id.name) : nullptr;
+    const Tensor tensor = frame.read(output).tensor();
+    return Pair{id, codes != nullptr ? codes->decode(tensor) : tensor, expected, codes, scores_.contains(plan, output)};
   }
 
  private:
-  void compare(const KernelInfo& step, const Frame& frame, size_t slot) {
-    const Plan& plan = frame.plan();
-    const SlotId id = step.outputs[slot];
-    const std::string& name = plan.slots[id].name;
-    const Tensor expected = reference_.take({step.node->name, slot, name}, frame.operand(id).shape);
-    if (!expected) return;
-    const Tensor tensor = frame.read(id).tensor();
-    const bool is_scores = scores_.contains(plan, id);
-    if (!replaces_) {
-      rows_.add(name,
-                {{step.node->name, slot, name},
-                 op_of(step),
-                 step.node->origins,
-                 {},
-                 is_model_output(plan, id),
-                 seconds_,
-                 frame.live_bytes(step)},
-                tensor, expected, is_scores);
-      return;
+  Reference& reference_;
+  const ModelSurvey* survey_;
+  ScoreSlots scores_;
+};
+
+class ErrorWatcher final : public Watcher {
+ public:
+  ErrorWatcher(Reference& reference, const ModelSurvey* survey, bool with_metrics)
+      : Watcher(reference, survey), rows(with_metrics) {}
+
+  void after(const KernelInfo& step, const Frame& frame) override {
+    for (size_t slot = 0; slot < step.outputs.size(); ++slot) {
+      const std::optional<Pair> pair = pair_at(step, frame, slot);
+      if (!pair) continue;
+      const bool is_output = is_model_output(frame.plan(), step.outputs[slot]);
+      rows.add(pair->id.name, {pair->id, op_of(step), step.node->origins, {}, is_output, &step, frame.live_bytes(step)},
+               pair->tensor, pair->expected, pair->is_scores);
     }
-    rows_.note_added(name, difference_of(view_of(tensor), view_of(expected), is_scores).error);
-    // The memory of a view, and of what a dynamic step gives, may be an input or a weight.
-    const bool is_computed = step.signature.kind == Signature::Kind::kKernel ||
-                             (step.signature.inputs[0].encoding && !plan.slots[step.inputs[0]].is_named);
-    const bool is_own = step.role == KernelInfo::Role::kNode && is_computed && !plan.slots[id].storage.encoding;
-    if (is_own && Shape(tensor.shape()) == expected.shape()) frame.overwrite(id, expected);
   }
 
-  Reference& reference_;
-  Rows& rows_;
-  bool replaces_;
-  ScoreSlots scores_;
-  std::chrono::steady_clock::time_point start_;
-  double seconds_ = 0;
+  Rows rows;
+};
+
+class Replacer final : public Watcher {
+ public:
+  Replacer(Reference& reference, const ModelSurvey* survey) : Watcher(reference, survey) {}
+
+  void after(const KernelInfo& step, const Frame& frame) override {
+    const Plan& plan = frame.plan();
+    double inherited = 0;
+    for (size_t i = 0; i < step.inputs.size(); ++i) {
+      if (step.inputs[i] != kAbsent && step.signature.inputs[i].is_read)
+        inherited = std::max(inherited, left_[&plan.slots[step.inputs[i]]]);
+    }
+    for (size_t slot = 0; slot < step.outputs.size(); ++slot) {
+      double& left = left_[&plan.slots[step.outputs[slot]]] = inherited;
+      const std::optional<Pair> pair = pair_at(step, frame, slot);
+      if (!pair) continue;
+      const auto error_of = [&](const Tensor& tensor) {
+        return difference_of(view_of(tensor), view_of(pair->expected), pair->is_scores).error;
+      };
+      left = error_of(pair->tensor);
+      // Independent errors add as squares.
+      double& worst = added[pair->id.name];
+      if (left > inherited) worst = std::max(worst, left * std::sqrt(1 - (inherited / left) * (inherited / left)));
+      if (!is_own(plan, step, step.outputs[slot]) || Shape(pair->tensor.shape()) != pair->expected.shape()) continue;
+      const Tensor replacement = pair->codes != nullptr ? pair->codes->encode(pair->expected) : pair->expected;
+      frame.overwrite(step.outputs[slot], replacement);
+      left = pair->codes != nullptr ? error_of(pair->codes->decode(replacement)) : 0;
+    }
+  }
+
+  std::map<std::string, double> added;
+
+ private:
+  // The memory of a view, and of what a dynamic step gives, may be an input or a weight.
+  static bool is_own(const Plan& plan, const KernelInfo& step, SlotId output) {
+    const bool is_computed = step.signature.kind == Signature::Kind::kKernel ||
+                             (step.signature.inputs[0].encoding && !plan.slots[step.inputs[0]].is_named);
+    return step.role == KernelInfo::Role::kNode && is_computed && !plan.slots[output].storage.encoding;
+  }
+
+  // The error that replacing could not take out of a slot, since it is a view or holds codes.
+  std::unordered_map<const Slot*, double> left_;
 };
 
 std::pair<Tensor, Tensor> load_alike(const DumpedTensor& a, const DumpedTensor& b) {
@@ -122,22 +161,44 @@ std::pair<Tensor, Tensor> load_alike(const DumpedTensor& a, const DumpedTensor& 
 
 }  // namespace
 
+Measured measure_errors(const WatchedRun& subject, Reference& reference, bool with_metrics) {
+  ErrorWatcher watcher(reference, subject.survey, with_metrics);
+  NamedData outputs = subject.with(watcher);
+  return {std::move(watcher.rows.rows), std::move(outputs)};
+}
+
+std::map<std::string, double> measure_added(const WatchedRun& subject, Reference& reference) {
+  Replacer replacer(reference, subject.survey);
+  subject.with(replacer);
+  return std::move(replacer.added);
+}
+
+void measure_times(const WatchedRun& subject, std::span<TensorRow> rows) {
+  constexpr int kLeastRuns = 3;
+  constexpr int kMostRuns = 15;
+  constexpr double kEnoughSeconds = 0.2;
+  Profiler profiler;
+  double spent = 0;
+  for (int runs = 0; runs < kLeastRuns || (runs < kMostRuns && spent < kEnoughSeconds); ++runs) {
+    profiler.start_run();
+    spent += seconds_of([&] { subject.with(profiler); });
+  }
+  std::unordered_map<const KernelInfo*, double> medians;
+  for (const Profiler::Row& row : profiler.rows()) medians[row.step] = row.median_seconds();
+  for (TensorRow& row : rows) row.seconds = medians[row.step];
+}
+
 Comparison compare_run(Engine& engine, const NamedData& inputs, OpenReference open_reference, bool with_metrics,
                        RunControl control) {
-  Rows rows(with_metrics);
-  double error = 0;
-  bool is_of_outputs = true;
-  for (const bool replaces : {false, true}) {
-    const std::unique_ptr<Reference> reference = open_reference();
-    Comparer comparer(*reference, rows, replaces);
-    control.observer = &comparer;
-    const NamedData outputs = engine.run(inputs, control);
-    if (replaces) break;
-    const std::optional<NamedData> expected = reference->finish();
-    error = expected ? output_error(outputs, *expected) : rows.worst_error();
-    is_of_outputs = expected || rows.has_outputs();
-  }
-  return {error, is_of_outputs, std::move(rows.rows)};
+  const WatchedRun subject{[&](const RunControl& each) { return engine.run(inputs, each); }, control};
+  std::unique_ptr<Reference> reference = open_reference();
+  auto [rows, outputs] = measure_errors(subject, *reference, with_metrics);
+  const std::optional<NamedData> expected = reference->finish();
+  const double error = expected ? output_error(outputs, *expected) : worst_error(rows);
+  reference = open_reference();
+  std::map<std::string, double> added = measure_added(subject, *reference);
+  for (TensorRow& row : rows) row.added_error = added[row.id.name];
+  return {error, expected || has_outputs(rows), std::move(rows)};
 }
 
 Comparison compare_dumps(const DumpContents& dump, const DumpContents& reference, bool with_metrics) {
@@ -167,7 +228,7 @@ Comparison compare_dumps(const DumpContents& dump, const DumpContents& reference
     rows.note_added(key, error > inherited ? error - inherited : 0);
     worst_so_far = std::max(worst_so_far, error);
   }
-  return {rows.worst_error(), rows.has_outputs(), std::move(rows.rows)};
+  return {worst_error(rows.rows), has_outputs(rows.rows), std::move(rows.rows)};
 }
 
 const TensorRow* find_culprit(const Comparison& comparison) {

@@ -1,9 +1,12 @@
 #pragma once
 
 #include "tools/compare/difference.hpp"
-#include "tools/compare/reference.hpp"
+#include "tools/compare/survey.hpp"
 
 namespace fractile {
+
+// Below this, an error may come from the order in which float32 sums were taken.
+inline constexpr double kRoundingError = 1e-4;
 
 struct TensorRow {
   TensorId id;
@@ -11,12 +14,16 @@ struct TensorRow {
   std::vector<std::string> fused;
   Shape shape;
   bool is_output = false;
-  std::optional<double> seconds;  // That its node took, if it was run.
+  const KernelInfo* step = nullptr;  // Null if nothing was run.
   size_t live_bytes = 0;
   Difference difference;
   double added_error = 0;  // What its node makes from the reference's inputs.
   std::vector<std::pair<std::string, double>> metrics;
   Shape reference_shape;
+  std::optional<double> seconds;  // The median time of its step.
+  // Where the reference is another model: its tensor, and its nodes that this row covers.
+  std::string reference_name;
+  std::vector<std::string> reference_nodes;
 };
 
 struct PassRow {
@@ -30,7 +37,29 @@ struct Comparison {
   bool is_of_outputs = true;
   std::vector<TensorRow> tensors;
   std::vector<PassRow> passes;
+  bool is_of_two_models = false;
+  bool is_explained = true;  // Whether the rows account for the error.
+  std::vector<std::string> notes;
 };
+
+// A run whose tensors are compared.
+struct WatchedRun {
+  ModelRun run;
+  RunControl control;
+  const ModelSurvey* survey = nullptr;  // If it is given, codes count as the floats that they stand for.
+
+  NamedData with(Observer& observer) const { return run({&observer, control.is_cancelled}); }
+};
+
+struct Measured {
+  std::vector<TensorRow> rows;
+  NamedData outputs;
+};
+
+Measured measure_errors(const WatchedRun& subject, Reference& reference, bool with_metrics);
+// By tensor, the error that its node makes in a run in which each result is replaced by the reference's.
+std::map<std::string, double> measure_added(const WatchedRun& subject, Reference& reference);
+void measure_times(const WatchedRun& subject, std::span<TensorRow> rows);
 
 using OpenReference = FunctionRef<std::unique_ptr<Reference>()>;
 

@@ -3,7 +3,6 @@
 
 #include "base/io/json.hpp"
 #include "tools/compare/compare.hpp"
-#include "tools/explain/page.hpp"
 #include "tools/wording.hpp"
 
 namespace fractile {
@@ -23,6 +22,8 @@ Json row_json(const TensorRow& row) {
             {"max_difference", bounded(row.difference.max_difference)},
             {"misplaced", row.difference.misplaced}};
   if (row.seconds) json.update({{"time_us", *row.seconds * 1e6}, {"live_bytes", row.live_bytes}});
+  if (!row.reference_name.empty())
+    json.update({{"reference_name", row.reference_name}, {"reference_nodes", row.reference_nodes}});
   for (const auto& [name, value] : row.metrics) json["metrics"][name] = value;
   return json;
 }
@@ -31,6 +32,7 @@ std::string row_text(const TensorRow& row) {
   std::string line =
       text("{:>9.2e} {:>9.2e} {:>9.6f} {:>9.2e}  {} \"{}\" -> {} {}", row.difference.error, row.added_error,
            row.difference.cosine, row.difference.max_difference, row.op, row.id.node, row.id.name, row.shape);
+  if (!row.reference_name.empty() && row.reference_name != row.id.name) line += "  against " + row.reference_name;
   if (row.difference.misplaced > 0) line += text("  ({} NaN or Inf out of place)", row.difference.misplaced);
   for (const auto& [name, value] : row.metrics) line += text("  {}={:.6f}", name, value);
   return printable(line) + '\n';
@@ -43,10 +45,36 @@ std::string fault_text(const TensorRow& row) {
   return text("adds an error of {:.2e}", row.added_error);
 }
 
-std::string culprit_text(const TensorRow& row) {
-  const std::string fused =
-      row.fused.size() > 1 ? text("; it stands for {}, which --no-fuse tells apart", join(row.fused)) : "";
-  return printable(text("culprit: node \"{}\" ({}) {}{}", row.id.node, row.op, fault_text(row), fused)) + '\n';
+// The other nodes that may be at fault, since no tensor between them could be compared.
+std::string scope_text(const TensorRow& row) {
+  if (row.reference_name.empty())
+    return row.fused.size() > 1 ? text("; it stands for {}, which --no-fuse tells apart", join(row.fused)) : "";
+  // A quantiser's pieces of one node go by that node's name.
+  const bool has_several = row.fused.size() > 1 && std::ranges::count(row.fused, row.id.node) > 0;
+  return (has_several ? "; in the model that is " + first_few(row.fused) : "") +
+         (row.reference_nodes.size() > 1 ? "; in the reference that is " + first_few(row.reference_nodes) : "");
+}
+
+std::string finding_text(std::string_view title, const TensorRow& row) {
+  return printable(text("{}: node \"{}\" ({}) {}{}", title, row.id.node, row.op, fault_text(row), scope_text(row))) +
+         '\n';
+}
+
+Json node_json(const TensorRow* row) { return row != nullptr ? Json(row->id.node) : Json(); }
+
+// Two models may differ in many places, and by design, so the report also names the first and the worst.
+std::string add_findings(const Comparison& comparison, const TensorRow* culprit, double max_error, Json& json) {
+  const TensorRow* first = nullptr;
+  const TensorRow* worst = nullptr;
+  for (const TensorRow& row : comparison.tensors) {
+    if (row.added_error <= std::min(kRoundingError, max_error)) continue;
+    if (first == nullptr) first = &row;
+    if (worst == nullptr || row.added_error > worst->added_error) worst = &row;
+  }
+  json.update({{"first_difference", node_json(first)}, {"largest_difference", node_json(worst)}});
+  if (first == nullptr) return culprit == nullptr ? "no node differs by more than rounding\n" : "";
+  return (first == culprit ? "no node before it differs\n" : finding_text("first difference", *first)) +
+         (worst != culprit && worst != first ? finding_text("largest difference", *worst) : "");
 }
 
 }  // namespace
@@ -55,18 +83,21 @@ Report comparison_report(const Comparison& comparison, double max_error) {
   const auto changed =
       std::ranges::find_if(comparison.passes, [&](const PassRow& pass) { return !(pass.error <= max_error); });
   const bool is_within = comparison.error <= max_error;
-  const TensorRow* culprit = is_within ? nullptr : find_culprit(comparison);
+  const TensorRow* culprit = is_within || !comparison.is_explained ? nullptr : find_culprit(comparison);
   Report report{.passed = is_within && changed == comparison.passes.end()};
   Json json{{"error", bounded(comparison.error)},
             {"is_error_of_outputs", comparison.is_of_outputs},
             {"max_error", max_error},
             {"passed", report.passed},
-            {"culprit", culprit != nullptr ? Json(culprit->id.node) : Json()},
+            {"culprit", node_json(culprit)},
+            {"notes", comparison.notes},
             {"tensors", Json::array()}};
-  if (culprit != nullptr) report.text = culprit_text(*culprit);
+  if (culprit != nullptr) report.text = finding_text("culprit", *culprit);
+  if (comparison.is_of_two_models) report.text += add_findings(comparison, culprit, max_error, json);
   report.text += text("error {:.2e}, {} {:g}\n", comparison.error, is_within ? "within" : "above", max_error);
   if (!comparison.is_of_outputs)
     report.text += "no output of the model was compared: that is the worst tensor's error\n";
+  for (const std::string& note : comparison.notes) report.text += text("note: {}\n", printable(note));
   if (!comparison.passes.empty()) {
     json["culprit_pass"] = changed != comparison.passes.end() ? Json(changed->name) : Json();
     report.text += changed != comparison.passes.end() ? text("the rewrite \"{}\" changes the result\n", changed->name)
@@ -83,7 +114,6 @@ Report comparison_report(const Comparison& comparison, double max_error) {
     report.text += row_text(row);
   }
   report.json = dump(json);
-  report.html = html_page(report.json);
   return report;
 }
 

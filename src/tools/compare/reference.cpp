@@ -21,12 +21,9 @@ std::set<std::string> tensor_names(const Plan& top) {
 
 class RunReference final : public Reference {
  public:
-  RunReference(Engine& engine, const NamedData& inputs, const Plan& subject)
-      : stepper_([this, &engine, &inputs](Observer& observer) { outputs_ = engine.run(inputs, {&observer}); }) {
-    const std::set<std::string> made = tensor_names(engine.program().plan);
-    for (const std::string& name : tensor_names(subject)) {
-      if (made.contains(name)) waiting_[name];
-    }
+  RunReference(ModelRun run, Wanted wanted)
+      : wanted_(std::move(wanted)), stepper_([this, run](Observer& observer) { outputs_ = run({&observer}); }) {
+    for (const auto& [name, asked] : wanted_) waiting_[asked];
   }
 
   Tensor take(const TensorId& id, const Shape& /*shape*/) override {
@@ -49,13 +46,17 @@ class RunReference final : public Reference {
   void collect() {
     if (!stepper_.has_step_ended()) return;
     const auto [step, frame] = stepper_.positions().back();
+    const Plan& plan = frame->plan();
     for (SlotId slot : step->outputs) {
-      const auto found = waiting_.find(frame->plan().slots[slot].name);
-      if (found == waiting_.end() || !is_model_tensor(frame->plan(), *step, slot) || !frame->operand(slot)) continue;
-      found->second.push_back(frame->read(slot).tensor());
+      const auto [first, end] = wanted_.equal_range(plan.slots[slot].name);
+      if (first == end || !is_model_tensor(plan, *step, slot) || is_narrowed_copy(plan, *step) || !frame->operand(slot))
+        continue;
+      const Tensor tensor = frame->read(slot).tensor();
+      for (auto each = first; each != end; ++each) waiting_[each->second].push_back(tensor);
     }
   }
 
+  Wanted wanted_;
   std::map<std::string, std::list<Tensor>> waiting_;
   NamedData outputs_;
   Stepper stepper_;
@@ -85,8 +86,17 @@ class DumpReference final : public Reference {
 
 }  // namespace
 
+std::unique_ptr<Reference> run_reference(ModelRun run, Wanted wanted) {
+  return std::make_unique<RunReference>(std::move(run), std::move(wanted));
+}
+
 std::unique_ptr<Reference> run_reference(Engine& engine, const NamedData& inputs, const Plan& subject) {
-  return std::make_unique<RunReference>(engine, inputs, subject);
+  const std::set<std::string> made = tensor_names(engine.program().plan);
+  Wanted wanted;
+  for (const std::string& name : tensor_names(subject)) {
+    if (made.contains(name)) wanted.emplace(name, name);
+  }
+  return run_reference([&](const RunControl& control) { return engine.run(inputs, control); }, std::move(wanted));
 }
 
 std::unique_ptr<Reference> dump_reference(const DumpContents& dump) { return std::make_unique<DumpReference>(dump); }

@@ -6,6 +6,9 @@
 
 namespace fractile {
 
+// Runs one model on its inputs.
+using ModelRun = std::function<NamedData(const RunControl&)>;
+
 // One output of one node, as a reference is asked for it.
 struct TensorId {
   std::string node;
@@ -23,7 +26,12 @@ class Reference {
   virtual std::optional<NamedData> finish() = 0;
 };
 
-// Runs `engine` only as far as it is asked, and holds only what `subject` has yet to ask for.
+// For a tensor of the reference, the names under which it will be asked for.
+using Wanted = std::multimap<std::string, std::string>;
+
+// Runs only as far as it is asked, and holds only what has yet to be asked for.
+std::unique_ptr<Reference> run_reference(ModelRun run, Wanted wanted);
+// For the tensors that `subject` names too.
 std::unique_ptr<Reference> run_reference(Engine& engine, const NamedData& inputs, const Plan& subject);
 
 // Reads each tensor when it is asked for.

@@ -33,7 +33,7 @@ Json profile_table(const Profiler& profiler, std::string& lines) {
   for (const Profiler::Row& row : profiler.rows()) total += row.median_seconds();
   Json rows = Json::array();
   std::map<std::string, double> by_kernel;
-  lines += text("{:>9} {:>6} {:>9} {:>8}  {:<26} {}\n", "time", "share", "predicted", "GFLOP/s", "kernel", "node");
+  lines += text("{:>9} {:>6} {:>9} {:>8}  {:<26} {}\n", "median", "share", "predicted", "GFLOP/s", "kernel", "node");
   for (const Profiler::Row& row : profiler.rows()) {
     const double seconds = row.median_seconds();
     const double gflops = seconds > 0 ? row.flops / seconds * 1e-9 : 0;
@@ -42,6 +42,7 @@ Json profile_table(const Profiler& profiler, std::string& lines) {
                     {"op", op_of(*row.step)},
                     {"provider", row.step->signature.provider},
                     {"kernel", signature.name},
+                    {"shapes", row.shapes},
                     {"time_us", seconds * 1e6},
                     {"predicted_us", signature.cost_ns / 1e3},
                     {"gflops", gflops}});

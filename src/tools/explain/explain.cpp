@@ -7,7 +7,6 @@
 #include "kernels/cpu/isa.hpp"
 #include "passes/precision/recipe.hpp"
 #include "runtime/bind/binding.hpp"
-#include "tools/explain/page.hpp"
 #include "tools/steps.hpp"
 #include "tools/wording.hpp"
 
@@ -166,9 +165,7 @@ class Explainer {
 Report explain(const Program& program, Threads threads) {
   Explainer explainer(threads);
   Json steps = explainer.add_plan(program.plan, 0);
-  Report report = explainer.finish(program, std::move(steps));
-  report.html = html_page(report.json);
-  return report;
+  return explainer.finish(program, std::move(steps));
 }
 
 }  // namespace fractile
