@@ -29,7 +29,8 @@ class Grammar {
     add_run();
     add_bench();
     add_html(
-        add_model_command("explain", "Show each node's kernel, layouts and dtypes, and why they won", explain_command));
+        add_model_command("explain", "Show each node's kernel, layouts and dtypes, and why they won", explain_command),
+        arguments_.html);
     add_compare();
     add_tune();
     add_compile();
@@ -147,7 +148,9 @@ class Grammar {
     app.add_flag("--dump-statistics", options.statistics_only, "Only their statistics, as CSV")->needs(dump);
   }
 
-  void add_html(CLI::App& app) { app.add_option("--html", arguments_.html, "Also write a page")->type_name("FILE"); }
+  static void add_html(CLI::App& app, std::string& path) {
+    app.add_option("--html", path, "Also write a page")->type_name("FILE");
+  }
 
   void add_compare() {
     CLI::App& app = add_model_command("compare", "Find the node that adds the error", compare_command);
@@ -161,7 +164,7 @@ class Grammar {
     app.add_option("--max-error", compare.max_error, "The relative L2 error that passes")->capture_default_str();
     app.add_flag("--passes", compare.passes, "Also look for the rewrite that changes the result");
     app.add_flag("--metrics", compare.metrics, "Add the metrics of Ascend's accuracy comparison");
-    add_html(app);
+    add_html(app, arguments_.html);
   }
 
   void add_tune() {
@@ -179,6 +182,7 @@ class Grammar {
     app.add_option("-o,--output", tune.recipe_path, "The recipe to write")->type_name("RECIPE.json")->required();
     app.add_option("--export", tune.export_path, "With fp16, also write a standard ONNX model")
         ->type_name("MIXED.onnx");
+    add_html(app, tune.html_path);
   }
 
   void add_bench() {
@@ -189,7 +193,7 @@ class Grammar {
     app.add_option("--seconds", bench.seconds, "How long to run, without --runs")->capture_default_str();
     app.add_flag("--profile", bench.profile, "Add time and GFLOP/s per node");
     app.add_option("--trace", bench.trace, "Write one run as a trace for Perfetto")->type_name("FILE.json");
-    add_html(app);
+    add_html(app, arguments_.html);
   }
 
   CLI::App app_;

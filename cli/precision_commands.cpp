@@ -24,7 +24,6 @@ Report tune_command(const Arguments& arguments) {
   TuneOptions options = arguments.tune;
   ShownProgress progress;
   options.on_advance = [&](const Progress& now) { progress.show(now); };
-  options.measure_every_layer = !arguments.html.empty();
   return tune(session, open_samples(arguments.samples, session), options);
 }
 

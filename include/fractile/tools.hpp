@@ -183,6 +183,7 @@ struct TuneOptions {
   // The error of a whole set, in place of a metric with a name.
   std::function<double(const SampleSet&)> set_metric;
   double confidence = 0.95;  // Of the report's claim.
+  std::string html_path;     // For the report's page, which is written even if the budget cannot be met.
   std::function<void(const Progress&)> on_advance;
   bool measure_every_layer = false;  // For the report, even if the search can do without.
 };

@@ -36,6 +36,11 @@ inline std::string to_path(const nb::bytes& path) { return {path.c_str(), path.s
 // The memory of a contiguous Python buffer, held until the result is dropped, on any thread.
 std::shared_ptr<Py_buffer> hold_buffer(nb::handle object);
 
+// From a dict of what to_data() takes.
+NamedData to_named(nb::handle arrays);
+// Calls `body` with the GIL. Once Python is exiting it cancels the call instead.
+void call_python(const std::function<void()>& body);
+
 // The is_cancelled of a call that releases the GIL. Now and then it runs Python's signal handlers, throws what they
 // raise, and asks `is_cancelled` unless that is None.
 std::function<bool()> interruptible(nb::handle is_cancelled = Py_None);

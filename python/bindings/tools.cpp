@@ -6,7 +6,7 @@ namespace fractile::python {
 namespace {
 
 // `values` are by position, as Session.run() takes them.
-NamedData to_named(const Session& session, const nb::list& values) {
+NamedData by_name(const Session& session, const nb::list& values) {
   NamedData named;
   size_t position = 0;
   for (const auto* infos : {&session.inputs(), &session.overridable_inputs()}) {
@@ -28,16 +28,9 @@ nb::object step(Debugger& debugger) {
 
 Report compare_session(const Session& session, const nb::list& values, CompareOptions options) {
   options.is_cancelled = interruptible();
-  const NamedData inputs = to_named(session, values);
+  const NamedData inputs = by_name(session, values);
   const ReleasedGil released;
   return compare(session, inputs, options);
-}
-
-// `values` has a _core.Tensor or the like under each name.
-NamedData from_dict(nb::handle values) {
-  NamedData named;
-  for (const auto [key, value] : nb::cast<nb::dict>(values)) named[nb::cast<std::string>(key)] = to_data(value);
-  return named;
 }
 
 Report compare_sessions(const Session& session, const Session& reference, const nb::dict& values,
@@ -45,15 +38,15 @@ Report compare_sessions(const Session& session, const Session& reference, const 
   options.is_cancelled = interruptible();
   const auto run_job = [run](const OtherRuntime::Job& job) {
     NamedData outputs;
-    const bool has_run = with_gil([&] {
-      outputs = from_dict(run(nb::bytes(job.model.data(), job.model.size()),
-                              nb::bytes(job.external_data.data(), job.external_data.size()), from_named(job.inputs),
-                              job.has_added_outputs));
+    call_python([&] {
+      outputs = to_named(run(nb::bytes(job.model.data(), job.model.size()),
+                             nb::bytes(job.external_data.data(), job.external_data.size()), from_named(job.inputs),
+                             job.has_added_outputs));
     });
-    return has_run ? outputs : throw Error(ErrorKind::kCancelled, "Python is exiting");
+    return outputs;
   };
   if (!run.is_none()) options.runtime = OtherRuntime{runtime_name, run_job};
-  const NamedData inputs = from_dict(values);
+  const NamedData inputs = to_named(values);
   const ReleasedGil released;
   return compare(session, reference, inputs, options);
 }
@@ -67,6 +60,16 @@ Report compare_dumps(const nb::bytes& dump, const nb::bytes& reference, const Co
 
 }  // namespace
 
+NamedData to_named(nb::handle arrays) {
+  NamedData named;
+  for (const auto [key, value] : nb::cast<nb::dict>(arrays)) named[nb::cast<std::string>(key)] = to_data(value);
+  return named;
+}
+
+void call_python(const std::function<void()>& body) {
+  if (!with_gil(body)) throw Error(ErrorKind::kCancelled, "Python is exiting");
+}
+
 void bind_tools(nb::module_& module) {
   nb::class_<Dump>(module, "Dump")
       .def("__init__", [](Dump* dump, const nb::bytes& folder, std::vector<std::string> names, std::vector<int> runs,
@@ -76,7 +79,7 @@ void bind_tools(nb::module_& module) {
 
   nb::class_<Debugger>(module, "Debugger")
       .def("__init__", [](Debugger* debugger, const Session& session,
-                          const nb::list& values) { new (debugger) Debugger(session, to_named(session, values)); })
+                          const nb::list& values) { new (debugger) Debugger(session, by_name(session, values)); })
       .def("step", step)
       .def("live", [](const Debugger& debugger) { return to_texts(debugger.live()); })
       .def("read", [](const Debugger& debugger, const std::string& name,

@@ -6,16 +6,6 @@
 namespace fractile::python {
 namespace {
 
-NamedData to_named(nb::handle arrays) {
-  NamedData named;
-  for (const auto [key, value] : nb::cast<nb::dict>(arrays)) named[nb::cast<std::string>(key)] = to_data(value);
-  return named;
-}
-
-void call_python(const std::function<void()>& body) {
-  if (!with_gil(body)) throw Error(ErrorKind::kCancelled, "Python is exiting");
-}
-
 // It is made, read and dropped with the GIL held.
 struct Source {
   SampleSource next;
@@ -117,6 +107,7 @@ void bind_tune(nb::module_& module) {
              options.recipe_path = to_path(recipe);
              options.export_path = to_path(exported);
            })
+      .def("set_html_path", [](TuneOptions& options, const nb::bytes& path) { options.html_path = to_path(path); })
       .def("set_sample_metric", set_sample_metric, nb::keep_alive<1, 2>())
       .def("set_whole_metric", set_whole_metric, nb::keep_alive<1, 2>())
       .def("set_on_progress", set_on_progress, nb::keep_alive<1, 2>())

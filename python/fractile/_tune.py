@@ -99,6 +99,7 @@ def tune(
     confidence: float = 0.95,
     output: Path | None = None,
     export: Path | None = None,
+    html: Path | None = None,
     progress: Progress = None,
     **options: Any,
 ) -> Report:
@@ -118,12 +119,14 @@ def tune(
         confidence: of the report's `claim`.
         output: a file for the recipe.
         export: for fp16, a file for the result as a standard ONNX model.
+        html: a file for the report's page. Each layer is then measured, even if the search could do without.
         progress: True shows a bar on standard error. A function is called with a line of text at each step.
     """
     session = as_session(model, options)
     how = _core.TuneOptions()
     how.max_error, how.metric_output, how.confidence = max_error, metric_output or "", confidence
     how.set_paths(os.fsencode(output or ""), os.fsencode(export or ""))
+    how.set_html_path(os.fsencode(html or ""))
     set_metric(how, metric)
     source = read_samples(samples, session)
     with showing(how, progress):

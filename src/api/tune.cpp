@@ -6,6 +6,7 @@
 #include "api/session_state.hpp"
 #include "api/targets.hpp"
 #include "base/platform/file_writer.hpp"
+#include "tools/wording.hpp"
 
 namespace fractile {
 namespace {
@@ -39,11 +40,11 @@ HalfModel exported(const TuneSubject& subject, const Recipe& recipe) {
 class ResultFiles {
  public:
   ResultFiles(const Session::State& state, const TuneOptions& options)
-      : readers_(state.readers), recipe_(options.recipe_path), export_(options.export_path) {
+      : readers_(state.readers), recipe_(options.recipe_path), export_(options.export_path), page_(options.html_path) {
     if (state.configuration.target.takes_keep_dtype && !recipe_.empty())
       keep_list_ = std::filesystem::path(recipe_).replace_extension(".keep_dtype.txt");
     std::set<std::filesystem::path> taken;
-    for (const std::string& path : {export_, recipe_, keep_list_}) {
+    for (const std::string& path : {export_, recipe_, keep_list_, page_}) {
       if (path.empty()) continue;
       state.refuse_to_replace_model(path);
       if (!taken.insert(std::filesystem::weakly_canonical(std::filesystem::absolute(path))).second)
@@ -54,7 +55,7 @@ class ResultFiles {
 
   void refuse_to_replace_sample(const std::string& file) const {
     std::error_code absent;
-    for (const std::string& path : {export_, recipe_, keep_list_}) {
+    for (const std::string& path : {export_, recipe_, keep_list_, page_}) {
       if (std::filesystem::equivalent(file, path, absent))
         throw invalid_argument("{}: writing it would replace a sample", path);
     }
@@ -82,6 +83,7 @@ class ResultFiles {
   Readers readers_;
   std::string recipe_;
   std::string export_;
+  std::string page_;
   std::string keep_list_;
 };
 
@@ -105,7 +107,8 @@ Samples read_samples(const Session& session, const SampleSource& source, const T
   return samples;
 }
 
-Report tune_session(const Session& session, const SampleSource& source, const TuneOptions& options) {
+Report tune_session(const Session& session, const SampleSource& source, TuneOptions options) {
+  options.measure_every_layer |= !options.html_path.empty();
   const Session::State& state = session.state();
   if (!(options.max_error >= 0))
     throw invalid_argument("the largest error must not be negative, but is {}", options.max_error);
@@ -134,8 +137,15 @@ Report tune_session(const Session& session, const SampleSource& source, const Tu
     return configuration;
   };
   const TuneSubject subject{state.model->name(), model, configure_for, reference, state.threads};
-  return tune_model(subject, samples, precisions, scorer, options, meter,
-                    [&](const Recipe& recipe) { return files.write(subject, recipe); });
+  const auto deliver = [&](const Recipe& recipe) { return files.write(subject, recipe); };
+  std::vector<std::string> names;
+  for (const ValueInfo& input : session.inputs()) names.push_back(input.name);
+  Caption caption = state.caption(text("{}: {}", first_few(names), samples.description()));
+  caption.precision = "A choice for each layer among fp32, " + join(precisions);
+  const Report report =
+      with_page(tune_model(subject, samples, precisions, scorer, options, meter, deliver), "tune", caption);
+  if (!options.html_path.empty()) write_file(options.html_path, report.html);
+  return report;
 }
 
 }  // namespace

@@ -187,9 +187,7 @@ std::vector<TensorRow> compare_tensors(const Side& subject, const Side& referenc
   };
   const WatchedRun run{*subject.run, options.control, &subject.survey};
   PairRows pairs = measure_pairs(run, matches, open_reference, options.with_metrics);
-  std::vector<TensorRow> rows = named_rows(std::move(pairs), matches.partners, subject.survey, reference.survey);
-  measure_times(run, rows);
-  return rows;
+  return named_rows(std::move(pairs), matches.partners, subject.survey, reference.survey);
 }
 
 Side side_of(const ComparedModel& model, const RunControl& control) {

@@ -11,7 +11,11 @@ function add(parent, tag, attributes = {}, text = "") {
 }
 
 const rounded = (x) => +x.toPrecision(3);
-const errorText = (x) => x === null ? "NaN" : x > INFINITE ? "Inf" : x === 0 || Math.abs(x) >= 1e-3 && x < 1e4 ? `${+x.toPrecision(2)}` : x.toExponential(1).replace(".0", "");
+function errorText(x, digits = 2) {
+  if (x === null || x > INFINITE) return x === null ? "NaN" : "Inf";
+  const near = +x.toPrecision(digits);
+  return near === 0 || (Math.abs(near) >= 1e-3 && near < 1e4) ? `${near}` : near.toExponential();
+}
 const timeText = (us) => us >= 1e6 ? `${rounded(us / 1e6)} s` : us >= 1e3 ? `${rounded(us / 1e3)} ms` : `${rounded(us)} \u00b5s`;
 const sizeUnit = (bytes) => bytes >= 2 ** 30 ? [2 ** 30, "GiB"] : bytes >= 2 ** 20 ? [2 ** 20, "MiB"] : [2 ** 10, "KiB"];
 const sizeText = (bytes) => `${rounded(bytes / sizeUnit(bytes)[0])} ${sizeUnit(bytes)[1]}`;
@@ -32,8 +36,8 @@ function figure(label, value, detail = "") {
 function linearScale(values, label) {
   const most = largest(values) || 1;
   const unit = label === sizeText ? sizeUnit(most)[0] : 1;
-  const power = unit * 10 ** Math.floor(Math.log10(most / unit / 4));
-  const step = power * [1, 2, 2.5, 5, 10].find((factor) => factor * power * 4 >= most * 0.999);
+  const power = unit * 10 ** Math.floor(Math.log10(most / unit / 5));
+  const step = power * [1, 2, 5, 10].find((factor) => factor * power * 5 >= most * 0.999);
   const ticks = Array.from({ length: Math.ceil(most / step) + 1 }, (_, i) => i * step);
   return { place: (x) => (x ?? 0) / ticks.at(-1), ticks, label: (x) => x ? label(x) : "0" };
 }

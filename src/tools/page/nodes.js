@@ -69,7 +69,7 @@ function showComparison(report) {
   const rows = report.tensors;
   const isMarked = (row) => row.node === report.culprit;
   $("h1").textContent = report.culprit !== null ? `Culprit: ${report.culprit}` : report.passed ? "Within the budget" : "Past the budget";
-  say(`The error of the worst ${report.is_error_of_outputs ? "output" : "tensor"} is ${errorText(report.error)}, and the budget is ${report.max_error}.`);
+  say(`The error of the worst ${report.is_error_of_outputs ? "output" : "tensor"} is ${errorText(report.error, 3)}, and the budget is ${report.max_error}.`);
   if (report.first_difference === null) say("No node differs by more than rounding.");
   if (report.first_difference) say(`The first node that differs is ${report.first_difference}, and ${report.largest_difference} adds the most error.`);
   if (report.culprit_pass) say(`The rewrite "${report.culprit_pass}" changes the result.`);
@@ -84,11 +84,12 @@ function showComparison(report) {
   });
   quantityChart("Median time per node", rows, "time_us", timeText);
   quantityChart("Arena in use", rows, "live_bytes", sizeText);
+  const errorColumn = (title, key) => numberColumn(title, field(key), (x) => errorText(x));
   const against = (row) => (row.reference_name ?? row.name) === row.name ? "" : ` against ${row.reference_name}`;
   table("Nodes", rows, [
     nameColumn, opColumn, wordColumn("Tensor", (row) => `${row.name} [${row.shape}]${against(row)}`, "wide"),
-    numberColumn("Error", field("error"), errorText), numberColumn("Added", field("added_error"), errorText),
-    numberColumn("Cosine", field("cosine"), (x) => x?.toFixed(6) ?? "NaN"), numberColumn("Max diff", field("max_difference"), errorText),
+    errorColumn("Error", "error"), errorColumn("Added", "added_error"),
+    numberColumn("Cosine", field("cosine"), (x) => x?.toFixed(6) ?? "NaN"), errorColumn("Max diff", "max_difference"),
     ...(rows.some((row) => "time_us" in row) ? [numberColumn("Median time", field("time_us"), timeText)] : []),
   ], { isMarked, details: (row) => [...listed("stands for", row.fused), ...listed("in the reference", row.reference_nodes)] });
 }
