@@ -20,7 +20,7 @@ Report generate_command(const Arguments& /*arguments*/) {
 
 class Grammar {
  public:
-  Grammar() : app_("Compiles and runs ONNX models.", "fractile") {
+  Grammar() : app_("Compiles and runs ONNX and MindIR models.", "fractile") {
     app_.set_version_flag("--version", "fractile " + version());
     app_.require_subcommand(1);
     app_.footer(
@@ -76,10 +76,10 @@ class Grammar {
   CLI::App& add_model_command(const char* name, const char* description, Command command) {
     CLI::App& app = add_command(name, description, command);
     SessionOptions& session = arguments_.session;
-    app.add_option("MODEL", arguments_.model, "An .onnx or .plan file")->type_name("FILE")->required();
+    app.add_option("MODEL", arguments_.model, "An .onnx, .mindir or .plan file")->type_name("FILE")->required();
     app.add_option("--target", session.target, "cpu (default), generic, ascend-sim or cuda");
     app.add_option("--threads", session.threads, "Default: all that this process may use");
-    app.add_option("--precision", session.precision, "fp32 (default), bf16, int16, int8, int7, fp16 or RECIPE.json");
+    app.add_option("--precision", session.precision, "fp32 (default), bf16, int16, int8, int7, int4, fp16 or RECIPE.json");
     app.add_flag_callback(
         "--no-fuse", [&] { session.fuse = false; }, "Keep each of the model's tensors");
     add_list(app, "--shape", arguments_.shapes, "NAME=1x3x224x224",
@@ -155,7 +155,7 @@ class Grammar {
   void add_compare() {
     CLI::App& app = add_model_command("compare", "Find the node that adds the error", compare_command);
     CompareOptions& compare = arguments_.compare;
-    app.get_option("MODEL")->description("An .onnx or .plan file, or the folder of a dump");
+    app.get_option("MODEL")->description("An .onnx, .mindir or .plan file, or the folder of a dump");
     app.add_option("REFERENCE", arguments_.reference, "Another model, such as the original of MODEL, or a dump")
         ->type_name("FILE|DIR");
     add_list(app, "-i,--input", arguments_.inputs, "[NAME=]FILE", "An input as .npy, or several as .npz");
@@ -171,7 +171,7 @@ class Grammar {
     CLI::App& app = add_model_command("tune", "Find the fastest precisions within an error budget", tune_command);
     TuneOptions& tune = arguments_.tune;
     app.get_option("--precision")
-        ->description("bf16, int16, int8 or int7 to use only that; fp16 to keep as few nodes as it can in float32");
+        ->description("bf16, int16, int8, int7 or int4 to use only that; fp16 to keep as few nodes as it can in float32");
     app.add_option("--samples", arguments_.samples, "One .npz or .npy file for each sample, or one for all")
         ->type_name("DIR|FILE")
         ->required();

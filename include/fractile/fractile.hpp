@@ -91,7 +91,7 @@ using NamedData = std::map<std::string, Data>;
 // A compiled model. Copies share it, and any number of threads may use it at once.
 class FRACTILE_API Session {
  public:
-  // From an ONNX or plan file.
+  // From an ONNX, MindIR or plan file.
   explicit Session(const std::string& path, const SessionOptions& options = {});
   // From the contents of one. They are copied, unless `owner` keeps them alive and unchanged.
   explicit Session(std::span<const std::byte> bytes, const SessionOptions& options = {},
@@ -102,7 +102,8 @@ class FRACTILE_API Session {
   const std::vector<ValueInfo>& overridable_inputs() const;
   const std::vector<ValueInfo>& outputs() const;
   const ModelInfo& model_info() const;
-  // What a user should hear about loading, such as that a plan's weights had to be converted.
+  // What a user should hear, such as that a plan's weights had to be converted. If a run has to take a slower kernel
+  // than was planned, later calls give a longer list.
   const std::vector<std::string>& notices() const;
 
   // An input is never written, unless it is also given as an output. Outputs outlive the session.

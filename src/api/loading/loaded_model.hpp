@@ -4,6 +4,7 @@
 #include "compile/model_source.hpp"
 #include "compile/pipeline.hpp"
 #include "compile/plan_file/plan_file.hpp"
+#include "runtime/notices.hpp"
 
 namespace fractile {
 
@@ -29,7 +30,7 @@ struct LoadedModel {
   std::vector<std::string> files;  // Of the model and its external data.
   Readers readers;                 // Of those, when they were read.
   Configuration configuration;
-  std::vector<std::string> notices;
+  Notices notices;
 };
 
 }  // namespace fractile
