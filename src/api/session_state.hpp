@@ -4,6 +4,7 @@
 #include "api/loading/loaded_model.hpp"
 #include "compile/programs.hpp"
 #include "runtime/engine.hpp"
+#include "tools/page/page.hpp"
 
 namespace fractile {
 
@@ -22,6 +23,8 @@ struct [[gnu::visibility("hidden")]] Session::State : LoadedModel {
   void adapt(Configuration & changed, std::span<const Data> inputs) const;
   // The cpu target in float32, with this session's plugins.
   Configuration reference_configuration() const;
+  // For a page about this session.
+  Caption caption(std::string inputs) const;
 
   std::uint64_t seed;
   Interface interface;
