@@ -423,6 +423,7 @@ set(tools_sources
     compare/difference.cpp
     compare/interfaces.cpp
     compare/matching.cpp
+    compare/mindspore_names.cpp
     compare/models.cpp
     compare/pairs.cpp
     compare/reference.cpp

@@ -9,6 +9,7 @@
 #include "api/targets.hpp"
 #include "fractile/tools.hpp"
 #include "tools/compare/interfaces.hpp"
+#include "tools/compare/mindspore_names.hpp"
 #include "tools/compare/models.hpp"
 
 namespace fractile {
@@ -46,7 +47,8 @@ class Variants {
       return comparison;
     };
     if (!options.against.empty()) {
-      const DumpContents dump = list_dump(options.against);
+      DumpContents dump = list_dump(options.against);
+      if (dump.is_mindspore) name_after(dump, survey(run_of(engine), control_of(options)));
       return compare_with([&] { return dump_reference(dump); });
     }
     const std::shared_ptr<Engine> reference = build(without_shortcuts(state_.reference_configuration()));

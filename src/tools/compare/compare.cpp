@@ -1,4 +1,5 @@
 #include "tools/compare/compare.hpp"
+#include "tools/compare/mindspore_names.hpp"
 
 #include <algorithm>
 #include <cmath>
@@ -201,13 +202,11 @@ Comparison compare_run(Engine& engine, const NamedData& inputs, OpenReference op
   return {error, expected || has_outputs(rows), std::move(rows)};
 }
 
-Comparison compare_dumps(const DumpContents& dump, const DumpContents& reference, bool with_metrics) {
+Comparison compare_dumps(DumpContents dump, DumpContents reference, bool with_metrics) {
+  name_alike(dump, reference);
   const bool by_node = dump.is_mindspore || reference.is_mindspore;
-  const auto key_of = [&](const DumpedTensor& tensor) {
-    return by_node ? node_key(tensor.node, tensor.slot) : tensor.name;
-  };
   std::multimap<std::string, const DumpedTensor*> waiting;
-  for (const DumpedTensor& tensor : reference.tensors) waiting.emplace(key_of(tensor), &tensor);
+  for (const DumpedTensor& tensor : reference.tensors) waiting.emplace(tensor.name, &tensor);
   Rows rows(with_metrics);
   std::map<std::string, double> error_of;
   double worst_so_far = 0;
@@ -215,7 +214,7 @@ Comparison compare_dumps(const DumpContents& dump, const DumpContents& reference
     double inherited = dump.is_mindspore ? worst_so_far : 0;  // Its names do not say what feeds what.
     for (const std::string& input : dumped.inputs) inherited = std::max(inherited, error_of[input]);
     error_of[dumped.name] = inherited;
-    const std::string key = key_of(dumped);
+    const std::string& key = dumped.name;
     const auto match = waiting.lower_bound(key);
     if (match == waiting.end() || match->first != key) continue;
     const auto [tensor, expected] = load_alike(dumped, *waiting.extract(match).mapped());

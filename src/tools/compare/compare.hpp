@@ -68,7 +68,7 @@ Comparison compare_run(Engine& engine, const NamedData& inputs, OpenReference op
                        RunControl control = {});
 
 // Nothing can be run, so what a node adds is estimated: the growth of the error over that of its inputs.
-Comparison compare_dumps(const DumpContents& dump, const DumpContents& reference, bool with_metrics);
+Comparison compare_dumps(DumpContents dump, DumpContents reference, bool with_metrics);
 
 // The first node that adds about as much error as any. Null if none adds any.
 const TensorRow* find_culprit(const Comparison& comparison);

@@ -64,13 +64,12 @@ class RunReference final : public Reference {
 
 class DumpReference final : public Reference {
  public:
-  explicit DumpReference(const DumpContents& dump) : by_node_(dump.is_mindspore) {
-    for (const DumpedTensor& tensor : dump.tensors)
-      waiting_.emplace(key_of({tensor.node, tensor.slot, tensor.name}), &tensor);
+  explicit DumpReference(const DumpContents& dump) {
+    for (const DumpedTensor& tensor : dump.tensors) waiting_.emplace(as_text(tensor.name), &tensor);
   }
 
   Tensor take(const TensorId& id, const Shape& shape) override {
-    const std::string key = key_of(id);
+    const std::string key = as_text(id.name);
     const auto found = waiting_.lower_bound(key);
     return found != waiting_.end() && found->first == key ? waiting_.extract(found).mapped()->load(shape) : Tensor();
   }
@@ -78,9 +77,6 @@ class DumpReference final : public Reference {
   std::optional<NamedData> finish() override { return std::nullopt; }
 
  private:
-  std::string key_of(const TensorId& id) const { return by_node_ ? node_key(id.node, id.slot) : as_text(id.name); }
-
-  bool by_node_;
   std::multimap<std::string, const DumpedTensor*> waiting_;
 };
 

@@ -196,13 +196,4 @@ DumpContents list_dump(const std::string& folder) {
   }
 }
 
-std::string node_key(std::string_view node, size_t slot) {
-  std::string key;
-  for (const char c : as_text(node)) {
-    const bool separates = std::string_view("/\\.-_ ").find(c) != std::string_view::npos;
-    if (!separates || !key.ends_with('_')) key += separates ? '_' : c;
-  }
-  return text("{}:{}", key, slot);
-}
-
 }  // namespace fractile

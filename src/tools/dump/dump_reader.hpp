@@ -11,7 +11,7 @@ struct DumpedTensor {
   std::string node;
   std::string op;
   size_t slot = 0;
-  std::string name;  // The model's. MindSpore's dumps have none.
+  std::string name;  // The model's. MindSpore's dumps have none, until they are matched.
   std::vector<std::string> inputs;
   bool is_output = false;
   std::string path;
@@ -33,8 +33,5 @@ struct DumpContents {
 
 // Reads the index of one of Fractile's dumps, or the file names of one of MindSpore's.
 DumpContents list_dump(const std::string& folder);
-
-// What identifies a node's output across frameworks, which write separators in their own ways.
-std::string node_key(std::string_view node, size_t slot);
 
 }  // namespace fractile
