@@ -52,7 +52,7 @@ fractile_layer(backends fractile_passes)
 fractile_layer(compile fractile_frontends fractile_passes)
 fractile_layer(runtime fractile_compile)
 fractile_layer(generate fractile_runtime)
-fractile_layer(tools fractile_runtime)
+fractile_layer(tools fractile_generate)
 # The parts of the report page are put into page.html, which becomes a string literal.
 foreach(part page.html style.css draw.js nodes.js tuning.js)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS src/tools/page/${part})
@@ -61,7 +61,7 @@ endforeach()
 file(CONFIGURE OUTPUT generated/page.html.inc CONTENT "R\"page(${page.html})page\"\n" @ONLY)
 set_property(SOURCE src/tools/page/page.cpp PROPERTY INCLUDE_DIRECTORIES ${PROJECT_BINARY_DIR}/generated)
 include(cmake/cuda.cmake)
-fractile_layer(api fractile_generate fractile_tools fractile_backends fractile_cuda_target)
+fractile_layer(api fractile_tools fractile_backends fractile_cuda_target)
 target_compile_definitions(fractile_api PRIVATE FRACTILE_VERSION="${PROJECT_VERSION}")
 
 # Parsing these again in each file would be a quarter of the build.

@@ -45,6 +45,13 @@ SessionOptions session_options(const Arguments& arguments) {
 
 Error bad_usage(const std::string& message) { return {ErrorKind::kInvalidArgument, message}; }
 
+Error needs_tokenizer(const std::string& command, const std::string& usage) {
+  return {ErrorKind::kUnsupported,
+          "a language model's text needs a tokenizer, so this is a command of the Python package: run pip install "
+          "'fractile[text]', and then python -m fractile " +
+              command + " " + usage};
+}
+
 void note(const std::string& message) { std::fprintf(stderr, "fractile: note: %s\n", message.c_str()); }
 
 std::vector<std::int64_t> parse_shape(const std::string& text) {

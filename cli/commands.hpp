@@ -32,11 +32,13 @@ struct Arguments {
   std::string reference;
   CompareOptions compare;
   std::string samples;
+  std::string max_size;
   TuneOptions tune;
   ConvertArguments convert;
 };
 
 Error bad_usage(const std::string& message);
+Error needs_tokenizer(const std::string& command, const std::string& usage);
 void note(const std::string& message);
 std::vector<std::int64_t> parse_shape(const std::string& text);
 

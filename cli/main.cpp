@@ -12,11 +12,7 @@ namespace {
 constexpr int kCheckFailed = 1;
 constexpr int kBadInput = 2;
 
-Report generate_command(const Arguments& /*arguments*/) {
-  throw Error(ErrorKind::kUnsupported,
-              "generate needs a tokenizer, so it is a command of the Python package: run pip install 'fractile[text]', "
-              "and then python -m fractile generate FOLDER");
-}
+Report generate_command(const Arguments& /*arguments*/) { throw needs_tokenizer("generate", "FOLDER"); }
 
 class Grammar {
  public:
@@ -180,6 +176,8 @@ class Grammar {
     app.add_option("--metric", tune.metric_name, "l2 (default), cosine, top1, accuracy or kl");
     app.add_option("--metric-output", tune.metric_output, "The only output that the metric reads")->type_name("NAME");
     app.add_option("--max-error", tune.max_error, "The budget, in that metric")->capture_default_str();
+    app.add_option("--max-size", arguments_.max_size, "For a language model, such as 90MB")->type_name("SIZE");
+    app.footer("A language model's folder is tuned on a text file, to a plan: see fractile tune FOLDER --help.");
     app.add_option("--confidence", tune.confidence, "Of the report's claim")->capture_default_str();
     app.add_option("-o,--output", tune.recipe_path, "The recipe to write")->type_name("RECIPE.json")->required();
     app.add_option("--export", tune.export_path, "With fp16, also write a standard ONNX model")

@@ -1,6 +1,7 @@
 #include <unistd.h>
 
 #include <cstdio>
+#include <filesystem>
 
 #include "commands.hpp"
 
@@ -20,6 +21,8 @@ class ShownProgress {
 }  // namespace
 
 Report tune_command(const Arguments& arguments) {
+  if (std::filesystem::is_directory(arguments.model)) throw needs_tokenizer("tune", "FOLDER --samples TEXT");
+  if (!arguments.max_size.empty()) throw bad_usage("--max-size is only for a language model, which is tuned on text");
   const Session session = open_protected_session(arguments);
   TuneOptions options = arguments.tune;
   ShownProgress progress;

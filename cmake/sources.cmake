@@ -451,6 +451,11 @@ set(tools_sources
     tune/half_search.cpp
     tune/hold_out.cpp
     tune/judge.cpp
+    tune/language/divergence.cpp
+    tune/language/graft.cpp
+    tune/language/mixes.cpp
+    tune/language/passages.cpp
+    tune/language/tune_language.cpp
     tune/layers.cpp
     tune/meter.cpp
     tune/report.cpp
@@ -470,6 +475,7 @@ set(api_sources
     fit_inputs.cpp
     front_ends.cpp
     generator/generator.cpp
+    generator/tune.cpp
     gpu.cpp
     interface.cpp
     loading/loaded_model.cpp

@@ -1,5 +1,6 @@
 """Whether Fractile's tokens and logits are as good as ONNX Runtime's. Each function here expects a fresh process."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pydoc_data.topics import topics
 
@@ -29,9 +30,9 @@ class Agreement:
     different: int
 
 
-def sample_text(model: Model) -> list[int]:
-    """Prose from Python's manual."""
-    text = " ".join(topics["execmodel"].split())
+def sample_text(model: Model, text: str | None = None) -> list[int]:
+    """By default, prose from Python's manual."""
+    text = " ".join((text or topics["execmodel"]).split())
     return list(tokenizer(model.repository).encode(text, padding=None, truncation=None).ids[:SCORED_TOKENS])
 
 
@@ -69,15 +70,17 @@ def log_softmax(logits: Array) -> Array:
     return result
 
 
-def divergences(models: list[Model], threads: int) -> dict[str, dict[str, float]]:
-    """The mean KL divergence from ONNX Runtime's float32, by model and runtime. The models are of one size."""
-    ids = sample_text(models[0])
-    reference = log_softmax(onnxruntime_logits(models[0].original, ids, threads))
+def divergence_from(original: Model, ids: list[int], threads: int) -> Callable[[Array], float]:
+    """A function that gives the mean KL divergence of logits from ONNX Runtime's in float32."""
+    reference = log_softmax(onnxruntime_logits(original, ids, threads))
     probabilities = np.exp(reference)
+    return lambda logits: float((probabilities * (reference - log_softmax(logits))).sum(dtype=np.float64) / len(ids))
 
-    def divergence(logits: Array) -> float:
-        return float((probabilities * (reference - log_softmax(logits))).sum(dtype=np.float64) / len(ids))
 
+def divergences(models: list[Model], threads: int) -> dict[str, dict[str, float]]:
+    """By model and runtime. The models are of one size."""
+    ids = sample_text(models[0])
+    divergence = divergence_from(models[0].original, ids, threads)
     return {
         model.name: {
             FRACTILE: divergence(Fractile(model, threads, SCORED_TOKENS).logits(ids)),

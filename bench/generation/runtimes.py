@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable, Iterator
 from functools import partial
 from importlib import import_module
+from pathlib import Path
 from typing import Protocol
 
 import numpy as np
@@ -30,10 +31,10 @@ def reusable(previous: list[int], prompt: list[int]) -> int:
 
 
 class Fractile:
-    def __init__(self, model: Model, threads: int, max_length: int) -> None:
+    def __init__(self, model: Model, threads: int, max_length: int, plan: Path | None = None) -> None:
         import fractile
 
-        self.generator = fractile.Generator(model.folder, threads=threads, max_length=max_length)
+        self.generator = fractile.Generator(plan or model.folder, threads=threads, max_length=max_length)
 
     def generate(self, prompt: list[int], count: int) -> Iterator[int]:
         return self.generator.generate(prompt, max_tokens=count, temperature=0, stop=[], draft=False)

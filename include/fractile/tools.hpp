@@ -1,6 +1,7 @@
 #pragma once
 
 #include "fractile/fractile.hpp"
+#include "fractile/generator.hpp"
 
 // What the commands do, as functions.
 namespace fractile {
@@ -186,6 +187,9 @@ struct TuneOptions {
   std::string html_path;     // For the report's page, which is written even if the budget cannot be met.
   std::function<void(const Progress&)> on_advance;
   bool measure_every_layer = false;  // For the report, even if the search can do without.
+  // For a language model: the least error within a plan of this size, in place of the least size within the budget.
+  // The budget still holds, so make it infinite if you have none.
+  std::size_t max_bytes = 0;
 };
 
 // Finds the fastest precision for each node within the budget: among the CPU's fastest two, or the session's one.
@@ -193,6 +197,11 @@ struct TuneOptions {
 // recipe. If it has not passed, the budget cannot be met and no file is written. Samples are kept in a temporary file.
 FRACTILE_API Report tune(const Session& session, const SampleSource& samples, const TuneOptions& options = {});
 FRACTILE_API Report tune(const Session& session, const std::vector<NamedData>& samples,
+                         const TuneOptions& options = {});
+// Mixes int4 and int8 in a float32 generator, for the smallest plan whose KL divergence on such texts is within the
+// budget. `recipe_path` is that plan's, unless it ends in .json: the recipe then names a plan that is written beside
+// it.
+FRACTILE_API Report tune(const Generator& generator, std::span<const std::vector<Token>> texts,
                          const TuneOptions& options = {});
 
 }  // namespace fractile

@@ -66,6 +66,14 @@ Report tune_session(const Session& session, nb::handle next_sample, TuneOptions 
   return tune(session, source, options);
 }
 
+Report tune_generator(const Generator& generator, const std::vector<std::vector<Token>>& texts,
+                      const std::vector<nb::bytes>& files, TuneOptions options) {
+  options.is_cancelled = interruptible();
+  for (const nb::bytes& file : files) options.sample_names.push_back(to_path(file));
+  const ReleasedGil released;
+  return tune(generator, texts, options);
+}
+
 }  // namespace
 
 void bind_tune(nb::module_& module) {
@@ -102,6 +110,7 @@ void bind_tune(nb::module_& module) {
       .def_rw("metric_output", &TuneOptions::metric_output)
       .def_rw("confidence", &TuneOptions::confidence)
       .def_rw("measure_every_layer", &TuneOptions::measure_every_layer)
+      .def_rw("max_bytes", &TuneOptions::max_bytes)
       .def("set_paths",
            [](TuneOptions& options, const nb::bytes& recipe, const nb::bytes& exported) {
              options.recipe_path = to_path(recipe);
@@ -113,6 +122,7 @@ void bind_tune(nb::module_& module) {
       .def("set_on_progress", set_on_progress, nb::keep_alive<1, 2>())
       .def("set_on_advance", set_on_advance, nb::keep_alive<1, 2>());
   module.def("tune", tune_session);
+  module.def("tune_generator", tune_generator);
 }
 
 }  // namespace fractile::python

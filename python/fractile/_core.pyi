@@ -163,6 +163,7 @@ class TuneOptions:
     metric_output: str
     confidence: float
     measure_every_layer: bool
+    max_bytes: int
     def __init__(self) -> None: ...
     def set_paths(self, recipe: bytes, export: bytes) -> None: ...
     def set_html_path(self, path: bytes, /) -> None: ...
@@ -173,6 +174,9 @@ class TuneOptions:
 
 def tune(
     session: Session, next_sample: Callable[[], tuple[dict[str, Data], str, bytes] | None], options: TuneOptions
+) -> Report: ...
+def tune_generator(
+    generator: Generator, texts: list[list[int]], files: list[bytes], options: TuneOptions
 ) -> Report: ...
 
 class GpuTensor:

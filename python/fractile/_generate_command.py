@@ -1,19 +1,14 @@
-"""`fractile generate`, which is here and not in the native program because the tokenizer is a Python package."""
+"""`fractile generate`."""
 
 import argparse
 import contextlib
-import io
-import signal
 import sys
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
+from fractile import _command
 from fractile._error import Error
 from fractile._generator import OPTIONS, Generation, Generator
-
-BAD_INPUT = 2
-INTERRUPTED = 128 + signal.SIGINT
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -38,10 +33,6 @@ def _parser() -> argparse.ArgumentParser:
     add("--precision", help="As for the other commands")
     add("--map-weights", action="store_true", help="Read weights where they lie in the file, without a copy")
     return parser
-
-
-def _report(kind: str, message: object) -> None:
-    print(f"fractile: {kind}: {message}", file=sys.stderr)
 
 
 class Conversation:
@@ -86,7 +77,9 @@ class Conversation:
             if pieces:
                 self.messages = [*asked, {"role": "assistant", "content": "".join(pieces)}]
         if generation.end == "max_length":
-            _report("note", f"the answer was cut short, as the context of {self.generator.max_length} tokens is full")
+            _command.report(
+                "note", f"the answer was cut short, as the context of {self.generator.max_length} tokens is full"
+            )
 
     def chat_on_terminal(self) -> None:
         with contextlib.suppress(ImportError):
@@ -104,27 +97,20 @@ class Conversation:
             except KeyboardInterrupt:
                 pass
             except Error as error:
-                _report("error", error)
+                _command.report("error", error)
+
+
+def _generate(arguments: argparse.Namespace) -> int:
+    conversation = Conversation(arguments)
+    if arguments.prompt is not None:
+        conversation.answer(sys.stdin.read() if arguments.prompt == "-" else arguments.prompt)
+    elif sys.stdin.isatty():
+        conversation.chat_on_terminal()
+    else:
+        for line in filter(str.strip, sys.stdin):
+            conversation.answer(line.rstrip("\r\n"))
+    return 0
 
 
 def main(words: Sequence[str]) -> int:
-    arguments = _parser().parse_args(words)
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")  # A model may write what the terminal's encoding lacks.
-    warnings.showwarning = lambda message, *_: _report("note", message)
-    try:
-        conversation = Conversation(arguments)
-        if arguments.prompt is not None:
-            conversation.answer(sys.stdin.read() if arguments.prompt == "-" else arguments.prompt)
-        elif sys.stdin.isatty():
-            conversation.chat_on_terminal()
-        else:
-            for line in filter(str.strip, sys.stdin):
-                conversation.answer(line.rstrip("\r\n"))
-    except KeyboardInterrupt:
-        print("fractile: interrupted", file=sys.stderr)
-        return INTERRUPTED
-    except (Error, OSError, UnicodeError) as error:
-        _report("error", error)
-        return BAD_INPUT
-    return 0
+    return _command.run(_generate, _parser().parse_args(words))

@@ -1,7 +1,9 @@
 """What `fractile tune` does, as a function."""
 
 import inspect
+import math
 import os
+import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -11,8 +13,10 @@ from typing import Any
 import numpy as np
 from fractile import _core
 from fractile._error import Error
+from fractile._generator import Generator
 from fractile._samples import read_samples
 from fractile._session import Model, Path, as_session
+from fractile._text_samples import TextSamples, is_text
 from fractile._tools import Report
 
 Metric = str | Callable[..., float]
@@ -89,11 +93,33 @@ def showing(options: _core.TuneOptions, progress: Progress) -> Iterator[None]:
         write(bar.clear())
 
 
+def _bytes_in(size: int | float | str) -> int:
+    match = re.fullmatch(r"(\d+\.?\d*)\s*(?:([kmg])(i?))?b?", str(size).strip().lower())
+    count = round(float(match[1]) * (1024 if match[3] else 1000) ** " kmg".index(match[2] or " ")) if match else 0
+    if not 0 < count < 2**63:
+        raise Error(f"the largest size must be a number of bytes, or be like 90MB or 1.5GiB, but is {size!r}")
+    return count
+
+
+def is_for_language(model: Any, samples: Any) -> bool:
+    is_folder = isinstance(model, str | os.PathLike) and os.path.isdir(model)
+    return is_folder or is_text(samples)
+
+
+def _tune_language(model: Any, samples: Any, how: _core.TuneOptions, options: dict[str, Any]) -> _core.Report:
+    if isinstance(model, Generator) and options:
+        raise Error(f"a Generator has its options already, so {', '.join(options)} cannot be given")
+    text = TextSamples(samples)
+    generator = model if isinstance(model, Generator) else Generator(model, **options)
+    return _core.tune_generator(generator._generator, text.tokens(generator), [*map(os.fsencode, text.files)], how)
+
+
 def tune(
-    model: Model,
+    model: Model | Generator,
     samples: Iterable[Any] | Path,
-    max_error: float = 0.01,
+    max_error: float | None = None,
     *,
+    max_size: int | float | str | None = None,
     metric: Metric | None = None,
     metric_output: str | None = None,
     confidence: float = 0.95,
@@ -106,31 +132,44 @@ def tune(
     """Finds the fastest precision for each node within `max_error`. The result's `recipe` is a Session's precision.
 
     With `precision="fp16"`, or on ascend-sim, it keeps as few nodes as it can in float32 instead.
+    For a language model it mixes int4 and int8, for the smallest plan whose KL divergence is within `max_error`.
     Raises Error if the budget cannot be met.
 
     Args:
-        model: a Session, or what Session takes along with its options.
+        model: a Session, or what Session takes along with its options; or a Generator, or a language model's folder.
         samples: a folder with one .npz or .npy file for each; any iterable of such files, of dicts, of arrays or of
             pairs of inputs and a label; or one file or dict whose arrays hold the samples along their first axis.
+            For a language model: a text file, a folder of them, or an iterable of strings or of lists of token ids.
+        max_error: 0.01 unless `max_size` is given.
+        max_size: for a language model, the most bytes in the plan, or such as "90MB". It finds the least error then.
         metric: "l2" (the default), "cosine", "top1", "accuracy" or "kl", or a function whose result is 0 at best.
             `metric(outputs, reference)` gives one sample's error. `metric(outputs, reference, inputs, labels)` gives
             that of a whole set, and takes sequences with an item for each sample.
         metric_output: the only output that a named metric reads.
         confidence: of the report's `claim`.
-        output: a file for the recipe.
+        output: a file for the recipe. For a language model it is a plan, unless it ends in .json.
         export: for fp16, a file for the result as a standard ONNX model.
         html: a file for the report's page. Each layer is then measured, even if the search could do without.
         progress: True shows a bar on standard error. A function is called with a line of text at each step.
     """
-    session = as_session(model, options)
     how = _core.TuneOptions()
-    how.max_error, how.metric_output, how.confidence = max_error, metric_output or "", confidence
+    how.metric_output, how.confidence = metric_output or "", confidence
+    if max_size is not None:
+        how.max_bytes, how.max_error = _bytes_in(max_size), math.inf
+    if max_error is not None:
+        how.max_error = max_error
     how.set_paths(os.fsencode(output or ""), os.fsencode(export or ""))
     how.set_html_path(os.fsencode(html or ""))
     set_metric(how, metric)
-    source = read_samples(samples, session)
     with showing(how, progress):
-        report = Report(_core.tune(session._session, lambda: next(source, None), how))
+        if isinstance(model, Generator) or is_for_language(model, samples):
+            report = Report(_tune_language(model, samples, how, options))
+        else:
+            session = as_session(model, options)
+            source = read_samples(samples, session)
+            report = Report(_core.tune(session._session, lambda: next(source, None), how))
     if not report.passed:
-        raise Error(report.reason)
+        error = Error(report.reason)
+        error.report = report
+        raise error
     return report

@@ -6,6 +6,7 @@
 #include "api/session_state.hpp"
 #include "api/targets.hpp"
 #include "base/platform/file_writer.hpp"
+#include "tools/metrics/claim.hpp"
 #include "tools/wording.hpp"
 
 namespace fractile {
@@ -43,14 +44,7 @@ class ResultFiles {
       : readers_(state.readers), recipe_(options.recipe_path), export_(options.export_path), page_(options.html_path) {
     if (state.configuration.target.takes_keep_dtype && !recipe_.empty())
       keep_list_ = std::filesystem::path(recipe_).replace_extension(".keep_dtype.txt");
-    std::set<std::filesystem::path> taken;
-    for (const std::string& path : {export_, recipe_, keep_list_, page_}) {
-      if (path.empty()) continue;
-      state.refuse_to_replace_model(path);
-      if (!taken.insert(std::filesystem::weakly_canonical(std::filesystem::absolute(path))).second)
-        throw invalid_argument("{}: two results would both be written to it", path);
-      const FileWriter trial(path);
-    }
+    state.try_results({export_, recipe_, keep_list_, page_});
   }
 
   void refuse_to_replace_sample(const std::string& file) const {
@@ -110,10 +104,9 @@ Samples read_samples(const Session& session, const SampleSource& source, const T
 Report tune_session(const Session& session, const SampleSource& source, TuneOptions options) {
   options.measure_every_layer |= !options.html_path.empty();
   const Session::State& state = session.state();
-  if (!(options.max_error >= 0))
-    throw invalid_argument("the largest error must not be negative, but is {}", options.max_error);
-  if (!(options.confidence > 0 && options.confidence < 1))
-    throw invalid_argument("the confidence must lie between 0 and 1, such as 0.95, but is {}", options.confidence);
+  check_budget(options);
+  if (options.max_bytes > 0)
+    throw invalid_argument("a largest size is only for a language model, which is tuned on text");
   Scorer scorer(options, session.outputs());
   if (pooling_of(scorer.metric()) == Pooling::kShare && options.max_error >= 1) {
     throw invalid_argument("the budget of {} is a share, such as 0.01 for 1%, so {} would allow anything",

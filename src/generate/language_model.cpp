@@ -126,6 +126,10 @@ void LanguageModel::check(std::span<const Token> tokens, int64_t room) const {
     throw invalid_argument("the prompt has {} tokens, but the context holds {}{}", tokens.size(), max_length,
                            room > 0 ? " with the answer" : "");
   }
+  check_vocabulary(tokens);
+}
+
+void LanguageModel::check_vocabulary(std::span<const Token> tokens) const {
   for (const Token token : tokens) {
     if (token < 0 || token >= decoder->form.vocabulary)
       throw invalid_argument("token {} is not in the vocabulary, of 0 to {}", token, decoder->form.vocabulary - 1);

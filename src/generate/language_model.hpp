@@ -49,6 +49,7 @@ class LanguageModel {
 
   // Adds the edits and the assumptions with which the decoder was compiled. The result must not outlive this.
   Configuration as_decoder(Configuration configuration) const;
+  void check_vocabulary(std::span<const Token> tokens) const;
   // Throws unless they are tokens of the vocabulary, and `room` more fit after them.
   void check(std::span<const Token> tokens, int64_t room) const;
   // What buffers should hold for a text that may grow to `length`. There are few sizes, since each is bound anew.

@@ -192,7 +192,7 @@ def decoder(form):
     return model([choice], inputs | {"use_cache_branch": (np.bool_, [1])}, " ".join(outputs))
 
 
-def write_wide_folder(folder, name="genai", is_tied=False):
+def write_wide_folder(folder, name="genai", is_tied=True):
     """Its weights are large enough to be worth narrowing, and its table of embeddings too."""
     return write_folder(folder, name, decoder(dataclasses.replace(FORMS[name], heads=16, is_tied=is_tied)))
 

@@ -2,7 +2,10 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <set>
+#include <utility>
 
+#include "api/errors.hpp"
 #include "api/front_ends.hpp"
 #include "api/loading/stored_options.hpp"
 #include "api/targets.hpp"
@@ -40,10 +43,12 @@ void LoadedModel::load(const std::string& path, const Blob& bytes, FunctionRef<v
   model = std::make_unique<ModelSource>(path, bytes, options.external_data);
   configuration = configure(options);
   options.target = configuration.target.name;
+  const std::string fitted = std::exchange(configuration.recipe.weights, "");
   options.precision = to_json(configuration.recipe);
   if (is_narrowed) refuse_higher_precision(options.precision, plan->options_json);
 
   const OpenModel open = plan ? plan->open(read_model) : OpenModel(model->load(bytes), read_model);
+  if (!fitted.empty() && !is_narrowed) return load_fitted(fitted, open, compile);
   compile(open);
   if (const std::string notice = open->notice(); !notice.empty())
     notices.push_back(text("{}: {}", path.empty() ? "the model" : path, notice));
@@ -59,8 +64,34 @@ void LoadedModel::load(const std::string& path, const Blob& bytes, FunctionRef<v
   release_file_pages(bytes.bytes.data(), bytes.bytes.size());
 }
 
+void LoadedModel::load_fitted(const std::string& path, const OpenModel& whole,
+                              FunctionRef<void(const OpenModel&)> compile) {
+  const std::string wanted = fingerprint(whole);
+  replaced_ = std::move(model);
+  reporting("the recipe's \"weights\"", [&] {
+    const Blob bytes = map_file(path);
+    if (!is_plan(bytes.bytes) || read_plan(bytes, /*verifies_weights=*/false).fitted_to != wanted)
+      throw invalid_argument("{} was not tuned from this model: tune it again", path);
+    load(path, bytes, compile);
+  });
+  for (const std::string& file : files_read(replaced_->name(), options.external_data, replaced_->external_locations()))
+    readers.narrow_to(files.emplace_back(file));
+}
+
 void LoadedModel::refuse_to_replace_model(const std::string& path) const {
-  if (model->reads(path)) throw invalid_argument("{}: writing it would replace the model", path);
+  if (model->reads(path) || (replaced_ && replaced_->reads(path)))
+    throw invalid_argument("{}: writing it would replace the model", path);
+}
+
+void LoadedModel::try_results(const std::vector<std::string>& paths) const {
+  std::set<std::filesystem::path> taken;
+  for (const std::string& path : paths) {
+    if (path.empty()) continue;
+    refuse_to_replace_model(path);
+    if (!taken.insert(std::filesystem::weakly_canonical(std::filesystem::absolute(path))).second)
+      throw invalid_argument("{}: two results would both be written to it", path);
+    const FileWriter trial(path);
+  }
 }
 
 OpenModel LoadedModel::whole_model(std::string_view used) const {
@@ -82,7 +113,7 @@ PlanFile LoadedModel::to_plan() const {
 }
 
 void LoadedModel::save(const std::string& path, FunctionRef<void(PlanFile&, bool may_narrow)> finish) const {
-  if (!is_from_plan) refuse_to_replace_model(path);
+  if (!is_from_plan || (replaced_ && !model->reads(path))) refuse_to_replace_model(path);
   FileWriter file(path, readers);
   // A plan that is saved over itself may be the only copy of its weights, so they are not narrowed then.
   std::error_code absent;

@@ -207,6 +207,13 @@ Source PlanFile::source() const {
           }};
 }
 
+std::string fingerprint(const OpenModel& model) {
+  std::string checksums = hex_checksum(model.source.model.bytes);
+  const DetachedModel detached = model->detach_weights(kLeastSectionBytes);
+  for (const auto& [location, blob] : detached.weights) checksums += hex_checksum(blob.bytes);
+  return hex_checksum(checksums);
+}
+
 bool is_plan(std::string_view bytes) { return bytes.starts_with(kMagic); }
 
 // Version 1 has the same keys but "narrowed", and others that are of no use any more.
@@ -215,6 +222,7 @@ PlanFile read_plan(const Blob& file, bool verifies_weights, Threads threads) try
   const Json metadata = reader.metadata();
   PlanFile plan{{reader.section(metadata.at("model"))}, {}, metadata.at("options").dump()};
   reader.verify("model", threads);
+  plan.fitted_to = metadata.value("fitted_to", "");
   const Json carried = metadata.value("files", Json::object());
   for (const auto& [name, entry] : carried.items()) plan.carried[name] = reader.section(entry).bytes;
   reader.verify("settings or tokenizer", threads);
@@ -232,6 +240,7 @@ void write_plan(const PlanFile& plan, FunctionRef<void(std::string_view)> write)
                 {"model", writer.section(plan.model.bytes)},
                 {"external", Json::object()},
                 {"narrowed", Json::array()}};
+  if (!plan.fitted_to.empty()) metadata["fitted_to"] = plan.fitted_to;
   for (const auto& [name, bytes] : plan.carried) metadata["files"][name] = writer.section(bytes);
   for (const auto& [location, blob] : plan.weights) metadata["external"][location] = writer.section(blob.bytes);
   for (const auto& weight : plan.narrowed) metadata["narrowed"].push_back(writer.narrowed(*weight));

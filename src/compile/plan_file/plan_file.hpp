@@ -18,10 +18,14 @@ struct PlanFile : DetachedModel {
   std::vector<std::shared_ptr<const NarrowedWeight>> narrowed;  // They stand for the weights that it lacks.
   std::string options_json;
   CarriedFiles carried;
+  std::string fitted_to;  // If its weights were rounded with error feedback, the fingerprint() of the whole model.
 
   Source source() const;
   OpenModel open(FrontEnd front_end) const { return {source(), front_end, stand_ins_for(narrowed)}; }
 };
+
+// A checksum of its graph and all its weights.
+std::string fingerprint(const OpenModel& model);
 
 bool is_plan(std::string_view bytes);
 // The result points into `file`. All but the weights is always verified.

@@ -1,6 +1,7 @@
 #include "passes/precision/recipe.hpp"
 
 #include <algorithm>
+#include <filesystem>
 
 #include "base/io/json.hpp"
 #include "base/platform/file.hpp"
@@ -49,6 +50,7 @@ Recipe parse(std::string_view bytes) {
     for (const auto& [name, precision] : json.at("nodes").get_ref<const Json::object_t&>()) {
       recipe.nodes[name] = precision_of(text("the precision of node \"{}\"", name), precision);
     }
+    recipe.weights = json.value("weights", "");
     return recipe;
   } catch (const Json::exception& error) {
     const std::string_view reason = error.what();  // It starts with the library's number for the error.
@@ -63,8 +65,10 @@ std::string to_string(Precision precision) { return std::string(kPrecisions.at(s
 std::string to_json(const Recipe& recipe) {
   Json nodes = Json::object();
   for (const auto& [name, precision] : recipe.nodes) nodes[name] = to_string(precision);
-  return dump(
-      {{"format", kFormat}, {"version", Recipe::kVersion}, {"default", to_string(recipe.fallback)}, {"nodes", nodes}});
+  Json json{
+      {"format", kFormat}, {"version", Recipe::kVersion}, {"default", to_string(recipe.fallback)}, {"nodes", nodes}};
+  if (!recipe.weights.empty()) json["weights"] = recipe.weights;
+  return dump(json);
 }
 
 Recipe read_recipe(const std::string& precision) {
@@ -77,7 +81,12 @@ Recipe read_recipe(const std::string& precision) {
   }
   const MappedFile file(precision);
   try {
-    return parse(file.bytes());
+    Recipe recipe = parse(file.bytes());
+    // The two files may have been moved together.
+    const std::string beside =
+        std::filesystem::path(precision).replace_filename(std::filesystem::path(recipe.weights).filename());
+    if (!recipe.weights.empty() && !file_stamp(beside).empty()) recipe.weights = beside;
+    return recipe;
   } catch (const Error& error) {
     throw within(precision, error);
   }

@@ -12,6 +12,7 @@ struct Recipe {
 
   Precision fallback = Precision::kFloat32;  // For the nodes that are not named, where a kernel offers it.
   std::map<std::string, Precision> nodes;
+  std::string weights;  // If set, the path of a plan of the model, whose weights were rounded with error feedback.
 };
 
 std::string to_string(Precision precision);  // "bf16"

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/error.hpp"
 #include "base/function_ref.hpp"
 #include "base/text.hpp"
 #include "tools/metrics/bounds.hpp"
@@ -112,6 +113,13 @@ class Claimant {
 };
 
 }  // namespace
+
+void check_budget(const TuneOptions& options) {
+  if (!(options.max_error >= 0))
+    throw invalid_argument("the largest error must not be negative, but is {}", options.max_error);
+  if (!(options.confidence > 0 && options.confidence < 1))
+    throw invalid_argument("the confidence must lie between 0 and 1, such as 0.95, but is {}", options.confidence);
+}
 
 size_t groups(size_t held_out, double risk) {
   const double count = groups_for(risk);

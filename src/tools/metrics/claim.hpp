@@ -4,6 +4,12 @@
 
 namespace fractile {
 
+// The first recipe that is checked may spend this much of the risk that the claim is wrong. Later ones share the rest.
+inline constexpr double kFirstPartOfRisk = 0.9;
+
+// Throws if the budget or the confidence is out of range.
+void check_budget(const TuneOptions& options);
+
 // What was seen on samples that the search never fitted.
 struct Evidence {
   std::vector<double> errors;  // Of each sample, or for a function of a whole set, of each of its groups().

@@ -93,10 +93,7 @@ RoundedLayer described(const Layer& layer, const std::set<std::string>& nameable
 
 }  // namespace
 
-std::vector<RoundedLayer> round_with_feedback(RoundedModel& model, Configuration configuration,
-                                              FunctionRef<void(Observer&)> run_samples,
-                                              FunctionRef<void(size_t done, size_t total)> progress,
-                                              size_t most_bytes) {
+std::vector<RoundedLayer> rounded_layers(const RoundedModel& model, Configuration configuration) {
   std::set<std::string> nameable;  // As opposed to what is fused into them.
   configuration.recipe = {Precision::kInt4};
   configuration.edit_graph = [&, edit = configuration.edit_graph](Graph& graph) {
@@ -112,8 +109,16 @@ std::vector<RoundedLayer> round_with_feedback(RoundedModel& model, Configuration
   };
   std::vector<RoundedLayer> result;
   model.visit_weights(configuration, [&](const Programs& programs, RoundedModel::Weights weights) {
+    for (const Layer& layer : find_layers(*programs.main, weights)) result.push_back(described(layer, nameable));
+  });
+  return result;
+}
+
+void round_with_feedback(RoundedModel& model, Configuration configuration, FunctionRef<void(Observer&)> run_samples,
+                         FunctionRef<void(size_t done, size_t total)> progress, size_t most_bytes) {
+  configuration.recipe = {Precision::kInt4};
+  model.visit_weights(configuration, [&](const Programs& programs, RoundedModel::Weights weights) {
     std::vector<Layer> layers = find_layers(*programs.main, weights);
-    for (const Layer& layer : layers) result.push_back(described(layer, nameable));
     const auto moment_bytes = [](const Layer& layer) {
       return checked_bytes({layer.weight->formula.channels, layer.weight->formula.channels}, sizeof(float));
     };
@@ -145,7 +150,6 @@ std::vector<RoundedLayer> round_with_feedback(RoundedModel& model, Configuration
       left = left.subspan(codes.size());
     }
   });
-  return result;
 }
 
 }  // namespace fractile

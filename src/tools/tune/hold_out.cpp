@@ -5,8 +5,6 @@
 namespace fractile {
 namespace {
 
-// The first recipe that is checked may spend this much of the risk that the claim is wrong. Later ones share the rest.
-constexpr double kFirstPartOfRisk = 0.9;
 constexpr size_t kMostSearchedForWorst = 128;
 constexpr size_t kMostSearchedForMean = 300;
 constexpr size_t kTakenFromScreened = 16;

@@ -1,6 +1,7 @@
 #include "tools/tune/report.hpp"
 
 #include <algorithm>
+#include <cmath>
 
 #include "base/io/json.hpp"
 #include "tools/wording.hpp"
@@ -74,8 +75,9 @@ std::string error_lines(const Findings& found) {
                 found.searched);
   if (found.held_out > 0)
     lines += text(", {} on the {} others", error_text(found.metric, found.held_out_error), found.held_out);
-  lines += text("; the budget is {}\n", is_share ? percent_text(found.budget) : text("{:g}", found.budget));
-  lines += text("claim     {}\n", found.claim.text);
+  if (std::isfinite(found.budget))
+    lines += text("; the budget is {}", is_share ? percent_text(found.budget) : text("{:g}", found.budget));
+  lines += text("\nclaim     {}\n", found.claim.text);
   if (!found.claim.advice.empty()) lines += text("          {}\n", found.claim.advice);
   return lines;
 }
@@ -90,15 +92,19 @@ Precision precision_of(const Layer& layer, const Recipe& recipe) {
 Report report_of(const Findings& found) {
   Json json = json_of_task(found);
   if (!found.recipe) {
-    const std::string reason = text("the budget of {:g} cannot be met with any node below float32", found.budget);
+    const std::string reason = !found.reason.empty()
+                                   ? found.reason
+                                   : text("the budget of {:g} cannot be met with any node below float32", found.budget);
     json["reason"] = reason;
     return {reason + '\n', dump(json), "", false};
   }
   std::map<std::string, size_t> counts;
   for (const auto& [node, precision] : found.recipe->nodes) ++counts[to_string(precision)];
   std::vector<std::string> shares;
-  for (const auto& [precision, count] : counts) shares.push_back(text("{} in {}", count, precision));
-  shares.push_back(text("{} in {}", counts.empty() ? "all" : "the others", found.recipe->fallback));
+  for (const auto& [precision, count] : counts) {
+    if (precision != to_string(found.recipe->fallback)) shares.push_back(text("{} in {}", count, precision));
+  }
+  shares.push_back(text("{} in {}", shares.empty() ? "all" : "the others", found.recipe->fallback));
   json.update({{"error", found.held_out > 0 ? std::max(found.search_error, found.held_out_error) : found.search_error},
                {"search_error", found.search_error},
                {"search_samples", found.searched},
@@ -110,6 +116,12 @@ Report report_of(const Findings& found) {
                {"kept_high", Json::array()},
                {"notes", found.notes}});
   std::string lines = text("nodes     {}\n{}", join(shares), error_lines(found));
+  if (found.bytes) {
+    const auto [whole, tuned] = *found.bytes;
+    json.update({{"whole_bytes", whole}, {"bytes", tuned}});
+    lines += text("size      {} bytes: {}, from {}\n", tuned, size_text(static_cast<double>(tuned)),
+                  size_text(static_cast<double>(whole)));
+  }
   if (found.seconds) {
     const auto [exact, tuned] = *found.seconds;
     json.update({{"speed_up", exact / tuned}, {"float32_ms", exact * 1e3}, {"tuned_ms", tuned * 1e3}});

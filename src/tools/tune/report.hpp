@@ -48,13 +48,15 @@ struct Findings {
   std::vector<CurvePoint> curve;
   std::vector<Layer> layers;
 
-  std::optional<Recipe> recipe;  // Nothing if the budget cannot be met, and then what follows is not used.
+  std::optional<Recipe> recipe;  // Nothing if the budget cannot be met.
+  std::string reason;            // Why not, unless it is that no node can be lowered.
   size_t searched = 0;
   size_t held_out = 0;
   double search_error = 0;
   double held_out_error = 0;
   Claim claim;
   std::optional<std::pair<double, double>> seconds;  // In float32, and with the recipe.
+  std::optional<std::pair<size_t, size_t>> bytes;    // Likewise, of its plan.
   std::vector<KeptHigh> kept;
   std::vector<std::string> notes;
 };

@@ -1,0 +1,250 @@
+"""`tune` on a language model and text."""
+
+import json
+import pickle
+import shutil
+import signal
+import subprocess
+
+import fractile
+import numpy as np
+import onnx
+import pytest
+from decoder_folders import START, PlainLoop, write_folder, write_wide_folder
+from fractile import _text_samples, _tune_command
+from onnxruntime.quantization import quantize_dynamic
+
+pytestmark = pytest.mark.filterwarnings("error")
+WORDS = "the a of weight plan round token text budget small large is and in error model".split()  # noqa: SIM905
+
+
+def prose(characters, seed=0):
+    return " ".join(np.random.default_rng(seed).choice(WORDS, characters))[:characters]
+
+
+UNSEEN = [list(prose(80, seed).encode()) for seed in range(1, 7)]
+
+
+def log_softmax(logits):
+    return logits - np.logaddexp.reduce(logits.astype(np.float64), axis=1, keepdims=True)
+
+
+def divergence(generator, expected):
+    pairs = [(log_softmax(p), log_softmax(generator.logits(ids))) for ids, p in zip(UNSEEN, expected, strict=False)]
+    return np.mean([(np.exp(p) * (p - q)).sum(axis=1).mean() for p, q in pairs])
+
+
+class Subject:
+    """A folder with a text, and what its extreme mixes give. ONNX Runtime's logits are the reference."""
+
+    def __init__(self, root, name="genai"):
+        self.folder, self.text = write_wide_folder(root / "folder", name), root / "text.txt"
+        self.text.write_text(prose(1000))
+        loop = PlainLoop(str(next(self.folder.rglob("*.onnx"))))
+        self.expected = [loop.logits(ids) for ids in UNSEEN]
+        self.smallest = self.tune(1, output=root / "smallest.plan")
+        self.budget = self.smallest.error / 2
+
+    def tune(self, *arguments, **options):
+        return fractile.tune(self.folder, self.text, *arguments, threads=1, **options)
+
+    def error(self, model, **options):
+        return divergence(fractile.Generator(model, threads=1, **options), self.expected)
+
+
+@pytest.fixture(scope="module")
+def subject(tmp_path_factory):
+    return Subject(tmp_path_factory.mktemp("language"))
+
+
+@pytest.mark.parametrize("name", ["genai-pruned", "optimum", "optimum-merged", "optimum-old"])
+def test_a_mix_keeps_the_budget_on_unseen_text(tmp_path, name):
+    subject, plan = Subject(tmp_path, name), tmp_path / "model.plan"
+    report = subject.tune(subject.budget, output=plan)
+    shutil.rmtree(subject.folder)
+    assert set(subject.smallest.counts) == {"int4"} and set(report.counts) == {"int4", "int8"}
+    assert subject.smallest.bytes < report.bytes == plan.stat().st_size
+    assert subject.budget / 2 < subject.error(plan) <= subject.budget
+    assert report.held_out_error < report.claim["bound"]
+    options = [layer["options"][-1] for layer in report.layers]
+    assert all(not option["estimated"] for option in options)
+    if name != "optimum-merged":  # Only one of its branches reads a passage.
+        assert sum(option["error"] for option in options) == pytest.approx(subject.smallest.error, rel=0.4)
+    assert [point["bytes"] for point in report.curve if point["chosen"]] == [pytest.approx(report.bytes, rel=0.02)]
+    assert "".join(fractile.Generator(plan).chat([{"role": "user", "content": "Hello"}], max_tokens=9))
+
+
+def test_the_error_is_the_mean_divergence_of_the_plan(subject, tmp_path):
+    report = fractile.tune(subject.folder, [UNSEEN[0]] * 12, 1, output=tmp_path / "model.plan", threads=1)
+    expected = divergence(fractile.Generator(tmp_path / "model.plan", threads=1), subject.expected[:1])
+    assert report.search_error == report.held_out_error == pytest.approx(expected, rel=0.01)
+
+
+def test_a_mix_that_fails_on_the_passages_held_out_gives_way_to_a_larger(subject, tmp_path):
+    """Error feedback fits one passage closely, and an odd one lands in each part in turn."""
+    generator = fractile.Generator(subject.folder, threads=1)
+
+    def tune(place, budget):
+        texts = [UNSEEN[0][:8]] * 2
+        texts.insert(place, list(range(200, 208)))
+        return fractile.tune(generator, texts, budget, output=tmp_path / "model.plan")
+
+    reports = [tune(place, 1) for place in range(3)]
+    place = int(np.argmax([report.held_out_error / report.search_error for report in reports]))
+    budget = reports[place].held_out_error * 0.9
+    assert reports[place].search_error * 1.3 < budget
+    report = tune(place, budget)
+    assert report.held_out_error <= budget and report.bytes > reports[place].bytes
+    assert "a smaller mix had an error of" in str(report)
+
+
+def test_error_feedback_pays_and_a_tied_table_is_held_once(subject):
+    plain = subject.error(subject.folder, precision="int4")
+    assert subject.error(subject.folder.parent / "smallest.plan") < 0.7 * plain
+    assert subject.smallest.bytes < 0.16 * subject.smallest.whole_bytes + 60_000  # The rotary tables and the tokenizer.
+
+
+def test_a_limit_on_size_gives_the_least_error_within_it(subject, tmp_path):
+    sizes = [subject.smallest.bytes + extra for extra in (0, 150_000, 300_000)]
+    reports = [subject.tune(max_size=f"{size / 1e3} kB", output=tmp_path / f"{size}.plan") for size in sizes]
+    assert all(size - 40_000 < (tmp_path / f"{size}.plan").stat().st_size <= size for size in sizes)
+    errors = [subject.error(tmp_path / f"{size}.plan") for size in sizes]
+    assert errors == sorted(errors, reverse=True) and reports[0].max_error is None
+    with pytest.raises(fractile.Error, match=f"the smallest plan has {sizes[0]} bytes"):
+        subject.tune(max_size=sizes[0] - 1, output=tmp_path / "none.plan")
+    with pytest.raises(fractile.Error, match=r"cannot be met.*within that size"):
+        subject.tune(subject.budget, max_size=sizes[0], output=tmp_path / "none.plan")
+    assert not (tmp_path / "none.plan").exists()
+
+
+def test_a_recipe_without_an_output_keeps_the_budget_by_itself(subject):
+    report = subject.tune(subject.budget)
+    assert "weights" not in report.recipe and "without error feedback" in str(report)
+    assert subject.error(subject.folder, precision=report.recipe) <= subject.budget
+
+
+def test_a_recipe_takes_its_weights_from_the_plan_beside_it(subject, tmp_path, command):
+    (tmp_path / "first").mkdir()
+    words = ["--samples", subject.text, "--metric", "kl", "--max-error", subject.budget, "--threads", 1, "--json"]
+    done = command("tune", subject.folder, *words, "-o", tmp_path / "first/recipe.json")
+    report = json.loads(done.stdout)
+    assert "100% done" in done.stderr and report["recipe"] == json.loads((tmp_path / "first/recipe.json").read_text())
+    error = subject.error(tmp_path / "first/recipe.weights.plan")
+    assert subject.error(subject.folder, precision=report["recipe"]) == error <= subject.budget
+
+    recipe = (tmp_path / "first").rename(tmp_path / "moved") / "recipe.json"
+    command("compile", subject.folder, "--precision", recipe, "-o", tmp_path / "compiled.plan")
+    session = fractile.Session(subject.folder / "model.onnx", precision=recipe)
+    done = command("compile", subject.folder, "--precision", recipe, "-o", subject.folder / "model.onnx", status=2)
+    assert "would replace the model" in done.stderr
+    (tmp_path / "moved/recipe.weights.plan").unlink()
+    pickle.loads(pickle.dumps(session)).save(tmp_path / "session.plan")
+    assert subject.error(tmp_path / "compiled.plan") == subject.error(tmp_path / "session.plan") == error
+    with pytest.raises(fractile.Error, match=r'the recipe\'s "weights": .*recipe\.weights\.plan: cannot open'):
+        fractile.Generator(subject.folder, precision=recipe)
+
+
+def test_a_recipes_weights_serve_no_model_with_other_weights(subject, tmp_path):
+    folder = shutil.copytree(subject.folder, tmp_path / "folder")
+    fractile.Generator(folder, precision=subject.smallest.recipe)
+    changed = onnx.load(folder / "model.onnx")
+    changed.graph.initializer[0].raw_data = changed.graph.initializer[0].raw_data[:-4] + bytes(4)
+    onnx.save(changed, folder / "model.onnx")
+    with pytest.raises(fractile.Error, match=r"smallest\.plan was not tuned from this model"):
+        fractile.Generator(folder, precision=subject.smallest.recipe)
+
+
+def test_a_budget_that_cannot_be_met_leaves_the_old_file(subject, tmp_path, command):
+    (tmp_path / "old.plan").write_text("old")
+    words = ["tune", "--max-error=1e-9", "--threads", 1, subject.folder, "--samples", subject.text]
+    done = command(*words, "-o", tmp_path / "old.plan", "--html", tmp_path / "page.html", status=1)
+    assert "even with all layers in int8" in (tmp_path / "page.html").read_text()
+    (tmp_path / "page.html").unlink()
+    assert "cannot be met" in done.stdout and "even with all layers in int8" in done.stdout
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+@pytest.mark.parametrize("stage", ["rounding with error feedback", "measuring", "checking"])
+def test_ctrl_c_leaves_the_old_file(subject, tmp_path, stage):
+    def interrupt(line):
+        if line.startswith(stage):
+            signal.raise_signal(signal.SIGINT)
+
+    (tmp_path / "old.plan").write_text("old")
+    with pytest.raises(KeyboardInterrupt):
+        subject.tune(subject.budget, output=tmp_path / "old.plan", progress=interrupt)
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+def test_each_form_of_the_same_text_gives_the_same_report(subject, tmp_path):
+    texts = [prose(40, seed) for seed in range(6)]
+    ids = np.array([list(text.encode()) for text in texts])
+    (tmp_path / "texts").mkdir()
+    for number, text in enumerate(texts):
+        (tmp_path / f"texts/{number}.TXT").write_text(text, encoding="utf-8-sig")
+    (tmp_path / "texts/.hidden").write_bytes(b"\xff")
+    padded = {"input_ids": np.pad(ids, [(0, 0), (0, 3)]), "attention_mask": np.arange(43)[None].repeat(6, 0) < 40}
+    np.savez(tmp_path / "ids.npz", **padded)
+    files = sorted(map(str, tmp_path.glob("texts/*.TXT")))
+    generator = fractile.Generator(subject.folder, threads=1)
+    forms = [iter(texts), ids, ids.tolist(), padded, tmp_path / "ids.npz", tmp_path / "texts", files]
+    assert len({fractile.tune(generator, form, 1).held_out_error for form in forms}) == 1
+    assert fractile.tune(subject.folder / "model.onnx", tmp_path / "texts", 1).metric == "kl"
+
+
+def test_only_so_much_of_a_long_text_is_kept_and_read(tmp_path):
+    (tmp_path / "text.txt").write_text(prose(1000) * 5000)
+    generator = fractile.Generator(write_folder(tmp_path), threads=1)
+    assert sum(map(len, _text_samples.TextSamples(tmp_path / "text.txt").tokens(generator))) < 4_000_000
+    report = fractile.tune(generator, [[START] + [97] * 100_000], 1, output=tmp_path / "model.plan")
+    assert report.sample_count < 100 and generator.tokens_read < 40_000
+
+
+@pytest.mark.parametrize(
+    ("contents", "options", "message"),
+    [
+        (b" \n", {}, r"text\.txt: there is no text"),
+        (b"Hello", {}, "has 5 tokens, which is too short"),
+        (b"caf\xe9 " * 50, {}, r"text\.txt: it is not UTF-8"),
+        ("Hello ".encode("utf-16-le") * 50, {}, r"text\.txt: it is not UTF-8"),
+        (None, {}, r"text\.txt: cannot open"),
+        (b"a" * 50, {"metric": "top1"}, "by the metric kl"),
+        (b"a" * 50, {"precision": "int8"}, "give no precision"),
+        (b"a" * 50, {"max_size": "large"}, "like 90MB"),
+        (b"a" * 50, {"max_error": -1}, "must not be negative"),
+        (b"a" * 50, {"output": "text.txt"}, "would replace a sample"),
+        (b"a" * 50, {"html": "text.txt"}, "would replace a sample"),
+        (b"a" * 50, {"output": "a.plan", "html": "a.plan"}, "two results"),
+        (b"a" * 50, {"output": "genai_config.json"}, "would replace a file of the model"),
+        (b"a" * 50, {"output": "model.onnx"}, "would replace the model"),
+        (b"a" * 50, {"output": "nowhere/model.plan"}, "nowhere/model.plan"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_bad_input_is_refused_before_the_search(tmp_path, monkeypatch, contents, options, message):
+    monkeypatch.chdir(write_folder(tmp_path))
+    if contents is not None:
+        (tmp_path / "text.txt").write_bytes(contents)
+    with pytest.raises(fractile.Error, match=message):
+        fractile.tune(tmp_path, "text.txt", progress=pytest.fail, **options)
+
+
+def test_bad_token_ids_and_quantised_models_are_refused(subject, tmp_path):
+    with pytest.raises(fractile.Error, match="token 999 is not in the vocabulary"):
+        fractile.tune(subject.folder, [1] * 50 + [999])
+    with pytest.raises(fractile.Error, match="sample 1: it must be text, token ids"):
+        fractile.tune(subject.folder, ["a", [0.5]])
+    with pytest.raises(fractile.Error, match="a plan of narrowed weights cannot be tuned"):
+        fractile.tune(subject.folder.parent / "smallest.plan", subject.text)
+    quantize_dynamic(write_folder(tmp_path, "optimum") / "model.onnx", tmp_path / "model.onnx")
+    with pytest.raises(fractile.Error, match="it is quantised already"):
+        fractile.tune(tmp_path, subject.text)
+
+
+def test_one_command_serves_both_kinds_of_model(subject, build_folder):
+    folder = str(subject.folder)
+    assert _tune_command.takes(["--json", folder, "--help"]) and _tune_command.takes(["m.onnx", "--samples=a.txt"])
+    assert not _tune_command.takes(["--samples", folder, "--external-data", folder, "-o", folder, "m.onnx"])
+    words = [build_folder / "bin/fractile", "tune", folder, "--samples", subject.text, "--max-size", "1MB", "-o", "x"]
+    done = subprocess.run(words, capture_output=True, text=True)
+    assert done.returncode == 2 and "pip install 'fractile[text]'" in done.stderr
