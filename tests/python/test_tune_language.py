@@ -7,6 +7,7 @@ import signal
 import subprocess
 
 import fractile
+import language_models
 import numpy as np
 import onnx
 import pytest
@@ -29,9 +30,9 @@ def log_softmax(logits):
     return logits - np.logaddexp.reduce(logits.astype(np.float64), axis=1, keepdims=True)
 
 
-def divergence(generator, expected):
-    pairs = [(log_softmax(p), log_softmax(generator.logits(ids))) for ids, p in zip(UNSEEN, expected, strict=False)]
-    return np.mean([(np.exp(p) * (p - q)).sum(axis=1).mean() for p, q in pairs])
+def mean_divergence(expected, logits):
+    p, q = log_softmax(expected), log_softmax(logits)
+    return (np.exp(p) * (p - q)).sum(axis=1).mean()
 
 
 class Subject:
@@ -49,7 +50,8 @@ class Subject:
         return fractile.tune(self.folder, self.text, *arguments, threads=1, **options)
 
     def error(self, model, **options):
-        return divergence(fractile.Generator(model, threads=1, **options), self.expected)
+        generator = fractile.Generator(model, threads=1, **options)
+        return np.mean([*map(mean_divergence, self.expected, map(generator.logits, UNSEEN))])
 
 
 @pytest.fixture(scope="module")
@@ -74,9 +76,31 @@ def test_a_mix_keeps_the_budget_on_unseen_text(tmp_path, name):
     assert "".join(fractile.Generator(plan).chat([{"role": "user", "content": "Hello"}], max_tokens=9))
 
 
+@pytest.mark.parametrize("family", ["qwen3", "phi3"])
+def test_families_of_the_genai_builder(tmp_path, family):
+    write_folder(tmp_path, "genai", language_models.language_model(language_models.FAMILIES[family]))
+    generator = fractile.Generator(tmp_path, max_length=language_models.CONTEXT, threads=1)
+    *texts, unseen = np.random.default_rng(0).integers(0, language_models.VOCABULARY, (13, 60))
+    budget = fractile.tune(generator, texts, 1, output=tmp_path / "model.plan").error / 2
+    assert set(fractile.tune(generator, texts, budget, output=tmp_path / "model.plan").counts) == {"int4", "int8"}
+    tuned = fractile.Generator(tmp_path / "model.plan", max_length=language_models.CONTEXT, threads=1)
+    assert 0 < mean_divergence(generator.logits(unseen), tuned.logits(unseen)) <= budget
+
+
+def test_weights_in_float16_tune_as_those_in_float32_do(subject, tmp_path):
+    half = onnx.load(write_wide_folder(tmp_path) / "model.onnx")
+    for weight in [each for each in half.graph.initializer if min(each.dims, default=0) >= 256 and len(each.dims) == 2]:
+        name = weight.name
+        weight.CopyFrom(onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(weight).astype(np.float16), name + "h"))
+        half.graph.node.insert(0, onnx.helper.make_node("Cast", [weight.name], [name], to=onnx.TensorProto.FLOAT))
+    onnx.save(half, tmp_path / "model.onnx")
+    report = fractile.tune(tmp_path, subject.text, subject.budget, output=tmp_path / "model.plan", threads=1)
+    assert subject.error(tmp_path / "model.plan") <= subject.budget and report.bytes < 1.5 * subject.smallest.bytes
+
+
 def test_the_error_is_the_mean_divergence_of_the_plan(subject, tmp_path):
     report = fractile.tune(subject.folder, [UNSEEN[0]] * 12, 1, output=tmp_path / "model.plan", threads=1)
-    expected = divergence(fractile.Generator(tmp_path / "model.plan", threads=1), subject.expected[:1])
+    expected = mean_divergence(subject.expected[0], fractile.Generator(tmp_path / "model.plan").logits(UNSEEN[0]))
     assert report.search_error == report.held_out_error == pytest.approx(expected, rel=0.01)
 
 
