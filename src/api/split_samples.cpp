@@ -107,7 +107,9 @@ class Splitter {
       }
     }
     if (proven < 0 && is_named_batch && open_extents.size() > 1 && *open_extents.begin() > 1)
-      throw invalid_argument("the arrays hold different numbers of samples: {}", join(open_extents));
+      throw invalid_argument(
+          "the arrays hold different numbers of samples: {}; if they are one, put it in a folder or a list",
+          join(open_extents));
     if (proven >= 0) return cut_into(proven);
     const auto is_input = [&](const auto& entry) { return input_named(session_, entry.first) != nullptr; };
     if (open_extents.size() == 1 && *open_extents.begin() > 1 && std::ranges::none_of(others_, is_input)) {

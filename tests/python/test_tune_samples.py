@@ -122,6 +122,7 @@ def test_progress_in_python(capsys):
     percents = [int(line.split("%")[0]) for line in lines]
     assert percents == sorted(percents)
     assert len(lines) < 25
+    assert lines[-1] == "100% done"
     assert "running 9 samples in float32" in lines[1]
 
 

@@ -148,8 +148,8 @@ class HalfSearch final : public Search {
     tried_[{kept.begin(), kept.end()}] = {.error = verdict.error, .is_estimated = verdict.scores.empty()};
     ++trials_;
     judge_.meter().advance(trials_, trials_ + 8);
-    judge_.meter().tell(text("trying {} nodes in float32: error {}", kept.size(),
-                             error_text(judge_.scorer().metric(), verdict.guarded)));
+    judge_.meter().tell(
+        text("trying {} nodes in float32: error {}", kept.size(), error_text(judge_.scorer().metric(), verdict.error)));
     return judge_.accepts(verdict);
   }
 

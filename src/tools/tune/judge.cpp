@@ -8,7 +8,8 @@
 namespace fractile {
 namespace {
 
-constexpr double kMixSeconds = 1;  // What one round of timing may take in float32.
+constexpr double kMixSeconds = 1;      // What one round of timing may take in float32.
+constexpr double kMarginOfOne = 1.25;  // Over the error of a single sample, whose scatter is not known.
 
 struct Spread {
   double mean = 0;
@@ -94,7 +95,7 @@ NamedData Judge::run(Engine& engine, const NamedData& inputs, Observer* observer
   return engine.run(inputs, {observer, control().is_cancelled});
 }
 
-SampleIndices Judge::timed_mix(const SampleIndices& among) const {
+Mix Judge::timed_mix(const SampleIndices& among) const {
   return samples_.mix_of_shapes(among, static_cast<size_t>(std::clamp(kMixSeconds / run_seconds_, 3.0, 8.0)));
 }
 
@@ -190,7 +191,7 @@ Verdict Judge::trial(const Recipe& recipe, SampleIndices& samples, const std::fu
     const double error = weight * found.error;
     if (error <= budget()) continue;
     std::rotate(samples.begin(), sample, sample + 1);
-    return {{}, error, error, found.noise, error};
+    return {{}, error, error, found.noise, kMarginOfOne * error};
   }
   return verdict(recipe, samples, may_give_up ? nullptr : on_sample);
 }
@@ -206,7 +207,7 @@ double Judge::guarded(const Verdict& verdict) const {
     return rate * caution_ < std::min(1e-3, 0.3 / static_cast<double>(samples_.size())) ? 0 : rate;
   }
   if (pooling_ == Pooling::kWhole) return 1.5 * verdict.error;
-  if (verdict.scores.size() == 1) return 1.25 * verdict.error;
+  if (verdict.scores.size() == 1) return kMarginOfOne * verdict.error;
   // The few samples of a small set say little of its scatter.
   const double scatter = (3 + 4 / count) * (pooling_ == Pooling::kWorst ? spread.deviation : standard_error);
   return std::max(1.1 * verdict.error, spread.mean + scatter);

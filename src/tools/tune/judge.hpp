@@ -57,7 +57,7 @@ class Judge {
   NamedData run(Engine& engine, const NamedData& inputs, Observer* observer = nullptr) const;
   RunControl control() const;
   // A few of those samples, to time in their place.
-  SampleIndices timed_mix(const SampleIndices& among) const;
+  Mix timed_mix(const SampleIndices& among) const;
   double run_seconds() const { return run_seconds_; }  // The mean, in float32.
 
   // `on_sample` is told how many are done.

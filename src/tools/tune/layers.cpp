@@ -56,20 +56,20 @@ class LayerTimer {
 
   // The engines take turns, so that a busy machine slows them alike. Each sample has medians of its own, since a sum
   // over several would seldom be free of interruptions.
-  TimedLayers time(const SampleIndices& mix) {
+  TimedLayers time(const Mix& mix) {
     std::vector<std::vector<Profiler>> profilers(engines_.size(), std::vector<Profiler>(mix.size()));
     repeat(judge_.meter(), [&] {
       for (size_t i = 0; i < engines_.size(); ++i) {
         for (size_t j = 0; j < mix.size(); ++j) {
           profilers[i][j].start_run();
-          judge_.run(*engines_[i], judge_.samples().inputs(mix[j]), &profilers[i][j]);
+          judge_.run(*engines_[i], judge_.samples().inputs(mix[j].sample), &profilers[i][j]);
         }
       }
     });
     for (size_t i = 0; i < engines_.size(); ++i) {
-      for (const Profiler& profiler : profilers[i]) {
-        for (const Profiler::Row& row : profiler.rows()) {
-          const double seconds = row.median_seconds() / static_cast<double>(mix.size());
+      for (size_t j = 0; j < mix.size(); ++j) {
+        for (const Profiler::Row& row : profilers[i][j].rows()) {
+          const double seconds = row.median_seconds() * mix[j].weight;
           if (i == 0) found_.seconds += seconds;
           if (LayerOption* option = option_of(*row.step, i)) option->seconds = option->seconds.value_or(0) + seconds;
         }
@@ -131,25 +131,25 @@ TimedLayers time_layers(const Judge& judge, const std::vector<Precision>& precis
   return LayerTimer(judge, precisions).time(judge.timed_mix(samples));
 }
 
-// Each sample's median of runs that take turns, and then their mean.
+// Each sample's median of runs that take turns, and then their weighted mean.
 std::pair<double, double> time_both(Judge& judge, const Recipe& recipe, const SampleIndices& samples) {
   judge.meter().begin("timing the result", 1);
-  const SampleIndices mix = judge.timed_mix(samples);
+  const Mix mix = judge.timed_mix(samples);
   const std::unique_ptr<Engine> exact = judge.build({});
   const std::array engines{exact.get(), &judge.engine_for(recipe)};
-  std::map<std::pair<size_t, size_t>, std::vector<double>> times;  // By engine and sample.
+  std::map<std::pair<size_t, size_t>, std::vector<double>> times;  // By engine and place in the mix.
   repeat(judge.meter(), [&] {
     for (size_t i = 0; i < engines.size(); ++i) {
-      for (const size_t sample : mix) {
-        const NamedData inputs = judge.samples().inputs(sample);
-        times[{i, sample}].push_back(seconds_of([&] { judge.run(*engines[i], inputs); }));
+      for (size_t j = 0; j < mix.size(); ++j) {
+        const NamedData inputs = judge.samples().inputs(mix[j].sample);
+        times[{i, j}].push_back(seconds_of([&] { judge.run(*engines[i], inputs); }));
       }
     }
   });
   std::array<double, 2> means{};
   for (auto& [key, seconds] : times) {
     std::ranges::sort(seconds);
-    means[key.first] += percentile(seconds, 0.5) / static_cast<double>(mix.size());
+    means[key.first] += percentile(seconds, 0.5) * mix[key.second].weight;
   }
   return {means[0], means[1]};
 }

@@ -19,6 +19,10 @@ void Meter::advance(double done, double total) {
   if (options_.on_advance) options_.on_advance(progress_);
 }
 
+void Meter::finish() const {
+  if (options_.on_advance) options_.on_advance({"done", 1});
+}
+
 void Meter::tell(const std::string& line) const {
   if (options_.on_progress) options_.on_progress(line);
 }

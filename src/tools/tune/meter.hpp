@@ -12,6 +12,7 @@ class Meter {
   // The stage ends at that fraction of the whole job. One that comes again takes half of what is left.
   void begin(const std::string& stage, double until);
   void advance(double done, double total);
+  void finish() const;
   void tell(const std::string& line) const;
 
  private:

@@ -47,20 +47,21 @@ SampleIndices Samples::shuffled() const {
   return order;
 }
 
-// They are sorted by size and cut into equal groups. Each group sends the sample that is nearest to its mean.
-SampleIndices Samples::mix_of_shapes(SampleIndices among, size_t count) const {
-  const auto elements = [&](size_t index) { return entries_[index].elements; };
-  std::ranges::stable_sort(among, {}, elements);
-  if (elements(among.front()) == elements(among.back())) return {among.front()};
-  // Groups of unequal sizes would weigh some samples more than others, which matters when the groups are small.
-  if (among.size() <= 2 * count) return among;
-  SampleIndices mix;
-  for (size_t i = 0; i < count; ++i) {
-    const size_t first = i * among.size() / count;
-    const auto group = std::span(among).subspan(first, (i + 1) * among.size() / count - first);
+// The range of their sizes is cut into equal ratios, so that a few large ones are not lost among many small ones. Each
+// part sends the sample that is nearest to its mean.
+Mix Samples::mix_of_shapes(const SampleIndices& among, size_t count) const {
+  const auto size_of = [&](size_t index) { return entries_[index].elements + 1; };
+  const double least = size_of(std::ranges::min(among, {}, size_of));
+  const double range = std::log(size_of(std::ranges::max(among, {}, size_of)) / least) + 1e-9;
+  std::map<int, SampleIndices> parts;
+  for (const size_t index : among)
+    parts[static_cast<int>(static_cast<double>(count) * std::log(size_of(index) / least) / range)].push_back(index);
+  Mix mix;
+  for (const auto& [number, part] : parts) {
     double mean = 0;
-    for (const size_t index : group) mean += elements(index) / static_cast<double>(group.size());
-    mix.push_back(std::ranges::min(group, {}, [&](size_t index) { return std::abs(elements(index) - mean); }));
+    for (const size_t index : part) mean += size_of(index) / static_cast<double>(part.size());
+    mix.push_back({std::ranges::min(part, {}, [&](size_t index) { return std::abs(size_of(index) - mean); }),
+                   static_cast<double>(part.size()) / static_cast<double>(among.size())});
   }
   return mix;
 }

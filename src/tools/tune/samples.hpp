@@ -10,6 +10,12 @@ namespace fractile {
 
 using SampleIndices = std::vector<size_t>;
 
+struct Delegate {
+  size_t sample;
+  double weight;  // The share of the samples that it stands for.
+};
+using Mix = std::vector<Delegate>;
+
 bool is_label(std::string_view name);
 // Gives a sample's right answer, if it has one, and leaves it among the arrays only if it is an input too.
 Data take_label(const Session& session, NamedData& arrays);
@@ -29,8 +35,8 @@ class Samples {
 
   // In a random order that depends only on their contents.
   SampleIndices shuffled() const;
-  // About `count` of those samples, whose mean time stands for the mean time of all.
-  SampleIndices mix_of_shapes(SampleIndices among, size_t count) const;
+  // At most `count` of those samples, whose weighted times stand for the mean time of all.
+  Mix mix_of_shapes(const SampleIndices& among, size_t count) const;
 
  private:
   struct Entry {

@@ -4,6 +4,7 @@
 
 #include "tools/tune/layers.hpp"
 #include "tools/tune/search.hpp"
+#include "tools/wording.hpp"
 
 namespace fractile {
 namespace {
@@ -103,9 +104,8 @@ class SpeedSearch final : public Search {
     });
     ++trials_;
     if (!verdict.scores.empty()) tried_[chosen] = verdict.estimate;
-    meter.tell(text("trying {} of {} layers in a lower precision: error {}",
-                    std::ssize(chosen) - std::ranges::count(chosen, 0), chosen.size(),
-                    error_text(metric_, verdict.guarded)));
+    meter.tell(text("trying a recipe of about {}: error {}", duration_text(seconds(chosen)),
+                    error_text(metric_, verdict.error)));
     return verdict;
   }
 

@@ -46,8 +46,7 @@ Report tune_model(const TuneSubject& subject, const Samples& samples, const std:
     hold_out.describe(found);
     std::ranges::move(deliver(*found.recipe), std::back_inserter(found.notes));
   }
-  meter.begin("done", 1);
-  meter.advance(1, 1);
+  meter.finish();
   return report_of(found);
 }
 
