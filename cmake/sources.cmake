@@ -424,6 +424,7 @@ set(tools_sources
     explain/profile.cpp
     metrics/bounds.cpp
     metrics/claim.cpp
+    metrics/hidden_scores.cpp
     metrics/metric.cpp
     metrics/predictions.cpp
     metrics/scorer.cpp

@@ -21,7 +21,7 @@ def near_ties(*shape, seed=0):
 def classifier(*tail, outputs="y", declared=FLOATS, **more_inputs):
     """The logits are "z"."""
     nodes = [node("Sub", "x centre", "z", name="centre"), *(tail or [node("Identity", "z", "y")])]
-    return model(nodes, {"x": declared, **more_inputs}, outputs, {"centre": np.float32(300), "first": np.array([0])})
+    return model(nodes, {"x": declared, **more_inputs}, outputs, {"centre": np.float32(300)})
 
 
 def logits_of(samples):
@@ -208,14 +208,14 @@ def test_a_function_with_defaults_still_takes_one_sample():
     assert tune(classifier(), SAMPLES, largest).error == pytest.approx(np.abs(np.subtract(*logits_of(SAMPLES))).max())
 
 
-def test_margins_keep_a_node_high_before_any_label_has_changed():
-    """In float16 about one prediction in twenty changes, but none of these does."""
-    rows = near_ties(60, 1, 4)
-    samples = [{"x": x} for x in rows if x.astype(np.float16).argmax() == x.argmax()]
-    serialised = classifier(node("Add", "z z", "y", name="double"))
-    assert fractile.tune(serialised, samples, 0.01, metric="top1", precision="fp16").recipe["nodes"] == {
-        "centre": "fp32"
-    }
+@pytest.mark.parametrize("output", ["d", "y"])
+def test_margins_keep_a_node_high_before_any_label_has_changed(output):
+    """In float16 about one prediction in twenty changes, but none of these does. "y" hides the logits."""
+    samples = [{"x": x} for x in near_ties(60, 1, 4) if x.astype(np.float16).argmax() == x.argmax()]
+    tail = [node("Add", "z z", "d", name="double"), node("ArgMax", "d", "top", axis=1)]
+    serialised = classifier(*tail, node("Cast", "top", "y", to=TensorProto.INT32), outputs=output)
+    report = fractile.tune(serialised, samples, 0.01, metric="top1", precision="fp16")
+    assert report.recipe["nodes"] == {"centre": "fp32"}
 
 
 def test_the_command_takes_a_metric(command, tmp_path):

@@ -7,6 +7,7 @@ import pty
 import re
 import signal
 import subprocess
+import sys
 
 import fractile
 import numpy as np
@@ -112,6 +113,24 @@ def test_a_generator_is_read_once_and_may_reuse_its_array(tmp_path, monkeypatch)
     monkeypatch.setenv("TMPDIR", str(tmp_path / "absent"))
     with pytest.raises(fractile.Error, match="absent: cannot use a temporary file"):
         tune(pointwise([1, 4]), X)
+
+
+PEAK_OF_TUNING = """
+import sys, fractile
+fractile.tune(sys.argv[1], sys.argv[2], 0.5, precision="fp16", threads=1)
+print(next(line for line in open("/proc/self/status") if line.startswith("VmHWM")).split()[1])
+"""
+
+
+def test_memory_does_not_grow_with_their_number(tmp_path):
+    """The larger file holds 40 MB, and so do its outputs."""
+    (tmp_path / "m.onnx").write_bytes(pointwise([1, 25_000], "Neg"))
+    peaks_kib = []
+    for count in (10, 400):
+        np.savez(tmp_path / "all.npz", x=normal(count, 25_000))
+        words = [sys.executable, "-c", PEAK_OF_TUNING, tmp_path / "m.onnx", tmp_path / "all.npz"]
+        peaks_kib.append(int(subprocess.check_output(words)))
+    assert peaks_kib[1] - peaks_kib[0] < 10_000
 
 
 def test_progress_in_python(capsys):

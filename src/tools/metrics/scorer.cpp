@@ -8,6 +8,7 @@
 #include "base/error.hpp"
 #include "base/spelling.hpp"
 #include "tools/compare/difference.hpp"
+#include "tools/metrics/hidden_scores.hpp"
 
 namespace fractile {
 namespace {
@@ -102,6 +103,10 @@ void Scorer::choose_outputs(const NamedData& reference) {
   if (metric_ == Metric::kKl) class_outputs_.clear();
   for (const std::string& name : scores.empty() && class_outputs_.empty() ? floats : scores)
     heads_.push_back({name, mentions(name, {"logit"}) ? Form::kLogits : Form::kProbabilities});
+  for (const std::string& name : class_outputs_) {
+    if (!scores.empty() || !reference.contains(hidden_scores_of(name))) continue;
+    heads_.push_back({names_.emplace_back(hidden_scores_of(name))});
+  }
   if (heads_.empty() && class_outputs_.empty()) {
     throw invalid_argument("the metric {} needs an output of logits or probabilities{}, and there is none among {}",
                            metric_, metric_ == Metric::kKl ? "" : ", or of classes", join(names_));

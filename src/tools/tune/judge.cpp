@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "tools/explain/profile.hpp"
+#include "tools/metrics/hidden_scores.hpp"
 
 namespace fractile {
 namespace {
@@ -59,7 +60,8 @@ Judge::Judge(const TuneSubject& subject, const Samples& samples, const SampleInd
 }
 
 // The model is in memory while it is tuned, so the engine need not copy the weights that it reads as they are.
-std::unique_ptr<Engine> Judge::compile(const Configuration& configuration) const {
+std::unique_ptr<Engine> Judge::compile(Configuration configuration) const {
+  if (pooling_ == Pooling::kShare) configuration.edit_graph = expose_hidden_scores;
   return std::make_unique<Engine>(compile_model(subject_.model, configuration, subject_.threads, true),
                                   subject_.threads);
 }

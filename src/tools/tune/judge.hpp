@@ -83,7 +83,7 @@ class Judge {
     std::map<size_t, size_t> place_of;
   };
 
-  std::unique_ptr<Engine> compile(const Configuration& configuration) const;
+  std::unique_ptr<Engine> compile(Configuration configuration) const;
   Example example(size_t sample) const;
   Score measure(const Recipe& recipe, size_t sample);
   Score score(const Recipe& recipe, const std::string& key, size_t sample);
