@@ -20,7 +20,7 @@ Report generate_command(const Arguments& /*arguments*/) {
 
 class Grammar {
  public:
-  Grammar() : app_("Compiles and runs ONNX models.", "fractile") {
+  Grammar() : app_("Compiles and runs ONNX and MindIR models.", "fractile") {
     app_.set_version_flag("--version", "fractile " + version());
     app_.require_subcommand(1);
     app_.footer(
@@ -29,7 +29,8 @@ class Grammar {
     add_run();
     add_bench();
     add_html(
-        add_model_command("explain", "Show each node's kernel, layouts and dtypes, and why they won", explain_command));
+        add_model_command("explain", "Show each node's kernel, layouts and dtypes, and why they won", explain_command),
+        arguments_.html);
     add_compare();
     add_tune();
     add_compile();
@@ -47,6 +48,7 @@ class Grammar {
                     std::string("unknown command \"") + argv[1] + "\": see fractile --help");
       return app_.exit(error) == 0 ? 0 : kBadInput;
     }
+    if (!arguments_.html.empty()) require_writable(arguments_.html);
     const Report report = command_(arguments_);
     if (!arguments_.html.empty()) save_text(arguments_.html, report.html);
     const std::string& printed = arguments_.json ? report.json : report.text;
@@ -74,10 +76,10 @@ class Grammar {
   CLI::App& add_model_command(const char* name, const char* description, Command command) {
     CLI::App& app = add_command(name, description, command);
     SessionOptions& session = arguments_.session;
-    app.add_option("MODEL", arguments_.model, "An .onnx or .plan file")->type_name("FILE")->required();
+    app.add_option("MODEL", arguments_.model, "An .onnx, .mindir or .plan file")->type_name("FILE")->required();
     app.add_option("--target", session.target, "cpu (default), generic, ascend-sim or cuda");
     app.add_option("--threads", session.threads, "Default: all that this process may use");
-    app.add_option("--precision", session.precision, "fp32 (default), bf16, int16, int8, int7, fp16 or RECIPE.json");
+    app.add_option("--precision", session.precision, "fp32 (default), bf16, int16, int8, int7, int4, fp16 or RECIPE.json");
     app.add_flag_callback(
         "--no-fuse", [&] { session.fuse = false; }, "Keep each of the model's tensors");
     add_list(app, "--shape", arguments_.shapes, "NAME=1x3x224x224",
@@ -146,26 +148,30 @@ class Grammar {
     app.add_flag("--dump-statistics", options.statistics_only, "Only their statistics, as CSV")->needs(dump);
   }
 
-  void add_html(CLI::App& app) { app.add_option("--html", arguments_.html, "Also write a page")->type_name("FILE"); }
+  static void add_html(CLI::App& app, std::string& path) {
+    app.add_option("--html", path, "Also write a page")->type_name("FILE");
+  }
 
   void add_compare() {
     CLI::App& app = add_model_command("compare", "Find the node that adds the error", compare_command);
     CompareOptions& compare = arguments_.compare;
-    app.get_option("MODEL")->description("An .onnx or .plan file, or the folder of a dump");
-    app.add_option("REFERENCE", arguments_.reference_dump, "The dump to compare a dump with")->type_name("DIR");
+    app.get_option("MODEL")->description("An .onnx, .mindir or .plan file, or the folder of a dump");
+    app.add_option("REFERENCE", arguments_.reference, "Another model, such as the original of MODEL, or a dump")
+        ->type_name("FILE|DIR");
     add_list(app, "-i,--input", arguments_.inputs, "[NAME=]FILE", "An input as .npy, or several as .npz");
-    app.add_option("--against", compare.against, "A dump, in place of the unfused float32 run")->type_name("DIR");
+    app.add_option("--against", compare.against, "The same as REFERENCE, which replaces the unfused float32 run")
+        ->type_name("FILE|DIR");
     app.add_option("--max-error", compare.max_error, "The relative L2 error that passes")->capture_default_str();
     app.add_flag("--passes", compare.passes, "Also look for the rewrite that changes the result");
     app.add_flag("--metrics", compare.metrics, "Add the metrics of Ascend's accuracy comparison");
-    add_html(app);
+    add_html(app, arguments_.html);
   }
 
   void add_tune() {
     CLI::App& app = add_model_command("tune", "Find the fastest precisions within an error budget", tune_command);
     TuneOptions& tune = arguments_.tune;
     app.get_option("--precision")
-        ->description("bf16, int16, int8 or int7 to use only that; fp16 to keep as few nodes as it can in float32");
+        ->description("bf16, int16, int8, int7 or int4 to use only that; fp16 to keep as few nodes as it can in float32");
     app.add_option("--samples", arguments_.samples, "One .npz or .npy file for each sample, or one for all")
         ->type_name("DIR|FILE")
         ->required();
@@ -176,6 +182,7 @@ class Grammar {
     app.add_option("-o,--output", tune.recipe_path, "The recipe to write")->type_name("RECIPE.json")->required();
     app.add_option("--export", tune.export_path, "With fp16, also write a standard ONNX model")
         ->type_name("MIXED.onnx");
+    add_html(app, tune.html_path);
   }
 
   void add_bench() {
@@ -186,6 +193,7 @@ class Grammar {
     app.add_option("--seconds", bench.seconds, "How long to run, without --runs")->capture_default_str();
     app.add_flag("--profile", bench.profile, "Add time and GFLOP/s per node");
     app.add_option("--trace", bench.trace, "Write one run as a trace for Perfetto")->type_name("FILE.json");
+    add_html(app, arguments_.html);
   }
 
   CLI::App app_;

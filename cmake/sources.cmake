@@ -393,6 +393,7 @@ set(runtime_sources
     engine.cpp
     execution.cpp
     expansions.cpp
+    notices.cpp
     observer.cpp
     recycler.cpp
     shared_arguments.cpp
@@ -414,13 +415,17 @@ set(tools_sources
     compare/compare.cpp
     compare/compare_report.cpp
     compare/difference.cpp
+    compare/interfaces.cpp
+    compare/matching.cpp
+    compare/models.cpp
+    compare/pairs.cpp
     compare/reference.cpp
+    compare/survey.cpp
     dump/dump.cpp
     dump/dump_listing.cpp
     dump/dump_reader.cpp
     explain/bench.cpp
     explain/explain.cpp
-    explain/page.cpp
     explain/profile.cpp
     metrics/bounds.cpp
     metrics/claim.cpp
@@ -429,6 +434,8 @@ set(tools_sources
     metrics/predictions.cpp
     metrics/scorer.cpp
     overflow.cpp
+    page/caption.cpp
+    page/page.cpp
     scores.cpp
     statistics.cpp
     stepper.cpp

@@ -17,6 +17,8 @@ namespace nb = nanobind;
 // Bytes of a model's names that are not UTF-8 are spelled \xff.
 nb::str to_text(std::string_view bytes);
 nb::list to_texts(const std::vector<std::string>& names);
+// Warns of the session's notices from `first` on, as from the Python function `stack_level` calls up.
+void warn_of_notices(const Session& session, size_t first, int stack_level);
 
 // From None, a _core.Tensor, a list of them, or a tuple of a map's keys and values.
 Data to_data(nb::handle value);
@@ -35,6 +37,11 @@ inline std::string to_path(const nb::bytes& path) { return {path.c_str(), path.s
 
 // The memory of a contiguous Python buffer, held until the result is dropped, on any thread.
 std::shared_ptr<Py_buffer> hold_buffer(nb::handle object);
+
+// From a dict of what to_data() takes.
+NamedData to_named(nb::handle arrays);
+// Calls `body` with the GIL. Once Python is exiting it cancels the call instead.
+void call_python(const std::function<void()>& body);
 
 // The is_cancelled of a call that releases the GIL. Now and then it runs Python's signal handlers, throws what they
 // raise, and asks `is_cancelled` unless that is None.

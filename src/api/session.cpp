@@ -20,7 +20,7 @@ const std::vector<ValueInfo>& Session::inputs() const { return state_->interface
 const std::vector<ValueInfo>& Session::overridable_inputs() const { return state_->interface.overridable; }
 const std::vector<ValueInfo>& Session::outputs() const { return state_->interface.outputs; }
 const ModelInfo& Session::model_info() const { return state_->interface.info; }
-const std::vector<std::string>& Session::notices() const { return state_->notices; }
+const std::vector<std::string>& Session::notices() const { return state_->notices.list(); }
 
 NamedData Session::run(const NamedData& inputs, const RunOptions& options) const {
   return reporting(state_->model->name(), [&] { return state_->run(inputs, options); });
@@ -33,8 +33,11 @@ void Session::run(std::span<const Data> inputs, std::span<Data> outputs, const R
 void Session::cancel() const { ++state_->cancellations; }
 
 Report Session::explain() const {
-  return reporting(state_->model->name(),
-                   [&] { return fractile::explain(state_->engine->program(), state_->threads); });
+  return reporting(state_->model->name(), [&] {
+    const Program& program = state_->engine->program();
+    return with_page(fractile::explain(program, state_->threads), "explain",
+                     state_->caption(typical_inputs_text(program.plan)));
+  });
 }
 
 void Session::save(const std::string& path) const {

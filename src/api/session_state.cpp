@@ -79,7 +79,7 @@ void Session::State::run(std::span<const Data> inputs, std::span<Data> outputs, 
     return cancellations.load(std::memory_order_relaxed) != earlier ||
            (run_options.is_cancelled && run_options.is_cancelled());
   };
-  const RunControl control{observer, is_cancelled};
+  const RunControl control{observer, is_cancelled, {}, &notices};
   const size_t required = interface.inputs.size();
   if (std::ranges::all_of(inputs.subspan(required), &Data::is_none) && interface.names_agree(inputs) &&
       !(general_engine && interface.is_degenerate(inputs))) {
@@ -94,6 +94,12 @@ NamedData Session::State::run(const NamedData& inputs, const RunOptions& run_opt
   NamedData named;
   for (size_t i = 0; i < outputs.size(); ++i) named[interface.outputs[i].name] = std::move(outputs[i]);
   return named;
+}
+
+Caption Session::State::caption(std::string inputs) const {
+  const Program& program = engine->program();
+  return {model->name().empty() ? text("\"{}\" (in memory)", interface.info.graph_name) : model->name(),
+          std::move(inputs), precision_text(program, configuration.recipe), target_text(program, threads)};
 }
 
 void Session::State::trim() {
