@@ -136,7 +136,8 @@ def check_coverage(sentences: list[tuple[Tensors, int]], options: argparse.Names
         Column(f"broken of {options.splits}", broken, "{}"),
     ]
     print(markdown([f"{task.model}, {task.metric} {task.budget}" for task in tasks], columns, ""))
-    return max(broken) <= round((1 - options.confidence) * options.splits)
+    allowed: int = round((1 - options.confidence) * options.splits)
+    return max(broken) <= allowed
 
 
 def main() -> int:

@@ -38,7 +38,7 @@ def main() -> None:
     model = hf_hub_download(REPOSITORY, "onnx/model.onnx")
     exact = fractile.Session(model)
     samples = [inputs_for(tokenizer, sentence) for sentence in SAMPLES]
-    print(fractile.tune(exact, samples, options.max_error, output=options.recipe, progress=print))
+    print(fractile.tune(exact, samples, options.max_error, output=options.recipe, progress=True))
 
     tuned = fractile.Session(model, precision=options.recipe)
     got, wanted = (session.run(inputs_for(tokenizer, UNSEEN))["last_hidden_state"] for session in (tuned, exact))
