@@ -14,7 +14,7 @@ from bench.samples import passages
 
 MODEL = "minilm"
 BUDGET = 0.02
-WIDTH, HEIGHT, SCALE = 1000, 886, 1.5
+WIDTH, HEIGHT, SCALE = 1000, 914, 1.5
 
 
 def photograph(page: Path, picture: Path) -> None:

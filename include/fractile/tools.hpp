@@ -95,8 +95,9 @@ class FRACTILE_API Debugger {
 // A program that runs ONNX models, such as ONNX Runtime.
 struct OtherRuntime {
   struct Job {
-    std::string_view model;     // The bytes of an ONNX file.
-    std::string external_data;  // The folder of its external data.
+    std::string_view model;                   // The bytes of an ONNX file.
+    std::string external_data;                // The folder of its external data.
+    std::vector<std::string> external_files;  // In that folder.
     NamedData inputs;
     bool has_added_outputs;  // If so, they are inner tensors, and it should compute each node as the file has it.
   };

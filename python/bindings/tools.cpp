@@ -39,9 +39,11 @@ Report compare_sessions(const Session& session, const Session& reference, const 
   const auto run_job = [run](const OtherRuntime::Job& job) {
     NamedData outputs;
     call_python([&] {
-      outputs = to_named(run(nb::bytes(job.model.data(), job.model.size()),
-                             nb::bytes(job.external_data.data(), job.external_data.size()), from_named(job.inputs),
-                             job.has_added_outputs));
+      const auto to_bytes = [](std::string_view text) { return nb::bytes(text.data(), text.size()); };
+      nb::list files;
+      for (const std::string& file : job.external_files) files.append(to_bytes(file));
+      outputs = to_named(
+          run(to_bytes(job.model), to_bytes(job.external_data), files, from_named(job.inputs), job.has_added_outputs));
     });
     return outputs;
   };

@@ -133,7 +133,7 @@ def compare_sessions(
     inputs: dict[str, Data],
     options: CompareOptions,
     runtime_name: str,
-    run: Callable[[bytes, bytes, dict[str, Any], bool], dict[str, Data]] | None,
+    run: Callable[[bytes, bytes, list[bytes], dict[str, Any], bool], dict[str, Data]] | None,
 ) -> Report: ...
 def compare_dumps(dump: bytes, reference: bytes, options: CompareOptions) -> Report: ...
 

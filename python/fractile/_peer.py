@@ -62,7 +62,7 @@ class OnnxRuntime:
             except RuntimeError:  # That is how it says that the entry is not set.
                 self.external_data = None
 
-    def _open(self, model: bytes, folder: bytes, as_written: bool) -> Any:
+    def _open(self, model: bytes, folder: bytes, locations: list[bytes], as_written: bool) -> Any:
         options = self._real.SessionOptions()
         options.log_severity_level = 4
         options.enable_cpu_mem_arena = False
@@ -70,12 +70,21 @@ class OnnxRuntime:
             options.graph_optimization_level = self._real.GraphOptimizationLevel.ORT_DISABLE_ALL
         if folder:
             options.add_session_config_entry(EXTERNAL_DATA_KEY, os.fsdecode(folder))
+        # Given bytes, it cannot know that the model lies where these links lead, as in a Hugging Face cache.
+        paths = {os.fsdecode(location): os.path.join(folder, location) for location in locations}
+        linked = {name: np.memmap(path, mode="r") for name, path in paths.items() if os.path.islink(path)}
+        if linked:
+            sizes = [file.size for file in linked.values()]
+            options.add_external_initializers_from_files_in_memory([*linked], [*linked.values()], sizes)
         providers = self._session.get_providers() if self._session else ["CPUExecutionProvider"]
         return self._real.InferenceSession(model, options, providers)
 
-    def run(self, model: bytes, folder: bytes, inputs: dict[str, Any], as_written: bool) -> "dict[str, _core.Data]":
+    def run(
+        self, model: bytes, folder: bytes, locations: list[bytes], inputs: dict[str, Any], as_written: bool
+    ) -> "dict[str, _core.Data]":
         try:
-            session = self._session if self._session and not as_written else self._open(model, folder, as_written)
+            own = None if as_written else self._session
+            session = own or self._open(model, folder, locations, as_written)
             values = session.run(None, {name: value for name, value in inputs.items() if value is not None})
         except Exception as error:
             raise Error(f"{self.name} cannot run the model: {error}", "unsupported") from None

@@ -115,10 +115,12 @@ Peer peer_for(const OtherRuntime& runtime, const Session::State& state, const Na
   const Blob model = state.model->open().model;
   std::string folder = state.options.external_data;
   if (folder.empty() && !state.model->name().empty()) folder = std::filesystem::path(state.files[0]).parent_path();
-  const auto tensors = [&runtime, model, folder, inputs](const std::vector<std::string>& names) {
-    return runtime.run({with_added_outputs(model.bytes, names), folder, inputs, true});
+  const OtherRuntime::Job whole{model.bytes, folder, state.model->external_locations(), inputs, false};
+  const auto tensors = [&runtime, model, whole](const std::vector<std::string>& names) {
+    const std::string changed = with_added_outputs(model.bytes, names);
+    return runtime.run({changed, whole.external_data, whole.external_files, whole.inputs, true});
   };
-  Peer peer{runtime.run({model.bytes, folder, inputs, false}), tensors};
+  Peer peer{runtime.run(whole), tensors};
   for (const ValueInfo& output : state.interface.outputs) {
     if (!peer.outputs.contains(output.name))
       throw invalid_argument("{} did not give the output \"{}\"", runtime.name, output.name);

@@ -7,6 +7,7 @@ from itertools import pairwise
 from types import SimpleNamespace
 
 import fractile
+import mindir
 import numpy as np
 import onnx
 import onnxruntime
@@ -229,6 +230,19 @@ def test_tensors_are_found_where_names_say_nothing(change, own_gemm, other_gemm)
     assert differing(report, 0.05) == ["new/dense1"]
 
 
+@pytest.mark.parametrize("changed", [None, 1])
+def test_a_mindir_file_is_compared_with_an_onnx_file(changed):
+    net = mindir.Model().graph
+    x = net.input("features", ROWS["x"])
+    for i in range(3):
+        weight = normal(64, 64, seed=i) / 8
+        rows = net.weight(f"w{i}", (nudged(weight) if i == changed else weight).T.copy())
+        x = net("MatMul", x, rows, False, True, scope=f"layer{i}")
+        x = net("Tanh", net("Add", x, net.weight(f"b{i}", normal(64, seed=i) / 4)))
+    report = fractile.compare(net.returns(x, ROWS["x"]).serialize(), dense_layers(gemm=True), ROWS)
+    assert ["layer1/MatMul" in name for name in differing(report)] == ([True] if changed else [])
+
+
 def test_names_that_mislead_are_overruled():
     def chain(order, weights):
         names = ["x", *(f"t{i}" for i in order), "y"]
@@ -313,6 +327,26 @@ def test_against_an_inference_session_of_a_model_with_external_data(ort, tmp_pat
     session = ort.InferenceSession(str(tmp_path / "m.onnx"))
     assert differing(fractile.compare(with_weight(convolutions(), "w2", nudged), IMAGE, against=session)) == ["conv2"]
     assert len(fractile.compare(tmp_path / "m.onnx", IMAGE, against="onnxruntime").tensors) == 10
+
+
+def test_onnxruntime_opens_a_model_in_a_cache_of_links(tmp_path):
+    for folder in ("blobs", "snapshot"):
+        (tmp_path / folder).mkdir()
+    proto = onnx.load_from_string(convolutions())
+    onnx.save(proto, tmp_path / "blobs/m.onnx", save_as_external_data=True, location="m.data")
+    for name in ("m.onnx", "m.data"):
+        (tmp_path / "snapshot" / name).symlink_to(f"../blobs/{name}")
+    assert fractile.compare(tmp_path / "snapshot/m.onnx", IMAGE, against="onnxruntime").error < 1e-5
+
+
+def test_no_node_is_blamed_for_a_last_bit_that_the_model_magnifies():
+    def rounding(gain):
+        nodes = [node("Mul", "x gain", "a", name="scale"), node("Floor", "a", "y", name="floor")]
+        return model(nodes, ROWS, "y", {"gain": np.float32(gain)})
+
+    report = fractile.compare(rounding(1 - 1e-7), rounding(1), {"x": np.rint(ROWS["x"] * 3)})
+    assert (report.passed, report.culprit, report.first_difference) == (False, None, None)
+    assert "magnifies" in str(report)
 
 
 def test_the_values_are_onnxruntimes_own():

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+
 #include "tools/compare/difference.hpp"
 #include "tools/compare/survey.hpp"
 
@@ -24,6 +26,8 @@ struct TensorRow {
   // Where the reference is another model: its tensor, and its nodes that this row covers.
   std::string reference_name;
   std::vector<std::string> reference_nodes;
+
+  bool differs(double max_error) const { return added_error > std::min(kRoundingError, max_error); }
 };
 
 struct PassRow {

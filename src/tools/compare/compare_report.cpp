@@ -67,12 +67,12 @@ std::string add_findings(const Comparison& comparison, const TensorRow* culprit,
   const TensorRow* first = nullptr;
   const TensorRow* worst = nullptr;
   for (const TensorRow& row : comparison.tensors) {
-    if (row.added_error <= std::min(kRoundingError, max_error)) continue;
+    if (!row.differs(max_error)) continue;
     if (first == nullptr) first = &row;
     if (worst == nullptr || row.added_error > worst->added_error) worst = &row;
   }
   json.update({{"first_difference", node_json(first)}, {"largest_difference", node_json(worst)}});
-  if (first == nullptr) return culprit == nullptr ? "no node differs by more than rounding\n" : "";
+  if (first == nullptr) return comparison.tensors.empty() ? "" : "no node differs by more than rounding\n";
   return (first == culprit ? "no node before it differs\n" : finding_text("first difference", *first)) +
          (worst != culprit && worst != first ? finding_text("largest difference", *worst) : "");
 }

@@ -105,7 +105,8 @@ std::vector<const Surveyed*> stretch_to(const ModelSurvey& survey, size_t last, 
       last, [&](size_t i) { return !is_compared[i] && indices.size() < kMostListed && indices.insert(i).second; });
   std::vector<const Surveyed*> stretch;
   for (const size_t i : indices) {
-    if (!survey.tensors[i].is_input()) stretch.push_back(&survey.tensors[i]);
+    const Surveyed& tensor = survey.tensors[i];
+    if (!tensor.is_input() && (i == last || tensor.main_op != "DequantizeLinear")) stretch.push_back(&tensor);
   }
   return stretch;
 }
@@ -129,8 +130,7 @@ const Surveyed& main_node(const std::vector<const Surveyed*>& stretch) {
 const Surveyed* original_of(const std::vector<const Surveyed*>& own, const std::vector<const Surveyed*>& other) {
   for (auto piece = own.rbegin(); piece != own.rend(); ++piece) {
     const bool is_last = piece == own.rbegin();
-    const bool feeds = (*piece)->main_op.ends_with("QuantizeLinear") || (*piece)->main_op == "DequantizeLinear";
-    if (feeds && !is_last) continue;  // It is named after an earlier node's result.
+    if (!is_last && (*piece)->main_op.ends_with("QuantizeLinear")) continue;  // It has an earlier result's name.
     for (const std::string_view stem : stems_of((*piece)->node)) {
       if (stem == (*piece)->node) continue;
       for (const Surveyed* candidate : other) {
@@ -190,6 +190,19 @@ std::vector<TensorRow> compare_tensors(const Side& subject, const Side& referenc
   return named_rows(std::move(pairs), matches.partners, subject.survey, reference.survey);
 }
 
+// Null if some node is to blame for an error that is past the budget.
+const char* why_unexplained(const std::vector<TensorRow>& rows, size_t outputs, double max_error) {
+  if (rows.empty()) return "no result of a node could be compared";
+  const auto is_output_within = [&](const TensorRow& row) {
+    return row.is_output && row.difference.error <= max_error;
+  };
+  if (static_cast<size_t>(std::ranges::count_if(rows, is_output_within)) >= outputs)
+    return "node by node the two agree, so the error comes from how the reference is optimised";
+  if (std::ranges::none_of(rows, [&](const TensorRow& row) { return row.differs(max_error); }))
+    return "no node is to blame: the model magnifies the last bits of its sums, as rounding to codes can";
+  return nullptr;
+}
+
 Side side_of(const ComparedModel& model, const RunControl& control) {
   const ModelRun& run = model.unfused ? model.unfused : model.run;
   return {model, &run, survey(run, control)};
@@ -218,14 +231,10 @@ Comparison compare_models(const ComparedModel& subject, const ComparedModel& ref
     own.survey = survey(subject.run, options.control);
   }
   comparison.tensors = compare_tensors(own, other, pairs, options);
-
-  const auto is_output_within = [&](const TensorRow& row) {
-    return !row.is_output || row.difference.error <= options.max_error;
-  };
-  if (is_past_budget && std::ranges::all_of(comparison.tensors, is_output_within) &&
-      std::ranges::count(comparison.tensors, true, &TensorRow::is_output) == std::ssize(pairs)) {
+  if (const char* why =
+          is_past_budget ? why_unexplained(comparison.tensors, pairs.size(), options.max_error) : nullptr) {
     comparison.is_explained = false;
-    comparison.notes.emplace_back("node by node the two agree, so the error comes from how the reference is optimised");
+    comparison.notes.emplace_back(why);
   }
   return comparison;
 }

@@ -70,7 +70,7 @@ function showComparison(report) {
   const isMarked = (row) => row.node === report.culprit;
   $("h1").textContent = report.culprit !== null ? `Culprit: ${report.culprit}` : report.passed ? "Within the budget" : "Past the budget";
   say(`The error of the worst ${report.is_error_of_outputs ? "output" : "tensor"} is ${errorText(report.error, 3)}, and the budget is ${report.max_error}.`);
-  if (report.first_difference === null) say("No node differs by more than rounding.");
+  if (report.first_difference === null && rows.length) say("No node differs by more than rounding.");
   if (report.first_difference) say(`The first node that differs is ${report.first_difference}, and ${report.largest_difference} adds the most error.`);
   if (report.culprit_pass) say(`The rewrite "${report.culprit_pass}" changes the result.`);
   for (const note of report.notes) say(sentence(note), "note");
