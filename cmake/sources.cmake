@@ -241,12 +241,18 @@ set(frontends_sources
     mindir/merger.cpp
     mindir/model.cpp
     mindir/operand.cpp
+    mindir/primitives/activations.cpp
+    mindir/primitives/convolutions.cpp
     mindir/primitives/elementwise.cpp
+    mindir/primitives/fills.cpp
     mindir/primitives/in_place.cpp
     mindir/primitives/indexing.cpp
     mindir/primitives/layers.cpp
+    mindir/primitives/pads.cpp
+    mindir/primitives/pools.cpp
     mindir/primitives/primitives.cpp
     mindir/primitives/reductions.cpp
+    mindir/primitives/resampling.cpp
     mindir/primitives/scalars.cpp
     mindir/primitives/shapes.cpp
     mindir/primitives/tuples.cpp
@@ -417,6 +423,7 @@ set(tools_sources
     compare/difference.cpp
     compare/interfaces.cpp
     compare/matching.cpp
+    compare/mindspore_names.cpp
     compare/models.cpp
     compare/pairs.cpp
     compare/reference.cpp
@@ -445,6 +452,11 @@ set(tools_sources
     tune/half_search.cpp
     tune/hold_out.cpp
     tune/judge.cpp
+    tune/language/divergence.cpp
+    tune/language/graft.cpp
+    tune/language/mixes.cpp
+    tune/language/passages.cpp
+    tune/language/tune_language.cpp
     tune/layers.cpp
     tune/meter.cpp
     tune/report.cpp
@@ -464,6 +476,7 @@ set(api_sources
     fit_inputs.cpp
     front_ends.cpp
     generator/generator.cpp
+    generator/tune.cpp
     gpu.cpp
     interface.cpp
     loading/loaded_model.cpp

@@ -9,6 +9,7 @@
 #include "api/targets.hpp"
 #include "fractile/tools.hpp"
 #include "tools/compare/interfaces.hpp"
+#include "tools/compare/mindspore_names.hpp"
 #include "tools/compare/models.hpp"
 
 namespace fractile {
@@ -46,7 +47,8 @@ class Variants {
       return comparison;
     };
     if (!options.against.empty()) {
-      const DumpContents dump = list_dump(options.against);
+      DumpContents dump = list_dump(options.against);
+      if (dump.is_mindspore) name_after(dump, survey(run_of(engine), control_of(options)));
       return compare_with([&] { return dump_reference(dump); });
     }
     const std::shared_ptr<Engine> reference = build(without_shortcuts(state_.reference_configuration()));
@@ -115,10 +117,12 @@ Peer peer_for(const OtherRuntime& runtime, const Session::State& state, const Na
   const Blob model = state.model->open().model;
   std::string folder = state.options.external_data;
   if (folder.empty() && !state.model->name().empty()) folder = std::filesystem::path(state.files[0]).parent_path();
-  const auto tensors = [&runtime, model, folder, inputs](const std::vector<std::string>& names) {
-    return runtime.run({with_added_outputs(model.bytes, names), folder, inputs, true});
+  const OtherRuntime::Job whole{model.bytes, folder, state.model->external_locations(), inputs, false};
+  const auto tensors = [&runtime, model, whole](const std::vector<std::string>& names) {
+    const std::string changed = with_added_outputs(model.bytes, names);
+    return runtime.run({changed, whole.external_data, whole.external_files, whole.inputs, true});
   };
-  Peer peer{runtime.run({model.bytes, folder, inputs, false}), tensors};
+  Peer peer{runtime.run(whole), tensors};
   for (const ValueInfo& output : state.interface.outputs) {
     if (!peer.outputs.contains(output.name))
       throw invalid_argument("{} did not give the output \"{}\"", runtime.name, output.name);

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+
 #include "tools/compare/difference.hpp"
 #include "tools/compare/survey.hpp"
 
@@ -24,6 +26,8 @@ struct TensorRow {
   // Where the reference is another model: its tensor, and its nodes that this row covers.
   std::string reference_name;
   std::vector<std::string> reference_nodes;
+
+  bool differs(double max_error) const { return added_error > std::min(kRoundingError, max_error); }
 };
 
 struct PassRow {
@@ -68,7 +72,7 @@ Comparison compare_run(Engine& engine, const NamedData& inputs, OpenReference op
                        RunControl control = {});
 
 // Nothing can be run, so what a node adds is estimated: the growth of the error over that of its inputs.
-Comparison compare_dumps(const DumpContents& dump, const DumpContents& reference, bool with_metrics);
+Comparison compare_dumps(DumpContents dump, DumpContents reference, bool with_metrics);
 
 // The first node that adds about as much error as any. Null if none adds any.
 const TensorRow* find_culprit(const Comparison& comparison);
