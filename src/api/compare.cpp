@@ -88,9 +88,9 @@ ModelRun unfused_run(const Session::State& state, const NamedData& inputs) {
 }
 
 // Its errors name its file, which may be either of the two.
-ComparedModel compared_model(const Session& session, const NamedData& arrays, std::string role) {
+ComparedModel compared_model(const Session& session, const NamedData& arrays, const std::string& role) {
   Session::State& state = session.state();
-  const std::string name = state.model->name().empty() ? std::move(role) : state.model->name();
+  const std::string name = state.model->name().empty() ? role : state.model->name();
   const auto naming = [&](ModelRun run) -> ModelRun {
     if (!run) return nullptr;
     return [run, name](const RunControl& control) { return reporting(name, [&] { return run(control); }); };

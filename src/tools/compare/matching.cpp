@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <cmath>
 #include <deque>
+#include <limits>
 #include <set>
+#include <tuple>
 
 namespace fractile {
 namespace {
