@@ -23,7 +23,9 @@ RUNS_IN_A_TURN = 3
 
 
 def kernels_of(session: fractile.Session) -> Counter[str]:
-    return Counter(f"{step['op']} {step['provider']}:{step['kernel']}" for step in session.explain("json")["nodes"])
+    """The number of inputs tells whether a bias and a residual are fused in."""
+    steps = session.explain("json")["nodes"]
+    return Counter(f"{step['provider']}:{step['kernel']} of {len(step['inputs'])} inputs" for step in steps)
 
 
 def fractile_turn(session: fractile.Session, inputs: list[Array]) -> list[float]:

@@ -1,5 +1,6 @@
 """Cases for the primitives that MindSpore's networks commonly have. NumPy and ONNX Runtime give the results."""
 
+import itertools
 import math
 
 import numpy as np
@@ -274,5 +275,78 @@ def scalars():
     case("tuple_equal", [(1, 2), (1, 3)], [], False)
 
 
+def rarer_arithmetic():
+    odd = np.float32([-np.inf, -2.5, 0.5, np.inf, np.nan])
+    case("NanToNum", [odd], [7.0, 8.0, None], np.float32([np.finfo(np.float32).min, -2.5, 0.5, 8, 7]))
+    case("IsFinite", [odd], [], np.isfinite(odd))
+    case("Trunc", [x * 3], [], np.trunc(x * 3))
+    case("DivMod", [whole, divisor], [1], np.trunc(whole / divisor).astype(np.int32))
+    case("DivMod", [whole, divisor], [2], whole // divisor)
+    case("Mod", [whole, divisor], [], np.fmod(whole, divisor))
+    case("FloorMod", [x, y], [], np.mod(x, y))
+    case("SubExt", [x, y], [0.5], x - y / 2)
+    case("ClampTensor", [x, y], [None], np.maximum(x, y))
+    case("PReLU", [x, row[:3]], [], np.where(x > 0, x, x * row[:3, None]))
+    case("SoftplusExt", [x], [2.0, 1.0], np.where(2 * x > 1, x, np.log1p(np.exp(2 * x)) / 2))
+    case("GLU", [x], [-1], x[..., :2] * sigmoid(x[..., 2:]))
+    case("FastGeLU", [x], [], x * sigmoid(1.702 * x))
+    case("Var", [x], [(0, 2), 1, False], x.var((0, 2), ddof=1))
+    case("ArgMaxExt", [x], [None, False], np.int64(x.argmax()))
+    case("MinDim", [x], [1, False], (x.min(1), x.argmin(1)))
+    case("SortExt", [x], [1, True, False], (-np.sort(-x, 1), np.argsort(-x, 1)))
+    case("ReduceAny", [mask], [(0,), False], mask.any(0))
+    case("Addmm", [np.float32([np.nan]), x[0], y[0].T], [0, 2], 2 * x[0] @ y[0].T)
+    first("RmsNorm", [x, row], [0.1], x * row / np.sqrt((x * x).mean(-1, keepdims=True) + np.float32(0.1)))
+
+
+def rarer_shapes():
+    case("FlattenExt", [image], [1, -2], image.reshape(2, 28, 6))
+    case("Roll", [image], [(2, -7), (1, 3)], np.roll(image, (2, -7), (1, 3)))
+    case("Roll", [x], [(5,), None], np.roll(x, 5))
+    case("RepeatInterleaveInt", [x], [3, 1, None], np.repeat(x, 3, 1))
+    case("Chunk", [image], [4, 3], tuple(np.split(image, 3, 3)))
+    case("SplitTensor", [image], [3, 2], tuple(np.split(image, [3, 6], 2)))
+    case("Narrow", [image], [-1, -4, 3], image[..., 2:5])
+    case("MaskedSelect", [x, mask[0]], [], x[:, mask[0]].ravel())
+    amounts = np.array([[0, 0], [1, 2], [3, 0]])
+    for mode in ("REFLECT", "SYMMETRIC"):
+        case("MirrorPad", [x], [amounts], np.pad(x, amounts, mode.lower()), mode=mode)
+    case("OnesLikeExt", [x], [INT32], np.ones(x.shape, np.int32))
+    case("Eye", [3], [4, FLOAT32], np.eye(3, 4, dtype=np.float32))
+    case("LinSpaceExt", [5], [-1, 4, None], np.linspace(5, -1, 4, dtype=np.float32))
+
+
+def adaptive(reduce, rows, columns):
+    def spans(count, extent):
+        return [slice(i * extent // count, -(-(i + 1) * extent // count)) for i in range(count)]
+
+    cells = [reduce(image[..., a, b], (2, 3)) for a, b in itertools.product(spans(rows, 7), spans(columns, 6))]
+    return np.stack(cells, -1).reshape(2, 4, rows, columns)
+
+
+def rarer_windows():
+    for size in ((1, 1), (3, 2), (9, 4)):
+        case("AdaptiveAvgPool2DExt", [image], [size], adaptive(np.mean, *size))
+        first("AdaptiveMaxPool2D", [image], [size], adaptive(np.max, *size))
+    pooled = onnx("AveragePool", image, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
+    case("AvgPool2D", [image[0]], [(3,), (2,), (1,), False, False, None], pooled[0])
+    w, b = normal(4, 2, 3, 2), normal(4)
+    convolved = onnx("Conv", image, w, b, strides=[2, 2], pads=[1, 2, 1, 2], group=2)
+    case("Conv2DExt", [image, w, b], [(2,), (1, 2), (1,), 2], convolved)
+    spread = onnx("ConvTranspose", image, w, strides=[2, 2], pads=[1] * 4, output_padding=[1, 1])
+    case("ConvTranspose2D", [image, w], [None, (2,), (1,), (1,), 1, (1,)], spread)
+    cube = normal(3, 2, 2, 3, 2)
+    convolved = onnx("Conv", volume, cube, strides=[1, 2, 2], auto_pad="SAME_UPPER")
+    case("Conv3D", [volume, cube], [], convolved, kernel_size=(2, 3, 2), stride=(1, 2, 2), pad_mode="same")
+    taps = np.lib.stride_tricks.sliding_window_view(image, (2, 3), (2, 3))[:, :, :, ::2]
+    case("Im2ColExt", [image], [(2, 3), (1, 1), (0, 0), (1, 2)], taps.transpose(0, 1, 4, 5, 2, 3).reshape(2, 24, -1))
+    size = np.array([2, 4, 13, 11])
+    cubic = onnx("Resize", image, None, None, size, mode="cubic", coordinate_transformation_mode="align_corners")
+    case("ResizeBicubic", [image], [(13, 11), True, False], cubic)
+    case("UpsampleNearest2D", [image], [None, (2.0, 3.0)], image.repeat(2, 2).repeat(3, 3))
+
+
 for family in (elementwise, reductions, shapes, indexing, layers, windows, scalars):
+    family()
+for family in (rarer_arithmetic, rarer_shapes, rarer_windows):
     family()

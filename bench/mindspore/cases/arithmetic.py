@@ -126,6 +126,8 @@ BINARY = cases(
     i // j, x // y, i // 2
     i % j, x % y, i % 4
     ops.Mod()(i, j), ops.Mod()(x, y)
+    mint.fmod(x, 0.7), mint.fmod(i, j)  # as ops.Mod()(x, 0.7), ops.Mod()(i, j)
+    mint.addcmul(x, y, unit, value=0.5)  # as x + 0.5 * y * unit
     ops.FloorMod()(i, j), ops.FloorMod()(x, y)
     generated.FloorDivScalar()(i, 4), generated.GreaterEqualScalar()(i, 3)  # as i // 4, i >= 3
     generated.LerpScalar()(x, y, 0.3), generated.SelectV2()(k, x, row)  # as ops.lerp(x, y, 0.3), ops.where(k, x, row)
@@ -200,6 +202,11 @@ REDUCTIONS = cases(
     x.var(-1, keepdims=True), x.std(-1)
     mint.var(x, 1), mint.std(x, (0, 2), correction=0, keepdim=True)  # as ops.var(x, 1, 1), ops.std(x, (0, 2), 0, True)
     ops.logsumexp(wide, 1)
+    mint.logsumexp(wide, 1), mint.logsumexp(x, (0, 2), True)
+      # as ops.logsumexp(wide, 1), ops.logsumexp(x, (0, 2), True)
+    mint.var_mean(x, 1), mint.std_mean(x, -1)  # as ops.var(x, 1, 1), x.mean(1), ops.std(x, -1, 1), x.mean(-1)
+    ops.cumprod(x, 1), ops.CumProd(True, True)(x, 2)
+    mint.argsort(x, 1, True)  # as ops.argsort(x, 1, True).long()
     ops.LpNorm([1, 2], 2)(x), ops.LpNorm(-1, 1, True)(x), ops.LpNorm(0, 3)(x)
     ops.LpNorm(1, 2, False, 1e-3)(tiny)
     ops.norm(x, dim=-1, keepdim=True), ops.norm(row, 1)

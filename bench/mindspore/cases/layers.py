@@ -113,6 +113,7 @@ NORMS = cases(
     nn.GroupNorm(2, 4)(x), nn.GroupNorm(1, 4)(line)
     nn.GroupNorm(4, 4, 1e-6)(faint), nn.GroupNorm(2, 4, affine=False)(x)
     F.group_norm(x, 2)
+    nn_ops.InstanceNorm()(faint, gain, shift, gain, shift)[0]  # as F.group_norm(faint, 4, gain, shift)
     ops.rms_norm(flat, gain, 0.1)[0]  # as flat * ops.rsqrt((flat * flat).mean(-1, True) + 0.1) * gain
     ops.LRN(1, 2.0, 0.3, 0.75)(x)
     """,
@@ -141,6 +142,8 @@ RESIZING = cases(
     F.interpolate(x, (13, 7), mode='bilinear'), F.interpolate(x, (13, 7), mode='bilinear', align_corners=True)
       # as ops.ResizeBilinearV2(False, True)(x, (13, 7)), ops.ResizeBilinearV2(True)(x, (13, 7))
     F.interpolate(x, scale_factor=2.0, mode='bilinear')  # as ops.interpolate(x, (18, 20), mode='bilinear')
+    F.interpolate(x, (17, 37), mode='bicubic', align_corners=True)  # as ops.ResizeBicubic(True)(x, (17, 37))
+    F.interpolate(x, (3, 2), mode='bicubic')  # as x[..., 1::3, 2::5]
     ops.interpolate(volume, scale_factor=1.7, mode='trilinear')
     ops.interpolate(volume, scale_factor=1.7, mode='trilinear', align_corners=True)
     F.interpolate(line, 20, mode='linear')  # as ops.interpolate(line, 20, mode='linear')

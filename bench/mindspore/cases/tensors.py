@@ -119,6 +119,8 @@ INDEXING = cases(
     ops.tensor_scatter_elements(x, places, y[..., :2], 2), ops.tensor_scatter_elements(x, picks, y[..., :2], 2, 'add')
     mint.scatter(x, 2, places, y[..., :2])
     mint.scatter(x, 2, places, y)  # as ops.tensor_scatter_elements(x, places, y[..., :2], 2)
+    x.scatter(2, places, 1.5)  # as ops.tensor_scatter_elements(x, places, ops.ones((2, 3, 2)) * 1.5, 2)
+    mint.scatter_add(x, 2, picks, y)  # as ops.tensor_scatter_elements(x, picks, y[..., :2], 2, 'add')
     F.embedding(ids, table, max_norm=1.0)  # refused: max_norm
     """,
     **OPERANDS,
@@ -139,6 +141,7 @@ FILLS = cases(
       # as ops.arange(x.shape[1]), ops.arange(0, x.shape[1], 2).float()
     ops.eye(x.shape[1], 4, ms.float32)
     ops.linspace(Tensor(-1.0), Tensor(1.0), 5) + x[0, 0]
+    mint.linspace(0, 2, x.shape[0])  # as ops.linspace(0.0, 2.0, x.shape[0])
     ops.triu(ops.ones((x.shape[1], x.shape[1])), 1)
     ops.TensorShape()(x), ops.tuple_to_array((2, 3)) * x.shape[0]
     ops.Rank()(ops.squeeze(x)) + x

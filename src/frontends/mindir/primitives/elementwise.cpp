@@ -86,6 +86,8 @@ Value* truncated(const Call& call, Value* x) {
   return call("Where", {call("Less", {x, call.like(x, 0)}), call("Ceil", {x}), call("Floor", {x})});
 }
 
+Operand truncated_remainder(const Call& call) { return call("Mod", pair(call), {{"fmod", 1}}); }
+
 Operand divide_and_round(const Call& call) {
   const std::string_view mode = call[2].word({"none", "trunc", "floor"});
   if (mode == "trunc") return truncated(call, call("Div", pair(call)));
@@ -179,6 +181,7 @@ Primitives elementwise_primitives() {
       {"AddScalar", {[](const Call& call) -> Operand { return scaled_sum(call, "Add"); }}},
       {"Addcdiv", {add_combined<"Div">}},
       {"Addcmul", {add_combined<"Mul">}},
+      {"AddcmulExt", {add_combined<"Mul">}},
       {"Asin", {of_floats<"Asin">}},
       {"AsinExt", {of_floats<"Asin">}},
       {"Asinh", {of_floats<"Asinh">}},
@@ -213,6 +216,8 @@ Primitives elementwise_primitives() {
       {"FloorDiv", {[](const Call& call) -> Operand { return floored_quotient(call, pair(call)); }}},
       {"FloorDivScalar", {[](const Call& call) -> Operand { return floored_quotient(call, pair(call)); }}},
       {"FloorMod", {binary<"Mod">}},
+      {"FmodScalar", {truncated_remainder}},
+      {"FmodTensor", {truncated_remainder}},
       {"Greater", {comparison<"Greater">}},
       {"GreaterEqual", {comparison<"GreaterOrEqual">}},
       {"GreaterEqualScalar", {comparison<"GreaterOrEqual">}},
@@ -236,9 +241,7 @@ Primitives elementwise_primitives() {
       {"MaskedFillScalar", {masked_fill}},
       {"Maximum", {binary<"Max">}},
       {"Minimum", {binary<"Min">}},
-      {"Mod", {[](const Call& call) -> Operand {
-         return call("Mod", pair(call), {{"fmod", 1}});
-       }}},
+      {"Mod", {truncated_remainder}},
       {"Mul", {binary<"Mul">}},
       {"Muls", {binary<"Mul">}},
       {"NanToNum", {made_finite}},

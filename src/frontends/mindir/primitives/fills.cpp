@@ -54,7 +54,8 @@ Operand identity_matrix(const Call& call) {
 }
 
 Operand evenly_spaced(const Call& call) {
-  const DType dtype = as_float(call, call[0].tensor())->dtype();
+  const DType dtype = call[3].dtype(as_float(call, call[0].tensor())->dtype());
+  if (!is_float(dtype)) throw unsupported("only floats are supported, not {}", dtype);
   Value* start = call[0].scalar(dtype);
   Value* gaps = call("Max", {call("Sub", {call[2].scalar(DType::kInt64), call.integer(1)}), call.integer(1)});
   Value* shares = call("Div", {call.cast(count_to(call, call[2]), dtype), call.cast(gaps, dtype)});
@@ -71,6 +72,7 @@ Primitives fill_primitives() {
       {"FillV2", {fill}},
       {"FullLike", {full_like}},
       {"LinSpace", {evenly_spaced}},
+      {"LinSpaceExt", {evenly_spaced}},
       {"NewOnes", {with_dtype_of<1>}},
       {"NewZeros", {with_dtype_of<0>}},
       {"Ones", {full<1>}},

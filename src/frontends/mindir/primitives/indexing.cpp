@@ -178,15 +178,17 @@ Operand scatter_into_zeros(const Call& call) {
   return call("ScatterND", {zeros, call[0].tensor(DType::kInt64), updates}, {{"reduction", std::string("add")}});
 }
 
-// The parameters are the positions of those inputs. The updates may be longer than the indices.
-template <size_t kAxis, size_t kIndices, size_t kValues>
+// The parameters are the positions of those inputs. The updates may be one number, or longer than the indices.
+template <size_t kAxis, size_t kIndices, size_t kValues, bool kAdds = false>
 Operand scatter_elements(const Call& call) {
   Value* x = call[0].tensor();
   Value* indices = call[kIndices].tensor();
-  Value* updates = call("Slice", {call[kValues].tensor(x->dtype()), call.ints(std::vector<int64_t>(indices->rank())),
-                                  call.shape(indices)});
-  return call("ScatterElements", {x, indices, updates},
-              {{"axis", call[kAxis].integer()}, {"reduction", std::string(call[4].word({"none", "add", "mul"}))}});
+  Value* updates = call[kValues].tensor(x->dtype());
+  Value* shape = call.shape(indices);
+  updates = updates->rank() == 0 ? call.filled(shape, updates)
+                                 : call("Slice", {updates, call.ints(std::vector<int64_t>(updates->rank())), shape});
+  const std::string reduction(kAdds ? "add" : call[4].word({"none", "add", "mul"}));
+  return call("ScatterElements", {x, indices, updates}, {{"axis", call[kAxis].integer()}, {"reduction", reduction}});
 }
 
 }  // namespace
@@ -206,7 +208,9 @@ Primitives indexing_primitives() {
       {"OneHotExt", {one_hot}},
       {"ReverseV2", {reverse}},
       {"Scatter", {scatter_elements<1, 2, 3>}},
+      {"ScatterAddExt", {scatter_elements<1, 2, 3, true>}},
       {"ScatterNd", {scatter_into_zeros}},
+      {"ScatterValue", {scatter_elements<1, 2, 3>}},
       {"SelectExtView", {select, kViews}},
       {"Slice", {slice}},
       {"SliceExt", {slice_axis}},

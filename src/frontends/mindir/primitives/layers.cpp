@@ -82,6 +82,14 @@ Operand layer_norm_of_mint(const Call& call) {
   return Operands{y, for_training(), for_training()};
 }
 
+// It takes the statistics of its input, whether it is training or not.
+Operand instance_norm(const Call& call) {
+  Value* x = call[0].tensor();
+  Value* y = call("InstanceNormalization", {x, call[1].tensor(x->dtype()), call[2].tensor(x->dtype())},
+                  {{"epsilon", call.attribute("epsilon").real(1e-5F)}});
+  return Operands{y, for_training(), for_training()};
+}
+
 Operand rms_norm(const Call& call) {
   Value* x = call[0].tensor();
   Value* scale = call[1].tensor(x->dtype());
@@ -179,6 +187,7 @@ Primitives layer_primitives() {
       {"Dropout", {dropout}},
       {"Einsum", {einsum}},
       {"GroupNorm", {group_norm}},
+      {"InstanceNorm", {instance_norm}},
       {"LRN", {local_response_norm}},
       {"LSTM", {lstm}},
       {"LayerNorm", {layer_norm}},

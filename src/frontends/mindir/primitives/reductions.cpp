@@ -111,9 +111,10 @@ Operand log_softmax_in_dtype(const Call& call) {
   return call("LogSoftmax", {widened(call, call[2])}, {{"axis", call[1].integer()}});
 }
 
-Operand cumulative_sum(const Call& call) {
+template <OpName kOp>
+Operand cumulative(const Call& call) {
   return call(
-      "CumSum", {call[0].tensor(), call[1].scalar(DType::kInt64)},
+      kOp.text, {call[0].tensor(), call[1].scalar(DType::kInt64)},
       {{"exclusive", call.option(2, "exclusive").integer(0)}, {"reverse", call.option(3, "reverse").integer(0)}});
 }
 
@@ -154,14 +155,17 @@ Primitives reduction_primitives() {
       {"ArgMaxWithValue", {extreme_with_position<"ArgMax", "ReduceMax">}},
       {"ArgMinExt", {position_along<"ArgMin">}},
       {"ArgMinWithValue", {extreme_with_position<"ArgMin", "ReduceMin">}},
+      {"ArgSort", {[](const Call& call) { return sort<DType::kInt64>(call).items()[1]; }}},
       {"Argmax", {position_of<"ArgMax">}},
       {"Argmin", {position_of<"ArgMin">}},
-      {"CumSum", {cumulative_sum}},
+      {"CumProd", {cumulative<"CumProd">}},
+      {"CumSum", {cumulative<"CumSum">}},
       {"CumsumExt", {cumulative_sum_in_dtype}},
       {"L2Normalize", {l2_normalize}},
       {"LinalgVectorNorm", {vector_norm}},
       {"LogSoftmax", {softmax<"LogSoftmax">}},
       {"LogSoftmaxExt", {log_softmax_in_dtype}},
+      {"LogSumExp", {reduce_in_dtype<"ReduceLogSumExp">}},
       {"LpNorm", {lp_norm}},
       {"LpNormV2", {lp_norm}},
       {"Max", {reduce<"ReduceMax">}},
@@ -182,10 +186,12 @@ Primitives reduction_primitives() {
       {"Sort", {sort<DType::kInt32>}},
       {"SortExt", {sort<DType::kInt64>}},
       {"Std", {[](const Call& call) { return deviation_and_mean(call).items()[0]; }}},
+      {"StdMean", {deviation_and_mean}},
       {"SumExt", {reduce_in_dtype<"ReduceSum">}},
       {"TopK", {top}},
       {"TopkExt", {top_along}},
       {"Var", {[](const Call& call) -> Operand { return moments(call)[0]; }}},
+      {"VarMean", {[](const Call& call) -> Operand { return moments(call); }}},
   };
 }
 

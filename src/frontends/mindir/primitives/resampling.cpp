@@ -78,7 +78,7 @@ Operand resize_line(const Call& call) {
 }
 
 // These take either sizes or scales. With aligned corners, the scales only decide the sizes.
-template <size_t kAxes, bool kIsLinear>
+template <size_t kAxes, OpName kMode>
 Operand upsample(const Call& call) {
   const bool aligns_corners = call[3].flag();
   Value* sizes = call[1] ? call[1].vector() : nullptr;
@@ -87,8 +87,8 @@ Operand upsample(const Call& call) {
     Value* extents = call.cast(call.extents(call[0].tensor(), 2, kAxes + 2), DType::kFloat32);
     sizes = call.cast(call("Mul", {extents, std::exchange(scales, nullptr)}), DType::kInt64);
   }
-  if (!kIsLinear) return resized(call, kAxes, scales, sizes, "nearest", "asymmetric");
-  return resized(call, kAxes, scales, sizes, "linear", aligns_corners ? "align_corners" : "half_pixel");
+  if (std::string_view(kMode.text) == "nearest") return resized(call, kAxes, scales, sizes, "nearest", "asymmetric");
+  return resized(call, kAxes, scales, sizes, kMode.text, aligns_corners ? "align_corners" : "half_pixel");
 }
 
 Operand sample_grid(const Call& call) {
@@ -109,12 +109,13 @@ Primitives resampling_primitives() {
       {"ResizeLinear1D", {resize_line}},
       {"ResizeNearestNeighbor", {resize<"nearest">}},
       {"ResizeNearestNeighborV2", {resize<"nearest">}},
-      {"UpsampleBilinear2D", {upsample<2, true>}},
-      {"UpsampleLinear1D", {upsample<1, true>}},
-      {"UpsampleNearest1D", {upsample<1, false>}},
-      {"UpsampleNearest2D", {upsample<2, false>}},
-      {"UpsampleNearest3D", {upsample<3, false>}},
-      {"UpsampleTrilinear3D", {upsample<3, true>}},
+      {"UpsampleBicubic2D", {upsample<2, "cubic">}},
+      {"UpsampleBilinear2D", {upsample<2, "linear">}},
+      {"UpsampleLinear1D", {upsample<1, "linear">}},
+      {"UpsampleNearest1D", {upsample<1, "nearest">}},
+      {"UpsampleNearest2D", {upsample<2, "nearest">}},
+      {"UpsampleNearest3D", {upsample<3, "nearest">}},
+      {"UpsampleTrilinear3D", {upsample<3, "linear">}},
   };
 }
 
