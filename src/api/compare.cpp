@@ -90,9 +90,9 @@ ModelRun unfused_run(const Session::State& state, const NamedData& inputs) {
 }
 
 // Its errors name its file, which may be either of the two.
-ComparedModel compared_model(const Session& session, const NamedData& arrays, std::string role) {
+ComparedModel compared_model(const Session& session, const NamedData& arrays, const std::string& role) {
   Session::State& state = session.state();
-  const std::string name = state.model->name().empty() ? std::move(role) : state.model->name();
+  const std::string name = state.model->name().empty() ? role : state.model->name();
   const auto naming = [&](ModelRun run) -> ModelRun {
     if (!run) return nullptr;
     return [run, name](const RunControl& control) { return reporting(name, [&] { return run(control); }); };
@@ -117,10 +117,12 @@ Peer peer_for(const OtherRuntime& runtime, const Session::State& state, const Na
   const Blob model = state.model->open().model;
   std::string folder = state.options.external_data;
   if (folder.empty() && !state.model->name().empty()) folder = std::filesystem::path(state.files[0]).parent_path();
-  const auto tensors = [&runtime, model, folder, inputs](const std::vector<std::string>& names) {
-    return runtime.run({with_added_outputs(model.bytes, names), folder, inputs, true});
+  const OtherRuntime::Job whole{model.bytes, folder, state.model->external_locations(), inputs, false};
+  const auto tensors = [&runtime, model, whole](const std::vector<std::string>& names) {
+    const std::string changed = with_added_outputs(model.bytes, names);
+    return runtime.run({changed, whole.external_data, whole.external_files, whole.inputs, true});
   };
-  Peer peer{runtime.run({model.bytes, folder, inputs, false}), tensors};
+  Peer peer{runtime.run(whole), tensors};
   for (const ValueInfo& output : state.interface.outputs) {
     if (!peer.outputs.contains(output.name))
       throw invalid_argument("{} did not give the output \"{}\"", runtime.name, output.name);

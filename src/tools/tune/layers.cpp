@@ -11,6 +11,7 @@ namespace {
 constexpr double kTimingSeconds = 2;
 constexpr int kLeastRounds = 5;
 constexpr int kMostRounds = 200;
+constexpr int kMostAttempts = 4;
 
 // Runs `round` often enough for medians.
 void repeat(Meter& meter, FunctionRef<void()> round) {
@@ -56,20 +57,20 @@ class LayerTimer {
 
   // The engines take turns, so that a busy machine slows them alike. Each sample has medians of its own, since a sum
   // over several would seldom be free of interruptions.
-  TimedLayers time(const SampleIndices& mix) {
+  TimedLayers time(const Mix& mix) {
     std::vector<std::vector<Profiler>> profilers(engines_.size(), std::vector<Profiler>(mix.size()));
     repeat(judge_.meter(), [&] {
       for (size_t i = 0; i < engines_.size(); ++i) {
         for (size_t j = 0; j < mix.size(); ++j) {
           profilers[i][j].start_run();
-          judge_.run(*engines_[i], judge_.samples().inputs(mix[j]), &profilers[i][j]);
+          judge_.run(*engines_[i], judge_.samples().inputs(mix[j].sample), &profilers[i][j]);
         }
       }
     });
     for (size_t i = 0; i < engines_.size(); ++i) {
-      for (const Profiler& profiler : profilers[i]) {
-        for (const Profiler::Row& row : profiler.rows()) {
-          const double seconds = row.median_seconds() / static_cast<double>(mix.size());
+      for (size_t j = 0; j < mix.size(); ++j) {
+        for (const Profiler::Row& row : profilers[i][j].rows()) {
+          const double seconds = row.median_seconds() * mix[j].weight;
           if (i == 0) found_.seconds += seconds;
           if (LayerOption* option = option_of(*row.step, i)) option->seconds = option->seconds.value_or(0) + seconds;
         }
@@ -131,27 +132,37 @@ TimedLayers time_layers(const Judge& judge, const std::vector<Precision>& precis
   return LayerTimer(judge, precisions).time(judge.timed_mix(samples));
 }
 
-// Each sample's median of runs that take turns, and then their mean.
+// Each sample's median of runs that take turns, and then their weighted mean.
 std::pair<double, double> time_both(Judge& judge, const Recipe& recipe, const SampleIndices& samples) {
   judge.meter().begin("timing the result", 1);
-  const SampleIndices mix = judge.timed_mix(samples);
+  const Mix mix = judge.timed_mix(samples);
   const std::unique_ptr<Engine> exact = judge.build({});
   const std::array engines{exact.get(), &judge.engine_for(recipe)};
-  std::map<std::pair<size_t, size_t>, std::vector<double>> times;  // By engine and sample.
-  repeat(judge.meter(), [&] {
+  std::map<std::pair<size_t, size_t>, std::vector<double>> times;  // By engine and place in the mix.
+  const auto round = [&] {
     for (size_t i = 0; i < engines.size(); ++i) {
-      for (const size_t sample : mix) {
-        const NamedData inputs = judge.samples().inputs(sample);
-        times[{i, sample}].push_back(seconds_of([&] { judge.run(*engines[i], inputs); }));
+      for (size_t j = 0; j < mix.size(); ++j) {
+        const NamedData inputs = judge.samples().inputs(mix[j].sample);
+        times[{i, j}].push_back(seconds_of([&] { judge.run(*engines[i], inputs); }));
       }
     }
-  });
-  std::array<double, 2> means{};
-  for (auto& [key, seconds] : times) {
-    std::ranges::sort(seconds);
-    means[key.first] += percentile(seconds, 0.5) / static_cast<double>(mix.size());
+  };
+  const auto means_at = [&](double fraction) {
+    std::array<double, 2> means{};
+    for (auto& [key, seconds] : times) {
+      std::ranges::sort(seconds);
+      means[key.first] += percentile(seconds, fraction) * mix[key.second].weight;
+    }
+    return std::pair(means[0], means[1]);
+  };
+  // On a busy machine the medians of a few runs can hide a gain that the fastest runs show, so it then takes more.
+  for (int attempt = 0; attempt < kMostAttempts; ++attempt) {
+    repeat(judge.meter(), round);
+    const auto [exact_median, tuned_median] = means_at(0.5);
+    const auto [exact_least, tuned_least] = means_at(0);
+    if (exact_median / tuned_median > 0.85 * exact_least / tuned_least) break;
   }
-  return {means[0], means[1]};
+  return means_at(0.5);
 }
 
 }  // namespace fractile
