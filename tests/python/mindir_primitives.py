@@ -285,6 +285,7 @@ def rarer_arithmetic():
     case("Mod", [whole, divisor], [], np.fmod(whole, divisor))
     case("FloorMod", [x, y], [], np.mod(x, y))
     case("SubExt", [x, y], [0.5], x - y / 2)
+    case("ClampScalar", [odd], [0.0, 1.0], np.clip(odd, 0, 1))
     case("ClampTensor", [x, y], [None], np.maximum(x, y))
     case("PReLU", [x, row[:3]], [], np.where(x > 0, x, x * row[:3, None]))
     case("SoftplusExt", [x], [2.0, 1.0], np.where(2 * x > 1, x, np.log1p(np.exp(2 * x)) / 2))
@@ -343,6 +344,9 @@ def rarer_windows():
     size = np.array([2, 4, 13, 11])
     cubic = onnx("Resize", image, None, None, size, mode="cubic", coordinate_transformation_mode="align_corners")
     case("ResizeBicubic", [image], [(13, 11), True, False], cubic)
+    # In float32, as MindSpore computes it, 23 * (14 / 46) is just under 7.
+    line, pixels = normal(1, 1, 14), (np.arange(46, dtype=np.float32) * (np.float32(14) / np.float32(46))).astype(int)
+    case("UpsampleNearest1D", [line], [(46,), None], line[..., pixels])
     case("UpsampleNearest2D", [image], [None, (2.0, 3.0)], image.repeat(2, 2).repeat(3, 3))
 
 

@@ -6,6 +6,7 @@ OPERANDS = {
     "line": f32(2, 4, 11),
     "x": f32(2, 4, 9, 10),
     "volume": f32(1, 4, 5, 6, 7),
+    "awkward": f32(1, 2, 14, 2),  # At some sizes, float32 misses its nearest pixels.
     "flat": f32(3, 4),
     "faint": f32(2, 4, 3, 6, low=-3e-3, high=3e-3),
     "w1": weight(6, 2, 3),
@@ -125,6 +126,10 @@ RESIZING = cases(
     """
     ops.ResizeNearestNeighbor((18, 20))(x), ops.ResizeNearestNeighbor((13, 7))(x)
     ops.ResizeNearestNeighbor((17, 7), True)(x)
+    ops.ResizeNearestNeighbor((46, 82))(awkward), ops.ResizeNearestNeighbor((23, 83), True)(awkward)
+    generated.ResizeNearestNeighborV2()(awkward, (46, 82)), generated.ResizeNearestNeighborV2(True)(awkward, (23, 83))
+    generated.ResizeNearestNeighborV2(False, True)(awkward, (23, 41))
+    ops.interpolate(awkward, (46, 82)), F.interpolate(awkward, (46, 82))
     generated.ResizeNearestNeighborV2()(x, (13, 7)), generated.ResizeNearestNeighborV2(True)(x, (17, 4))
     generated.ResizeNearestNeighborV2(False, True)(x, (13, 5))
     ops.ResizeBilinearV2()(x, (13, 7)), ops.ResizeBilinearV2(True)(x, (13, 7))
