@@ -21,7 +21,7 @@ FRACTILE_API std::string isa();
 struct SessionOptions {
   std::string target;  // "cpu" (the default), "generic", "ascend-sim" or "cuda".
   int threads = 0;     // 0 takes all that affinity and the cgroup quota allow.
-  // "fp32" (the default), "bf16", "int16", "int8", "int7", "fp16", or a recipe: its path or its JSON.
+  // "fp32" (the default), "bf16", "int16", "int8", "int7", "int4", "fp16", or a recipe: its path or its JSON.
   std::string precision;
   bool fuse = true;  // Without fusion each of the model's tensors exists in a run.
   // The input shapes that kernels are chosen for. Others still run.

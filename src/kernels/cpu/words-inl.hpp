@@ -31,6 +31,21 @@ HWY_INLINE void store_at(V values, void* to) {
   hn::StoreU(hn::BitCast(bytes, values), bytes, static_cast<std::uint8_t*>(to));
 }
 
+// Takes each word of `a` and `b` for two int16, and adds both products to that word of `sum`.
+template <class V>
+HWY_INLINE void add_pair_products(V& sum, V a, V b) {
+  const hn::Repartition<std::int16_t, FloatTag> pairs;
+  Words rest = hn::Zero(kWords);
+  const Words some =
+      hn::ReorderWidenMulAccumulate(kWords, hn::BitCast(pairs, a), hn::BitCast(pairs, b), hn::Zero(kWords), rest);
+  const Words products = hn::RearrangeToOddPlusEven(some, rest);
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
+  asm("vpaddd %1, %0, %0" : "+v"(sum.raw) : "v"(products.raw));  // For the reason that add_product() gives.
+#else
+  sum = hn::BitCast(hn::DFromV<V>(), hn::Add(as_words(sum), products));
+#endif
+}
+
 // The low byte of each word.
 HWY_INLINE auto low_bytes(Words words) {
 #if HWY_TARGET == HWY_AVX3

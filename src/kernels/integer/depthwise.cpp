@@ -25,19 +25,6 @@ constexpr int kVectors = kChannels / kLanes;
 constexpr int kPixels = 8 / kVectors;  // That are summed at once.
 constexpr int64_t kTilePixels = Strip::kMostSums / kChannels;
 
-HWY_INLINE void add_pair_products(Words& sum, Words a, Words b) {
-  const hn::Repartition<std::int16_t, FloatTag> pairs;
-  Words rest = hn::Zero(kWords);
-  const Words some =
-      hn::ReorderWidenMulAccumulate(kWords, hn::BitCast(pairs, a), hn::BitCast(pairs, b), hn::Zero(kWords), rest);
-  const Words products = hn::RearrangeToOddPlusEven(some, rest);
-#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
-  asm("vpaddd %1, %0, %0" : "+v"(sum.raw) : "v"(products.raw));  // For the reason that add_product() gives.
-#else
-  sum = hn::Add(sum, products);
-#endif
-}
-
 // Pairs every `step`th pixel of codes with the one `distance` after it.
 HWY_NOINLINE void pair_codes(const uint8_t* codes, int64_t count, int64_t step, int64_t distance, int32_t* pairs) {
   for (; count > 0; --count, codes += step * kChannels, pairs += kChannels) {

@@ -37,17 +37,7 @@ struct Int16Dot {
     second.raw = y;
   }
 #endif
-  static HWY_INLINE void add(Floats& sum, Floats a, Floats b) {
-    Words rest = hn::Zero(kWords);
-    const Words some =
-        hn::ReorderWidenMulAccumulate(kWords, hn::BitCast(kPairs, a), hn::BitCast(kPairs, b), hn::Zero(kWords), rest);
-    const Words products = hn::RearrangeToOddPlusEven(some, rest);
-#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
-    asm("vpaddd %1, %0, %0" : "+v"(sum.raw) : "v"(products.raw));  // For the reason that add_product() gives.
-#else
-    sum = as_floats(hn::Add(as_words(sum), products));
-#endif
-  }
+  static HWY_INLINE void add(Floats& sum, Floats a, Floats b) { add_pair_products(sum, a, b); }
 };
 
 struct WidenedInt8 : Int16Dot {
