@@ -33,8 +33,8 @@ def _load(path: Path) -> Any:
 
 
 def _named(sample: Any) -> Mapping[str, Any]:
-    """A data set's pair of inputs and label is told from a tuple of two rows by their shapes."""
-    if isinstance(sample, tuple) and len(sample) == 2:
+    """A data set's pair of inputs and label, which a DataLoader makes a list, is told from two rows by their shapes."""
+    if isinstance(sample, tuple | list) and len(sample) == 2:
         inputs, label = sample
         if isinstance(inputs, Mapping) or getattr(inputs, "shape", ()) not in ((), getattr(label, "shape", ())):
             return {**_named(inputs), "label": label}
@@ -90,9 +90,26 @@ def _split_file(file: Path, session: Session) -> Iterator[Sample]:
         yield from _split(_core.split_file(session._session, _name_of(file), arrays), session, file)
 
 
+def _is_ragged(column: Any) -> bool:
+    is_of_objects = isinstance(column, np.ndarray) and column.dtype == object and column.ndim == 1
+    return (is_of_objects or isinstance(column, list)) and len({np.shape(row) for row in column}) > 1
+
+
+def _rows_of(columns: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
+    """Samples of different shapes, as a tokenizer gives them when it does not pad."""
+    counts = {len(column) if hasattr(column, "__len__") else 1 for column in columns.values()}
+    if len(counts) > 1:
+        raise Error(f"the arrays hold different numbers of samples: {', '.join(map(str, sorted(counts)))}")
+    return (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
+
+
 def read_samples(samples: Iterable[Any] | Path, session: Session) -> Iterator[Sample]:
-    if isinstance(samples, np.lib.npyio.NpzFile) and samples.zip and os.path.isfile(samples.zip.filename or ""):
-        samples = str(samples.zip.filename)
+    if isinstance(samples, np.lib.npyio.NpzFile) and not samples.allow_pickle:
+        file = samples.zip.filename if samples.zip else None
+        samples = file if file and os.path.isfile(file) else samples
+    tensors = [info.name for info in session.inputs if not info.is_sequence]
+    if isinstance(samples, Mapping) and any(_is_ragged(samples.get(name)) for name in tensors):
+        samples = _rows_of(samples)
     if isinstance(samples, str | os.PathLike) and os.path.isfile(samples):
         yield from _split_file(samples, session)
     elif isinstance(samples, Mapping):

@@ -18,6 +18,8 @@ from fractile._tools import Report
 Metric = str | Callable[..., float]
 Progress = bool | Callable[[str], object] | None
 
+LABEL_NAMES = ("label", "labels", "targets", "y_true")
+
 
 class Lazy(Sequence[Any]):
     """One part of each sample of a set, read from the disk when it is asked for.
@@ -40,30 +42,44 @@ class Lazy(Sequence[Any]):
         return self._read(self._indices[key])
 
 
-def _required(function: Callable[..., float]) -> list[inspect.Parameter]:
+def _to_be_given(function: Callable[..., float]) -> list[inspect.Parameter]:
+    """Those without a default, and for a function of a whole set also `labels=None`."""
     try:
         parameters = inspect.signature(function).parameters.values()
     except ValueError:  # It is written in C.
         return []
     stars = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
-    return [each for each in parameters if each.default is each.empty and each.kind not in stars]
+    required = [each for each in parameters if each.default is each.empty and each.kind not in stars]
+    optional = [each for each in parameters if each.default is None and each.name.lower() in LABEL_NAMES]
+    return required + optional[:1] if len(required) == 3 else required
+
+
+def _label(samples: _core.SampleSet, index: int) -> Any:
+    """None would equal no prediction, so every recipe would seem as accurate as float32."""
+    label = samples.label(index)
+    if label is None:
+        raise Error('the metric reads the labels, but a sample has no array named "label"')
+    return label
 
 
 def _of_whole_set(metric: Callable[..., float], parameters: list[inspect.Parameter], samples: _core.SampleSet) -> float:
     """The third parameter takes the inputs and the fourth the labels, unless their names say otherwise."""
-    more = [samples.inputs, samples.label]
-    if parameters[2].name.lower() in ("label", "labels", "targets", "y_true"):
+    more = [samples.inputs, partial(_label, samples)]
+    if parameters[2].name.lower() in LABEL_NAMES:
         more.reverse()
+    if parameters[-1].default is None and samples.label(0) is None:
+        parameters = parameters[:-1]
     parts = zip(parameters, [samples.outputs, samples.reference, *more], strict=False)
     values = {each.name: Lazy(samples.size, read) for each, read in parts}
-    named = {each.name: values.pop(each.name) for each in parameters if each.kind == each.KEYWORD_ONLY}
+    by_name = [each for each in parameters if each.kind == each.KEYWORD_ONLY or each.default is None]
+    named = {each.name: values.pop(each.name) for each in by_name}
     return float(metric(*values.values(), **named))
 
 
 def set_metric(options: _core.TuneOptions, metric: Metric | None) -> None:
     if metric is None or isinstance(metric, str):
         options.metric_name = metric or ""
-    elif not callable(metric) or len(parameters := _required(metric)) > 4:
+    elif not callable(metric) or len(parameters := _to_be_given(metric)) > 4:
         raise Error("the metric must be a name, f(outputs, reference) or f(outputs, reference, inputs, labels)")
     elif len(parameters) > 2:
         options.set_whole_metric(partial(_of_whole_set, metric, parameters))
