@@ -111,6 +111,7 @@ class Splitter {
           "the arrays hold different numbers of samples: {}; if they are one, put it in a folder or a list",
           join(open_extents));
     if (proven >= 0) return cut_into(proven);
+    if (open_extents == std::set<int64_t>{0}) return cut_into(0);
     const auto is_input = [&](const auto& entry) { return input_named(session_, entry.first) != nullptr; };
     if (open_extents.size() == 1 && *open_extents.begin() > 1 && std::ranges::none_of(others_, is_input)) {
       cut_into(*open_extents.begin());

@@ -189,7 +189,7 @@ def test_a_function_of_the_whole_set():
         return sum(label.sum() for label in labels) / 1e4
 
     report = tune(classifier(), SAMPLES, drop)
-    assert [len(outputs) for outputs, _, _ in sets[:2]] == [40, 20]
+    assert [len(outputs) for outputs, _, _ in sets[:3]] == [40, 20, 60]
     assert (report.claim["bound"], report.claim["samples_needed"]) == (None, 166)
     label_of = {sample["x"].tobytes(): sample["label"] for sample in SAMPLES}
     for output, given, label in zip(*sets[1], strict=True):  # The set outlives the call.
@@ -199,6 +199,58 @@ def test_a_function_of_the_whole_set():
     assert report.search_error + report.held_out_error == pytest.approx(
         sum(one["label"].sum() for one in SAMPLES) / 1e4
     )
+
+
+def test_a_function_of_the_whole_set_keeps_the_budget_on_all_the_samples_together():
+    def differing(outputs, reference, inputs):
+        return sum(not np.array_equal(a["y"], b["y"]) for a, b in zip(outputs, reference, strict=True))
+
+    assert tune(classifier(), SAMPLES, differing, max_error=60).passed
+    with pytest.raises(fractile.Error, match="cannot be met"):
+        tune(classifier(), SAMPLES, differing, max_error=59)
+
+
+def test_a_function_gets_labels_only_if_there_are_some():
+    unlabelled, given = [{"x": sample["x"]} for sample in SAMPLES], []
+
+    def optional(outputs, reference, inputs, scale=0, labels=None):
+        given.append(labels and len(labels[0]))
+        return scale
+
+    tune(classifier(), SAMPLES, optional)
+    tune(classifier(), unlabelled, optional)
+    assert (given[0], given[-1]) == (3, None)
+    with pytest.raises(fractile.Error, match='no array named "label"'):
+        tune(classifier(), unlabelled, lambda outputs, reference, inputs, labels: np.mean(np.array(labels) == 1))
+
+
+def test_a_loader_gives_its_pairs_as_lists():
+    pairs = [[sample["x"], sample["label"]] for sample in SAMPLES]
+    assert tune(classifier(), pairs, "accuracy").claim == tune(classifier(), SAMPLES, "accuracy").claim
+
+
+def test_a_repeated_sample_weighs_in_the_error_but_not_in_the_claim():
+    samples = SAMPLES + 100 * [{"x": np.float32([[300, 300.01, 0, 0]])}]
+    report = tune(classifier(), samples, "top1")
+    assert report.claim == tune(classifier(), samples[:61], "top1").claim
+    assert changed_share(samples).expected > 0.6 > 2 * changed_share(samples[:61]).expected
+    with pytest.raises(fractile.Error, match="cannot be met"):
+        tune(classifier(), samples, "top1", max_error=0.6)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_layer_is_not_ruled_out_by_its_worst_samples(seed):
+    serialised = model([node("MatMul", "x w", "y")], {"x": (np.float32, [1, 128])}, "y", {"w": normal(128, 64)})
+    session, parts = fractile.Session(serialised, precision="int4", threads=1), []
+    samples = normal(150, 1, 128, seed=seed + 1)
+    fractile.tune(session, samples, metric=lambda outputs, reference, inputs: parts.append(inputs["x"]) or 0)
+    exact = fractile.Session(serialised, threads=1)
+    changes = [
+        np.mean([session.run({"x": x[None]})["y"].argmax() != exact.run({"x": x[None]})["y"].argmax() for x in part])
+        for part in parts
+        if len(part) > 50
+    ]
+    assert fractile.tune(session, samples, max(changes) + 1e-9, metric="top1").passed
 
 
 def test_a_function_with_defaults_still_takes_one_sample():

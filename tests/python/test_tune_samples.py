@@ -68,6 +68,24 @@ def test_one_file_or_dict_holds_them_along_its_first_axis(tune_file, tmp_path, s
         assert tune(serialised, {"x": stack}) == tune(serialised, loaded) == expected
 
 
+def test_a_dict_may_hold_samples_of_different_shapes(tune_file, tmp_path):
+    serialised, rows = pointwise([1, "length"]), [x[: 1 + i % 4] for i, x in enumerate(X)]
+    expected = tune(serialised, [{"x": row} for row in rows])
+    assert tune(serialised, {"x": [row.tolist() for row in rows], "label": list(range(9))}) == expected
+    np.savez(tmp_path / "ragged.npz", x=np.array(rows, object))
+    with np.load(tmp_path / "ragged.npz", allow_pickle=True) as loaded:
+        assert tune(serialised, loaded) == expected
+    assert "different shapes in separate files" in tune_file(serialised, tmp_path / "ragged.npz", status=2)
+    with pytest.raises(fractile.Error, match="numbers of samples: 8, 9"):
+        tune(serialised, {"x": rows, "label": np.arange(8)})
+
+
+@pytest.mark.parametrize("batch", ["batch", "rows"])
+def test_a_stack_without_rows_holds_no_samples(batch):
+    with pytest.raises(fractile.Error, match="there are no samples"):
+        tune(pointwise([batch, 4]), {"x": X[:0]})
+
+
 def test_an_axis_whose_rows_act_on_each_other_is_no_batch():
     assert tune(pointwise(["time", 4], "Softmax", axis=0), {"x": X})[0] == 1
     assert tune(pointwise(["time", 4], "Softmax", axis=1), {"x": X})[0] == 9

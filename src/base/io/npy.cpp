@@ -125,7 +125,9 @@ class HeaderParser {
       return;
     }
     if (code.starts_with('O'))
-      throw unsupported("the array's type is \"|O\", which holds pickled objects: save strings with astype(str)");
+      throw unsupported(
+          "the array's type is \"|O\", which holds pickled objects: save strings with astype(str), and arrays of "
+          "different shapes in separate files");
     for (const TypeCode& row : kTypeCodes) {
       if (row.code != code) continue;
       header_.dtype = row.dtype;

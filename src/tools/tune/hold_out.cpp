@@ -1,6 +1,7 @@
 #include "tools/tune/hold_out.hpp"
 
 #include <algorithm>
+#include <cmath>
 
 namespace fractile {
 namespace {
@@ -19,11 +20,6 @@ size_t held_out_of(size_t count, Pooling pooling) {
   return count - std::min(count - third, std::clamp<size_t>(2 * count / 5, 64, kMostSearchedForMean));
 }
 
-bool lowers(const Recipe& recipe) {
-  const auto is_lowered = [](const auto& node) { return node.second != Precision::kFloat32; };
-  return recipe.fallback != Precision::kFloat32 || std::ranges::any_of(recipe.nodes, is_lowered);
-}
-
 SampleIndices part_of(const SampleIndices& samples, size_t first, size_t end) {
   return {samples.begin() + static_cast<int64_t>(first), samples.begin() + static_cast<int64_t>(end)};
 }
@@ -31,6 +27,11 @@ SampleIndices part_of(const SampleIndices& samples, size_t first, size_t end) {
 double worst_error(const Verdict& verdict) { return std::ranges::max(verdict.scores, {}, &Score::error).error; }
 
 }  // namespace
+
+bool lowers(const Recipe& recipe) {
+  const auto is_lowered = [](const auto& node) { return node.second != Precision::kFloat32; };
+  return recipe.fallback != Precision::kFloat32 || std::ranges::any_of(recipe.nodes, is_lowered);
+}
 
 Split split_of(const SampleIndices& shuffled, Pooling pooling) {
   const size_t fitted = shuffled.size() - held_out_of(shuffled.size(), pooling);
@@ -76,6 +77,11 @@ std::optional<Recipe> HoldOut::find_screened(Search& search) {
   }
 }
 
+// A function of a whole set, such as a count or a ranking, may give more for all the samples than for any part.
+double HoldOut::error_of_whole_set(const Recipe& recipe) {
+  return pooling_ == Pooling::kWhole ? judge_.verdict(recipe, judge_.samples().shuffled()).error : -HUGE_VAL;
+}
+
 // A recipe that is found after a failed check depends on the samples that were held out, but only through those that
 // were taken up. So each way of choosing those gets a part of the risk of its own, and all the parts add up to one.
 std::optional<Recipe> HoldOut::fit(Search& search) {
@@ -84,11 +90,12 @@ std::optional<Recipe> HoldOut::fit(Search& search) {
     std::optional<Recipe> recipe = find_screened(search);
     if (!recipe || split_.held_out.empty()) return recipe;
     const Verdict verdict = check(*recipe, split_.held_out, "checking the recipe", 0.95);
-    if (verdict.error <= judge_.budget()) return recipe;
+    const double error = std::max(verdict.error, error_of_whole_set(*recipe));
+    if (error <= judge_.budget()) return recipe;
     notes_.push_back(
-        text("a recipe had an error of {} on the samples that were held out, so the search went on with the worst of "
+        text("a recipe had an error of {} with the samples that were held out, so the search went on with the worst of "
              "them, which weakens the claim",
-             error_text(judge_.scorer().metric(), verdict.error)));
+             error_text(judge_.scorer().metric(), error)));
     for (size_t i = 0; i < std::min(count, split_.held_out.size()); ++i)
       unspent /= static_cast<double>(split_.held_out.size() - i);
     part_of_risk_ = unspent /= 2;

@@ -11,6 +11,9 @@ struct Split {
   SampleIndices held_out;
 };
 
+// Whether any node is below float32.
+bool lowers(const Recipe& recipe);
+
 Split split_of(const SampleIndices& shuffled, Pooling pooling);
 
 class HoldOut {
@@ -24,6 +27,7 @@ class HoldOut {
 
  private:
   std::optional<Recipe> find_screened(Search& search);
+  double error_of_whole_set(const Recipe& recipe);
   void take_up(SampleIndices& samples, const Verdict& verdict, size_t count);
   Verdict check(const Recipe& recipe, const SampleIndices& samples, const std::string& stage, double until);
 

@@ -98,7 +98,8 @@ NamedData Judge::run(Engine& engine, const NamedData& inputs, Observer* observer
 }
 
 Mix Judge::timed_mix(const SampleIndices& among) const {
-  return samples_.mix_of_shapes(among, static_cast<size_t>(std::clamp(kMixSeconds / run_seconds_, 3.0, 8.0)));
+  const auto count = static_cast<size_t>(std::clamp(kMixSeconds / run_seconds_, 3.0, 8.0));
+  return samples_.mix_of_shapes(samples_.with_repeats(among), count);
 }
 
 Example Judge::example(size_t sample) const {
@@ -163,7 +164,9 @@ Verdict Judge::rough_verdict(const Recipe& recipe, const SampleIndices& samples)
     verdict.noise += std::pow(verdict.scores.back().noise, 2) / static_cast<double>(samples.size());
   }
   const auto pooled = pooling_ == Pooling::kWorst ? &Spread::worst : &Spread::mean;
-  verdict.error = spread_of(verdict.scores, &Score::error).*pooled;
+  std::vector<Score> as_given;
+  for (const size_t sample : samples_.with_repeats(samples)) as_given.push_back(score(recipe, key, sample));
+  verdict.error = spread_of(as_given, &Score::error).*pooled;
   verdict.estimate = spread_of(verdict.scores, &Score::estimate).*pooled;
   verdict.noise = std::sqrt(verdict.noise);
   return verdict;
@@ -178,14 +181,16 @@ Verdict Judge::verdict(const Recipe& recipe, const SampleIndices& samples,
     on_sample(i + 1);
   }
   Verdict verdict = rough_verdict(recipe, samples);
-  if (pooling_ == Pooling::kWhole) verdict.error = verdict.estimate = whole_error(recipe, samples);
+  if (pooling_ == Pooling::kWhole)
+    verdict.error = verdict.estimate = whole_error(recipe, samples_.with_repeats(samples));
   verdict.guarded = std::max(verdict.error, caution_ > 0 ? caution_ * guarded(verdict) : verdict.error);
   return verdict;
 }
 
 Verdict Judge::trial(const Recipe& recipe, SampleIndices& samples, const std::function<void(size_t)>& on_sample) {
   const bool may_give_up = pooling_ == Pooling::kWorst || pooling_ == Pooling::kMean;
-  const double weight = pooling_ == Pooling::kWorst ? 1 : 1 / static_cast<double>(samples.size());
+  const double weight =
+      pooling_ == Pooling::kWorst ? 1 : 1 / static_cast<double>(samples_.with_repeats(samples).size());
   const std::string key = to_json(recipe);
   for (auto sample = samples.begin(); may_give_up && sample != samples.end(); ++sample) {
     const Score found = score(recipe, key, *sample);

@@ -24,7 +24,8 @@ Data take_label(const Session& session, NamedData& arrays) {
 
 void Samples::add(const std::string& name, const NamedData& inputs, const Data& label) {
   const std::uint64_t checksum = checksum_of(inputs);
-  if (!checksums_.insert(checksum).second) {
+  if (const auto [known, is_new] = index_of_checksum_.try_emplace(checksum, size()); !is_new) {
+    ++entries_[known->second].copies;
     ++repeats_;
     return;
   }
@@ -38,6 +39,12 @@ void Samples::add(const std::string& name, const NamedData& inputs, const Data& 
 
 std::string Samples::description() const {
   return size() == 1 ? name(0) : text("{} samples, from {} to {}", size(), name(0), name(size() - 1));
+}
+
+SampleIndices Samples::with_repeats(const SampleIndices& distinct) const {
+  SampleIndices all;
+  for (const size_t index : distinct) all.insert(all.end(), entries_[index].copies, index);
+  return all;
 }
 
 SampleIndices Samples::shuffled() const {

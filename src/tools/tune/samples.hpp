@@ -1,7 +1,7 @@
 #pragma once
 
 #include <memory>
-#include <unordered_set>
+#include <unordered_map>
 
 #include "base/io/spool.hpp"
 #include "fractile/fractile.hpp"
@@ -23,7 +23,7 @@ Data take_label(const Session& session, NamedData& arrays);
 // The distinct samples. Their arrays lie on the disk, and copies share them.
 class Samples {
  public:
-  // Leaves out one whose inputs it has seen, which would count twice and might be both fitted and held out.
+  // One whose inputs it has seen only adds to the weight of the first, or it might be both fitted and held out.
   void add(const std::string& name, const NamedData& inputs, const Data& label);
 
   size_t size() const { return entries_.size(); }
@@ -32,6 +32,8 @@ class Samples {
   NamedData inputs(size_t index) const { return (*inputs_)[index]; }
   Data label(size_t index) const { return (*labels_)[index].at(""); }
   std::string description() const;
+  // Each of them as often as it was given.
+  SampleIndices with_repeats(const SampleIndices& distinct) const;
 
   // In a random order that depends only on their contents.
   SampleIndices shuffled() const;
@@ -43,12 +45,13 @@ class Samples {
     std::string name;
     std::uint64_t checksum;
     double elements;
+    size_t copies = 1;
   };
 
   std::shared_ptr<Spool> inputs_ = std::make_shared<Spool>();
   std::shared_ptr<Spool> labels_ = std::make_shared<Spool>();
   std::vector<Entry> entries_;
-  std::unordered_set<std::uint64_t> checksums_;
+  std::unordered_map<std::uint64_t, size_t> index_of_checksum_;
   size_t repeats_ = 0;
 };
 

@@ -169,6 +169,10 @@ class SpeedSearch final : public Search {
         share_out(chosen, variance_of(together), error_of(together));
       }
     }
+    // The probes are the worst samples, so they may condemn a layer that all the samples together allow.
+    for (std::vector<Effect>& effects : effects_) {
+      for (Effect& effect : effects) effect.is_harmful &= all.error > judge_.budget();
+    }
     order_moves();
   }
 
@@ -309,8 +313,8 @@ class SpeedSearch final : public Search {
     for (size_t i = present + 1; i < layer.options.size(); ++i) {
       const LayerOption& option = layer.options[i];
       const double saved = seconds_at(layer, present) - seconds_at(layer, i);
-      reasons.push_back(saved > 0 && gains(layer, i) ? text("{} alone adds an error of {:.1e} to save {:.0f} us",
-                                                            option.precision, option.error, saved * 1e6)
+      reasons.push_back(saved > 0 && gains(layer, i) ? text("{} alone adds an error of {:.1e} to save {}",
+                                                            option.precision, option.error, duration_text(saved))
                                                      : text("{} is no faster", option.precision));
     }
     return join(reasons, "; ");

@@ -13,7 +13,7 @@ constexpr double kLeastSpeedUp = 1.02;
 void time_result(Judge& judge, Findings& found) {
   const auto [exact, tuned] = time_both(judge, found.recipe.value(), judge.samples().shuffled());
   found.seconds = {exact, tuned};
-  if (exact >= kLeastSpeedUp * tuned) return;
+  if (lowers(found.recipe.value()) && exact >= kLeastSpeedUp * tuned) return;
   found.recipe = Recipe();
   found.seconds = {exact, exact};
   found.notes.emplace_back("no lower precision within the budget is faster on this machine, so all stays in float32");
@@ -39,7 +39,9 @@ Report tune_model(const TuneSubject& subject, const Samples& samples, const std:
                  .confidence = options.confidence,
                  .recipe = hold_out.fit(*search)};
   if (samples.repeats() > 0)
-    found.notes.push_back(text("{} samples repeat the inputs of others, and were left out", samples.repeats()));
+    found.notes.push_back(
+        text("{} samples repeat the inputs of others: they count in the error, but the claim takes no account of them",
+             samples.repeats()));
   if (found.recipe && is_for_speed) time_result(judge, found);
   search->describe(found);
   if (found.recipe) {
