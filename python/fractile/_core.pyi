@@ -133,7 +133,7 @@ def compare_sessions(
     inputs: dict[str, Data],
     options: CompareOptions,
     runtime_name: str,
-    run: Callable[[bytes, bytes, dict[str, Any], bool], dict[str, Data]] | None,
+    run: Callable[[bytes, bytes, list[bytes], dict[str, Any], bool], dict[str, Data]] | None,
 ) -> Report: ...
 def compare_dumps(dump: bytes, reference: bytes, options: CompareOptions) -> Report: ...
 
@@ -163,6 +163,7 @@ class TuneOptions:
     metric_output: str
     confidence: float
     measure_every_layer: bool
+    max_bytes: int
     def __init__(self) -> None: ...
     def set_paths(self, recipe: bytes, export: bytes) -> None: ...
     def set_html_path(self, path: bytes, /) -> None: ...
@@ -173,6 +174,9 @@ class TuneOptions:
 
 def tune(
     session: Session, next_sample: Callable[[], tuple[dict[str, Data], str, bytes] | None], options: TuneOptions
+) -> Report: ...
+def tune_generator(
+    generator: Generator, texts: list[list[int]], files: list[bytes], options: TuneOptions
 ) -> Report: ...
 
 class GpuTensor:
