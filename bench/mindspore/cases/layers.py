@@ -6,6 +6,7 @@ OPERANDS = {
     "line": f32(2, 4, 11),
     "x": f32(2, 4, 9, 10),
     "volume": f32(1, 4, 5, 6, 7),
+    "awkward": f32(1, 2, 14, 2),  # At some sizes, float32 misses its nearest pixels.
     "flat": f32(3, 4),
     "faint": f32(2, 4, 3, 6, low=-3e-3, high=3e-3),
     "w1": weight(6, 2, 3),
@@ -113,6 +114,7 @@ NORMS = cases(
     nn.GroupNorm(2, 4)(x), nn.GroupNorm(1, 4)(line)
     nn.GroupNorm(4, 4, 1e-6)(faint), nn.GroupNorm(2, 4, affine=False)(x)
     F.group_norm(x, 2)
+    nn_ops.InstanceNorm()(faint, gain, shift, gain, shift)[0]  # as F.group_norm(faint, 4, gain, shift)
     ops.rms_norm(flat, gain, 0.1)[0]  # as flat * ops.rsqrt((flat * flat).mean(-1, True) + 0.1) * gain
     ops.LRN(1, 2.0, 0.3, 0.75)(x)
     """,
@@ -124,6 +126,10 @@ RESIZING = cases(
     """
     ops.ResizeNearestNeighbor((18, 20))(x), ops.ResizeNearestNeighbor((13, 7))(x)
     ops.ResizeNearestNeighbor((17, 7), True)(x)
+    ops.ResizeNearestNeighbor((46, 82))(awkward), ops.ResizeNearestNeighbor((23, 83), True)(awkward)
+    generated.ResizeNearestNeighborV2()(awkward, (46, 82)), generated.ResizeNearestNeighborV2(True)(awkward, (23, 83))
+    generated.ResizeNearestNeighborV2(False, True)(awkward, (23, 41))
+    ops.interpolate(awkward, (46, 82)), F.interpolate(awkward, (46, 82))
     generated.ResizeNearestNeighborV2()(x, (13, 7)), generated.ResizeNearestNeighborV2(True)(x, (17, 4))
     generated.ResizeNearestNeighborV2(False, True)(x, (13, 5))
     ops.ResizeBilinearV2()(x, (13, 7)), ops.ResizeBilinearV2(True)(x, (13, 7))
@@ -141,6 +147,8 @@ RESIZING = cases(
     F.interpolate(x, (13, 7), mode='bilinear'), F.interpolate(x, (13, 7), mode='bilinear', align_corners=True)
       # as ops.ResizeBilinearV2(False, True)(x, (13, 7)), ops.ResizeBilinearV2(True)(x, (13, 7))
     F.interpolate(x, scale_factor=2.0, mode='bilinear')  # as ops.interpolate(x, (18, 20), mode='bilinear')
+    F.interpolate(x, (17, 37), mode='bicubic', align_corners=True)  # as ops.ResizeBicubic(True)(x, (17, 37))
+    F.interpolate(x, (3, 2), mode='bicubic')  # as x[..., 1::3, 2::5]
     ops.interpolate(volume, scale_factor=1.7, mode='trilinear')
     ops.interpolate(volume, scale_factor=1.7, mode='trilinear', align_corners=True)
     F.interpolate(line, 20, mode='linear')  # as ops.interpolate(line, 20, mode='linear')
