@@ -63,6 +63,10 @@ class Trial {
       const bool is_copy = copy != copies_.end() && add_copy(location, copy->second.first, copy->second.second);
       if (is_copy == weight_of_.contains(location)) kept_.insert(location);
     }
+    // A load could not tell a whole weight for the copy of a narrowed one, and would round the two apart.
+    for (const auto& [location, original] : copies_) {
+      if (kept_.contains(location) || kept_.contains(original.first)) kept_.insert({location, original.first});
+    }
     return is_settled_ = kept_ == was_kept_;
   }
 
