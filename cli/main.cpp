@@ -77,7 +77,8 @@ class Grammar {
     app.add_option("MODEL", arguments_.model, "An .onnx or .plan file")->type_name("FILE")->required();
     app.add_option("--target", session.target, "cpu (default), generic, ascend-sim or cuda");
     app.add_option("--threads", session.threads, "Default: all that this process may use");
-    app.add_option("--precision", session.precision, "fp32 (default), bf16, int16, int8, int7, int4, fp16 or RECIPE.json");
+    app.add_option("--precision", session.precision,
+                   "fp32 (default), bf16, int16, int8, int7, int4, fp16 or RECIPE.json");
     app.add_flag_callback(
         "--no-fuse", [&] { session.fuse = false; }, "Keep each of the model's tensors");
     add_list(app, "--shape", arguments_.shapes, "NAME=1x3x224x224",
@@ -165,7 +166,8 @@ class Grammar {
     CLI::App& app = add_model_command("tune", "Find the fastest precisions within an error budget", tune_command);
     TuneOptions& tune = arguments_.tune;
     app.get_option("--precision")
-        ->description("bf16, int16, int8, int7 or int4 to use only that; fp16 to keep as few nodes as it can in float32");
+        ->description(
+            "bf16, int16, int8, int7 or int4 to use only that; fp16 to keep as few nodes as it can in float32");
     app.add_option("--samples", arguments_.samples, "One .npz or .npy file for each sample, or one for all")
         ->type_name("DIR|FILE")
         ->required();

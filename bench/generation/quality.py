@@ -13,6 +13,7 @@ from bench.runtimes import onnxruntime_options, onnxruntime_session
 from bench.text import tokenizer
 
 ONNXRUNTIME = "ORT"
+ROUNDED = "Fractile's own rounding"  # Of the float32 model, with --precision.
 SCORED_TOKENS = 1024
 GREEDY_PROMPT_TOKENS = 32
 GREEDY_STEPS = 300
@@ -81,6 +82,7 @@ def divergences(models: list[Model], threads: int) -> dict[str, dict[str, float]
     return {
         model.name: {
             FRACTILE: divergence(Fractile(model, threads, SCORED_TOKENS).logits(ids)),
+            ROUNDED: divergence(Fractile(model.original, threads, SCORED_TOKENS, model.precision).logits(ids)),
             ONNXRUNTIME: divergence(onnxruntime_logits(model, ids, threads)),
             LLAMA: divergence(Llama(model, threads, SCORED_TOKENS, flash=True).logits(ids)),
         }

@@ -30,10 +30,10 @@ def reusable(previous: list[int], prompt: list[int]) -> int:
 
 
 class Fractile:
-    def __init__(self, model: Model, threads: int, max_length: int) -> None:
+    def __init__(self, model: Model, threads: int, max_length: int, precision: str | None = None) -> None:
         import fractile
 
-        self.generator = fractile.Generator(model.folder, threads=threads, max_length=max_length)
+        self.generator = fractile.Generator(model.folder, threads=threads, max_length=max_length, precision=precision)
 
     def generate(self, prompt: list[int], count: int) -> Iterator[int]:
         return self.generator.generate(prompt, max_tokens=count, temperature=0, stop=[], draft=False)

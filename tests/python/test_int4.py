@@ -101,9 +101,10 @@ def weight_bytes(session):
 @pytest.mark.parametrize(
     ("precision", "dtype", "bits", "error"),
     [
-        ("int4", np.float32, 4.25, 1.1 * ERROR),
-        ("int4", np.float16, 4.25, 1.1 * ERROR),
-        (recipe("int4", head="int8"), np.float32, 8.6, 0.012),
+        (recipe("int4", head="int4"), np.float32, 4.25, 1.1 * ERROR),
+        (recipe("int4", lookup="int4"), np.float16, 4.25, 1.1 * ERROR),
+        ("int4", np.float32, 8.6, 0.012),
+        ("int4", np.float16, 8.6, 0.012),
     ],
 )
 def test_a_tied_table_is_held_and_stored_once(tmp_path, form, precision, dtype, bits, error):
@@ -134,15 +135,67 @@ def test_a_table_that_differs_in_its_last_element_is_not_tied(tmp_path, form):
 @pytest.mark.parametrize(("lookup", "error"), [("fp32", 0), ("int8", 0.01)])
 def test_a_tied_table_that_a_recipe_names_keeps_its_precision(tmp_path, form, lookup, error):
     serialised, feeds, expected = tied(form)
-    session = fractile.Session(serialised, precision=recipe("int4", lookup=lookup))
+    session = fractile.Session(serialised, precision=recipe("int4", lookup=lookup, head="int4"))
     assert "gemm.int4" in kernels(session)
     assert_close(session.run(feeds)["rows"], expected["rows"], error)
     session.save(tmp_path / "plan")
     assert_close(fractile.Session(tmp_path / "plan").run(feeds), session.run(feeds), 0)
 
 
+@pytest.mark.parametrize("whole", ["table", "w"])
+@pytest.mark.parametrize("precision", ["int8", recipe("int4", head="int4")])
+def test_a_table_that_is_written_twice_and_also_read_whole_gives_the_same_bits_in_its_plan(tmp_path, whole, precision):
+    table, feeds = normal(520, 320), {"ids": np.arange(520), "x": normal(3, 320), "factor": normal(1)}
+    nodes = [node("Gather", "table ids", "rows"), node("MatMul", "x w", "y", name="head")]
+    nodes.append(node("Mul", f"{whole} factor", "z"))
+    session = fractile.Session(model(nodes, feeds, "rows y z", {"table": table, "w": table.T}), precision=precision)
+    session.save(tmp_path / "plan")
+    assert_close(fractile.Session(tmp_path / "plan").run(feeds), session.run(feeds), 0)
+
+
+@pytest.mark.parametrize(
+    ("tokens", "precision", "expected"),
+    [
+        (520, "int4", ["gather.int4", "gemm.int4", "gemm.int4", "gemm.int8"]),
+        (520, recipe("int4", lookup="fp32"), ["gather", "gemm.int4", "gemm.int4", "gemm.int8"]),
+        (520, recipe("int4", head="int4"), ["gather.int4", "gemm.int4", "gemm.int4", "gemm.int4"]),
+        (520, "int7", ["gather.int7", "gemm.int7", "gemm.int7", "gemm.int7"]),
+        (256, "int4", ["gather.int4", "gemm.int4", "gemm.int4", "gemm.int4"]),  # As a table of positions may be.
+    ],
+)
+def test_only_the_head_of_a_language_model_stays_in_int8(tokens, precision, expected):
+    nodes = [node("Gather", "table ids", "a", name="lookup"), node("MatMul", "a up", "b"), node("Relu", "b", "c")]
+    nodes += [node("MatMul", "c down", "d"), node("MatMul", "d w", "e", name="head"), node("Add", "e bias", "y")]
+    shapes = {"table": (tokens, 256), "up": (256, tokens), "down": (tokens, 256), "w": (256, tokens), "bias": (tokens,)}
+    constants = {name: normal(*shape, seed=seed) for seed, (name, shape) in enumerate(shapes.items())}
+    session = fractile.Session(model(nodes, {"ids": np.arange(5)}, "y", constants), precision=precision)
+    assert kernels(session) == expected
+
+
+def product_error(x, w, transposed=0):
+    gemm = model([node("Gemm", "x w", "y", transB=transposed)], {"x": x}, "y", {"w": w.T if transposed else w})
+    exact = x.astype(float) @ w
+    return np.linalg.norm(fractile.Session(gemm, precision="int4").run({"x": x})["y"] - exact) / np.linalg.norm(exact)
+
+
+@pytest.mark.parametrize("transposed", [0, 1])
+@pytest.mark.parametrize("sign", ["small", "heavy-tailed"])
+def test_a_channel_with_unusual_weights_is_rounded_finely(sign, transposed):
+    x, w = normal(20, 256), normal(256, 300)
+    x[:, 77] *= 100
+    w[77] = 0.6 * w[77] if sign == "small" else w[77] ** 3 / np.sqrt(15)
+    assert product_error(x, w, transposed) < ERROR / 2
+
+
+@pytest.mark.parametrize(("factor", "step"), [(0, 1), (0, 3), (1e-6, 3), (0.5, 3), (0.5, 50), (1e12, 1), (1e-15, 1)])
+def test_channels_that_only_look_unusual_cost_little(factor, step):
+    w = normal(256, 300)
+    w[1::step] *= factor
+    assert product_error(normal(20, 256), w) < 1.1 * ERROR
+
+
 def test_a_plan_of_int4_refuses_more_bits(tmp_path):
-    fractile.Session(tied("shared")[0], precision="int4").save(tmp_path / "plan")
+    fractile.Session(tied("shared")[0], precision=recipe("int4", head="int4")).save(tmp_path / "plan")
     for precision in ("int7", "int8", "fp32", recipe("int4", head="int8")):
         with pytest.raises(fractile.Error, match=r"narrowed for int4, so it cannot run in \w+: use the model"):
             fractile.Session(tmp_path / "plan", precision=precision)

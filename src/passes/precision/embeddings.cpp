@@ -48,17 +48,35 @@ void read_rows_of(Graph& graph, Node& gather, const WeightSource& rows) {
       as(gather.output()->dtype(), replacement.add(Gather(), {as(DType::kFloat32, table), gather.input(1)})));
 }
 
-}  // namespace
-
-bool narrows_table(const Node& node) {
+bool reads_table(const Node& node) {
   constexpr int64_t kLeastExtent = 256;  // Narrower tables, such as those of rotary angles, would save little.
   const auto* gather = node.op_if<Gather>();
-  if (gather == nullptr || gather->axis != 0 || !rounds_to_bytes(node.precision)) return false;
+  if (gather == nullptr || gather->axis != 0) return false;
   const Value& table = *node.input(0);
   const DType dtype = table.dtype();
   return (dtype == DType::kFloat32 || dtype == DType::kFloat16 || dtype == DType::kBFloat16) && is_matrix(table) &&
          std::ranges::min(concrete(table.shape())) >= kLeastExtent;
 }
+
+// A head is the last product with the shape of a table that has more tokens than columns, whether or not they are tied.
+void set_precision_of_heads(Graph& graph, const Recipe& recipe, Precision precision) {
+  const auto is_named = [&](const std::string& name) { return recipe.nodes.contains(as_text(name)); };
+  for (const Node& gather : graph.nodes()) {
+    // A recipe that asks for the table in the default precision means its head too, since a tied one is the same.
+    if (!reads_table(gather) || (is_named(gather.name) && gather.precision == recipe.fallback)) continue;
+    const Dims& table = gather.input(0)->shape();
+    if (table[0].value() <= table[1].value()) continue;
+    const auto head = std::find_if(graph.nodes().rbegin(), graph.nodes().rend(), [&](const Node& node) {
+      const std::optional<WeightSource> rows = rounded_rows(node);
+      return rows && shape_of(*rows) == table;
+    });
+    if (head != graph.nodes().rend() && std::ranges::none_of(head->origins, is_named)) head->precision = precision;
+  }
+}
+
+}  // namespace
+
+bool narrows_table(const Node& node) { return rounds_to_bytes(node.precision) && reads_table(node); }
 
 WeightSource source_of(const Value& weight) {
   WeightSource source{const_cast<Value*>(&weight)};
@@ -94,6 +112,7 @@ bool same_matrix(const TensorView& a, const TensorView& b, bool is_transposed) {
 
 void tie_embeddings(Graph& graph, const Recipe& recipe,
                     bool (*is_copy)(const Value& table, const Value& weights, bool is_transposed)) {
+  if (recipe.head) set_precision_of_heads(graph, recipe, *recipe.head);
   std::vector<std::pair<WeightSource, Precision>> products;
   for (const Node& node : graph.nodes()) {
     for (const std::unique_ptr<Graph>& subgraph : node.subgraphs) tie_embeddings(*subgraph, recipe, is_copy);

@@ -30,6 +30,11 @@ Precision precision_of(std::string_view owner, const Json& name) {
   return precision ? *precision : throw invalid_model("{} is not one of {}", owner, join(kPrecisions));
 }
 
+// No later layer damps the errors of a head. In int4, they would outweigh those of all other layers together.
+Recipe with_default(Precision fallback) {
+  return {.fallback = fallback, .head = fallback == Precision::kInt4 ? std::optional(Precision::kInt8) : std::nullopt};
+}
+
 Recipe parse(std::string_view bytes) {
   try {
     const Json json = parse_stored(bytes);
@@ -45,7 +50,7 @@ Recipe parse(std::string_view bytes) {
     }
     require("default");
     require("nodes");
-    Recipe recipe{precision_of("the default precision", json.at("default"))};
+    Recipe recipe = with_default(precision_of("the default precision", json.at("default")));
     for (const auto& [name, precision] : json.at("nodes").get_ref<const Json::object_t&>()) {
       recipe.nodes[name] = precision_of(text("the precision of node \"{}\"", name), precision);
     }
@@ -69,7 +74,7 @@ std::string to_json(const Recipe& recipe) {
 
 Recipe read_recipe(const std::string& precision) {
   if (precision.empty()) return {};
-  if (const std::optional<Precision> named = precision_named(precision)) return {*named};
+  if (const std::optional<Precision> named = precision_named(precision)) return with_default(*named);
   if (plain_word(text_in(precision)).starts_with('{')) return parse(precision);
   if (precision.find_first_of("./") == std::string::npos && file_stamp(precision).empty()) {
     throw invalid_argument("unknown precision \"{}\"; expected {} or a recipe's .json file", precision,

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 
 #include "ir/graph.hpp"
 
@@ -12,6 +13,9 @@ struct Recipe {
 
   Precision fallback = Precision::kFloat32;  // For the nodes that are not named, where a kernel offers it.
   std::map<std::string, Precision> nodes;
+  // Replaces the fallback at a language model's head, the product that gives its logits. It is not stored, and
+  // read_recipe() derives it from the fallback.
+  std::optional<Precision> head;
 };
 
 std::string to_string(Precision precision);  // "bf16"

@@ -193,14 +193,13 @@ namespace fractile::kernels {
 
 EncodedWeight round_to_int4(const PanelForm& form, const float* weights, WeightOrder order,
                             const SecondMoments* inputs) {
-  const std::vector<float> squares = squared_norms(form, weights, order);
   const std::optional<Feedback> feedback =
-      inputs != nullptr ? feedback_for(*inputs, squares, form.depth) : std::nullopt;
+      inputs != nullptr ? feedback_for(*inputs, squared_norms(form, weights, order), form.depth) : std::nullopt;
   const int64_t blocks = form.taps * form.depth / form.block;
   EncodedWeight encoded{
       .elements = temporary_zeros(DType::kUInt8, {form.columns, blocks, form.block / 2}),
       .scales = zeros(DType::kBFloat16, {form.columns, blocks}),
-      .factors = make_tensor({form.depth}, feedback ? feedback->factors : balance_channels(squares, form.depth))};
+      .factors = make_tensor({form.depth}, feedback ? feedback->factors : balance_by_guess(form, weights, order))};
   const ProductKernels& products = product_kernels();
   const auto round_panel = FRACTILE_DISPATCH(target_panel_rounder)();
   const WeightStrides strides(form, order);
