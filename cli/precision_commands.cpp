@@ -1,6 +1,7 @@
 #include <unistd.h>
 
 #include <cstdio>
+#include <filesystem>
 
 #include "commands.hpp"
 
@@ -19,23 +20,13 @@ class ShownProgress {
 
 }  // namespace
 
-Report compare_command(const Arguments& arguments) {
-  if (!arguments.reference_dump.empty()) {
-    protect_dump(arguments.model);
-    protect_dump(arguments.reference_dump);
-    return compare(arguments.model, arguments.reference_dump, arguments.compare);
-  }
-  protect_dump(arguments.compare.against);
-  const Session session = open_protected_session(arguments);
-  return compare(session, load_inputs(arguments, session), arguments.compare);
-}
-
 Report tune_command(const Arguments& arguments) {
+  if (std::filesystem::is_directory(arguments.model)) throw needs_tokenizer("tune", "FOLDER --samples TEXT");
+  if (!arguments.max_size.empty()) throw bad_usage("--max-size is only for a language model, which is tuned on text");
   const Session session = open_protected_session(arguments);
   TuneOptions options = arguments.tune;
   ShownProgress progress;
   options.on_advance = [&](const Progress& now) { progress.show(now); };
-  options.measure_every_layer = !arguments.html.empty();
   return tune(session, open_samples(arguments.samples, session), options);
 }
 

@@ -6,16 +6,6 @@
 namespace fractile::python {
 namespace {
 
-NamedData to_named(nb::handle arrays) {
-  NamedData named;
-  for (const auto [key, value] : nb::cast<nb::dict>(arrays)) named[nb::cast<std::string>(key)] = to_data(value);
-  return named;
-}
-
-void call_python(const std::function<void()>& body) {
-  if (!with_gil(body)) throw Error(ErrorKind::kCancelled, "Python is exiting");
-}
-
 // It is made, read and dropped with the GIL held.
 struct Source {
   SampleSource next;
@@ -76,6 +66,14 @@ Report tune_session(const Session& session, nb::handle next_sample, TuneOptions 
   return tune(session, source, options);
 }
 
+Report tune_generator(const Generator& generator, const std::vector<std::vector<Token>>& texts,
+                      const std::vector<nb::bytes>& files, TuneOptions options) {
+  options.is_cancelled = interruptible();
+  for (const nb::bytes& file : files) options.sample_names.push_back(to_path(file));
+  const ReleasedGil released;
+  return tune(generator, texts, options);
+}
+
 }  // namespace
 
 void bind_tune(nb::module_& module) {
@@ -112,16 +110,19 @@ void bind_tune(nb::module_& module) {
       .def_rw("metric_output", &TuneOptions::metric_output)
       .def_rw("confidence", &TuneOptions::confidence)
       .def_rw("measure_every_layer", &TuneOptions::measure_every_layer)
+      .def_rw("max_bytes", &TuneOptions::max_bytes)
       .def("set_paths",
            [](TuneOptions& options, const nb::bytes& recipe, const nb::bytes& exported) {
              options.recipe_path = to_path(recipe);
              options.export_path = to_path(exported);
            })
+      .def("set_html_path", [](TuneOptions& options, const nb::bytes& path) { options.html_path = to_path(path); })
       .def("set_sample_metric", set_sample_metric, nb::keep_alive<1, 2>())
       .def("set_whole_metric", set_whole_metric, nb::keep_alive<1, 2>())
       .def("set_on_progress", set_on_progress, nb::keep_alive<1, 2>())
       .def("set_on_advance", set_on_advance, nb::keep_alive<1, 2>());
   module.def("tune", tune_session);
+  module.def("tune_generator", tune_generator);
 }
 
 }  // namespace fractile::python

@@ -13,6 +13,7 @@ struct Recipe {
 
   Precision fallback = Precision::kFloat32;  // For the nodes that are not named, where a kernel offers it.
   std::map<std::string, Precision> nodes;
+  std::string weights;  // If set, the path of a plan of the model, whose weights were rounded with error feedback.
   // Replaces the fallback at a language model's head, the product that gives its logits. It is not stored, and
   // read_recipe() derives it from the fallback.
   std::optional<Precision> head;
