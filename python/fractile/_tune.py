@@ -68,7 +68,7 @@ def _label(samples: _core.SampleSet, index: int) -> Any:
 
 def _of_whole_set(metric: Callable[..., float], parameters: list[inspect.Parameter], samples: _core.SampleSet) -> float:
     """The third parameter takes the inputs and the fourth the labels, unless their names say otherwise."""
-    more = [samples.inputs, partial(_label, samples)]
+    more: list[Callable[[int], Any]] = [samples.inputs, partial(_label, samples)]
     if parameters[2].name.lower() in LABEL_NAMES:
         more.reverse()
     if parameters[-1].default is None and samples.label(0) is None:
