@@ -123,7 +123,8 @@ def test_a_mix_that_fails_on_the_passages_held_out_gives_way_to_a_larger(subject
 
 
 def test_error_feedback_pays_and_a_tied_table_is_held_once(subject):
-    plain = subject.error(subject.folder, precision="int4")
+    same_mix = {key: value for key, value in subject.smallest.recipe.items() if key != "weights"}
+    plain = subject.error(subject.folder, precision=same_mix)
     assert subject.error(subject.folder.parent / "smallest.plan") < 0.7 * plain
     assert subject.smallest.bytes < 0.16 * subject.smallest.whole_bytes + 60_000  # The rotary tables and the tokenizer.
 
