@@ -129,6 +129,15 @@ double source_coordinate(Coordinates coordinates, const ResizeAxis& axis, int64_
   return start * (input - 1) + x * (end - start) * (input - 1) / (output - 1);
 }
 
+// As MindSpore finds the nearest pixel. For about one pair of extents in a hundred, that is a neighbour of the exact
+// one.
+double pixel_in_float32(Coordinates coordinates, const ResizeAxis& axis, int64_t position) {
+  const auto x = static_cast<float>(position);
+  if (coordinates == Coordinates::kAlignCorners && axis.output_extent > 1)
+    return std::round(x * (static_cast<float>(axis.input_extent - 1) / static_cast<float>(axis.output_extent - 1)));
+  return std::floor((coordinates == Coordinates::kHalfPixel ? x + 0.5F : x) * static_cast<float>(1 / axis.scale));
+}
+
 double round_to_nearest(Resize::Rounding rounding, double coordinate, double scale) {
   switch (rounding) {
     case Resize::Rounding::kPreferFloor:
@@ -136,6 +145,7 @@ double round_to_nearest(Resize::Rounding rounding, double coordinate, double sca
     case Resize::Rounding::kPreferCeil:
       return std::floor(coordinate + 0.5);
     case Resize::Rounding::kFloor:
+    case Resize::Rounding::kInFloat32:
       return std::floor(coordinate);
     case Resize::Rounding::kCeil:
       return std::ceil(coordinate);
@@ -172,7 +182,7 @@ void Resize::attributes(AttributeVisitor& visit) {
         {"half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric",
          "tf_half_pixel_for_nn", "tf_crop_and_resize"});
   visit("nearest_mode", nearest_mode,
-        {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil", "ceil_if_shrinking"});
+        {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil", "ceil_if_shrinking", "in_float32"});
   visit("keep_aspect_ratio_policy", keep_aspect_ratio_policy, {"stretch", "not_larger", "not_smaller"});
   visit("axes", axes);
   visit("antialias", antialias);
@@ -241,7 +251,9 @@ ResizeAxis Resize::resolve(const Evaluation& tensors, size_t axis) const {
 
 void Resize::tabulate(const ResizeAxis& axis, std::span<int64_t> indices, std::span<double> weights) const {
   for (int64_t position = 0; position < axis.output_extent; ++position) {
-    const double coordinate = snapped(source_coordinate(coordinates, axis, position), axis);
+    const double coordinate = mode == Mode::kNearest && nearest_mode == Rounding::kInFloat32
+                                  ? pixel_in_float32(coordinates, axis, position)
+                                  : snapped(source_coordinate(coordinates, axis, position), axis);
     const bool is_inside =
         coordinate >= 0 && static_cast<float>(coordinate) <= static_cast<float>(axis.input_extent - 1);
     if (axis.is_identity || (coordinates == Coordinates::kTfCrop && !is_inside)) {

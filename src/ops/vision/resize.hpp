@@ -20,7 +20,7 @@ struct Resize : Named<"Resize"> {
   enum Input : size_t { kX, kRoi, kScales, kSizes };
   enum class Mode { kNearest, kLinear, kCubic };
   enum class Coordinates { kHalfPixel, kHalfPixelSymmetric, kPytorch, kAlignCorners, kAsymmetric, kTfNearest, kTfCrop };
-  enum class Rounding { kPreferFloor, kPreferCeil, kFloor, kCeil, kOpset10 };
+  enum class Rounding { kPreferFloor, kPreferCeil, kFloor, kCeil, kOpset10, kInFloat32 };
   enum class AspectPolicy { kStretch, kNotLarger, kNotSmaller };
   // The first index of an output position that takes extrapolation_value. Only kTfCrop has any.
   static constexpr int64_t kOutside = -1;

@@ -1,6 +1,4 @@
 // Primitives that resize or sample an image.
-#include <algorithm>
-#include <cmath>
 #include <numeric>
 #include <utility>
 
@@ -9,56 +7,15 @@
 namespace fractile::mindir {
 namespace {
 
-// MindSpore finds the nearest pixels in float32, and Resize finds them exactly. For about one pair of extents in a
-// hundred, that makes a whole row differ. This gives MindSpore's pixels, and says whether they are Resize's too.
-std::pair<std::vector<int64_t>, bool> nearest_pixels(int64_t extent, int64_t count, std::string_view coordinates) {
-  const int64_t corner = coordinates == "align_corners" && count > 1 ? 1 : 0;
-  const int64_t half = coordinates == "half_pixel" ? 1 : 0;
-  const float scale = static_cast<float>(extent - corner) / static_cast<float>(count - corner);
-  std::vector<int64_t> pixels;
-  bool is_exact = true;
-  for (int64_t i = 0; i < count; ++i) {
-    const float place = (static_cast<float>(i) + 0.5F * static_cast<float>(half)) * scale;
-    pixels.push_back(std::min(static_cast<int64_t>(corner != 0 ? std::round(place) : place), extent - 1));
-    is_exact &= pixels.back() == ((2 * i + half) * (extent - corner) + corner * (count - 1)) / (2 * (count - corner));
-  }
-  return {pixels, is_exact};
-}
-
-// Null where Resize gives the same, or only a run tells the extents.
-Value* gathered_nearest(const Call& call, size_t axes, Value* sizes, std::string_view coordinates) {
-  constexpr int64_t kLongest = 1 << 16;
-  Value* x = call[0].tensor();
-  if (!x->fact.shape || x->rank() != axes + 2 || !sizes->fact.is_constant()) return nullptr;
-  const std::vector<int64_t> counts = call.argument(sizes).integers();
-  if (counts.size() != axes) return nullptr;
-  std::vector<std::pair<std::vector<int64_t>, bool>> found;
-  for (size_t axis = 0; axis < axes; ++axis) {
-    const Dim extent = x->shape()[axis + 2];
-    if (!extent.is_constant() || std::min(extent.value(), counts[axis]) < 1 ||
-        std::max(extent.value(), counts[axis]) > kLongest)
-      return nullptr;
-    call.counted(counts[axis] / 16);
-    found.push_back(nearest_pixels(extent.value(), counts[axis], coordinates));
-  }
-  if (std::ranges::all_of(found, [](const auto& along_axis) { return along_axis.second; })) return nullptr;
-  for (size_t axis = 0; axis < axes; ++axis)
-    x = call("Gather", {x, call.ints(found[axis].first)}, {{"axis", static_cast<int64_t>(axis) + 2}});
-  return x;
-}
-
 // Of the axes after N and C. One of `scales` and `sizes` is null.
 Value* resized(const Call& call, size_t axes, Value* scales, Value* sizes, std::string_view mode,
                std::string_view coordinates) {
-  if (mode == "nearest" && sizes != nullptr) {
-    if (Value* y = gathered_nearest(call, axes, sizes, coordinates)) return y;
-  }
   std::vector<int64_t> spatial(axes);
   std::iota(spatial.begin(), spatial.end(), 2);
   return call("Resize", {call[0].tensor(), nullptr, scales, sizes},
               {{"mode", std::string(mode)},
                {"coordinate_transformation_mode", std::string(coordinates)},
-               {"nearest_mode", std::string(coordinates == "asymmetric" ? "floor" : "round_prefer_ceil")},
+               {"nearest_mode", std::string("in_float32")},
                {"axes", spatial}});
 }
 
