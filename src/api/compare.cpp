@@ -115,6 +115,7 @@ Peer peer_for(const OtherRuntime& runtime, const Session::State& state, const Na
                            runtime.name);
   }
   const Blob model = state.model->open().model;
+  require_onnx(model.bytes, runtime.name);
   std::string folder = state.options.external_data;
   if (folder.empty() && !state.model->name().empty()) folder = std::filesystem::path(state.files[0]).parent_path();
   const OtherRuntime::Job whole{model.bytes, folder, state.model->external_locations(), inputs, false};

@@ -17,6 +17,10 @@ std::unique_ptr<Model> read_model(const Source& source) {
   throw invalid_model("it is in no format that this release reads");
 }
 
+void require_onnx(std::string_view model, std::string_view task) {
+  if (mindir::is_mindir(model)) throw unsupported("{} needs an ONNX model, but this is a MindIR model", task);
+}
+
 std::string with_added_outputs(std::string_view model, const std::vector<std::string>& names) {
   return onnx::add_outputs(model, names);
 }
@@ -24,7 +28,9 @@ std::string with_added_outputs(std::string_view model, const std::vector<std::st
 std::string replace_initializers(std::span<const std::byte> model, const std::map<std::string, Tensor>& tensors,
                                  bool must_exist) {
   return reporting("", [&] {
-    return onnx::replace_initializers({reinterpret_cast<const char*>(model.data()), model.size()}, tensors, must_exist);
+    const std::string_view bytes(reinterpret_cast<const char*>(model.data()), model.size());
+    require_onnx(bytes, "replacing an initializer");
+    return onnx::replace_initializers(bytes, tensors, must_exist);
   });
 }
 

@@ -3,6 +3,7 @@
 #include <filesystem>
 
 #include "api/errors.hpp"
+#include "api/front_ends.hpp"
 #include "api/session_state.hpp"
 #include "api/targets.hpp"
 #include "base/platform/file_writer.hpp"
@@ -116,8 +117,7 @@ Report tune_session(const Session& session, const SampleSource& source, TuneOpti
   const std::vector<Precision> precisions = precisions_to_try(state);
   if (!options.export_path.empty() && precisions[0] != Precision::kFloat16)
     throw invalid_argument("only a search with precision fp16 can be exported");
-  // A model that cannot be exported is refused before the search.
-  if (!options.export_path.empty()) model->export_half(import_options(model, state.reference_configuration()), {});
+  if (!options.export_path.empty()) require_onnx(model.source.model.bytes, "the export in float16");
   const ResultFiles files(state, options);
   Meter meter(options);
   meter.begin("reading the samples", 0.02);

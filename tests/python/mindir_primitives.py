@@ -220,11 +220,15 @@ def windows():
     }.items():
         result = onnx("ConvTranspose", image, w, strides=[2, 3], group=2, **options)
         case("Conv2DTranspose", [image], [w, result.shape], result, pad_mode=mode, pad=(1, 0, 0, 1), **window)
+    # In NHWC, this primitive alone moves the 1 for the channels to the end of its strides.
+    result = nhwc(onnx("ConvTranspose", image, w, strides=[1, 2], group=2))
+    options = window | {"stride": (1, 1, 2, 1), "pad_mode": "VALID", "format": "NHWC"}
+    case("Conv2DTranspose", [nhwc(image)], [nhwc(w), result.shape], result, **options)
 
     pool = {"kernel_shape": [3, 2], "strides": [2, 1]}
     largest = onnx("MaxPool", image, auto_pad="SAME_UPPER", **pool)
     case("MaxPool", [image], [], largest, kernel_size=(1, 1, 3, 2), strides=(1, 1, 2, 1), pad_mode="SAME")
-    options = {"kernel_size": (1, 3, 2, 1), "strides": (1, 2, 1, 1), "pad_mode": "SAME", "format": "NHWC"}
+    options = {"kernel_size": (1, 1, 3, 2), "strides": (1, 1, 2, 1), "pad_mode": "SAME", "format": "NHWC"}
     case("MaxPool", [nhwc(image)], [], nhwc(largest), **options)
     case("AvgPool", [image], [(3, 2), (2, 1), 1, NCHW], onnx("AveragePool", image, auto_pad="SAME_UPPER", **pool))
     case("AvgPool", [image], [(3, 2), (2, 1), 2, NCHW], onnx("AveragePool", image, **pool))

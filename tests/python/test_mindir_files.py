@@ -118,9 +118,16 @@ def test_a_file_is_refused_by_what_it_is(reason):
         fractile.Session(REFUSED[reason])
 
 
-def test_tune_says_that_it_cannot_export(tmp_path):
-    with pytest.raises(fractile.Error, match="MindIR model cannot be exported"):
-        fractile.tune(two_layers().serialize(), [{"x": x}], precision="fp16", export=tmp_path / "half.onnx")
+def test_what_needs_onnx_says_so(tmp_path):
+    model = two_layers().serialize()
+    with pytest.raises(fractile.Error, match="export in float16 needs an ONNX model, but this is a MindIR model"):
+        fractile.tune(model, [{"x": x}], precision="fp16", export=tmp_path / "half.onnx")
+    with pytest.raises(fractile.Error, match="needs an ONNX model"):
+        fractile.compare(model, {"x": x}, against="onnxruntime")
+    options = fractile.onnxruntime.SessionOptions()
+    options.add_initializer("bias", fractile.onnxruntime.OrtValue.ortvalue_from_numpy(normal(96)))
+    with pytest.raises(Exception, match="replacing an initializer needs an ONNX model"):
+        fractile.onnxruntime.InferenceSession(model, options)
 
 
 def test_damaged_files_load_or_are_refused():

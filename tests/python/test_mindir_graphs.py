@@ -111,6 +111,32 @@ def test_a_tensor_that_only_some_paths_overwrite_is_refused_if_it_is_read(in_a_l
         session_of(lambda g, x: build(g, x, True))
 
 
+@pytest.mark.parametrize("in_a_tuple", [False, True])
+@pytest.mark.parametrize("on_every_path", [False, True])
+def test_a_read_that_nothing_orders_against_a_write_is_refused(on_every_path, in_a_tuple):
+    """MindSpore does not see that a branch's result is `z`, so it gives that read no Load."""
+
+    def build(g, x):
+        z = g("Muls", x, 2)
+        other = identity(g.model) if on_every_path else computing(g.model, "Neg")
+        written = g("InplaceMuls", g.branch(is_positive(g, x), [identity(g.model), z], [other, z]), 9, U)
+        read = g("Concat", g("MakeTuple", z), 0) if in_a_tuple else g("Neg", z)
+        return g("Add", g("Load", written, U), read)
+
+    with pytest.raises(fractile.Error, match=r"Default/InplaceMuls-op0.* does not say which comes first"):
+        session_of(build)
+
+
+def test_a_shape_needs_no_order_against_a_write():
+    def build(g, x):
+        z = g("Muls", x, 2)
+        pair = g("MakeTuple", z, x)
+        u = g("UpdateState", U, g("InplaceMuls", z, 9, U))
+        return g("Reshape", g("Load", g("TupleGetItem", pair, 0), u), g("Shape", z))
+
+    assert_close(run(session_of(build), [a]), [18 * a])
+
+
 def test_paths_that_join_do_not_multiply():
     def build(g, x):
         blocks = [g.model.function(f"block{index}", "x") for index in range(81)]
@@ -123,6 +149,18 @@ def test_paths_that_join_do_not_multiply():
         return g.call(blocks[0][0], x)
 
     assert_close(run(session_of(build), [np.full_like(a, 100)]), [np.full_like(a, 20)])
+
+
+def test_aliases_do_not_pile_up_in_loops_inside_loops():
+    def nested(g, depth, n, z):
+        def step(f, i, n, z):
+            z = f("Neg", f("InplaceMuls", z, 2, U))
+            return [n, nested(f, depth - 1, n, z) if depth > 1 else z]
+
+        return g("TupleGetItem", counted_loop(g, n, step, n, z), 1)
+
+    session = session_of(lambda g, x, n: nested(g, 6, n, g("Muls", x, 3)), a, 1)
+    assert_close(run(session, [a, 1]), [3 * 64 * a])
 
 
 def test_true_recursion_is_refused():

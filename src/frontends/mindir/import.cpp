@@ -259,7 +259,9 @@ Operand Importer::apply(const NodeProto& node, const Primitive& primitive, Opera
   const bool writes = primitive.effect == Effect::kUpdates || primitive.effect == Effect::kOverwrites;
   while (primitive.effect != Effect::kPassesOn && operands.size() > 1 && operands.back().kind == Kind::kMonad)
     operands.pop_back();
-  // Other primitives read what a tensor held when it was named. MindSpore gives them a Load where they must see more.
+  if (primitive.effect == Effect::kNone) {
+    for (const Operand& operand : operands) memory_.require_unchanged(operand);
+  }
   const bool reads_memory = primitive.effect == Effect::kLoads || primitive.effect == Effect::kViews;
   for (size_t i = 0; i < operands.size() && (writes || (reads_memory && i == 0)); ++i)
     operands[i] = memory_.current(operands[i]);

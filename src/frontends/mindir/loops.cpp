@@ -51,6 +51,7 @@ class Importer::LoopImporter {
   std::optional<Jumps> attempt() {
     Captures captures{*importer_.region_};
     Region body(captures);
+    memory_.forget_from(first_own_buffer_);
     const Memory::Mark mark = memory_.mark();
     Jumps jumps;
     {
@@ -61,13 +62,16 @@ class Importer::LoopImporter {
     const Memory::Changes changes = memory_.go_back(mark);
     const auto again = std::ranges::find(jumps, entry_.target, &Jump::target);
     // Constants decide that there is no second iteration.
-    if (again == jumps.end()) return iterate(start_);
+    if (again == jumps.end()) {
+      memory_.forget_from(first_own_buffer_);
+      return iterate(start_);
+    }
 
     Merger merger(importer_, {&body}, mark, entry_.name);
     has_learnt_ = false;
     const Operand next = conform(again->arguments, merger, body);
     if (has_learnt_) return std::nullopt;
-    learn_arguments(values_in(next), mark);
+    learn_arguments(values_in(next));
     learn_changes(changes);
     if (has_learnt_) return std::nullopt;
 
@@ -173,7 +177,7 @@ class Importer::LoopImporter {
     }
   }
 
-  void learn_arguments(const Operands& next, const Memory::Mark& mark) {
+  void learn_arguments(const Operands& next) {
     const Operands first = values_in(start_);
     std::map<size_t, size_t> first_user;  // Of each of the body's buffers, among the arguments.
     for (size_t i = 0; i < first.size(); ++i) {
@@ -185,7 +189,6 @@ class Importer::LoopImporter {
       Carried& carried = arguments_.at(i);
       has_learnt_ |= carried.earlier_buffers.insert(memory_.root(first[i].buffer)).second;
       for (const size_t buffer : memory_.candidates(next[i].buffer)) {
-        if (buffer >= first_own_buffer_ && buffer < mark.first_new_buffer) continue;
         if (buffer < first_own_buffer_)
           has_learnt_ |= carried.earlier_buffers.insert(buffer).second;
         else if (const size_t twin = first_user.try_emplace(buffer, i).first->second; twin != i)
@@ -197,7 +200,7 @@ class Importer::LoopImporter {
   void learn_changes(const Memory::Changes& changes) {
     for (const auto& [buffer, contents] : changes) {
       const Operand initial = memory_.contents(buffer);
-      if (initial.kind != Kind::kTensor || buffer >= first_own_buffer_) continue;
+      if (initial.kind != Kind::kTensor) continue;
       if (contents.kind == Kind::kTensor) {
         learn(buffers_, buffer, initial, contents);
       } else {
@@ -247,8 +250,7 @@ class Importer::LoopImporter {
   std::map<size_t, Carried> arguments_;  // By their position among the values in those.
   std::map<size_t, Carried> buffers_;    // Those from before the loop that it writes to.
   std::vector<Fact> exit_types_;
-  // Later buffers are those of the attempts. All but the last one's are dead.
-  size_t first_own_buffer_ = memory_.mark().first_new_buffer;
+  size_t first_own_buffer_ = memory_.mark().first_new_buffer;  // From here on, they are the latest attempt's.
   bool has_learnt_ = false;
 };
 

@@ -39,6 +39,19 @@ Operand Memory::current(const Operand& operand) {
   });
 }
 
+void Memory::require_unchanged(const Operand& operand) const {
+  if (changes_.empty()) return;
+  budget_.spend(operand.items().size());
+  for (const Operand& item : operand.items()) require_unchanged(item);
+  if (operand.buffer == Operand::kNoBuffer) return;
+  const Buffer& held = buffers_[root(operand.buffer)];
+  if (view(operand.buffer) != nullptr ? held.contents.value != nullptr : held.contents.value == operand.value) return;
+  throw unsupported(
+      "it reads a tensor that node \"{}\" may overwrite under another name, and the file does not say which comes "
+      "first; write `a = a + b` for `a += b`",
+      held.last_writer);
+}
+
 void Memory::write(size_t root, const Operand& tensor, std::string_view node) {
   for (const size_t buffer : candidates(root)) {
     if (const std::string_view parameter = buffers_[buffer].parameter; !parameter.empty()) {
@@ -53,6 +66,7 @@ void Memory::write(size_t root, const Operand& tensor, std::string_view node) {
           text("a tensor that node \"{}\" overwrites on some paths through a branch or a loop, under another name",
                node));
     };
+    buffers_[buffer].last_writer = node;
     set(buffer, buffer == root ? tensor : uncertain());
   }
 }
@@ -85,6 +99,12 @@ Memory::Changes Memory::go_back(const Mark& mark) {
     buffers_[buffer].contents = std::move(earlier);
   }
   return changes;
+}
+
+void Memory::forget_from(size_t first_buffer) {
+  for (; buffers_.size() > first_buffer; buffers_.pop_back()) {
+    for (const size_t other : buffers_.back().maybe_same) buffers_[other].maybe_same.erase(buffers_.size() - 1);
+  }
 }
 
 }  // namespace fractile::mindir

@@ -38,6 +38,8 @@ class Memory {
   Operand contents(size_t buffer);
   // The operand with what the buffers of its tensors hold now.
   Operand current(const Operand& operand);
+  // For a read that no Load orders. If a write has come before it in the file, nothing says which the source had first.
+  void require_unchanged(const Operand& operand) const;
   // A write of the model's. What may be the same memory becomes unusable.
   void write(size_t root, const Operand& tensor, std::string_view node);
   // Says where the contents of a buffer now are, after they have passed through an If or a Loop.
@@ -55,6 +57,8 @@ class Memory {
   Mark mark() const { return {buffers_.size(), changes_.size()}; }
   // Gives what the buffers that existed then have been changed to.
   Changes go_back(const Mark& mark);
+  // Drops the buffers of an import that was given up, once go_back() has undone it. Else aliases would pile up.
+  void forget_from(size_t first_buffer);
 
  private:
   struct Buffer {
@@ -63,6 +67,7 @@ class Memory {
     const Value* viewed = nullptr;  // What the base held when the view's contents were taken.
     std::set<size_t> maybe_same;
     std::string_view parameter;
+    std::string_view last_writer;
   };
 
   Budget& budget_;

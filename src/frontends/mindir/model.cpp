@@ -11,13 +11,6 @@ namespace {
 
 constexpr char kFirstField = 0x0A;  // Number 1, with a length. An ONNX model has an integer there.
 
-// It starts with a version, such as "1.1".
-bool is_mindir(std::string_view bytes) {
-  if (bytes.size() < 2 || bytes[0] != kFirstField) return false;
-  const std::string_view version = bytes.substr(2, static_cast<unsigned char>(bytes[1]));
-  return !version.empty() && version.find_first_not_of("0123456789.") == std::string_view::npos;
-}
-
 // It is a list of named tensors, each of which spells out its type.
 bool is_checkpoint(std::string_view bytes) try {
   if (!bytes.starts_with(kFirstField)) return false;
@@ -98,7 +91,7 @@ class MindIrModel final : public Model {
     return mindir::detach_weights(proto_, source_, least_bytes);
   }
   HalfModel export_half(const ImportOptions& /*options*/, const std::set<std::string>& /*half_nodes*/) const override {
-    throw unsupported("a MindIR model cannot be exported in float16; use the recipe or the keep-dtype list instead");
+    throw unsupported("a MindIR model cannot be exported in float16");
   }
 
  private:
@@ -107,6 +100,13 @@ class MindIrModel final : public Model {
 };
 
 }  // namespace
+
+// It starts with a version, such as "1.1".
+bool is_mindir(std::string_view bytes) {
+  if (bytes.size() < 2 || bytes[0] != kFirstField) return false;
+  const std::string_view version = bytes.substr(2, static_cast<unsigned char>(bytes[1]));
+  return !version.empty() && version.find_first_not_of("0123456789.") == std::string_view::npos;
+}
 
 std::unique_ptr<Model> read_model(const Source& source) {
   if (is_mindir(source.model.bytes)) return std::make_unique<MindIrModel>(source);

@@ -7,7 +7,8 @@
 namespace fractile::mindir {
 namespace {
 
-Window filter_window(const Call& call, size_t axes, bool is_channels_last) {
+// Only the transposed convolution gives its strides and dilations in the order of its format.
+Window filter_window(const Call& call, size_t axes, bool is_channels_last = false) {
   Window window;
   window.kernel_shape = per_axis(call.attribute("kernel_size"), axes);
   window.strides = per_axis(call.attribute("stride"), axes, is_channels_last);
@@ -20,7 +21,7 @@ Operand convolve(const Call& call) {
   const bool is_channels_last = call.attribute("format").is_channels_last();
   Value* x = channels_first(call, call[0].tensor(), is_channels_last);
   Conv conv;
-  conv.window = filter_window(call, kAxes, is_channels_last);
+  conv.window = filter_window(call, kAxes);
   conv.group = call.attribute("group").integer(1);
   set_padding(call, conv.window, pad_mode(call.attribute("pad_mode")), *x);
   Value* weights = channels_first(call, call[1].tensor(x->dtype()), is_channels_last);

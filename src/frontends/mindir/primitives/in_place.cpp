@@ -62,10 +62,10 @@ Primitives in_place_primitives() {
       {"InplaceSubScalar", {accumulate<"Sub">, kUpdates}},
       {"InplaceTanh", {in_place<"Tanh">, kUpdates}},
       {"Load", {copied, kLoads}},
-      {"Print", {monad}},
+      {"Print", {monad, kPassesOn}},
       {"ScatterNdUpdate", {in_place<"TensorScatterUpdate">, kUpdates}},
       {"TensorMove", {copied}},
-      {"UpdateState", {monad}},
+      {"UpdateState", {monad, kPassesOn}},
   };
 }
 

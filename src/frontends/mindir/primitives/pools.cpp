@@ -18,8 +18,8 @@ Operand pool_image(const Call& call) {
   const bool is_channels_last = call.option(4, "format").is_channels_last();
   Value* x = channels_first(call, call[0].tensor(), is_channels_last);
   Pool pool = pool_of(kKind);
-  pool.window.kernel_shape = per_axis(call.option(1, "kernel_size"), 2, is_channels_last);
-  pool.window.strides = per_axis(call.option(2, "strides"), 2, is_channels_last);
+  pool.window.kernel_shape = per_axis(call.option(1, "kernel_size"), 2);
+  pool.window.strides = per_axis(call.option(2, "strides"), 2);
   set_padding(call, pool.window, pad_mode(call.option(3, "pad_mode")), *x);
   return restored(call, call.builder().add(pool, {x}), is_channels_last);
 }

@@ -10,8 +10,8 @@ namespace fractile::mindir {
 struct Primitive {
   // What it has to do with the memory of its first input.
   enum class Effect {
-    kNone,
-    kPassesOn,    // Nothing, and it keeps monads among its inputs.
+    kNone,        // It reads the elements, as it does those of its other inputs.
+    kPassesOn,    // It reads no element of any input, and it keeps monads among them.
     kLoads,       // It sees every write so far.
     kViews,       // Its results share that memory. It must work on any dtype, and only select elements.
     kUpdates,     // Its result, which has that input's type, is written there.

@@ -5,6 +5,7 @@ namespace fractile::mindir {
 namespace {
 
 using Kind = Operand::Kind;
+using enum Primitive::Effect;
 
 // Python computes with bools as integers.
 Values numbers(const Call& call) {
@@ -52,7 +53,8 @@ Operand to_tensor(const Call& call) {
 Primitives scalar_primitives() {
   return {
       {"BoolNot", {[](const Call& call) { return Operand::scalar(call("Not", {call[0].scalar(DType::kBool)})); }}},
-      {"Rank", {[](const Call& call) { return Operand::scalar(call("Size", {call.shape(call[0].tensor())})); }}},
+      {"Rank",
+       {[](const Call& call) { return Operand::scalar(call("Size", {call.shape(call[0].tensor())})); }, kPassesOn}},
       {"ScalarAdd", {binary<"Add">}},
       {"ScalarBool", {[](const Call& call) { return Operand::scalar(call[0].scalar(DType::kBool)); }}},
       {"ScalarCast", {[](const Call& call) { return Operand::scalar(call[0].scalar(call[1].dtype())); }}},
@@ -72,16 +74,17 @@ Primitives scalar_primitives() {
       {"ScalarToTensor", {to_tensor}},
       {"ScalarUadd", {[](const Call& call) { return call[0].operand(); }}},
       {"ScalarUsub", {[](const Call& call) { return Operand::scalar(call("Neg", {call[0].tensor()})); }}},
-      {"Shape", {[](const Call& call) { return as_tuple(call, call.shape(call[0].tensor())); }}},
-      {"Size", {[](const Call& call) { return Operand::scalar(call("Size", {call[0].tensor()})); }}},
-      {"TensorShape", {[](const Call& call) -> Operand { return call.shape(call[0].tensor()); }}},
+      {"Shape", {[](const Call& call) { return as_tuple(call, call.shape(call[0].tensor())); }, kPassesOn}},
+      {"Size", {[](const Call& call) { return Operand::scalar(call("Size", {call[0].tensor()})); }, kPassesOn}},
+      {"TensorShape", {[](const Call& call) -> Operand { return call.shape(call[0].tensor()); }, kPassesOn}},
       {"TensorToScalar", {to_scalar}},
       {"TensorToTuple", {[](const Call& call) { return as_tuple(call, call.reshape(call[0].tensor(), {-1})); }}},
       {"TupleToTensor", {to_tensor}},
       {"array_len",
-       {[](const Call& call) { return Operand::scalar(call.reshape(call.extent(call[0].tensor(), 0), {})); }}},
-      {"is_", {[](const Call& call) { return Operand::scalar(is_same_object(call)); }}},
-      {"is_not", {[](const Call& call) { return Operand::scalar(call("Not", {is_same_object(call)})); }}},
+       {[](const Call& call) { return Operand::scalar(call.reshape(call.extent(call[0].tensor(), 0), {})); },
+        kPassesOn}},
+      {"is_", {[](const Call& call) { return Operand::scalar(is_same_object(call)); }, kPassesOn}},
+      {"is_not", {[](const Call& call) { return Operand::scalar(call("Not", {is_same_object(call)})); }, kPassesOn}},
   };
 }
 

@@ -5,8 +5,7 @@ namespace fractile::mindir {
 List per_axis(const Argument& argument, size_t axes, bool is_channels_last) {
   List values = argument ? argument.integers() : List{1};
   if (values.size() == 1) values.resize(axes, values[0]);
-  // In NHWC, some primitives put the 1 for C last, and others leave it second.
-  if (values.size() == axes + 2 && is_channels_last && values[1] != 1) values.pop_back();
+  if (values.size() == axes + 2 && is_channels_last) values.pop_back();
   if (values.size() < axes || values.size() > axes + 2) throw argument.misfit(text("{} integers", axes));
   values.erase(values.begin(), values.end() - static_cast<int64_t>(axes));
   require_window_list("window", values, axes, 1);
