@@ -154,13 +154,13 @@ def test_paths_that_join_do_not_multiply():
 def test_aliases_do_not_pile_up_in_loops_inside_loops():
     def nested(g, depth, n, z):
         def step(f, i, n, z):
-            z = f("Neg", f("InplaceMuls", z, 2, U))
-            return [n, nested(f, depth - 1, n, z) if depth > 1 else z]
+            z = f("InplaceMuls", nested(f, depth - 1, n, z) if depth > 1 else z, 2, U)
+            return [n, f.branch(is_positive(f, z), [identity(f.model), z], [computing(f.model, "Neg"), z])]
 
         return g("TupleGetItem", counted_loop(g, n, step, n, z), 1)
 
-    session = session_of(lambda g, x, n: nested(g, 6, n, g("Muls", x, 3)), a, 1)
-    assert_close(run(session, [a, 1]), [3 * 64 * a])
+    session = session_of(lambda g, x, n: nested(g, 4, n, g("Muls", x, 3)), a, 1)
+    assert_close(run(session, [-np.abs(a), 2]), [3 * 2.0 ** (2 + 4 + 8 + 16) * np.abs(a)])
 
 
 def test_true_recursion_is_refused():
