@@ -87,12 +87,12 @@ class ErrorFeedback : public testing::Test {
     return std::sqrt(error / norm);
   }
 
-  std::vector<RoundedLayer> feed_back(RoundedModel& model, size_t most_bytes) {
+  void feed_back(RoundedModel& model, size_t most_bytes) {
     const auto run_samples = [&](Observer& observer) {
       ++passes;
       run(whole, {}, 1, &observer);
     };
-    return round_with_feedback(
+    round_with_feedback(
         model, in({}), run_samples, [](size_t done, size_t total) { EXPECT_LE(done, total); }, most_bytes);
   }
 
@@ -103,7 +103,8 @@ class ErrorFeedback : public testing::Test {
 TEST_F(ErrorFeedback, LowersTheErrorOfEveryMixAndCountsItsBytes) {
   RoundedModel plain(whole, read_layers, Threads(2));
   RoundedModel fed(whole, read_layers, Threads(2));
-  const std::vector<RoundedLayer> layers = feed_back(fed, 1 << 20);
+  feed_back(fed, 1 << 20);
+  const std::vector<RoundedLayer> layers = rounded_layers(fed, in({}));
   ASSERT_EQ(layers.size(), kLayers.size());
   const Recipe all{Precision::kInt4};
   EXPECT_LT(error_of(fed, all), 0.5 * error_of(plain, all));
