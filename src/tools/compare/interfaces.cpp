@@ -90,7 +90,7 @@ NamePairs pair_inputs(const std::vector<ValueInfo>& subject, const std::vector<V
     if (!could_be_alike(a, b)) return HUGE_VAL;
     const std::string x = plain_word(a.name);
     const std::string y = plain_word(b.name);
-    const auto [shorter, longer] = std::minmax(x.size(), y.size());
+    const auto [shorter, longer] = std::minmax({x.size(), y.size()});
     const bool holds = shorter > 2 && (x.find(y) != std::string::npos || y.find(x) != std::string::npos);
     return holds ? 1 - static_cast<double>(shorter) / static_cast<double>(longer) : 1;
   });
