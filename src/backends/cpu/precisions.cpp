@@ -11,7 +11,7 @@ Encoding narrowed_weights(Precision precision, int axis, int64_t channels) {
   if (precision == Precision::kInt4) {
     const auto row_bytes = [&](int block) { return ceil_div(channels, block) * (block / 2 + 2); };
     Encoding encoding =
-        kernels::int4_blocks(std::ranges::min({kernels::kInt4Block, kernels::kShortInt4Block}, {}, row_bytes));
+        kernels::int4_blocks(std::ranges::min(kernels::kInt4Block, kernels::kShortInt4Block, {}, row_bytes));
     encoding.axis = axis;
     return encoding;
   }
