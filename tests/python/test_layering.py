@@ -1,5 +1,5 @@
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from pathlib import Path
 
 import pytest
@@ -80,3 +80,19 @@ def test_only_the_list_of_front_ends_names_one():
             and re.search(rf"frontends/{name}/|\b{name}::|namespace (\w+::)?{name}\b", path.read_text())
         }
         assert users == {"api/front_ends.cpp"}
+
+
+def test_no_two_files_define_a_type_of_one_name():
+    """The linker would silently keep the inline functions of one of them for both."""
+    owners = defaultdict(set)
+    for path in [*ROOT.glob("src/**/*.[ch]pp"), *ROOT.glob("include/**/*.hpp")]:
+        scope = []
+        for line in path.read_text().splitlines():
+            if opened := re.fullmatch(r"namespace ?([\w:]*) \{", line):
+                scope.append(opened[1])
+            elif line.startswith("}  // namespace"):
+                scope.pop()
+            elif "" not in scope and (found := re.match(r"(?:struct|class) (?:FRACTILE_API )?(\w+) [^;]*\{", line)):
+                owners["::".join([*scope, found[1]])].add(str(path.relative_to(ROOT)))
+    assert "fractile::Session" in owners
+    assert {name: paths for name, paths in owners.items() if len(paths) > 1} == {}

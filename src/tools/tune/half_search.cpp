@@ -68,7 +68,7 @@ class Survey final : public Observer {
 
 // Keeps what is out of float16's range, then what adds most error until the budget is met, and then gives back each
 // node that turns out not to be needed.
-class HalfSearch final : public Search {
+class HalfSearch final : public RecipeSearch {
  public:
   explicit HalfSearch(Judge& judge) : judge_(judge) {}
 
@@ -131,9 +131,10 @@ class HalfSearch final : public Search {
     }
   };
 
-  static double bytes_of(const std::vector<Layer>& layers, const Recipe& recipe) {
+  static double bytes_of(const std::vector<TunedLayer>& layers, const Recipe& recipe) {
     double bytes = 0;
-    for (const Layer& layer : layers) bytes += layer.options[precision_of(layer, recipe) == Precision::kFloat16].bytes;
+    for (const TunedLayer& layer : layers)
+      bytes += layer.options[precision_of(layer, recipe) == Precision::kFloat16].bytes;
     return bytes;
   }
 
@@ -216,6 +217,6 @@ class HalfSearch final : public Search {
 
 }  // namespace
 
-std::unique_ptr<Search> half_search(Judge& judge) { return std::make_unique<HalfSearch>(judge); }
+std::unique_ptr<RecipeSearch> half_search(Judge& judge) { return std::make_unique<HalfSearch>(judge); }
 
 }  // namespace fractile

@@ -31,14 +31,14 @@ bool lowers(const Recipe& recipe) {
   return recipe.fallback != Precision::kFloat32 || std::ranges::any_of(recipe.nodes, is_lowered);
 }
 
-Split split_of(const SampleIndices& shuffled, Pooling pooling) {
+SampleSplit split_of(const SampleIndices& shuffled, Pooling pooling) {
   const size_t fitted = shuffled.size() - held_out_of(shuffled.size(), pooling);
   const size_t searched = pooling == Pooling::kWorst ? std::min(fitted, kMostSearchedForWorst) : fitted;
   return {part_of(shuffled, 0, searched), part_of(shuffled, searched, fitted),
           part_of(shuffled, fitted, shuffled.size())};
 }
 
-HoldOut::HoldOut(Judge& judge, Split split)
+HoldOut::HoldOut(Judge& judge, SampleSplit split)
     : judge_(judge),
       pooling_(pooling_of(judge.scorer().metric())),
       split_(std::move(split)),
@@ -63,7 +63,7 @@ void HoldOut::take_up(SampleIndices& samples, const Verdict& verdict, size_t cou
   split_.searched.insert(split_.searched.begin(), worst.begin(), worst.end());
 }
 
-std::optional<Recipe> HoldOut::find_screened(Search& search) {
+std::optional<Recipe> HoldOut::find_screened(RecipeSearch& search) {
   for (;;) {
     std::optional<Recipe> recipe = search.find(split_.searched);
     // The margin for unseen inputs is no reason to go without a recipe.
@@ -82,7 +82,7 @@ double HoldOut::error_of_whole_set(const Recipe& recipe) {
 
 // A recipe that is found after a failed check depends on the samples that were held out, but only through those that
 // were taken up. So each way of choosing those gets a part of the risk of its own, and all the parts add up to one.
-std::optional<Recipe> HoldOut::fit(Search& search) {
+std::optional<Recipe> HoldOut::fit(RecipeSearch& search) {
   double unspent = 1 - kFirstPartOfRisk;
   for (size_t count = 1;; count *= 2) {
     std::optional<Recipe> recipe = find_screened(search);

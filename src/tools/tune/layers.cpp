@@ -101,7 +101,7 @@ class LayerTimer {
       // A view that a fusion has left behind may have the name of its kernel.
       if (step.signature.kind != Signature::Kind::kKernel) return;
       if (step.node == nullptr || !offered.contains(step.node->name) || layer_of_.contains(step.node->name)) return;
-      Layer& layer = found_.layers.emplace_back(Layer{{step.node->name}, {{Precision::kFloat32, 0.0}}});
+      TunedLayer& layer = found_.layers.emplace_back(TunedLayer{{step.node->name}, {{Precision::kFloat32, 0.0}}});
       for (const std::string& origin : step.node->origins) {
         if (origin != step.node->name && heavy.contains(origin) && !layer_of_.contains(origin))
           layer.nodes.push_back(origin);

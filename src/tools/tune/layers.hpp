@@ -7,7 +7,7 @@ namespace fractile {
 
 // A model's layers, with the time and the weights of each in each precision.
 struct TimedLayers {
-  std::vector<Layer> layers;  // Each is the heavy nodes of one kernel, so that they stay one kernel.
+  std::vector<TunedLayer> layers;  // Each is the heavy nodes of one kernel, so that they stay one kernel.
   // Of the whole model in float32.
   double seconds = 0;
   double bytes = 0;

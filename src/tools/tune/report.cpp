@@ -25,9 +25,9 @@ Json json_of_curve(const std::vector<CurvePoint>& curve) {
   return points;
 }
 
-Json json_of_layers(const std::vector<Layer>& layers, const Recipe& recipe) {
+Json json_of_layers(const std::vector<TunedLayer>& layers, const Recipe& recipe) {
   Json rows = Json::array();
-  for (const Layer& layer : layers) {
+  for (const TunedLayer& layer : layers) {
     Json options = Json::array();
     for (const LayerOption& option : layer.options) {
       options.push_back({{"precision", to_string(option.precision)},
@@ -84,7 +84,7 @@ std::string error_lines(const Findings& found) {
 
 }  // namespace
 
-Precision precision_of(const Layer& layer, const Recipe& recipe) {
+Precision precision_of(const TunedLayer& layer, const Recipe& recipe) {
   const auto named = recipe.nodes.find(layer.nodes[0]);
   return named != recipe.nodes.end() ? named->second : recipe.fallback;
 }

@@ -15,7 +15,7 @@ struct LayerOption {
 };
 
 // The nodes that change precision together. The first option is the highest.
-struct Layer {
+struct TunedLayer {
   std::vector<std::string> nodes;
   std::vector<LayerOption> options;
 };
@@ -46,7 +46,7 @@ struct Findings {
   double budget = 0;
   double confidence = 0;
   std::vector<CurvePoint> curve;
-  std::vector<Layer> layers;
+  std::vector<TunedLayer> layers;
 
   std::optional<Recipe> recipe;  // Nothing if the budget cannot be met.
   std::string reason;            // Why not, unless it is that no node can be lowered.
@@ -61,7 +61,7 @@ struct Findings {
   std::vector<std::string> notes;
 };
 
-Precision precision_of(const Layer& layer, const Recipe& recipe);
+Precision precision_of(const TunedLayer& layer, const Recipe& recipe);
 
 Report report_of(const Findings& found);
 

@@ -6,9 +6,9 @@
 namespace fractile {
 
 // It may look at no samples but those that it is given.
-class Search {
+class RecipeSearch {
  public:
-  virtual ~Search() = default;
+  virtual ~RecipeSearch() = default;
   // Nothing if no node can be lowered within the budget.
   virtual std::optional<Recipe> find(SampleIndices samples) = 0;
   // Fills in the layers, the curve and what was kept high, for the recipe and the times that `found` holds.
@@ -16,9 +16,9 @@ class Search {
 };
 
 // For the least time, among `precisions` and float32.
-std::unique_ptr<Search> speed_search(Judge& judge, const std::vector<Precision>& precisions,
-                                     const SampleIndices& samples);
+std::unique_ptr<RecipeSearch> speed_search(Judge& judge, const std::vector<Precision>& precisions,
+                                           const SampleIndices& samples);
 // For the fewest nodes that are not float16.
-std::unique_ptr<Search> half_search(Judge& judge);
+std::unique_ptr<RecipeSearch> half_search(Judge& judge);
 
 }  // namespace fractile

@@ -32,15 +32,15 @@ struct Move {
   double saved_seconds;
 };
 
-double seconds_at(const Layer& layer, size_t option) { return layer.options[option].seconds.value_or(0); }
-bool gains(const Layer& layer, size_t option) {
+double seconds_at(const TunedLayer& layer, size_t option) { return layer.options[option].seconds.value_or(0); }
+bool gains(const TunedLayer& layer, size_t option) {
   return seconds_at(layer, option) < (1 - kLeastGain) * seconds_at(layer, 0);
 }
 double variance_of(const Verdict& verdict) { return std::pow(std::min(verdict.noise, kMostNoise), 2); }
 
 // Layers' errors are about independent, so their variances add. That orders the moves by error per second saved, and
 // real runs decide how far down the order to go.
-class SpeedSearch final : public Search {
+class SpeedSearch final : public RecipeSearch {
  public:
   SpeedSearch(Judge& judge, const std::vector<Precision>& precisions, const SampleIndices& samples)
       : judge_(judge),
@@ -48,7 +48,7 @@ class SpeedSearch final : public Search {
         precisions_(precisions),
         timed_(time_layers(judge, precisions, samples)),
         layers_(timed_.layers) {
-    for (const Layer& layer : layers_) effects_.emplace_back(layer.options.size());
+    for (const TunedLayer& layer : layers_) effects_.emplace_back(layer.options.size());
   }
 
   std::optional<Recipe> find(SampleIndices samples) override {
@@ -82,7 +82,7 @@ class SpeedSearch final : public Search {
 
   void describe(Findings& found) override {
     Choices taken;
-    for (const Layer& layer : layers_) {
+    for (const TunedLayer& layer : layers_) {
       const Precision precision = precision_of(layer, found.recipe.value_or(Recipe()));
       taken.push_back(std::ranges::find(layer.options, precision, &LayerOption::precision) - layer.options.begin());
     }
@@ -112,7 +112,7 @@ class SpeedSearch final : public Search {
   // Each layer that can take the precision does. The others take the lowest that they can if `or_lowest`.
   Choices all_in(Precision precision, bool or_lowest) const {
     Choices chosen;
-    for (const Layer& layer : layers_) {
+    for (const TunedLayer& layer : layers_) {
       const size_t option =
           std::ranges::find(layer.options, precision, &LayerOption::precision) - layer.options.begin();
       chosen.push_back(option < layer.options.size() ? option : or_lowest ? option - 1 : 0);
@@ -123,7 +123,7 @@ class SpeedSearch final : public Search {
   // Each layer's fastest option. If none gains, the lowest still show whether the budget can be met at all.
   Choices boldest() const {
     Choices chosen;
-    for (const Layer& layer : layers_) {
+    for (const TunedLayer& layer : layers_) {
       const size_t fastest = std::ranges::min_element(layer.options, {}, &LayerOption::seconds) - layer.options.begin();
       chosen.push_back(gains(layer, fastest) ? fastest : 0);
     }
@@ -212,7 +212,7 @@ class SpeedSearch final : public Search {
     const auto price = [](const Move& move) { return move.added_variance / move.saved_seconds; };
     moves_.clear();
     for (size_t index = 0; index < layers_.size(); ++index) {
-      const Layer& layer = layers_[index];
+      const TunedLayer& layer = layers_[index];
       const std::vector<Effect>& effects = effects_[index];
       for (size_t from = 0;;) {
         std::optional<Move> best;
@@ -308,7 +308,7 @@ class SpeedSearch final : public Search {
     return curve;
   }
 
-  std::string why_not_lower(const Layer& layer, size_t present) const {
+  std::string why_not_lower(const TunedLayer& layer, size_t present) const {
     std::vector<std::string> reasons;
     for (size_t i = present + 1; i < layer.options.size(); ++i) {
       const LayerOption& option = layer.options[i];
@@ -324,7 +324,7 @@ class SpeedSearch final : public Search {
   Metric metric_;
   std::vector<Precision> precisions_;
   TimedLayers timed_;
-  std::vector<Layer>& layers_;
+  std::vector<TunedLayer>& layers_;
   std::vector<std::vector<Effect>> effects_;  // By layer and option.
   bool is_measured_ = false;
   std::vector<Move> moves_;
@@ -334,8 +334,8 @@ class SpeedSearch final : public Search {
 
 }  // namespace
 
-std::unique_ptr<Search> speed_search(Judge& judge, const std::vector<Precision>& precisions,
-                                     const SampleIndices& samples) {
+std::unique_ptr<RecipeSearch> speed_search(Judge& judge, const std::vector<Precision>& precisions,
+                                           const SampleIndices& samples) {
   return std::make_unique<SpeedSearch>(judge, precisions, samples);
 }
 

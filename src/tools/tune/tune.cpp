@@ -23,10 +23,10 @@ void time_result(Judge& judge, Findings& found) {
 
 Report tune_model(const TuneSubject& subject, const Samples& samples, const std::vector<Precision>& precisions,
                   Scorer& scorer, const TuneOptions& options, Meter& meter, DeliverRecipe deliver) {
-  const Split split = split_of(samples.shuffled(), pooling_of(scorer.metric()));
+  const SampleSplit split = split_of(samples.shuffled(), pooling_of(scorer.metric()));
   Judge judge(subject, samples, split.searched, scorer, options, meter);
   const bool is_for_speed = precisions[0] != Precision::kFloat16;
-  const std::unique_ptr<Search> search =
+  const std::unique_ptr<RecipeSearch> search =
       is_for_speed ? speed_search(judge, precisions, split.searched) : half_search(judge);
   HoldOut hold_out(judge, split);
   Findings found{.model = subject.name,

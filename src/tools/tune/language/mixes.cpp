@@ -6,12 +6,12 @@ namespace fractile {
 
 // This is the knapsack problem for all sizes at once. Taking layers by their error for each byte would not do, since a
 // table of embeddings can be a quarter of a model.
-std::vector<Mix> best_mixes(std::span<const Layer> layers) {
+std::vector<Mix> best_mixes(std::span<const TunedLayer> layers) {
   constexpr double kMostMixes = 2048;
   constexpr double kLeastError = 1e-12;
   constexpr double kMostError = 1e3;
   std::vector<Mix> mixes(1);
-  for (const Layer& layer : layers) {
+  for (const TunedLayer& layer : layers) {
     const size_t count = mixes.size();
     mixes.reserve(2 * count);
     for (size_t i = 0; i < count; ++i) {

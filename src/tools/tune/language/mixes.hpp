@@ -13,6 +13,6 @@ struct Mix {
 
 // For each size, the mix that is predicted to err least. The first has every layer low and the last every layer high,
 // and between them the bytes rise and the prediction falls.
-std::vector<Mix> best_mixes(std::span<const Layer> layers);
+std::vector<Mix> best_mixes(std::span<const TunedLayer> layers);
 
 }  // namespace fractile

@@ -192,7 +192,7 @@ class LanguageSearch {
     std::vector<Examiner::Expected> expected(passages_.probes.size());
     for (size_t i = 0; i < expected.size(); ++i) examiner_.expect(passages_.probes[i], expected[i]);
     double done = 0;
-    for (Layer& layer : found_.layers) {
+    for (TunedLayer& layer : found_.layers) {
       if (auto program = graft(examiner_.reference().engine.program(), low->engine.program(), layer.nodes)) {
         const std::unique_ptr<Decoder> decoder = examiner_.decoder_of(std::move(program));
         Errors errors;
@@ -209,7 +209,7 @@ class LanguageSearch {
 
   // Those that have not been measured get a share of the smallest mix's error, by their size.
   void estimate_layers() {
-    for (Layer& layer : found_.layers) {
+    for (TunedLayer& layer : found_.layers) {
       LayerOption& low = layer.options.back();
       if (low.is_estimated) low.error = mean_of(measured_.at(0)) * low.bytes / bytes_of(0);
     }
