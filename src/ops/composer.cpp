@@ -66,7 +66,7 @@ Value* Composer::extents(Value* x, int64_t first_axis, int64_t end_axis) const {
 }
 
 Value* Composer::extent(Value* x, int64_t axis) const {
-  return extents(x, axis, axis == -1 ? int64_t{limits::kRank} : axis + 1);
+  return extents(x, axis, axis == -1 ? int64_t{limits::kRank} : std::min<int64_t>(axis, limits::kRank) + 1);
 }
 
 Value* Composer::reshape_to(Value* x, const Values& extents) const {
