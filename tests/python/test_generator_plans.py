@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import fractile
 import numpy as np
@@ -33,6 +34,14 @@ def test_a_plan_gives_its_generators_bits_with_the_folder_gone(tmp_path, name):
     assert (opened.max_length, opened.end_tokens, opened.runs) == (CONTEXT, [END], generator.runs)
     assert (tmp_path / "model.plan").stat().st_size < 0.33 * model_bytes
     assert "input_ids" in [each.name for each in fractile.Session(tmp_path / "model.plan").inputs]
+
+
+def test_a_stored_plan_opens_with_its_settings_tokenizer_and_template():
+    """It was saved from write_folder(), with a template that puts "> " before the message."""
+    generator = fractile.Generator(Path(__file__).parents[1] / "fixtures/version2_language.plan")
+    tokens = PlainLoop(decoder(FORMS["genai"])).greedy(b"> Hello", 12)
+    assert answer(generator) == bytes(tokens).decode(errors="replace")
+    assert (generator.max_length, generator.end_tokens) == (CONTEXT, [END])
 
 
 def test_the_commands_save_and_open_a_plan(tmp_path, command):
