@@ -1,3 +1,4 @@
+import ctypes
 import importlib
 import os
 import shutil
@@ -30,6 +31,18 @@ def command():
 def ort(request):
     """A test that takes this runs on ONNX Runtime too, which shows that it expects the right thing."""
     return importlib.import_module(request.param)
+
+
+@pytest.fixture
+def small_pages():
+    """Turns huge pages off here and in child processes, for a test that measures resident memory.
+
+    NumPy asks for them on the heap, and the advice outlives its arrays, so a later byte there can cost 2 MB.
+    """
+    pr_set_thp_disable, prctl = 41, ctypes.CDLL(None).prctl
+    assert prctl(pr_set_thp_disable, *map(ctypes.c_ulong, (1, 0, 0, 0))) == 0
+    yield
+    prctl(pr_set_thp_disable, *map(ctypes.c_ulong, (0, 0, 0, 0)))
 
 
 @pytest.fixture(scope="session")

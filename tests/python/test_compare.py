@@ -142,6 +142,7 @@ def test_metrics_are_numpys(tmp_path):
     )
 
 
+@pytest.mark.usefixtures("small_pages")
 def test_memory_does_not_grow_with_depth(tmp_path):
     x = normal(1 << 20)
 

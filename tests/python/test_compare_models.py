@@ -297,6 +297,7 @@ def test_finds_a_weight_in_a_real_model_that_was_optimised(minilm, tmp_path):
     assert differing(fractile.compare(changed, minilm, minilm_feeds(2, 9))) == [victim.name]
 
 
+@pytest.mark.usefixtures("small_pages")
 def test_memory_does_not_grow_with_depth(tmp_path):
     x = normal(1 << 20)
 

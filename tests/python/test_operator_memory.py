@@ -28,6 +28,7 @@ def peak_bytes():
     return 1024 * next(int(line.split()[1]) for line in lines if line.startswith("VmHWM:"))
 
 
+@pytest.mark.usefixtures("small_pages")
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize(("op", "dtype", "constants", "attributes"), CASES, ids=[case[0] for case in CASES])
 def test_a_run_needs_little_more_than_its_result(target, op, dtype, constants, attributes):

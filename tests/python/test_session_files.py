@@ -124,6 +124,7 @@ def test_lengths_that_belie_their_names_need_no_more_weights(options):
     assert_close(session.run(feeds), run_onnxruntime(network("n", "m"), feeds), 3e-2 if options else 1e-5)
 
 
+@pytest.mark.usefixtures("small_pages")
 def test_unusual_and_failed_requests_keep_no_memory(tmp_path):
     width = 4096
     session = fractile.Session(write(tmp_path, "onnx", layers(width=width)))
@@ -176,6 +177,7 @@ def test_initializers_are_constants_before_ir_version_4():
     assert_close(session.run({"x": w})["y"], w @ w)
 
 
+@pytest.mark.usefixtures("small_pages")
 def test_a_mapped_embedding_table_is_not_copied(tmp_path):
     table, ids = normal(16384, 1024), np.array([3, 16383])
     path = write(tmp_path, "external", model([node("Gather", "table ids", "y")], {"ids": ids}, "y", {"table": table}))

@@ -164,6 +164,7 @@ def test_the_command(command, tmp_path):
     command("bench", path, "--runs", 2)
 
 
+@pytest.mark.usefixtures("small_pages")
 def test_memory_stays_flat():
     def resident_pages():
         return int(Path("/proc/self/statm").read_text().split()[1])

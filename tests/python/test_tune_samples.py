@@ -140,6 +140,7 @@ print(next(line for line in open("/proc/self/status") if line.startswith("VmHWM"
 """
 
 
+@pytest.mark.usefixtures("small_pages")
 def test_memory_does_not_grow_with_their_number(tmp_path):
     """The larger file holds 40 MB, and so do its outputs."""
     (tmp_path / "m.onnx").write_bytes(pointwise([1, 25_000], "Neg"))
