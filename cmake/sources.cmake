@@ -10,6 +10,7 @@ set(base_sources
     io/json.cpp
     io/npy.cpp
     io/spool.cpp
+    io/stored_columns.cpp
     layout.cpp
     placement.cpp
     platform/cgroup.cpp

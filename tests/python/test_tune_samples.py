@@ -68,6 +68,19 @@ def test_one_file_or_dict_holds_them_along_its_first_axis(tune_file, tmp_path, s
         assert tune(serialised, {"x": stack}) == tune(serialised, loaded) == expected
 
 
+def test_a_large_stack_in_fortran_order_gives_the_same_rows(tmp_path):
+    """It is read in several bands, which end in the middle of a row's items."""
+    stack, seen = normal(41, 7, 5_001), set()
+    np.save(tmp_path / "all.npy", np.asfortranarray(stack))
+
+    def metric(outputs, reference):
+        seen.add(reference["y"].tobytes())
+        return 0
+
+    tune(pointwise([1, 7, 5_001], "Neg"), tmp_path / "all.npy", metric=metric)
+    assert seen == {(-row).tobytes() for row in stack}
+
+
 def test_a_dict_may_hold_samples_of_different_shapes(tune_file, tmp_path):
     serialised, rows = pointwise([1, "length"]), [x[: 1 + i % 4] for i, x in enumerate(X)]
     expected = tune(serialised, [{"x": row} for row in rows])
@@ -104,12 +117,13 @@ def test_arrays_of_different_lengths_are_refused(batch):
         tune(serialised, {"a": X, "b": X[:8]})
 
 
+@pytest.mark.parametrize("order", "CF")
 @pytest.mark.parametrize("damage", ["cut", "flip", "empty"])
-def test_a_damaged_stack_is_named(tune_file, tmp_path, damage):
+def test_a_damaged_stack_is_named(tune_file, tmp_path, damage, order):
     file = tmp_path / ("all.npz" if damage == "flip" else "all.npy")
-    (np.savez if damage == "flip" else np.save)(file, X[:0] if damage == "empty" else X)
+    (np.savez if damage == "flip" else np.save)(file, X[:0] if damage == "empty" else X.copy(order))
     contents = file.read_bytes()
-    file.write_bytes(contents[:-5] if damage == "cut" else contents.replace(X[8].tobytes(), X[0].tobytes()))
+    file.write_bytes(contents[:-5] if damage == "cut" else contents.replace(X[8, 3].tobytes(), X[0, 0].tobytes()))
     words = {"cut": "all.npy: .*truncated", "flip": "all.npz: .*CRC", "empty": "there are no samples"}[damage]
     assert re.search(words, tune_file(pointwise([1, 4]), file, status=2))
     with pytest.raises(fractile.Error, match=words):
@@ -141,12 +155,13 @@ print(next(line for line in open("/proc/self/status") if line.startswith("VmHWM"
 
 
 @pytest.mark.usefixtures("small_pages")
-def test_memory_does_not_grow_with_their_number(tmp_path):
+@pytest.mark.parametrize("order", "CF")
+def test_memory_does_not_grow_with_their_number(tmp_path, order):
     """The larger file holds 40 MB, and so do its outputs."""
     (tmp_path / "m.onnx").write_bytes(pointwise([1, 25_000], "Neg"))
     peaks_kib = []
     for count in (10, 400):
-        np.savez(tmp_path / "all.npz", x=normal(count, 25_000))
+        np.savez(tmp_path / "all.npz", x=normal(count, 25_000).copy(order))
         words = [sys.executable, "-c", PEAK_OF_TUNING, tmp_path / "m.onnx", tmp_path / "all.npz"]
         peaks_kib.append(int(subprocess.check_output(words)))
     assert peaks_kib[1] - peaks_kib[0] < 10_000

@@ -7,12 +7,14 @@
 #include <bit>
 #include <charconv>
 #include <cstring>
+#include <memory>
 #include <optional>
 #include <span>
 #include <utility>
 #include <vector>
 
 #include "base/error.hpp"
+#include "base/io/stored_columns.hpp"
 #include "base/platform/file.hpp"
 #include "base/spelling.hpp"
 #include "base/strings.hpp"
@@ -157,10 +159,12 @@ class HeaderParser {
   Header header_;
 };
 
+Error truncated(size_t expected, std::string_view what, size_t got) {
+  return invalid_argument("the .npy file is truncated: expected {} bytes of {}, got {}", expected, what, got);
+}
+
 std::string_view take(std::string_view& bytes, size_t count, std::string_view what) {
-  if (bytes.size() < count) {
-    throw invalid_argument("the .npy file is truncated: expected {} bytes of {}, got {}", count, what, bytes.size());
-  }
+  if (bytes.size() < count) throw truncated(count, what, bytes.size());
   const std::string_view taken = bytes.substr(0, count);
   bytes.remove_prefix(count);
   return taken;
@@ -292,9 +296,10 @@ Tensor parse_elements(const Header& header, std::string_view bytes) {
   return tensor;
 }
 
+constexpr size_t kPieceBytes = 1 << 20;
+
 // Appends up to `count` bytes. It grows with what is really there, whatever a header claims.
 void read_more(const std::function<size_t(std::span<std::byte>)>& read, size_t count, std::string& bytes) {
-  constexpr size_t kPieceBytes = 1 << 20;
   for (size_t got = 1; count > 0 && got > 0; count -= got) {
     const size_t start = bytes.size();
     bytes.resize(start + std::min(count, kPieceBytes));
@@ -317,6 +322,22 @@ Header read_header(const std::function<size_t(std::span<std::byte>)>& read) {
   read_more(read, length, bytes);
   std::string_view rest = bytes;
   return take_header(rest);
+}
+
+// In Fortran's order, each row has one item in each of the stored columns.
+std::shared_ptr<StoredColumns> store_columns(const std::function<size_t(std::span<std::byte>)>& read,
+                                             const Shape& shape, size_t item_bytes) {
+  const size_t total = checked_bytes(shape, item_bytes);
+  auto columns = std::make_shared<StoredColumns>(checked_bytes({shape[0]}, item_bytes));
+  for (size_t done = 0;;) {
+    std::string piece;
+    read_more(read, kPieceBytes, piece);
+    if (piece.empty() && done < total) throw truncated(total, "elements", done);
+    if (piece.empty() || done == total) return columns;
+    piece.resize(std::min(piece.size(), total - done));
+    columns->append(piece);
+    done += piece.size();
+  }
 }
 
 }  // namespace
@@ -343,17 +364,18 @@ Rows npy_rows(const std::function<size_t(std::span<std::byte>)>& read) {
   const size_t item_bytes = header.dtype == DType::kString
                                 ? checked_bytes({header.string_length}, header.character_bytes)
                                 : size_of(header.dtype);
+  const auto columns = *header.is_fortran_order && shape.size() > 1 ? store_columns(read, shape, item_bytes) : nullptr;
   const auto take_rows = [=, left = shape.empty() ? 1 : shape[0]](int64_t count) mutable {
     Header part = header;
     if (!shape.empty()) (*part.shape)[0] = count;
+    if (columns) return parse_elements(part, columns->next(count * item_bytes));
     left -= count;
     std::string bytes;
     // An archive compares its checksum when it is read past the end.
     read_more(read, checked_bytes(*part.shape, item_bytes) + (left == 0 ? 1 : 0), bytes);
     return parse_elements(part, bytes);
   };
-  Rows rows{shape, take_rows};
-  return *header.is_fortran_order && shape.size() > 1 ? rows_of(rows.take(shape[0])) : rows;
+  return {shape, take_rows};
 }
 
 Tensor read_npy(const std::string& path) {

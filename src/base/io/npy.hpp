@@ -21,7 +21,7 @@ struct Rows {
 };
 
 Rows rows_of(const Tensor& tensor);
-// Of a .npy file that `read` gives piece by piece. Only one in Fortran's order is held whole.
+// Of a .npy file that `read` gives piece by piece.
 Rows npy_rows(const std::function<size_t(std::span<std::byte>)>& read);
 
 // A dtype that NumPy lacks is widened without loss: bfloat16 and the smaller floats to float32, and integers narrower
