@@ -6,8 +6,8 @@ import os
 import pathlib
 import threading
 import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import cached_property
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property, partial
 from typing import Any, Generic, TypeVar, overload
 
 from fractile import _core
@@ -17,6 +17,7 @@ from fractile._session import Path, session_options
 from fractile._text import Message, Text
 
 Piece = TypeVar("Piece", int, str)
+Result = TypeVar("Result")
 OPTIONS = ("max_tokens", "temperature", "top_k", "top_p", "repetition_penalty", "seed", "stop", "draft")
 
 
@@ -126,6 +127,17 @@ class Generator:
         for notice in self._generator.notices():
             warnings.warn(notice, stacklevel=2)
 
+    def _run(self, call: Callable[..., Result], *arguments: Any) -> Result:
+        """Makes a call that runs the model, and warns of the notices that it adds."""
+        known = len(self._generator.notices())
+        result = call(*arguments)
+        for notice in self._generator.notices()[known:]:
+            warnings.warn(notice, stacklevel=3)
+        return result
+
+    def _added(self, generation: _core.Generation) -> Iterator[int]:
+        return iter(partial(self._run, generation.next), None)
+
     def save(self, path: Path) -> None:
         """Writes a plan: one file with the model in this precision, its settings, tokenizer and chat template."""
         self._generator.save(os.fsencode(path))
@@ -174,7 +186,7 @@ class Generator:
         """Continues token ids with token ids, or text with pieces of text."""
         tokens = self._prompt(prompt)
         generation = self._generator.generate(tokens, _options(options))
-        added = iter(generation.next, None)
+        added = self._added(generation)
         if isinstance(prompt, str):
             return Generation(generation, self._text.stream(added, after=tokens))
         return Generation(generation, added)
@@ -185,7 +197,7 @@ class Generator:
             raise Error("prompts must be a list of prompts, but is one text")
         given = list(prompts)
         tokens = [self._prompt(prompt) for prompt in given]
-        answers = self._generator.generate_batch(tokens, _options(options))
+        answers = self._run(self._generator.generate_batch, tokens, _options(options))
         return [
             "".join(self._text.stream(answer, after=start)) if isinstance(prompt, str) else answer
             for prompt, start, answer in zip(given, tokens, answers, strict=True)
@@ -199,8 +211,8 @@ class Generator:
         if options.get("stop") is None:
             options["stop"] = self.end_tokens + self._text.end_tokens
         generation = self._generator.generate(tokens, _options(options))
-        return Generation(generation, self._text.stream(iter(generation.next, None)))
+        return Generation(generation, self._text.stream(self._added(generation)))
 
     def logits(self, prompt: str | Iterable[int]) -> Array:
         """Float32, with one row for each token. A row scores every token of the vocabulary as the next."""
-        return from_tensor(self._generator.logits(self._prompt(prompt)))
+        return from_tensor(self._run(self._generator.logits, self._prompt(prompt)))

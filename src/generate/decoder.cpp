@@ -107,7 +107,7 @@ std::span<float> Reader::read(std::span<const Token> tokens, int64_t wanted, con
   if (form.logits == DecoderForm::Logits::kChosen && wanted > 0) outputs_[form.logits_output] = logits_tensor_;
 
   const auto poll = [&] { return is_cancelled && is_cancelled(); };
-  decoder_.engine.run(inputs_, outputs_, {observer, poll});
+  decoder_.engine.run(inputs_, outputs_, {observer, poll, {}, &decoder_.notices});
   ++decoder_.runs;
   decoder_.tokens_read += std::ssize(tokens);
 

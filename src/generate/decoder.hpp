@@ -12,6 +12,7 @@ struct Decoder {
   bool trusts_dimension_names = true;  // As it was compiled.
   std::atomic<int64_t> runs = 0;
   std::atomic<int64_t> tokens_read = 0;
+  Notices notices;  // Its runs add to them.
 };
 
 // Feeds tokens to a decoder, for one thread at a time. A run of the shapes of the last one allocates nothing here.

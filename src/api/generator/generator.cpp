@@ -26,6 +26,8 @@ Generator::State::State(ModelFolder folder, SessionOptions given, std::int64_t m
         std::make_shared<LanguageModel>(std::move(folder), configuration, compile, threads, max_length, options.seed);
   });
   for (const std::string& file : language->folder.paths) readers.narrow_to(file);
+  // The decoder keeps the list, since a generation may run it after the generator is gone.
+  for (const std::string& notice : notices.list()) language->decoder->notices.push_back(notice);
 }
 
 void Generator::State::refuse_to_replace_settings(const std::string& path) const {
@@ -56,7 +58,7 @@ void Generator::save(const std::string& path) const {
 }
 
 const std::string* Generator::file(const std::string& name) const { return state_->language->folder.file(name); }
-const std::vector<std::string>& Generator::notices() const { return state_->notices.list(); }
+const std::vector<std::string>& Generator::notices() const { return state_->language->decoder->notices.list(); }
 const std::string& Generator::folder() const { return state_->language->folder.folder; }
 const std::string& Generator::model_path() const { return state_->language->folder.model_path; }
 std::int64_t Generator::vocabulary_size() const { return state_->language->decoder->form.vocabulary; }

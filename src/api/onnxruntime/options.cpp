@@ -166,16 +166,21 @@ const char* GetRunConfigEntry(const RunOptions* options, const char* key) {
 
 }  // namespace
 
-void warn(const Env& env, const SessionOptions& options, const std::string& message) {
+void Logger::warn(const std::string& message) const {
   constexpr int kWarning = 2;
-  const Logger& own = options.logger;
-  if ((own.least_severity >= 0 ? own : env.logger).least_severity > kWarning) return;
-  const Logger& to = own.sink ? own : env.logger;
-  if (to.sink != nullptr) {
-    to.sink(to.parameter, kWarning, "fractile", (own.id.empty() ? env.logger : own).id.c_str(), "", message.c_str());
+  if (least_severity > kWarning) return;
+  if (sink != nullptr) {
+    sink(parameter, kWarning, "fractile", id.c_str(), "", message.c_str());
   } else {
     std::fprintf(stderr, "fractile: warning: %s\n", message.c_str());
   }
+}
+
+Logger logger_of(const Env& env, const SessionOptions& options) {
+  const Logger& own = options.logger;
+  const Logger& to = own.sink ? own : env.logger;
+  return {(own.least_severity >= 0 ? own : env.logger).least_severity, (own.id.empty() ? env.logger : own).id, to.sink,
+          to.parameter};
 }
 
 Functions option_functions() {

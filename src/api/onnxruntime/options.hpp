@@ -31,6 +31,8 @@ struct Logger {
   std::string id;
   Sink sink = nullptr;
   void* parameter = nullptr;
+
+  void warn(const std::string& message) const;  // To standard error if there is no sink.
 };
 
 struct Env {
@@ -54,8 +56,8 @@ struct SessionOptions {
   std::map<std::string, Tensor> external_initializers;
 };
 
-// To the session's sink, else the environment's, else standard error.
-void warn(const Env& env, const SessionOptions& options, const std::string& message);
+// The session's own, with the environment's settings for those that it lacks.
+Logger logger_of(const Env& env, const SessionOptions& options);
 
 struct RunOptions {
   // The runs of RunAsync share it.

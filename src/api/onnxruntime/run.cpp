@@ -70,6 +70,7 @@ void run(const Model& model, const Control& control, std::span<const Input> inpu
   }
 
   session.run(given, results, options);
+  model.pass_on_notices();
 
   // An output may be asked for twice, and the second must not share the elements of the first.
   std::vector<bool> is_taken(results.size());

@@ -55,11 +55,12 @@ fractile::Session compile(const std::string& path, const SessionOptions& options
 template <class Source>
 Session* open(const Env& env, const Source& source, const SessionOptions* given) {
   const SessionOptions options = given ? *given : SessionOptions();
-  const auto model = std::make_shared<Model>(compile(source, options, translate(env, options)));
-  for (const std::string& notice : model->session.notices()) warn(env, options, notice);
-  if (options.asks_for_profile) warn(env, options, "EnableProfiling is ignored, and no file is written");
+  const auto model =
+      std::make_shared<Model>(compile(source, options, translate(env, options)), logger_of(env, options));
+  model->pass_on_notices();
+  if (options.asks_for_profile) model->logger.warn("EnableProfiling is ignored, and no file is written");
   if (options.asks_for_optimized_model)
-    warn(env, options, "SetOptimizedModelFilePath is ignored, and no file is written");
+    model->logger.warn("SetOptimizedModelFilePath is ignored, and no file is written");
   return new Session{model, options.fixed_extents};
 }
 
@@ -144,7 +145,7 @@ void ModelMetadataGetCustomMetadataMapKeys(const ModelMetadata& model, Allocator
 
 }  // namespace
 
-Model::Model(fractile::Session compiled) : session(std::move(compiled)) {
+Model::Model(fractile::Session compiled, Logger given) : session(std::move(compiled)), logger(std::move(given)) {
   size_t position = 0;
   for (const ValueInfo& info : session.inputs()) inputs.emplace(info.name, position++);
   for (const ValueInfo& info : session.overridable_inputs()) inputs.emplace(info.name, position++);
@@ -154,6 +155,13 @@ Model::Model(fractile::Session compiled) : session(std::move(compiled)) {
 
 size_t Model::input_position(std::string_view name) const { return position_in(inputs, name, "input"); }
 size_t Model::output_position(std::string_view name) const { return position_in(outputs, name, "output"); }
+
+void Model::pass_on_notices() const {
+  const std::vector<std::string>& notices = session.notices();
+  for (size_t next = notices_passed; next < notices.size();) {
+    if (notices_passed.compare_exchange_strong(next, next + 1)) logger.warn(notices[next++]);
+  }
+}
 
 Functions session_functions() {
   return {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <map>
 #include <memory>
 #include <string_view>
@@ -13,13 +14,17 @@ namespace fractile::ort {
 
 // What the runs of a session share. Those of RunAsync and an I/O binding may outlast the handle.
 struct Model {
-  explicit Model(fractile::Session compiled);
+  Model(fractile::Session compiled, Logger given);
 
   // Each throws if there is none of that name. The overridable inputs follow the others.
   size_t input_position(std::string_view name) const;
   size_t output_position(std::string_view name) const;
+  // Warns of those that are new, since a run may add some.
+  void pass_on_notices() const;
 
   fractile::Session session;
+  Logger logger;
+  mutable std::atomic<size_t> notices_passed = 0;
   std::map<std::string_view, size_t> inputs;
   std::map<std::string_view, size_t> outputs;
 };
