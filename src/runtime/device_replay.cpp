@@ -120,17 +120,18 @@ void DeviceReplay::run(const Run& run) {
   }
   drop_recordings_if_moved(run, schedule);
   // The first run lets libraries load their kernels, and a shape that comes only once is not worth recording.
-  const bool records = ++schedule.runs == 2;
+  const bool records = schedule.runs == 1;
   size_t task = 0;
   for (Batch& batch : schedule.batches) {
     while (task < batch.first_task) run.perform(task++);
-    if (records) batch.recording = record(run, batch);
+    if (records && !batch.recording) batch.recording = record(run, batch);
     upload(run, batch);
     batch.recording ? batch.recording(run.stream) : queue(run, batch);
     download(run, batch);
     task = batch.end_task;
   }
   while (task < run.binding.tasks.size()) run.perform(task++);
+  ++schedule.runs;  // One that ends early does not count, since it has not reached every batch.
 }
 
 }  // namespace fractile

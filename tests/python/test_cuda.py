@@ -9,6 +9,7 @@ import fractile
 import numpy as np
 import pytest
 import test_onnx_suite as suite
+from decoder_folders import FORMS, PlainLoop, decoder, write_folder
 from differential.compare import difference
 from differential.generate import random_model
 from models import assert_close, graph, model, node, normal, run_onnxruntime
@@ -213,6 +214,66 @@ def test_refusals_reach_standard_error_with_their_reason(command, tmp_path, monk
     assert "the library says no" in command("bench", *words).stderr
 
 
+@on_stand_in
+def test_runs_that_fail_do_not_use_up_the_recording(monkeypatch):
+    inputs = {"x": normal(4, 4), "i": (np.int64, [1, 4])}
+    nodes = [node("GatherElements", "x i", "a"), node("Tanh", "a", "y")]
+    session = load(model(nodes, inputs, "y"))
+    monkeypatch.setenv("HOST_GPU_REFUSAL", "no capture")  # So that an attempt shows.
+    for _ in range(2):
+        with pytest.raises(fractile.Error, match="out of range"):
+            session.run({"x": normal(4, 4), "i": np.full((1, 4), 9)})
+    feeds = {"x": normal(4, 4), "i": np.full((1, 4), 2)}
+    session.run(feeds)
+    with pytest.warns(UserWarning, match="launched one by one.*no capture"):
+        session.run(feeds)
+
+
+@on_gpu
+@pytest.mark.parametrize("name", ["genai", "optimum"])
+def test_generator(name, tmp_path):
+    generator = fractile.Generator(write_folder(tmp_path, name), target="cuda")
+    tokens = list(generator.generate([5, 7, 9], max_tokens=4, temperature=0, stop=[]))
+    assert tokens == PlainLoop(decoder(FORMS[name])).greedy([5, 7, 9], 4)
+
+
+@on_stand_in
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda generator: list(generator.generate([5, 7], max_tokens=1)),
+        lambda generator: generator.generate_batch([[5, 7]], max_tokens=1),
+        lambda generator: generator.logits([5, 7]),
+    ],
+    ids=["generate", "generate_batch", "logits"],
+)
+def test_a_generator_warns_of_a_refusal_once(call, tmp_path, monkeypatch):
+    generator = fractile.Generator(write_folder(tmp_path), target="cuda")
+    monkeypatch.setenv("HOST_GPU_REFUSAL", "the library says no")
+    with pytest.warns(UserWarning, match="the library says no") as caught:
+        call(generator)
+        call(generator)
+    assert [warning.filename for warning in caught if "multiplies" in str(warning.message)] == [__file__]
+
+
+@on_gpu
+def test_cached_attention_with_open_ranks():
+    feeds = {name: normal(1, 3, 16, seed=ord(name)) for name in "qkv"}
+    feeds |= {"last": np.int32([2]), "total": np.array(3, np.int32), "cos": normal(4, 8), "sin": normal(4, 8, seed=1)}
+    settings = {"num_heads": 1, "kv_num_heads": 1, "do_rotary": 1}
+    nodes = [node("com.microsoft.GroupQueryAttention", "q k v - - last total cos sin", "y keys values", **settings)]
+    serialised = model(nodes, feeds | dict.fromkeys(["cos", "sin"], (np.float32, None)), "y")
+    assert_close(load(serialised).run(feeds), run_onnxruntime(serialised, feeds))
+
+
+@on_gpu
+def test_sigmoid_keeps_its_smallest_results():
+    x = np.linspace(-99, -80, 20, dtype=np.float32)
+    session = load(model([node("Sigmoid", "x", "y")], {"x": x}, "y"))
+    # The smallest has six bits left.
+    np.testing.assert_allclose(session.run({"x": x})["y"], np.exp(x.astype(float)), rtol=0.05)
+
+
 @on_gpu
 def test_loop_body_is_replayed():
     inputs = {"i": (np.int64, []), "go": (np.bool_, []), "state": (np.float32, [4, 4])}
@@ -234,6 +295,14 @@ def test_an_index_out_of_range_names_its_node():
         with pytest.raises(fractile.Error, match=r'node "look".*index 5 is out of range for an axis of extent 5'):
             session.run({"i": np.array([0, 5])})
         assert_close(session.run({"i": np.array([-1, 2])})["y"], table[[-1, 2]], 0)
+
+
+@on_gpu
+def test_the_first_index_out_of_range_is_reported():
+    nodes = [node("Gather", "table i", "a", name="first"), node("Gather", "a j", "y", name="second")]
+    feeds = {"i": np.array([0, 5]), "j": np.array([1, 7])}
+    with pytest.raises(fractile.Error, match=r'node "first".*index 5'):
+        load(model(nodes, feeds, "y", {"table": normal(5, 3)})).run(feeds)
 
 
 @on_gpu

@@ -280,8 +280,9 @@ Task bind_attention(Gpu& gpu, const FusedAttention& op, DType factor_dtype, cons
 
 void offer_attention(const Offering& offering) {
   if (offering.node.op_if<CachedAttention>() != nullptr) {
-    // The GPU runs its parts, where the CPU would take it whole.
-    offering.offers.is_closed = true;
+    // The GPU runs its parts, where the CPU would take it whole. Taking it apart needs the ranks.
+    const auto has_rank = [](const Value* input) { return input == nullptr || input->fact.shape.has_value(); };
+    offering.offers.is_closed = std::ranges::all_of(offering.node.inputs(), has_rank);
     return;
   }
   const auto* op = offering.node.op_if<FusedAttention>();

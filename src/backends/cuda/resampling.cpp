@@ -122,8 +122,7 @@ Task bind_blend(Gpu& gpu, const Resize& op, const std::vector<ResizeTable>& axes
     to.strides = dense_strides(to.shape);
     const int64_t inner = array_of(to).strides[index];
     const bool is_wide = inner % kLanes == 0 && array_of(from).is_aligned;
-    passes.push_back({to.shape.product() / (is_wide ? kLanes : 1),
-                      is_wide,
+    passes.push_back({{to.shape.product(), is_wide},
                       axis.input_extent,
                       axis.output_extent,
                       inner,

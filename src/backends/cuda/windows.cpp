@@ -31,8 +31,7 @@ Task bind_pool(Gpu& gpu, const Pool& op, const BindArguments& arguments) {
   const Operand& x = arguments.inputs[0];
   const Operand& y = arguments.outputs[0];
   const bool is_wide = !y.layout.is_plain() && y.shape[1] % kLanes == 0 && array_of(x).is_aligned;
-  const PoolJob job{y.shape.product() / (is_wide ? kLanes : 1),
-                    is_wide,
+  const PoolJob job{{y.shape.product(), is_wide},
                     sliding_window(op.geometry(x.shape), arguments, Shape::filled(x.shape.size(), 0)),
                     op.kind == PoolKind::kMax,
                     op.count_include_pad,

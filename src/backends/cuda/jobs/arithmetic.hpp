@@ -18,10 +18,15 @@ FRACTILE_ANYWHERE T greatest(T a, T b) {
 }
 
 FRACTILE_ANYWHERE float clip(float x, float low, float high) { return least(greatest(x, low), high); }
-FRACTILE_ANYWHERE float sigmoid(float x) { return 1 / (1 + expf(-x)); }
 FRACTILE_ANYWHERE float relu(float x) { return x < 0 ? 0 : x; }  // It keeps a NaN, which fmaxf would not.
 FRACTILE_ANYWHERE float gelu(float x) { return 0.5F * x * erfcf(-x * 0.70710678F); }
 FRACTILE_ANYWHERE float softplus(float x) { return greatest(x, 0.0F) + log1pf(expf(-fabsf(x))); }
+
+// exp(-x) would overflow while the result is still above zero.
+FRACTILE_ANYWHERE float sigmoid(float x) {
+  const float power = expf(-fabsf(x));
+  return (x < 0 ? power : 1) / (1 + power);
+}
 
 FRACTILE_CALLED float activate(const kernels::Activation& activation, float x) {
   using Kind = kernels::Activation::Kind;

@@ -19,6 +19,9 @@ inline constexpr bool kTakesPieces = std::is_invocable_v<const AnyJob&, Piece>;
 // A turn is one call of a job that has no teams.
 template <class AnyJob>
 FRACTILE_ANYWHERE int64_t turn_count(const AnyJob& job) {
+  if constexpr (std::is_base_of_v<AlignedJob, AnyJob>) {
+    if (job.is_wide) return job.count / kLanes;
+  }
   return kTakesPieces<AnyJob> ? (job.count + kLanes - 1) / kLanes : job.count;
 }
 
@@ -26,6 +29,8 @@ template <class AnyJob>
 FRACTILE_ANYWHERE void take_turn(const AnyJob& job, int64_t turn) {
   if constexpr (kTakesPieces<AnyJob>) {
     job(piece_at(turn * kLanes, job.count));
+  } else if constexpr (std::is_base_of_v<AlignedJob, AnyJob>) {
+    job.is_wide ? job.template run<kLanes>(turn * kLanes) : job.template run<1>(turn);
   } else {
     job(turn);
   }

@@ -59,6 +59,12 @@ FRACTILE_ANYWHERE void store_aligned(const Elements& y, int64_t offset, const La
   store_lanes(&y.at<std::uint16_t>(offset), narrow(y.dtype, values));
 }
 
+// A job whose run<kCount>(first) computes that many elements: kLanes if it is wide, and otherwise one.
+struct AlignedJob {
+  int64_t count;
+  bool is_wide;  // Each kLanes elements are then computed alike, from operands that lie side by side and are aligned.
+};
+
 // Consecutive indices: kLanes of them, or fewer at the end. The other lanes are never stored.
 struct Piece {
   int64_t first;

@@ -62,7 +62,8 @@ struct GatherJob {
     const int64_t slot = take_coordinate(outer, index_count);
     const int64_t index = indices.dtype == DType::kInt64 ? indices.at<int64_t>(slot) : indices.at<std::int32_t>(slot);
     if (index < -extent || index >= extent) {
-      *fault = {node, index, extent};
+      // The first fault stays, since a later one may come from what it left unwritten.
+      if (fault->node == nullptr) *fault = {node, index, extent};
       return;
     }
     move_unit(unit_bytes, x, (outer * extent + (index < 0 ? index + extent : index)) * inner + column, y, i);
@@ -104,9 +105,7 @@ struct RemapJob {
 };
 
 // Resizes one axis by weighted sums, from dense [outer, x_extent, inner] to [outer, y_extent, inner].
-struct BlendJob {
-  int64_t count;
-  bool is_wide;  // Each index then stands for kLanes elements, which lie side by side and are aligned.
+struct BlendJob : AlignedJob {
   int64_t x_extent;
   int64_t y_extent;
   int64_t inner;
@@ -117,8 +116,6 @@ struct BlendJob {
   float constant;
   Elements x;
   Elements y;
-
-  FRACTILE_ANYWHERE void operator()(int64_t i) const { is_wide ? run<kLanes>(i * kLanes) : run<1>(i); }
 
   template <int kCount>
   FRACTILE_ANYWHERE void run(int64_t first) const {

@@ -75,16 +75,12 @@ struct SlidingWindow {
   FRACTILE_ANYWHERE int64_t step(int axis) const { return axes[axis].dilation * axes[axis].x_stride; }
 };
 
-struct PoolJob {
-  int64_t count;
-  bool is_wide;  // Each index then stands for kLanes channels, which lie side by side and are aligned.
+struct PoolJob : AlignedJob {
   SlidingWindow window;
   bool is_max;
   bool counts_padding;
   Elements x;
   Elements y;
-
-  FRACTILE_ANYWHERE void operator()(int64_t i) const { is_wide ? run<kLanes>(i * kLanes) : run<1>(i); }
 
   template <int kCount>
   FRACTILE_ANYWHERE void run(int64_t first) const {

@@ -69,7 +69,8 @@ DnnHandle create_dnn_handle() {
 
 OnGpu::OnGpu() {
   check(cudaGetDevice(&previous_), "find the current GPU");
-  if (previous_ != kOrdinal) check(cudaSetDevice(kOrdinal), "select the GPU");
+  // A new thread has this ordinal already, but not yet the context that the libraries' calls into the driver need.
+  check(cudaSetDevice(kOrdinal), "select the GPU");
 }
 
 OnGpu::~OnGpu() {
