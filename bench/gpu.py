@@ -2,17 +2,19 @@
 
 # mypy: disable-error-code="import-not-found"
 
+import copy
 import itertools
 import statistics
 import sys
 import tempfile
 import time
+import traceback
 import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import fractile
+import fractile  # Before PyTorch, whose own cuDNN may be too old.
 import timm
 import torch
 import transformers
@@ -83,15 +85,14 @@ def median_ms(calls: list[Callable[[], Any]]) -> list[float]:
 def measure(name: str, recipe: export.Recipe, path: Path, batch: int, precision: str) -> list[str]:
     """Prints one row, and gives what falls short."""
     inputs = {key: value.cuda() for key, value in random_inputs(recipe, batch).items()}
-    expected = recipe.call(recipe.model.float(), *inputs.values()).cpu().numpy()
+    expected = recipe.call(recipe.model, *inputs.values()).cpu().numpy()
     shapes = {key: tuple(value.shape) for key, value in inputs.items()}
     session = fractile.Session(path, target="cuda", precision=precision, shapes=shapes)
     on_host = sum(step["provider"] not in ("cuda", "runtime") for step in session.explain("json")["nodes"])
 
     dtype = torch.float16 if precision == "fp16" else torch.float32
     layout = torch.channels_last if precision == "fp16" else torch.contiguous_format
-    weights = {key: value.clone() for key, value in recipe.model.state_dict().items()}
-    model = recipe.model.to(dtype=dtype, memory_format=layout)
+    model = copy.deepcopy(recipe.model).to(dtype=dtype, memory_format=layout)
     given = [x.to(dtype=dtype, memory_format=layout) if x.is_floating_point() else x for x in inputs.values()]
 
     def in_pytorch() -> Any:
@@ -106,7 +107,6 @@ def measure(name: str, recipe: export.Recipe, path: Path, batch: int, precision:
         in_fractile()
         in_fractile()
     ours, eager, graphed = median_ms([in_fractile, in_pytorch, as_cuda_graph(in_pytorch)])
-    recipe.model.float().load_state_dict(weights)
     error = tensor_error(torch.from_dlpack(in_fractile()).cpu().numpy(), expected)
     ratios = f"{eager / ours:.2f}x | {graphed / ours:.2f}x"
     print(f"| {name} | {batch} | {precision} | {error:.1e} | {on_host} | {ours:.3f} | {ratios} |", flush=True)
@@ -118,8 +118,7 @@ def measure(name: str, recipe: export.Recipe, path: Path, batch: int, precision:
             precision == "fp16" and batch == 1 and eager < LEAST_GAIN_OVER_EAGER * ours
         ),
     }
-    found = [text for text, is_so in shortfalls.items() if is_so] + [str(notice.message) for notice in notices]
-    return [f"{name} at batch {batch} in {precision}: {text}" for text in found]
+    return [text for text, is_so in shortfalls.items() if is_so] + [str(notice.message) for notice in notices]
 
 
 def exported(name: str, path: Path) -> export.Recipe:
@@ -153,7 +152,12 @@ def main() -> int:
             recipe = exported(name, path)
             recipe.model.cuda()
             for batch, precision in itertools.product(BATCHES, MAX_ERRORS):
-                shortfalls += measure(name, recipe, path, batch, precision)
+                try:
+                    found = measure(name, recipe, path, batch, precision)
+                except Exception as error:  # The remaining rows are still worth having.
+                    traceback.print_exc()
+                    found = [str(error)]
+                shortfalls += [f"{name} at batch {batch} in {precision}: {text}" for text in found]
     print("", *shortfalls, sep="\n")
     return 1 if shortfalls else 0
 

@@ -5,7 +5,9 @@
 set -euo pipefail
 cd "$(dirname "$(realpath "$0")")/.."
 readonly python="${PYTHON:-python3}"
-readonly gpu_tests=(bin/test_backends --gtest_filter='On/Cuda.*/gpu' --gtest_brief=1)
+readonly gpu_tests=(bin/test_backends --gtest_filter='On/Cuda.*/gpu')
+# After a bad access, CUDA fails every later call of the process.
+readonly python_tests=("$python" -m pytest tests/python/test_cuda.py --maxfail=20 --tb=short)
 
 pack() {
   local tree=build/gpu
@@ -25,11 +27,13 @@ pack() {
 
 # The packed module is for one version of Python.
 build_module() {
-  local nanobind
+  local nanobind headers
   nanobind="$("$python" -c 'import nanobind; print(nanobind.__path__[0])')"
-  "${CXX:-g++}" -std=c++20 -O1 -shared -fPIC -fvisibility=hidden -fno-strict-aliasing -DNB_DOMAIN=fractile -Iinclude \
-    -I"$nanobind/include" -I"$nanobind/ext/robin_map/include" -I"$("$python" -c 'import sysconfig; print(sysconfig.get_path("include"))')" \
-    "$nanobind/src/nb_combined.cpp" python/bindings/*.cpp lib/libfractile.so.* -o "$1"
+  headers="$("$python" -c 'import sysconfig; print(sysconfig.get_path("include"))')"
+  printf '%s\0' "$nanobind/src/nb_combined.cpp" python/bindings/*.cpp |
+    xargs -0 -n 1 -P "$(nproc)" "${CXX:-g++}" -c -std=c++20 -O1 -fPIC -fvisibility=hidden -fno-strict-aliasing \
+      -DNB_DOMAIN=fractile -Iinclude -I"$nanobind/include" -I"$nanobind/ext/robin_map/include" -I"$headers"
+  "${CXX:-g++}" -shared ./*.o lib/libfractile.so.* -o "$1"
 }
 
 nvidia_libraries() { ldd bin/test_backends | grep -E 'libcublas|libcudnn'; }
@@ -59,14 +63,14 @@ sanitize() { compute-sanitizer --error-exitcode 1 --report-api-errors no "$@"; }
 stage() {
   case "$1" in
     kernels) "${gpu_tests[@]}" ;;
-    tests) "$python" -m pytest tests/python/test_cuda.py ;;
+    tests) "${python_tests[@]}" ;;
     sanitizer)
       sanitize "${gpu_tests[@]}" || return
       # Only the kernels that have teams share memory or wait for each other.
       for tool in racecheck synccheck; do
         sanitize --tool "$tool" --kernel-name kns=run_lines "${gpu_tests[@]}" || return
       done
-      sanitize "$python" -m pytest tests/python/test_cuda.py -k 'not onnx_suite and not random_graph'
+      sanitize "${python_tests[@]}" -k 'not onnx_suite and not random_graph'
       ;;
     # PyTorch will share Fractile's cuBLASLt, so it must take the cuBLAS that goes with that.
     bench) LD_PRELOAD="$(nvidia_libraries | awk '/cublasLt/ {sub(/cublasLt/, "cublas", $3); print $3}')" "$python" -m bench.gpu ;;
