@@ -22,8 +22,8 @@ void warn_of_notices(const Session& session, size_t first, int stack_level);
 
 // From None, a _core.Tensor, a list of them, or a tuple of a map's keys and values.
 Data to_data(nb::handle value);
-// From a dict, or a contiguous NumPy array of the declared dtype and rank. It gives nothing for any other value, which
-// Python then converts or refuses. That takes longer than many a small model's run.
+// From a dict, or a _core.Tensor or contiguous NumPy array of the declared dtype and rank. It gives nothing for any
+// other value, which Python then converts or refuses. That takes longer than many a small model's run.
 Data as_declared(const ValueInfo& info, nb::handle value);
 // To None, a NumPy array, a dict, or a list of arrays or dicts.
 nb::object from_data(const Data& data);

@@ -42,9 +42,10 @@ Session open_bytes(const nb::bytes& model, const SessionOptions& options) {
 }
 
 // `given` has a value or None for each input, and then for each overridable one. convert(position, value) gives what
-// to_data() takes. `destinations` may be empty.
+// to_data() takes. `destinations` is empty, or has a _core.Tensor or None for each output. The result has
+// the outputs at the positions `wanted`.
 nb::list run(const Session& session, const nb::list& given, nb::handle convert, const nb::list& destinations,
-             const Dump* dump, bool check_overflow, nb::handle is_cancelled) {
+             const nb::list& wanted, const Dump* dump, bool check_overflow, nb::handle is_cancelled) {
   const size_t required = session.inputs().size();
   std::vector<Data> inputs(given.size());
   for (size_t i = 0; i < inputs.size(); ++i) {
@@ -54,7 +55,9 @@ nb::list run(const Session& session, const nb::list& given, nb::handle convert, 
     if (inputs[i].is_none()) inputs[i] = to_data(convert(i, value));
   }
   std::vector<Data> outputs(session.outputs().size());
-  for (size_t i = 0; i < destinations.size(); ++i) outputs.at(i) = to_data(destinations[i]);
+  for (size_t i = 0; i < destinations.size(); ++i) {
+    if (const nb::object tensor = destinations[i]; !tensor.is_none()) outputs.at(i) = nb::cast<const Tensor&>(tensor);
+  }
   const size_t known_notices = session.notices().size();
   {
     const ReleasedGil released;
@@ -62,7 +65,7 @@ nb::list run(const Session& session, const nb::list& given, nb::handle convert, 
   }
   warn_of_notices(session, known_notices, 3);
   nb::list results;
-  for (const Data& output : outputs) results.append(from_data(output));
+  for (const nb::handle position : wanted) results.append(from_data(outputs.at(nb::cast<size_t>(position))));
   return results;
 }
 
@@ -125,7 +128,7 @@ void bind_session(nb::module_& module) {
       .def("outputs", [](const Session& session) { return describe(session.outputs()); })
       .def("model_info", describe_model)
       .def("notices", [](const Session& session) { return to_texts(session.notices()); })
-      .def("run", run, nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg().none())
+      .def("run", run, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg().none())
       .def("cancel", &Session::cancel)
       .def("explain", &Session::explain, ReleaseGil())
       .def("save", save)

@@ -1,4 +1,6 @@
+#include <algorithm>
 #include <array>
+#include <bit>
 #include <utility>
 
 #include "bindings.hpp"
@@ -33,6 +35,16 @@ void borrow_array(Tensor* tensor, nb::handle array, int number) {
   if (static_cast<size_t>(buffer->itemsize) != size_of(dtype) || dtype == DType::kString)
     throw nb::value_error("the dtype is not the array's");
   new (tensor) Tensor(Tensor::borrow(dtype, shape_of(*buffer), buffer->buf, buffer));
+}
+
+// The tensor keeps `owner` alive, which is None or a contiguous buffer.
+Tensor tensor_at(std::uintptr_t address, const std::vector<std::int64_t>& shape, int number, nb::handle owner) {
+  const auto dtype = static_cast<DType>(number);
+  if (dtype == DType::kString) throw nb::value_error("strings have no address");
+  if (std::ranges::find(shape, 0) != shape.end()) return {dtype, shape};
+  if (address == 0) throw nb::value_error("the address is null");
+  return Tensor::borrow(dtype, shape, std::bit_cast<const void*>(address),
+                        owner.is_none() ? nullptr : hold_buffer(owner));
 }
 
 // None and numbers, such as the NaN of a missing value in a table, are spelled as str() does, as in ONNX Runtime.
@@ -161,13 +173,19 @@ Data to_data(nb::handle value) {
 Data as_declared(const ValueInfo& info, nb::handle value) try {
   if (info.key_dtype != DType::kUndefined && PyDict_Check(value.ptr()))
     return to_map(nb::borrow<nb::dict>(value), info.key_dtype, info.dtype);
+  const auto suits = [&](DType dtype, size_t rank, const void* data) {
+    return dtype == info.dtype && (!info.shape || info.shape->size() == rank) &&
+           reinterpret_cast<std::uintptr_t>(data) % size_of(dtype) == 0;
+  };
+  if (static const nb::handle tensor_type = nb::type<Tensor>(); value.type().is(tensor_type)) {
+    const auto& tensor = nb::cast<const Tensor&>(value);
+    return suits(tensor.dtype(), tensor.shape().size(), tensor.data()) ? tensor : Data();
+  }
   static const nb::handle dtype_attribute = PyUnicode_InternFromString("dtype");
   if (!value.type().is(array_type()) || !nb::getattr(value, dtype_attribute).is(numpy_dtype(info.dtype))) return {};
   const std::shared_ptr<Py_buffer> buffer = hold_buffer(value);
   const std::span<const std::int64_t> shape = shape_of(*buffer);
-  if ((info.shape && info.shape->size() != shape.size()) ||
-      reinterpret_cast<std::uintptr_t>(buffer->buf) % buffer->itemsize != 0)
-    return {};
+  if (!suits(info.dtype, shape.size(), buffer->buf)) return {};
   if (info.dtype != DType::kString) return Tensor::borrow(info.dtype, shape, buffer->buf, buffer);
   return tensor_of_strings(shape, {static_cast<PyObject**>(buffer->buf), buffer->len / sizeof(PyObject*)});
 } catch (const std::exception&) {
@@ -189,6 +207,7 @@ void bind_tensor(nb::module_& module) {
       .def("__init__", borrow_array)
       .def_static("of_strings", [](const std::vector<std::int64_t>& shape,
                                    const nb::list& items) { return tensor_of_strings(shape, items_of(items)); })
+      .def_static("at", tensor_at, nb::arg(), nb::arg(), nb::arg(), nb::arg().none())
       .def("to_array", to_array)
       .def_prop_ro("dtype", [](const Tensor& tensor) { return static_cast<int>(tensor.dtype()); })
       .def_prop_ro("shape",

@@ -1,4 +1,4 @@
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 from numpy.typing import NDArray
@@ -16,6 +16,8 @@ class Tensor:
     def __init__(self, array: Any, dtype: int) -> None: ...
     @staticmethod
     def of_strings(shape: tuple[int, ...], items: list[Any]) -> Tensor: ...
+    @staticmethod
+    def at(address: int, shape: Sequence[int], dtype: int, owner: object, /) -> Tensor: ...
     def to_array(self) -> NDArray[Any]: ...
     def __buffer__(self, flags: int) -> memoryview: ...
     @property
@@ -100,7 +102,8 @@ class Session:
         self,
         inputs: list[Any],
         convert: Callable[[int, Any], Data],
-        destinations: list[Data],
+        destinations: list[Tensor | None],
+        wanted: list[int],
         dump: Dump | None,
         check_overflow: bool,
         is_cancelled: Callable[[], bool] | None,

@@ -3,7 +3,7 @@
 import json
 import os
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal, overload
@@ -147,6 +147,7 @@ class Session:
         self._known_inputs = set(self._input_names)
         self._output_names = [info.name for info in self.outputs]
         self._output_positions = {info.name: position for position, info in enumerate(self.outputs)}
+        self._all_positions = self._positions(self._output_names)
         for notice in self._session.notices():
             warnings.warn(notice, stacklevel=2)
 
@@ -164,18 +165,11 @@ class Session:
     def _arguments(self, inputs: Mapping[str, Any]) -> "list[_core.Data]":
         return list(map(to_data, self._feedable, self._in_order(inputs)))
 
-    def _destinations(self, out: Mapping[str, Array]) -> "list[_core.Data]":
-        if not isinstance(out, Mapping):
-            raise Error(f"out must be a dict by name, not {type(out).__name__}")
-        destinations: list[_core.Data] = [None] * len(self.outputs)
-        for name, array in out.items():
-            destinations[self._position(name)] = to_destination(array, f'out["{name}"]')
-        return destinations
-
-    def _position(self, name: str) -> int:
-        if name not in self._output_positions:
-            raise _unknown("output", name, self.outputs)
-        return self._output_positions[name]
+    def _positions(self, names: Iterable[str]) -> list[int]:
+        try:
+            return [*map(self._output_positions.__getitem__, names)]
+        except KeyError as error:
+            raise _unknown("output", error.args[0], self.outputs) from None
 
     def run(
         self,
@@ -201,7 +195,12 @@ class Session:
         """
         names = self._output_names if outputs is None else [outputs] if isinstance(outputs, str) else list(outputs)
         folder = None if dump is None else (dump if isinstance(dump, Dump) else Dump(dump))._dump
-        results = self._run(inputs, self._convert, names, out, folder, bool(check_overflow), is_cancelled)
+        if out is not None and not isinstance(out, Mapping):
+            raise Error(f"out must be a dict by name, not {type(out).__name__}")
+        tensors = {name: to_destination(array, f'out["{name}"]') for name, array in out.items()} if out else None
+        results = self._run(inputs, self._convert, names, tensors, folder, bool(check_overflow), is_cancelled)
+        if out:
+            results = [*map(out.get, names, results)]
         return dict(zip(names, results))  # noqa: B905  A keyword would slow a small model's run by a tenth.
 
     def _run(
@@ -209,19 +208,20 @@ class Session:
         inputs: Mapping[str, Any],
         convert: "Callable[[int, Any], _core.Data]",
         names: Sequence[str],
-        out: Mapping[str, Array] | None,
+        out: Mapping[str, _core.Tensor] | None,
         dump: _core.Dump | None,
         check_overflow: bool,
         is_cancelled: Callable[[], bool] | None,
     ) -> list[Any]:
         """`convert` is called with the position of each input that the library cannot take as it is."""
         values = self._in_order(inputs)
-        if out is None and names == self._output_names:
-            return self._session.run(values, convert, [], dump, check_overflow, is_cancelled)
-        positions = [*map(self._position, names)]
-        destinations = [] if out is None else self._destinations(out)
-        results = self._session.run(values, convert, destinations, dump, check_overflow, is_cancelled)
-        return [out[name] if out and name in out else results[at] for name, at in zip(names, positions, strict=True)]
+        wanted = self._all_positions if names == self._output_names else self._positions(names)
+        destinations: list[_core.Tensor | None] = []
+        if out:
+            destinations = [None] * len(self.outputs)
+            for position, tensor in zip(self._positions(out), out.values(), strict=True):
+                destinations[position] = tensor
+        return self._session.run(values, convert, destinations, wanted, dump, check_overflow, is_cancelled)
 
     def cancel(self) -> None:
         """Ends the runs in progress on other threads, which raise Error."""

@@ -49,6 +49,31 @@ def test_a_binding_reads_and_writes_memory_by_address(session):
         assert_close(z, -x)
 
 
+def test_an_output_goes_only_where_it_was_bound_last(ort, session):
+    binding, (first, second) = session.io_binding(), np.zeros((2, 2, 2), np.float32)
+    binding.bind_cpu_input("x", X)
+    binding.bind_ortvalue_output("z", ort.OrtValue.ortvalue_from_numpy(first))
+    binding.bind_output("z", "cpu", 0, np.float32, np.int64([2, 2]), second.ctypes.data)
+    binding.bind_output("y", "cpu", 0, np.float32, (2, 2), first.ctypes.data)
+    binding.bind_output("y")
+    session.run_with_iobinding(binding)
+    assert_close([first, second], [0 * X, -X])
+    z, y = binding.get_outputs()
+    assert z.data_ptr() == second.ctypes.data
+    assert_close([z.numpy(), y.numpy(), *binding.copy_outputs_to_cpu()], [-X, X + 1] * 2)
+
+
+@pytest.mark.parametrize("offset", [1, 4])
+def test_a_binding_takes_memory_at_any_address(offset):
+    session = shim.InferenceSession(MODEL)
+    binding, (x, z) = session.io_binding(), np.ndarray((2, 2, 2), np.float32, np.zeros(5), offset)
+    x[:] = X
+    binding.bind_input("x", "cpu", 0, np.float32, x.shape, x.ctypes.data)
+    binding.bind_output("z", "cpu", 0, np.float32, z.shape, z.ctypes.data)
+    session.run_with_iobinding(binding)
+    assert_close(z, -X)
+
+
 def test_a_binding_refuses_another_shape_or_device_and_a_null_address():
     session = shim.InferenceSession(MODEL)
     binding = session.io_binding()
@@ -56,6 +81,8 @@ def test_a_binding_refuses_another_shape_or_device_and_a_null_address():
     binding.bind_ortvalue_output("z", shim.OrtValue.ortvalue_from_numpy(X.copy()))
     assert 'output "z"' in str(expect(shim, "InvalidArgument", session.run_with_iobinding, binding))
     expect(shim, RuntimeError, binding.bind_input, "x", "cpu", 0, np.float32, [2, 2], 0)
+    for element_type, shape in ((np.float32, [-2, 2]), (TensorProto.STRING, [2])):
+        expect(shim, RuntimeError, binding.bind_input, "x", "cpu", 0, element_type, shape, X.ctypes.data)
     assert "cuda" in str(expect(shim, RuntimeError, binding.bind_output, "z", "cuda"))
 
 

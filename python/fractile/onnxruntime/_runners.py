@@ -9,14 +9,17 @@ from typing import Any
 
 import numpy as np
 from fractile import _core
-from fractile._arrays import Array, to_tensor
+from fractile._arrays import to_tensor
 from fractile._error import Error
 from fractile._session import Session, ValueInfo, to_data
 from fractile.onnxruntime._environment import CPU_PROVIDER
 from fractile.onnxruntime._errors import BadUse, adopted, translated
 from fractile.onnxruntime._options import EXTERNAL_DATA_KEY, SHRINKAGE_KEY, RunOptions, SessionOptions
 from fractile.onnxruntime._settings import SETTINGS
-from fractile.onnxruntime._values import NodeArg, OrtValue, tensor_type
+from fractile.onnxruntime._values import NodeArg, fill_buffer, tensor_type, unwrapped
+
+# Where a run writes outputs, by name. It gives only those that it is also asked for.
+Destinations = Mapping[str, _core.Tensor] | None
 
 
 @dataclass(frozen=True)
@@ -52,8 +55,7 @@ def _with_initializers(model: str | bytes, options: SessionOptions) -> bytes:
 
 
 def _to_input(info: ValueInfo, value: Any) -> Any:
-    if isinstance(value, OrtValue):
-        value = value._value
+    value = unwrapped(value)
     if info.is_sequence:
         return value
     if info._key_dtype:
@@ -95,7 +97,7 @@ class FractileRunner:
         return to_data(info, _to_input(info, value))
 
     def run(
-        self, names: Sequence[str], feed: Mapping[str, Any], options: RunOptions | None, out: Mapping[str, Array] | None
+        self, names: Sequence[str], feed: Mapping[str, Any], options: RunOptions | None, out: Destinations
     ) -> list[Any]:
         try:
             outputs = self._session._run(
@@ -149,11 +151,13 @@ class FallbackRunner:
         return real
 
     def run(
-        self, names: Sequence[str], feed: Mapping[str, Any], options: RunOptions | None, out: Mapping[str, Array] | None
+        self, names: Sequence[str], feed: Mapping[str, Any], options: RunOptions | None, out: Destinations
     ) -> list[Any]:
-        """Allocates every output, whatever `out` offers."""
-        inputs = {name: value._value if isinstance(value, OrtValue) else value for name, value in feed.items()}
+        buffers = out or {}
         try:
-            return list(self._session.run(names, inputs))
+            outputs = self._session.run([*names, *buffers], {name: unwrapped(value) for name, value in feed.items()})
         except Exception as error:
             raise adopted(error) from error
+        for (name, buffer), output in zip(buffers.items(), outputs[len(names) :], strict=True):
+            fill_buffer(buffer.to_array(), output, name)
+        return list(outputs[: len(names)])

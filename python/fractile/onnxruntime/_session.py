@@ -8,7 +8,6 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import Any
 
-from fractile._arrays import Array
 from fractile._error import Error
 from fractile._session import Path
 from fractile.onnxruntime._binding import IOBinding, SessionIOBinding
@@ -22,7 +21,7 @@ from fractile.onnxruntime._environment import (
 )
 from fractile.onnxruntime._errors import BadType, BadValue, Fail
 from fractile.onnxruntime._options import RunOptions, SessionOptions
-from fractile.onnxruntime._runners import FallbackRunner, FractileRunner, ModelMetadata
+from fractile.onnxruntime._runners import Destinations, FallbackRunner, FractileRunner, ModelMetadata
 from fractile.onnxruntime._settings import SETTINGS
 from fractile.onnxruntime._values import NodeArg, OrtValue
 
@@ -98,7 +97,7 @@ class InferenceSession:
         names: Sequence[str] | None,
         feed: Mapping[str, Any],
         options: RunOptions | None,
-        out: Mapping[str, Array] | None,
+        out: Destinations,
     ) -> list[Any]:
         self._require_inputs(feed)
         if isinstance(names, str):
@@ -107,7 +106,7 @@ class InferenceSession:
             raise Fail("the run was ended by RunOptions.terminate", "cancelled")
         runner = self._runner
         try:
-            return runner.run(names or self._output_names, feed, options, out)
+            return runner.run(names or (() if out else self._output_names), feed, options, out)
         except Error as error:
             # Some refusals wait for a shape. By then a run with bound buffers may have overwritten its inputs.
             if not SETTINGS.fallback or error.kind != "unsupported" or out or isinstance(runner, FallbackRunner):
@@ -140,7 +139,7 @@ class InferenceSession:
         _workers(os.getpid()).submit(work)
 
     def _to_value(self, name: str, output: Any) -> OrtValue:
-        return OrtValue(output, declared_type=self._output_types[name])
+        return OrtValue(output, declared_type=self._output_types.get(name, ""))
 
     def run_with_ort_values(
         self,

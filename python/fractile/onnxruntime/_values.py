@@ -1,14 +1,14 @@
 """ONNX Runtime's OrtValue and NodeArg, and its names for types."""
 
-import ctypes
-import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
 from fractile import _core
 from fractile._arrays import Array, dtype_number, numpy_dtype
+from fractile._error import Error
 from fractile.onnxruntime._environment import OrtMemoryInfo, require_cpu
 from fractile.onnxruntime._errors import BadBinding, BadType, BadUse
 
@@ -47,23 +47,24 @@ def _dtype(element_type: Any) -> np.dtype[Any]:
     return numpy_dtype(element_type) if isinstance(element_type, int) else np.dtype(element_type)
 
 
-class _Memory(ctypes.Array[ctypes.c_char]):
-    """All the bytes from some address on. A type for each length would take ten times as long to make."""
-
-    _type_, _length_ = ctypes.c_char, sys.maxsize
-    owner: object
+@cache
+def _dtype_number(element_type: Any) -> int:
+    return dtype_number(_dtype(element_type))
 
 
-def array_at(address: int, shape: Sequence[int], element_type: Any, owner: object = None) -> Array:
-    """The array keeps `owner` alive."""
-    dtype = _dtype(element_type)
-    if 0 in shape:
-        return np.empty(shape, dtype)
-    if not address or dtype.hasobject or (len(shape) and min(shape) < 0):
-        raise BadUse(f"there can be no tensor of {dtype}{list(shape)} at address {address}")
-    memory: Any = _Memory.from_address(address)
-    memory.owner = owner
-    return np.ndarray(shape, dtype, memory)
+def tensor_at(address: int, shape: Sequence[int], element_type: Any, owner: Array | None = None) -> _core.Tensor:
+    """The tensor keeps `owner` alive."""
+    try:
+        return _core.Tensor.at(address, shape, _dtype_number(element_type), owner)
+    except (Error, TypeError, ValueError):
+        raise BadUse(f"there can be no tensor of {_dtype(element_type)}{list(shape)} at address {address}") from None
+
+
+def unwrapped(value: Any) -> Any:
+    """What an OrtValue holds, or the array of memory that is bound by its address."""
+    if isinstance(value, _core.Tensor):
+        return value.to_array()
+    return value._value if isinstance(value, OrtValue) else value
 
 
 @dataclass
@@ -86,11 +87,18 @@ def copy_into(destination: Array, source: Array, role: str) -> None:
     np.copyto(destination, source.reshape(destination.shape))
 
 
+def fill_buffer(buffer: Array, output: Array, name: str) -> None:
+    """The shapes [] and [1] stand for each other."""
+    if output.size != 1 and output.shape != buffer.shape:
+        raise BadBinding(f'output "{name}" has the shape {output.shape}, and its buffer {buffer.shape}')
+    copy_into(buffer, output, f'the buffer of output "{name}"')
+
+
 class OrtValue:
     """An array, a sequence, a map or an absent optional. It shares the memory of the array that it was made from."""
 
     def __init__(self, ortvalue: Any, numpy_obj: Array | None = None, *, declared_type: str = "") -> None:
-        self._value: Any = ortvalue._value if isinstance(ortvalue, OrtValue) else ortvalue
+        self._value: Any = unwrapped(ortvalue)
         self._declared_type = declared_type
 
     @classmethod
@@ -132,7 +140,7 @@ class OrtValue:
         if not array.flags.c_contiguous:
             raise BadUse("a DLPack tensor must be contiguous")
         # NumPy takes an unversioned capsule as read-only, but it may be bound as an output.
-        return cls(array_at(array.ctypes.data, array.shape, np.bool_ if is_bool_tensor else array.dtype, array))
+        return cls(tensor_at(array.ctypes.data, array.shape, np.bool_ if is_bool_tensor else array.dtype, array))
 
     def numpy(self) -> Array:
         if not isinstance(self._value, np.ndarray):
