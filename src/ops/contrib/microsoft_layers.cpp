@@ -234,12 +234,26 @@ struct FusedMatMul : Composite<"com.microsoft.FusedMatMul", 2, 2> {
   }
 };
 
+// ONNX Runtime's optimiser may write it for a Swish. The second input, if there is one, replaces `alpha`.
+struct ScaledSilu : Composite<"com.microsoft.ScaledSiLU", 1, 2> {
+  float alpha = 1;
+
+  void attributes(AttributeVisitor& visit) override { visit("alpha", alpha); }
+  Values decompose(Builder& builder, const Values& inputs, size_t /*output_count*/) const override {
+    const Composer make(builder, inputs);
+    Value* x = inputs[0];
+    if (make.input(1) == nullptr) return {make("Swish", {make.times(x, alpha)})};
+    return {make("Swish", {make("Mul", {x, make.cast(make.input(1, 0), x->dtype())})})};
+  }
+};
+
 }  // namespace
 
 void register_microsoft_layers_ops(OpRegistry& registry) {
-  registry.add<SimplifiedLayerNormalization, SkipNormalization<"com.microsoft.SkipLayerNormalization", false>,
-               SkipNormalization<"com.microsoft.SkipSimplifiedLayerNormalization", true>, EmbedLayerNormalization,
-               FusedConv, NhwcFusedConv, BiasAdd, BiasSplitGelu, GemmFastGelu, FusedGemm, FusedMatMul>();
+  registry
+      .add<ScaledSilu, SimplifiedLayerNormalization, SkipNormalization<"com.microsoft.SkipLayerNormalization", false>,
+           SkipNormalization<"com.microsoft.SkipSimplifiedLayerNormalization", true>, EmbedLayerNormalization,
+           FusedConv, NhwcFusedConv, BiasAdd, BiasSplitGelu, GemmFastGelu, FusedGemm, FusedMatMul>();
 }
 
 }  // namespace fractile
