@@ -155,7 +155,8 @@ class NumberedTrees {
     return directory;
   }
 
-  // Old converters also give votes to branches, and those count for nothing.
+  // Old converters also give votes to branches, and those count for nothing. With one target, only a leaf's first vote
+  // counts, as in ONNX Runtime: skl2onnx repeats the number of a classifier's leaf for each class.
   void read_votes(const Directory& directory, Trees& trees) const {
     const size_t count = vote_targets_.size();
     const std::vector<double> weights = weights_.values();
@@ -164,11 +165,12 @@ class NumberedTrees {
     require_length(prefix_ + "_treeids", vote_tree_ids_.size(), count);
     require_length(node_ids, vote_node_ids_.size(), count);
     require_length(prefix_ + "_weights", weights.size(), count);
-    std::vector<Trees::Node*> voters;
+    std::vector<Trees::Node*> voters(count);
     for (size_t i = 0; i < count; ++i) {
-      Trees::Node* node =
-          voters.emplace_back(&trees.nodes[position_of(directory, vote_tree_ids_[i], vote_node_ids_[i], node_ids)]);
-      if (node->test == Test::kLeaf) ++node->count;
+      Trees::Node& node = trees.nodes[position_of(directory, vote_tree_ids_[i], vote_node_ids_[i], node_ids)];
+      if (node.test != Test::kLeaf || (trees.bases.size() == 1 && node.count > 0)) continue;
+      voters[i] = &node;
+      ++node.count;
     }
     Index total = 0;
     for (Trees::Node& node : trees.nodes) {
@@ -177,7 +179,7 @@ class NumberedTrees {
     }
     trees.votes.resize(total);
     for (size_t i = 0; i < count; ++i) {
-      if (voters[i]->test != Test::kLeaf) continue;
+      if (voters[i] == nullptr) continue;
       trees.votes[voters[i]->first + voters[i]->count++] = {
           checked_index(target_ids, vote_targets_[i], trees.bases.size()), weights[i]};
     }
