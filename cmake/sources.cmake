@@ -97,6 +97,7 @@ set(kernels_sources
     typed/map.cpp
     typed/product.cpp
     typed/reduce.cpp
+    typed/softmax.cpp
     ml/distances.cpp
     ml/forest.cpp
     vector/elementwise.cpp

@@ -186,6 +186,8 @@ TREES = [
         regressor(rows(19), 4, 3, lambda tree: [0, 2], aggregate_function=how, base_values=[1.0, 0, 3])
         for how in ("SUM", "AVERAGE", "MIN", "MAX")
     ),
+    regressor(rows(19), votes_of=lambda tree: [0, 0, 0]),  # As skl2onnx writes for decision_leaf.
+    regressor(rows(19), targets=2, votes_of=lambda tree: [0, 1, 0]),
     chain_of_categories(),
     *(classifier([4, 2, 9], lambda tree: range(3), post_transform=transform) for transform in TRANSFORMS),
     classifier(["c", "a", "b"], lambda tree: [tree % 3], base_values=[0.1, 0.2, 0.3]),
@@ -200,6 +202,7 @@ TREES = [
 MODELS = [
     *(linear_classifier(3, classlabels_strings=["x", "y", "z"], post_transform=each) for each in TRANSFORMS),
     *(linear_classifier(1, classlabels_ints=[5, 7], post_transform=each) for each in ("NONE", "LOGISTIC")),
+    linear_classifier(61, classlabels_ints=list(range(61)), post_transform="SOFTMAX"),
     linear_classifier(2, classlabels_ints=[5, 7]).with_inputs(lambda x: (3 * x).astype(np.int64)),
     MlCase("LinearRegressor", [X[0]], coefficients=floats(4), intercepts=[0.5]),
     MlCase("LinearRegressor", [X], coefficients=floats(2, 4), intercepts=floats(2), targets=2),
@@ -224,6 +227,7 @@ FEATURES = [
     MlCase("Binarizer", [X], threshold=0.25),
     *(MlCase("Normalizer", [normal(3, 9) * [[1], [0], [1]]], norm=norm) for norm in ("MAX", "L1", "L2")),
     MlCase("ArrayFeatureExtractor", [X, fixed(ints(3, 0))]),
+    MlCase("ArrayFeatureExtractor", [normal(700, 5), fixed(ints(3, 0, 3))]),
     MlCase("ArrayFeatureExtractor", [fixed(words(5)), ints(3, 0, 4)[:, None]]),
     MlCase("FeatureVectorizer", [X, normal(11, 2), normal(11, 3)], inputdimensions=[4, 3, 1]),
     MlCase("OneHotEncoder", [words(6, 2)], cats_strings=["b", "", "Zoë"]),
@@ -259,6 +263,13 @@ def test_threads_and_empty_batches(case):
 def test_a_large_forest_gets_its_kernel_even_at_one_row():
     steps = fractile.Session(regressor(rows(1), count=100, depth=18).model()).explain("json")["nodes"]
     assert [step["kernel"] for step in steps] == ["forest"]
+
+
+def test_a_product_of_open_depth_gets_its_kernel():
+    """The variance of a Gaussian process multiplies what a Scan gives, whose extents only a run knows."""
+    nodes = [node("MatMul", "x w", "y")]
+    serialised = model(nodes, {"x": (np.float32, ["rows", "points"])}, "y", {"w": normal(300, 300)})
+    assert [step["kernel"][:4] for step in fractile.Session(serialised).explain("json")["nodes"]] == ["gemm"]
 
 
 def test_two_forests_on_one_input_stay_apart():

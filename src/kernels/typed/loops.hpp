@@ -20,6 +20,12 @@ struct TypedLoops {
   bool is_costly = false;  // It takes a division or a series.
 };
 
+// Maps one or two operands.
+inline void apply(const TypedLoops& loops, const void* a, const void* b, void* result, int64_t count) {
+  const void* operands[] = {a, b};
+  loops.map(operands, result, count);
+}
+
 // Functions are named as their operators, but for Cube, Fmod, ShiftLeft and ShiftRight. Integers wrap around, and
 // dividing one by zero gives zero. Greater and GreaterOrEqual are their mirror images with the operands exchanged.
 TypedLoops typed_loops(std::string_view function, DType dtype);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <tuple>
 
 #include "kernels/cpu/machine.hpp"
 
@@ -44,12 +45,17 @@ struct TileOperands {
   bool adds;
 };
 
-template <class T>
-HWY_NOINLINE void store_partial(const T* sums, int64_t count, bool adds, T* c) {
-  for (int64_t i = 0; i < count; ++i) c[i] = sums[i] + (adds ? c[i] : 0);
+template <class T, int kRows>
+HWY_NOINLINE void store_partial(const T (&sums)[kRows][kPanelColumns<T>], const TileOperands<T>& tile) {
+  const auto [c, stride, columns, adds] = std::tuple(tile.c, tile.c_row_stride, tile.columns, tile.adds);
+  for (int64_t i = 0; i < columns; ++i) {
+    FRACTILE_UNROLL for (int row = 0; row < kRows; ++row) c[row * stride + i] =
+        adds ? sums[row][i] + c[row * stride + i] : sums[row][i];
+  }
 }
 
-template <class T, int kRows>
+// A narrow tile has one vector of columns.
+template <class T, int kRows, bool kIsNarrow = false>
 HWY_NOINLINE void multiply_tile(const TileOperands<T>& tile) {
   const hn::ScalableTag<T> d;
   constexpr int64_t kCount = HWY_LANES(T);
@@ -64,18 +70,22 @@ HWY_NOINLINE void multiply_tile(const TileOperands<T>& tile) {
     FRACTILE_UNROLL for (int row = 0; row < kRows; ++row) {
       const auto factor = hn::Set(d, a[row * tile.a_row_stride]);
       add_term(sums[row][0], factor, left);
-      add_term(sums[row][1], factor, right);
+      if (!kIsNarrow) add_term(sums[row][1], factor, right);
     }
   }
-  FRACTILE_UNROLL for (int row = 0; row < kRows; ++row) {
-    T* c = tile.c + row * tile.c_row_stride;
-    T partial[kPanelColumns<T>];
-    const bool is_whole = tile.columns == kPanelColumns<T>;
-    FRACTILE_UNROLL for (int half = 0; half < 2; ++half) {
-      const auto before = is_whole && tile.adds ? hn::LoadU(d, c + half * kCount) : hn::Zero(d);
-      hn::StoreU(hn::Add(sums[row][half], before), d, (is_whole ? c : partial) + half * kCount);
+  if (kIsNarrow || tile.columns < kPanelColumns<T>) {
+    T partial[kRows][kPanelColumns<T>];
+    FRACTILE_UNROLL for (int row = 0; row < kRows; ++row) {
+      hn::StoreU(sums[row][0], d, partial[row]);
+      if (!kIsNarrow) hn::StoreU(sums[row][1], d, partial[row] + kCount);
     }
-    if (!is_whole) store_partial(partial, tile.columns, tile.adds, c);
+    return store_partial(partial, tile);
+  }
+  FRACTILE_UNROLL for (int row = 0; row < kRows; ++row) {
+    FRACTILE_UNROLL for (int half = 0; half < 2; ++half) {
+      T* c = tile.c + row * tile.c_row_stride + half * kCount;
+      hn::StoreU(hn::Add(sums[row][half], tile.adds ? hn::LoadU(d, c) : hn::Zero(d)), d, c);
+    }
   }
 }
 
@@ -90,22 +100,38 @@ void pack_panel(const T* b, const TypedProductProblem::Operand& strides, int64_t
   }
 }
 
-// A matrix by one column would fill one lane of a tile.
-template <class T>
-void multiply_by_column(const TypedProductProblem& p, const T* a, const T* b, T* c, int64_t rows) {
+// Of kRows rows that lie `gap` rows apart.
+template <class T, int kRows>
+HWY_INLINE void dot_rows(const TypedProductProblem& p, const T* a, const T* b, T* c, int64_t gap) {
   const hn::ScalableTag<T> d;
   constexpr int64_t kCount = HWY_LANES(T);
-  for (int64_t row = 0; row < rows; ++row, a += p.a.row_stride) {
-    hn::Vec<decltype(d)> sums[] = {hn::Zero(d), hn::Zero(d)};
-    int64_t i = 0;
-    for (; i + 2 * kCount <= p.k; i += 2 * kCount) {
-      FRACTILE_UNROLL for (int half = 0; half < 2; ++half)
-          add_term(sums[half], hn::LoadU(d, a + i + half * kCount), hn::LoadU(d, b + i + half * kCount));
+  const int64_t stride = gap * p.a.row_stride;
+  hn::Vec<decltype(d)> sums[kRows][2];
+  FRACTILE_UNROLL for (auto& row : sums) row[0] = row[1] = hn::Zero(d);
+  int64_t i = 0;
+  for (; i + 2 * kCount <= p.k; i += 2 * kCount) {
+    FRACTILE_UNROLL for (int half = 0; half < 2; ++half) {
+      const auto factors = hn::LoadU(d, b + i + half * kCount);
+      FRACTILE_UNROLL for (int row = 0; row < kRows; ++row)
+          add_term(sums[row][half], hn::LoadU(d, a + row * stride + i + half * kCount), factors);
     }
-    T sum = hn::GetLane(hn::SumOfLanes(d, hn::Add(sums[0], sums[1])));
-    for (; i < p.k; ++i) sum += a[i] * b[i];
-    c[row] = sum;
   }
+  T totals[kRows];
+  FRACTILE_UNROLL for (int row = 0; row < kRows; ++row) totals[row] =
+      hn::GetLane(hn::SumOfLanes(d, hn::Add(sums[row][0], sums[row][1])));
+  for (; i < p.k; ++i) {
+    FRACTILE_UNROLL for (int row = 0; row < kRows; ++row) totals[row] += a[row * stride + i] * b[i];
+  }
+  FRACTILE_UNROLL for (int row = 0; row < kRows; ++row) c[row * gap] = totals[row];
+}
+
+// A matrix by one column would fill one lane of a tile. Memory gives several streams faster than one.
+template <class T>
+void multiply_by_column(const TypedProductProblem& p, const T* a, const T* b, T* c, int64_t rows) {
+  constexpr int kStreams = 4;
+  const int64_t gap = rows / kStreams;
+  for (int64_t row = 0; row < gap; ++row) dot_rows<T, kStreams>(p, a + row * p.a.row_stride, b, c + row, gap);
+  for (int64_t row = kStreams * gap; row < rows; ++row) dot_rows<T, 1>(p, a + row * p.a.row_stride, b, c + row, 0);
 }
 
 template <class T>
@@ -116,7 +142,10 @@ void multiply_block(const TypedProductProblem& p, const void* a, const void* b, 
   constexpr int64_t kWidth = kPanelColumns<T>;
   // One tile of rows reads B once, so a copy would not pay. Fewer of its rows at a time keep them in the cache.
   const bool is_thin = rows <= kTileRows && p.b.column_stride == 1;
-  const int64_t block_depth = is_thin ? kBlockDepth / 8 : kBlockDepth;
+  // With few columns the product waits for A, so each row of a tile reads on through a part of A of its own.
+  // The workspace then has room for deeper panels.
+  const bool streams_a = 3 * p.n <= TypedProduct::kBlockColumns && p.a.column_stride == 1;
+  const int64_t block_depth = is_thin ? kBlockDepth / 8 : streams_a ? 3 * kBlockDepth : kBlockDepth;
   const auto is_packed = [&](int64_t column) { return !is_thin || column + kWidth > columns; };
   for (int64_t first = 0; first == 0 || first < p.k; first += block_depth) {
     const int64_t depth = std::min(block_depth, p.k - first);
@@ -127,18 +156,23 @@ void multiply_block(const TypedProductProblem& p, const void* a, const void* b, 
     for (int64_t column = 0; column < columns; column += kWidth) {
       if (is_packed(column)) pack_panel(stored(column), p.b, depth, std::min(kWidth, columns - column), panel(column));
     }
-    for (int64_t row = 0, height = 0; row < rows; row += height) {
-      height = rows - row >= kTileRows ? kTileRows : rows - row >= 2 ? 2 : 1;
-      const auto multiply = height == kTileRows ? multiply_tile<T, kTileRows>
-                            : height == 2       ? multiply_tile<T, 2>
-                                                : multiply_tile<T, 1>;
+    const auto multiply_rows = [&](int64_t row, int64_t height, int64_t gap) {
       for (int64_t column = 0; column < columns; column += kWidth) {
-        multiply({static_cast<const T*>(a) + row * p.a.row_stride + first * p.a.column_stride, p.a.row_stride,
+        const bool is_narrow = 2 * (columns - column) <= kWidth;
+        const auto multiply = height == 1   ? multiply_tile<T, 1>
+                              : height == 2 ? multiply_tile<T, 2>
+                              : is_narrow   ? multiply_tile<T, kTileRows, true>
+                                            : multiply_tile<T, kTileRows>;
+        multiply({static_cast<const T*>(a) + row * p.a.row_stride + first * p.a.column_stride, gap * p.a.row_stride,
                   p.a.column_stride, is_packed(column) ? panel(column) : stored(column),
-                  is_packed(column) ? kWidth : p.b.row_stride, depth, static_cast<T*>(c) + row * p.n + column, p.n,
-                  std::min(kWidth, columns - column), first > 0});
+                  is_packed(column) ? kWidth : p.b.row_stride, depth, static_cast<T*>(c) + row * p.n + column,
+                  gap * p.n, std::min(kWidth, columns - column), first > 0});
       }
-    }
+    };
+    const int64_t tiles = rows / kTileRows;
+    for (int64_t tile = 0; tile < tiles; ++tile)
+      streams_a ? multiply_rows(tile, kTileRows, tiles) : multiply_rows(tile * kTileRows, kTileRows, 1);
+    for (int64_t row = tiles * kTileRows; row < rows; row += 2) multiply_rows(row, std::min<int64_t>(rows - row, 2), 1);
   }
 }
 

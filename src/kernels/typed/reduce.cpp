@@ -45,11 +45,6 @@ double careful_log_sum_exp(const double* x, int64_t length, int64_t stride) {
   return peak + std::log(sum);
 }
 
-void apply(const TypedLoops& loops, const void* a, const void* b, void* result, int64_t count) {
-  const void* operands[] = {a, b};
-  loops.map(operands, result, count);
-}
-
 // Calls body(the first line, its first element, count) on runs of neighbouring lines.
 template <class Body>
 void for_line_runs(const ReduceProblem& p, Threads threads, int64_t longest, const Body& body) {

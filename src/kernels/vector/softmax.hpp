@@ -13,9 +13,11 @@ struct SoftmaxProblem {
   bool log = false;
 
   static constexpr int64_t kLongestGathered = 32;
-  // Whether neither a line nor its neighbours fill a vector.
+  // Whether neither a line nor its neighbours fill a vector. Without AVX-512's masks, the partial vector that ends a
+  // short row also takes longer than gathering many such rows.
   bool is_gathered(int64_t lanes) const {
-    return inner == 1 ? axis < lanes : 4 * inner <= lanes && axis <= kLongestGathered;
+    if (inner != 1) return 4 * inner <= lanes && axis <= kLongestGathered;
+    return axis < lanes || (lanes < 16 && axis % lanes != 0 && axis <= kLongestGathered && outer >= 2 * lanes);
   }
 };
 

@@ -170,9 +170,16 @@ void gather_along(const TensorView& data, size_t axis, const TensorView& indices
           for (int64_t first = divides_outer ? 0 : begin; first < last; first += kBlockIndices) {
             const auto cells = resolve_indices(indices, first, split.extent,
                                                std::span(block).first(std::min(kBlockIndices, last - first)));
-            for (int64_t outer = divides_outer ? begin : 0; has_elements && outer < (divides_outer ? end : outers);
-                 ++outer) {
-              kernels::gather_cells(data.bytes() + outer * split.extent * bytes, cells.data(), std::ssize(cells), bytes,
+            // A few indices, such as a table's columns, are repeated for the next rows, so that one call takes many.
+            const int64_t size = std::ssize(cells);
+            const int64_t top = divides_outer ? begin : 0;
+            const int64_t bottom = !has_elements ? top : divides_outer ? end : outers;
+            const int64_t rows = size == count && bottom - top > 1 ? std::min(kBlockIndices / size, bottom - top) : 1;
+            if (rows > 1 && cells.data() != block.data()) std::ranges::copy(cells, block.begin());
+            for (int64_t i = size; i < rows * size; ++i) block[i] = block[i - size] + split.extent;
+            for (int64_t outer = top; outer < bottom; outer += rows) {
+              kernels::gather_cells(data.bytes() + outer * split.extent * bytes, rows > 1 ? block.data() : cells.data(),
+                                    std::min(rows, bottom - outer) * size, bytes,
                                     static_cast<std::byte*>(output) + (outer * count + first) * bytes);
             }
           }

@@ -117,7 +117,9 @@ struct GroupedMatMul : Named<"GroupedMatMul"> {
     }
   }
 
-  double flops(const Evaluation& shapes) const override { return MatMul().flops(shapes); }
+  double flops(const Evaluation& shapes) const override {
+    return 2 * static_cast<double>(shapes.output(0).size()) * static_cast<double>(shapes.input(kX).shape.back());
+  }
 };
 
 }  // namespace
@@ -200,7 +202,10 @@ void MatMul::reference(Evaluation& tensors) const {
 }
 
 double MatMul::flops(const Evaluation& shapes) const {
-  return 2 * static_cast<double>(shapes.output(0).size()) * static_cast<double>(shapes.input(0).shape.back());
+  // At typical shapes, A's depth may be a guess although B's is known.
+  const Shape& b = shapes.input(1).shape;
+  const int64_t depth = std::max(shapes.input(0).shape.back(), b[b.size() - matrix_rank(b.size())]);
+  return 2 * static_cast<double>(shapes.output(0).size()) * static_cast<double>(depth);
 }
 
 void register_matmul_ops(OpRegistry& registry) { registry.add<MatMul, Gemm, GroupedMatMul>(); }

@@ -4,6 +4,7 @@
 #include <cstring>
 #include <numeric>
 #include <optional>
+#include <type_traits>
 
 #include "ir/text.hpp"
 #include "ops/ml/key_positions.hpp"
@@ -45,10 +46,14 @@ struct Lookup : Named<"fractile.Lookup"> {
     const auto* table = static_cast<const std::byte*>(values.data());
     const void* absent = fallback.data();
     std::byte* y = tensors.output(0).bytes();
-    for (const int64_t position : positions.find(tensors.input(0), tensors)) {
-      std::memcpy(y, position >= 0 ? table + position * bytes : absent, bytes);
-      y += bytes;
-    }
+    const auto found = positions.find(tensors.input(0), tensors);
+    // A copy of a constant size needs no call.
+    const auto copy_all = [&](auto size) {
+      for (size_t i = 0; i < found.size(); ++i)
+        std::memcpy(y + i * size, found[i] >= 0 ? table + found[i] * size : absent, size);
+    };
+    if (bytes == 4) return copy_all(std::integral_constant<size_t, 4>());
+    bytes == 8 ? copy_all(std::integral_constant<size_t, 8>()) : copy_all(bytes);
   }
 };
 

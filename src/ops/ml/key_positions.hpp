@@ -1,6 +1,7 @@
 #pragma once
 
 #include <span>
+#include <vector>
 
 #include "ir/op.hpp"
 #include "ops/text/key_table.hpp"
@@ -18,8 +19,16 @@ class KeyPositions {
   void require_comparable(DType dtype) const;
 
  private:
-  DType dtype_;  // Of the keys in the table: strings, int64 or float64.
-  KeyTable table_;
+  struct Slot {
+    int64_t bits = 0;
+    int64_t position = KeyTable::kAbsent;
+  };
+
+  size_t slot_for(int64_t bits) const;
+
+  DType dtype_;  // Of the keys in the tables: strings, int64 or float64.
+  KeyTable strings_;
+  std::vector<Slot> numbers_;  // A number is its own hash, which makes its look-up several times as fast.
 };
 
 }  // namespace fractile

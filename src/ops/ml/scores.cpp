@@ -4,6 +4,7 @@
 #include <cstring>
 #include <numbers>
 
+#include "ops/math/first_largest.hpp"
 #include "ops/registry.hpp"
 #include "ops/rules.hpp"
 
@@ -31,20 +32,27 @@ struct TopLabel : Named<"fractile.TopLabel"> {
   template <class T>
   void pick(Evaluation& tensors) const {
     constexpr size_t kLabelBytes = 8;  // Of an int64 and of a string.
+    constexpr int64_t kManyClasses = 48;
     const T* scores = tensors.read<T>(0).data();
     const int64_t rows = tensors.input(0).shape[0];
     const int64_t classes = tensors.input(0).shape[1];
     const std::byte* labels = tensors.input(1).bytes();
     std::byte* y = tensors.output(0).bytes();
     for (int64_t row = 0; row < rows; ++row, scores += classes) {
-      T highest = scores[0];
-      int64_t top = classes == 1 && highest > threshold ? 1 : 0;
-      for (int64_t i = 1; i < classes; ++i) {
-        top += (i - top) * (scores[i] > highest ? 1 : 0);  // A branch would be mispredicted.
-        highest = std::max(highest, scores[i]);
-      }
+      const int64_t top = classes < kManyClasses ? top_of_few(scores, classes) : first_largest(scores, classes);
       std::memcpy(y + row * kLabelBytes, labels + top * kLabelBytes, kLabelBytes);
     }
+  }
+
+  template <class T>
+  int64_t top_of_few(const T* scores, int64_t classes) const {
+    T highest = scores[0];
+    int64_t top = classes == 1 && highest > threshold ? 1 : 0;
+    for (int64_t i = 1; i < classes; ++i) {
+      top += (i - top) * (scores[i] > highest ? 1 : 0);  // A branch would be mispredicted.
+      highest = std::max(highest, scores[i]);
+    }
+    return top;
   }
 };
 

@@ -216,7 +216,9 @@ void QLinearMatMul::reference(Evaluation& tensors) const {
   requantize(tensors, sums, shape, along(tensors, kAScale, 1), along(tensors, kBScale, 0), kYScale);
 }
 
-double QLinearMatMul::flops(const Evaluation& shapes) const { return MatMul().flops(shapes); }
+double QLinearMatMul::flops(const Evaluation& shapes) const {
+  return 2 * static_cast<double>(shapes.output(0).size()) * static_cast<double>(shapes.input(0).shape.back());
+}
 
 void ConvInteger::infer(Inference& facts) const {
   infer_convolution(facts, conv, {kX, kXZeroPoint}, {kW, kWZeroPoint}, DType::kInt32, {kWZeroPoint});

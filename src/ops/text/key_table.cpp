@@ -20,7 +20,9 @@ size_t KeyTable::slot_for(std::string_view key, std::uint64_t hash) const {
 }
 
 int64_t& KeyTable::operator[](std::string_view key) {
-  if (2 * size_ >= slots_.size()) {
+  // A collision costs a mispredicted branch, so a table that still fits the cache is kept emptier.
+  constexpr size_t kCachedSlots = 1024;
+  if ((slots_.size() < kCachedSlots ? 8 : 2) * size_ >= slots_.size()) {
     for (const Slot& slot : std::exchange(slots_, std::vector<Slot>(2 * slots_.size()))) {
       if (slot.hash != 0) slots_[slot_for(slot.key, slot.hash)] = slot;
     }

@@ -106,6 +106,22 @@ TEST(TypedProduct, AroundEachTile) {
   check_simd("MatMul(f64[13,260], f64[260,100]{...})", {.offers = {"product"}});
 }
 
+TEST(TypedProduct, FewColumns) {
+  for (const char* type : {"f64", "i32"}) {
+    for (int n : {1, 2, 4, 5, 12, 17, 32})
+      check_simd(text("MatMul({0}[23,37], {0}[37,{1}])", type, n), {.offers = {"product"}});
+  }
+  for (int n : {3, 32}) check_simd(text("MatMul(f64[13,770], f64[770,{}])", n), {.offers = {"product"}});
+}
+
+TEST(DoubleSoftmax, RowsAndColumns) {
+  for (const char* shape : {"1,3", "700,3", "17,47", "3,100", "2,5,300", "4,9,2", "20,1", "0,3", "3,0"}) {
+    const std::string node = text("Softmax(f64[{}]) {{axis = 1}}", shape);
+    for (double size : {5, 2000}) check_simd(node, {.offers = {"softmax"}, .ranges = {{0, {-size, size}}}});
+    check_simd(node, {.values = {{0, kAwkwardFloats}}});
+  }
+}
+
 TEST(BytePool, Windows) {
   for (const char* window : {"kernel_shape = [3,3], strides = [2,2], pads = [1,1,1,1]",
                              "kernel_shape = [2,2], strides = [2,3], ceil_mode = 1",

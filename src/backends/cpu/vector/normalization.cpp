@@ -2,6 +2,7 @@
 #include "ops/nn/normalization.hpp"
 
 #include "backends/cpu/wiring.hpp"
+#include "kernels/typed/softmax.hpp"
 #include "kernels/vector/normalize.hpp"
 #include "kernels/vector/softmax.hpp"
 #include "ops/math/softmax.hpp"
@@ -76,9 +77,8 @@ void offer_channel_norm(const Node& node, const char* name, float epsilon, Offer
   }
 }
 
-void offer_softmax(const Node& node, const Softmax& op, Offers& offers) {
-  if (!is_all_float32(node) || op.kind == Softmax::Kind::kHard)
-    return offers.decline("softmax", "needs float32, and is not Hardmax");
+template <class SoftmaxKernel>
+void offer_softmax_with(const Node& node, const Softmax& op, Offers& offers) {
   const auto problem = [log = op.kind == Softmax::Kind::kLog](const Shape& shape, int64_t axis) {
     const AxisSplit split(shape, resolve_axis(axis, shape.size()));
     return kernels::SoftmaxProblem{split.outer, split.extent, split.inner, log};
@@ -87,12 +87,20 @@ void offer_softmax(const Node& node, const Softmax& op, Offers& offers) {
   add_offer(
       offers, node, plain_signature(node, "softmax"),
       [&](const BindArguments& arguments) {
-        return kernels::Softmax::estimate_ns(problem(arguments.inputs[0].shape, typical_axis));
+        return SoftmaxKernel::estimate_ns(problem(arguments.inputs[0].shape, typical_axis));
       },
       [problem, axis = op.axis](const BindArguments& arguments) {
-        return task_of(kernels::Softmax(problem(arguments.inputs[0].shape, axis), arguments.threads),
+        return task_of(SoftmaxKernel(problem(arguments.inputs[0].shape, axis), arguments.threads),
                        overwriting(arguments, {0}));
       });
+}
+
+void offer_softmax(const Node& node, const Softmax& op, Offers& offers) {
+  if (node.output()->dtype() == DType::kFloat64 && op.kind == Softmax::Kind::kSoftmax)
+    return offer_softmax_with<kernels::DoubleSoftmax>(node, op, offers);
+  if (!is_all_float32(node) || op.kind == Softmax::Kind::kHard)
+    return offers.decline("softmax", "needs float32, and is not Hardmax");
+  offer_softmax_with<kernels::Softmax>(node, op, offers);
 }
 
 void offer_lp_norm(const Node& node, const LpNormalization& op, Offers& offers) {

@@ -15,6 +15,7 @@ using kernels::Reduction;
 using Passes = std::vector<kernels::ReduceProblem>;
 
 constexpr unsigned kBatchAndChannels = 0b11;
+constexpr int64_t kLongColumn = 64;
 
 // One pass for each run of reduced axes that are neighbours in memory, from the outermost in.
 Passes plan_passes(Reduction reduction, const Operand& x, unsigned axes) {
@@ -41,9 +42,19 @@ Passes plan_passes(Reduction reduction, const Operand& x, unsigned axes) {
   return passes;
 }
 
+bool has_few_columns(const kernels::ReduceProblem& pass) {
+  return pass.inner > 1 && pass.inner < kernels::float_lanes();
+}
+
 double estimate_ns(const Passes& passes) {
+  // Columns too few to fill a vector take a partial load in each row. Measured with AVX2.
+  constexpr double kPartialLoadNs = 8;
   double total = 0;
-  for (const kernels::ReduceProblem& pass : passes) total += kernels::Reduce::estimate_ns(pass);
+  for (const kernels::ReduceProblem& pass : passes) {
+    total += kernels::Reduce::estimate_ns(pass);
+    if (has_few_columns(pass) && pass.axis < kLongColumn)
+      total += kPartialLoadNs * static_cast<double>(pass.outer * pass.axis);
+  }
   return total;
 }
 
@@ -63,9 +74,7 @@ bool has_kernel(Reduction reduction, DType dtype) {
 
 // A few long columns, such as the channels of an RGB image, would leave most lanes of the float32 kernel empty.
 Task bind_float32_pass(const kernels::ReduceProblem& pass, Threads threads) {
-  constexpr int64_t kLongColumn = 64;
-  if (pass.inner == 1 || pass.inner >= kernels::float_lanes() || pass.axis < kLongColumn ||
-      pass.reduction.fold == Reduction::Fold::kLogSumExp)
+  if (!has_few_columns(pass) || pass.axis < kLongColumn || pass.reduction.fold == Reduction::Fold::kLogSumExp)
     return task_of(kernels::Reduce(pass, threads));
   return task_of(kernels::TypedReduce({pass, DType::kFloat32, DType::kFloat64, DType::kFloat32, pass.axis}, threads));
 }
