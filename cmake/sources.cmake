@@ -242,7 +242,9 @@ set(frontends_sources
     mindir/model.cpp
     mindir/operand.cpp
     mindir/primitives/activations.cpp
+    mindir/primitives/attention.cpp
     mindir/primitives/convolutions.cpp
+    mindir/primitives/detection.cpp
     mindir/primitives/elementwise.cpp
     mindir/primitives/fills.cpp
     mindir/primitives/in_place.cpp
@@ -255,6 +257,7 @@ set(frontends_sources
     mindir/primitives/resampling.cpp
     mindir/primitives/scalars.cpp
     mindir/primitives/shapes.cpp
+    mindir/primitives/subscripts.cpp
     mindir/primitives/tuples.cpp
     mindir/primitives/windows.cpp
     mindir/proto.cpp

@@ -75,6 +75,8 @@ class Case:
     equivalent: str = ""
     # `source` makes a whole network, which is given the operands in their order.
     is_network: bool = False
+    # It computes in float16, so the order of its roundings shows in the results.
+    is_half: bool = False
     # How the file is saved: "whole", "split", "encrypted", "training" or "checkpoint".
     form: str = "whole"
     # What Fractile's error must say, if it has to refuse the file.

@@ -12,8 +12,8 @@ from bench.mindspore.case import Case
 from bench.mindspore.environment import arrays_of, export, file_of, folder_of
 from bench.mindspore.page import supported_primitives
 
-# Two inputs must move a network's result by this much, or else a mistake in its early layers could pass unseen.
-LEAST_CHANGE = 10 * MAX_ERROR
+# This is three steps of float16.
+MAX_HALF_ERROR = 3 * 2**-10
 
 
 @dataclass(frozen=True)
@@ -36,14 +36,14 @@ def hint(case: Case, session: fractile.Session) -> str:
 
 def compared(case: Case) -> Outcome:
     session = fractile.Session(file_of(case))
-    worst = 0.0
+    worst, allowed = 0.0, MAX_HALF_ERROR if case.is_half else MAX_ERROR
     for index in range(case.runs):
         ours, theirs = run(session, arrays_of(case, index, "input")), arrays_of(case, index, "output")
         if len(ours) != len(theirs):
             return Outcome(failure=f"it gives {len(ours)} results, not {len(theirs)}")
         for position, (a, b) in enumerate(zip(ours, theirs, strict=True)):
             worst = max(worst, tensor_error(a, b))
-            if worst > MAX_ERROR:
+            if worst > allowed:
                 types = f"{a.dtype}{list(a.shape)} for {b.dtype}{list(b.shape)}"
                 return Outcome(
                     worst,
@@ -51,7 +51,7 @@ def compared(case: Case) -> Outcome:
                 )
     if case.is_network:
         change = max(map(tensor_error, arrays_of(case, 0, "output"), arrays_of(case, 1, "output")))
-        if change < LEAST_CHANGE:
+        if change < 10 * allowed:  # A mistake in its early layers could pass unseen.
             return Outcome(worst, f"MindSpore's result hardly depends on the input: it changes by {change:.1e}")
     return Outcome(worst)
 

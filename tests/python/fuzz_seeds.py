@@ -7,6 +7,7 @@ from pathlib import Path
 
 import fractile
 import mindir_graphs
+import mindir_models
 import mindir_primitives
 import numpy as np
 import onnx
@@ -71,7 +72,7 @@ def main(root):
         (root / target).mkdir(parents=True, exist_ok=True)
     write_arrays(root / "npy")
     write_plans_with_sections(root / "plan")
-    for index, case in enumerate(mindir_primitives.CASES + mindir_graphs.CASES):
+    for index, case in enumerate(mindir_primitives.CASES + mindir_models.CASES + mindir_graphs.CASES):
         (root / "mindir" / f"{index}.mindir").write_bytes(case.model())
     models = small_models()
     for target, (index, model) in itertools.product(["onnx", "run"], enumerate(models)):

@@ -289,6 +289,12 @@ def rarer_arithmetic():
     case("Mod", [whole, divisor], [], np.fmod(whole, divisor))
     case("FloorMod", [x, y], [], np.mod(x, y))
     case("SubExt", [x, y], [0.5], x - y / 2)
+    edges = np.float32([-np.inf, -2, -0.0, 0, 0.5, 2, np.inf, np.nan])
+    case("Atan2", [edges[:, None], edges], [], np.arctan2(edges[:, None], edges))
+    for start in (-2, 3.5, 4.01, 8):
+        values = np.linspace(start, start + 1, 5, dtype=np.float32)
+        case("Erfc", [values], [], np.vectorize(math.erfc, [np.float32])(values))
+    case("Mv", [x[0], row], [], x[0] @ row)
     case("ClampScalar", [odd], [0.0, 1.0], np.clip(odd, 0, 1))
     case("ClampTensor", [x, y], [None], np.maximum(x, y))
     case("PReLU", [x, row[:3]], [], np.where(x > 0, x, x * row[:3, None]))
@@ -317,6 +323,10 @@ def rarer_shapes():
     for mode in ("REFLECT", "SYMMETRIC"):
         case("MirrorPad", [x], [amounts], np.pad(x, amounts, mode.lower()), mode=mode)
     case("OnesLikeExt", [x], [INT32], np.ones(x.shape, np.int32))
+    case("NewFull", [x], [(2,), 3, None], np.float32([3, 3]))
+    case("InplaceZero", [x], [U], np.zeros_like(x))
+    case("UnsortedSegmentSum", [x[0], np.int32([2, -1, 2])], [3], np.stack([0 * row, 0 * row, x[0, 0] + x[0, 2]]))
+    case("TensorScatterMax", [x, np.int32([[1]]), y[:1]], [], np.stack([x[0], np.maximum(x[1], y[0])]))
     case("Eye", [3], [4, FLOAT32], np.eye(3, 4, dtype=np.float32))
     case("LinSpaceExt", [5], [-1, 4, None], np.linspace(5, -1, 4, dtype=np.float32))
 
@@ -345,6 +355,31 @@ def rarer_windows():
     case("Conv3D", [volume, cube], [], convolved, kernel_size=(2, 3, 2), stride=(1, 2, 2), pad_mode="same")
     taps = np.lib.stride_tricks.sliding_window_view(image, (2, 3), (2, 3))[:, :, :, ::2]
     case("Im2ColExt", [image], [(2, 3), (1, 1), (0, 0), (1, 2)], taps.transpose(0, 1, 4, 5, 2, 3).reshape(2, 24, -1))
+    columns = normal(2, 3, 6, 8)
+    folded = onnx(
+        "Col2Im", columns.reshape(2, 18, 8), np.array([3, 5]), np.array([2, 3]), pads=[1, 0] * 2, strides=[1, 2]
+    )
+    case("Col2Im", [columns], [(3, 5)], folded, kernel_size=(2, 3), padding=(1, 0), stride=(1, 2))
+    unpooled = np.float32([[0, 1, 2, 0], [0, 0, 0, 0], [0, 0, 0, 4], [3, 0, 0, 0]])
+    largest, positions = np.float32([[[[1, 2], [3, 4]]] * 2]), np.array([[[[1, 2], [12, 11]]] * 2])
+    case("MaxUnpool2D", [largest, positions], [], np.stack([unpooled] * 2)[None], ksize=2, strides=2)
+    theta = x[:, :2, :3].copy()
+    case("AffineGrid", [theta], [(2, 1, 4, 5)], onnx("AffineGrid", theta, np.array([2, 1, 4, 5])), align_corners=False)
+    # A file with dynamic extents leaves the size of the result open.
+    cube, is_open = normal(2, 3, 3, 3, 3), {"input_size": (1, 3, -1, -1, -1), "kernel_size": 3, "stride": 2}
+    spread = onnx("ConvTranspose", volume, cube, strides=[2] * 3)
+    case("Conv3DTranspose", [volume, cube], [], spread, pad_mode="valid", **is_open)
+    case("Conv3DTranspose", [volume, cube], [], spread[..., :-1, :-1, :-1], pad_mode="same", **is_open)
+    case(
+        "Conv3DTranspose",
+        [volume, cube],
+        [],
+        spread[..., 1:, 1:, 1:],
+        pad_mode="pad",
+        pad=1,
+        output_padding=1,
+        **is_open,
+    )
     size = np.array([2, 4, 13, 11])
     cubic = onnx("Resize", image, None, None, size, mode="cubic", coordinate_transformation_mode="align_corners")
     case("ResizeBicubic", [image], [(13, 11), True, False], cubic)

@@ -3,6 +3,7 @@ import shutil
 
 import fractile
 import mindir_graphs
+import mindir_models
 import mindir_primitives
 import numpy as np
 import pytest
@@ -133,7 +134,7 @@ def test_what_needs_onnx_says_so(tmp_path):
 def test_damaged_files_load_or_are_refused():
     rng = np.random.default_rng(0)
     refused = 0
-    for case in mindir_primitives.CASES + 5 * mindir_graphs.CASES:
+    for case in mindir_primitives.CASES + mindir_models.CASES + 5 * mindir_graphs.CASES:
         whole = np.frombuffer(case.model(), np.uint8)
         # A digit in a name rewires the graph, and a small byte is mostly an option, an extent or a type.
         for places in [np.flatnonzero((whole >= ord("0")) & (whole <= ord("9"))), np.flatnonzero(whole < 8)] * 2:

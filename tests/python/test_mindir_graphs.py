@@ -2,6 +2,7 @@ import itertools
 
 import fractile
 import mindir_graphs
+import mindir_models
 import mindir_primitives
 import numpy as np
 import pytest
@@ -20,7 +21,7 @@ def case_named(name):
     return next(case for case in mindir_graphs.CASES if case.name == name)
 
 
-@pytest.mark.parametrize("case", mindir_primitives.CASES + mindir_graphs.CASES, ids=str)
+@pytest.mark.parametrize("case", mindir_primitives.CASES + mindir_models.CASES + mindir_graphs.CASES, ids=str)
 def test_result(case):
     case.check()
 

@@ -41,6 +41,9 @@ UNARY = cases(
     ops.log1p(positive), ops.expm1(x)
     ops.log2(positive), ops.log10(positive)
     mint.log2(positive), mint.log10(positive), mint.exp2(x)  # as ops.log2(positive), ops.log10(positive), 2**x
+    ops.erfc(x), mint.erfc(positive + 4), ops.erfc(odd), ops.inv(x), ops.Rint()(odd)
+    ops.atan2(x, row), ops.atan2(odd[:, None], odd), ops.atan2(-odd[:, None], -odd)
+    mint.atan2(x, y)  # as ops.atan2(x, y)
     ops.isinf(odd)
     ops.isnan(odd), ops.isfinite(odd)
     ops.nan_to_num(odd, 7.0, 8.0, -9.0)
@@ -254,6 +257,7 @@ PRODUCTS = cases(
     nn.BiDense(4, 4, 3)(a, a * a)
     ops.bias_add(q.swapaxes(1, 2), bias), ops.bias_add(a, v)
     ops.BiasAdd('NHWC')(heads, v)  # as heads + v
+    mint.dot(v, v), mint.mv(a, v)  # as (v * v).sum(), (a * v).sum(1)
     """,
     a=f32(3, 4),
     b=f32(4, 5),

@@ -6,6 +6,7 @@ OPERANDS = {
     "line": f32(2, 4, 11),
     "x": f32(2, 4, 9, 10),
     "volume": f32(1, 4, 5, 6, 7),
+    "scan": f32(1, 4, (2, 3), (3, 4), (4, 2)),
     "awkward": f32(1, 2, 14, 2),  # At some sizes, float32 misses its nearest pixels.
     "flat": f32(3, 4),
     "faint": f32(2, 4, 3, 6, low=-3e-3, high=3e-3),
@@ -39,6 +40,8 @@ CONVOLUTIONS = cases(
     nn.Conv1dTranspose(4, 6, 4, 2, 'pad', 1, has_bias=True)(line), nn.Conv1dTranspose(4, 6, 3, 2)(line)
     nn.Conv3dTranspose(4, 3, 2, 2, 'valid')(volume), nn.Conv3dTranspose(4, 3, 3, 2, 'pad', 1, output_padding=1)(volume)
     nn.Conv3dTranspose(4, 3, 3, 2)(volume)
+    nn.Conv3dTranspose(4, 3, (2, 3, 4), 3, 'valid')(scan), nn.Conv3dTranspose(4, 3, (2, 3, 4), 3)(scan)
+    nn.Conv3dTranspose(4, 3, 3, 2, 'pad', 1, output_padding=1)(scan)
     F.conv2d(x, w2, b, 2, (1, 2), 1, 2)  # as ops.conv2d(x, w2, b, 2, 'pad', (1, 2), 1, 2)
     F.conv2d(x, w2, None, 1, 'same', (2, 1), 2)  # as ops.conv2d(x, w2, None, 1, 'same', 0, (2, 1), 2)
     F.conv2d(x, w2, b, 2, 'valid', 1, 2)  # as ops.conv2d(x, w2, b, 2, 'valid', 0, 1, 2)

@@ -46,6 +46,7 @@ NETWORKS = [
     text_encoder("text_encoder_dynamic", (2, 3), (12, 5), padded(12, 12, 7), padded(5, 2, 5, 4)),
     RESNET50,
     image_network("resnet18_dynamic", "mindcv('resnet18')", (1, 2), 3, (64, 75), (64, 50)),
+    replace(image_network("resnet18_half", "mindcv('resnet18').to_float(ms.float16)", 1, 3, 32, 32), is_half=True),
     mindcv("mobilenet_v3_small_100", 96, 96),
     mindcv("efficientnet_b0", 96, 96),
     mindcv("shufflenet_v2_x0_5"),
@@ -62,6 +63,7 @@ NETWORKS = [
     mindocr("dbnet_mobilenetv3", 96, 128),
     mindocr("east_mobilenetv3", 96, 128),
     mindocr("crnn_vgg7", 32, 100),
+    image_network("crnn_vgg7_dynamic", "mindocr('crnn_vgg7')", (1, 2), 3, 32, (100, 64)),
     mindocr("svtr_ppocrv3_ch", 48, 320),
     mindocr("rare_resnet34", 32, 100),
 ]

@@ -115,6 +115,8 @@ INDEXING = cases(
     F.one_hot(picks, 3)  # as ops.one_hot(picks, 3)
     ops.tensor_scatter_update(x, pairs, y[0])
     ops.tensor_scatter_add(x, pairs, y[0])
+    ops.tensor_scatter_max(x, pairs, y[0]), ops.tensor_scatter_min(x, pairs, y[0])
+    ops.tensor_scatter_mul(x, pairs, y[0])
     ops.scatter_nd(pairs, y[0], (2, 3, 4))
     ops.tensor_scatter_elements(x, places, y[..., :2], 2), ops.tensor_scatter_elements(x, picks, y[..., :2], 2, 'add')
     mint.scatter(x, 2, places, y[..., :2])
@@ -133,6 +135,8 @@ FILLS = cases(
     mint.ones_like(x, dtype=ms.int32), mint.zeros_like(x), mint.full_like(x, 2.5)
       # as x.int() * 0 + 1, x * 0, x * 0 + 2.5
     x.new_ones((2, 2)), x.new_zeros((3,))
+    x.new_full((2,), 3), x.new_full((2,), 3, dtype=ms.int32)  # as ops.ones(2) * 3, ops.full((2,), 3, dtype=ms.int32)
+    mint.empty_like(x).fill_(2.0), (x + 1).zero_() + x  # as x * 0 + 2, x * 1
     ops.ones((x.shape[0], 2), ms.int32), ops.zeros(x.shape), ops.full(x.shape, 1.5), ops.fill(ms.int32, x.shape, 3)
     mint.ones(x.shape), mint.zeros(x.shape, dtype=ms.bool_)
     mint.full(x.shape, 7), mint.full(x.shape, 0.5)  # as ops.full(x.shape, 7), ops.full(x.shape, 0.5, dtype=ms.float32)

@@ -28,6 +28,14 @@ Operand convolve(const Call& call) {
   return restored(call, call.builder().add(conv, {x, weights}), is_channels_last);
 }
 
+// What a transposed convolution cuts from an axis whose extent the file leaves open.
+int64_t implied_padding(const Call& call, const Window& window, std::string_view mode, size_t axis) {
+  const int64_t overlap = window.reach(axis, window.kernel_shape[axis]).value() - window.stride(axis);
+  if (mode != "pad") return mode == "same" ? overlap : std::min<int64_t>(overlap, 0);
+  const List added = amounts_per_axis(call.attribute("output_padding"), window.kernel_shape.size());
+  return window.pad_begin(axis) + window.pad_end(axis) - added[axis];
+}
+
 // It is given the shape of the result, which decides what is cut from its ends or added to them.
 template <size_t kAxes>
 Operand convolve_transposed(const Call& call) {
@@ -45,8 +53,10 @@ Operand convolve_transposed(const Call& call) {
     Value* steps = call("Sub", {call.extent(x, static_cast<int64_t>(axis) + 2), call.ints({1})});
     Value* whole = call("Add", {call("Mul", {steps, call.ints({window.stride(axis)})}),
                                 call.ints({window.reach(axis, window.kernel_shape[axis]).value()})});
-    Value* surplus = call("Sub", {whole, wanted[axis + (is_channels_last ? 1 : 2)].vector()});
-    const int64_t total = Argument(call, surplus, "the padding").integer();
+    const Argument& extent = wanted[axis + (is_channels_last ? 1 : 2)];
+    const int64_t total = extent.is_constant() && extent.integer() == -1
+                              ? implied_padding(call, window, mode, axis)
+                              : Argument(call, call("Sub", {whole, extent.vector()}), "the padding").integer();
     if (mode == "same") window.pads[axis] = std::max<int64_t>(total, 0) / 2;
     const int64_t trailing = checked_add(total, -window.pads[axis]);
     window.pads[kAxes + axis] = std::max<int64_t>(trailing, 0);
@@ -125,6 +135,16 @@ Operand unfold(const Call& call) {
   });
 }
 
+// It sums columns of [N, C, taps, windows] back into an image.
+Operand fold(const Call& call) {
+  Value* columns = call[0].tensor();
+  columns = call.reshape_to(columns, {call.extent(columns, 0), call.ints({-1}), call.extent(columns, 3)});
+  return call("Col2Im", {columns, call[1].vector(), call.ints(per_axis(call.attribute("kernel_size"), 2))},
+              {{"dilations", per_axis(call.attribute("dilation"), 2)},
+               {"pads", on_both_sides(call.attribute("padding"), 2)},
+               {"strides", per_axis(call.attribute("stride"), 2)}});
+}
+
 // The channels of the result go through the taps, and within each tap through the input's channels.
 Operand extract_patches(const Call& call) {
   Value* x = call[0].tensor();
@@ -143,6 +163,7 @@ Operand extract_patches(const Call& call) {
 
 Primitives convolution_primitives() {
   return {
+      {"Col2Im", {fold}},
       {"Conv1DExt", {convolve_forwards}},
       {"Conv2D", {convolve<2>}},
       {"Conv2DBackpropInput", {convolve_transposed<2>}},

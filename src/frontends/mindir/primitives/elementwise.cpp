@@ -1,4 +1,5 @@
 #include <cmath>
+#include <numbers>
 
 #include "frontends/mindir/primitives/primitives.hpp"
 
@@ -142,6 +143,35 @@ Operand invert(const Call& call) {
   return call[0].tensor()->dtype() == DType::kBool ? unary<"Not">(call) : unary<"BitwiseNot">(call);
 }
 
+// The angle in the first quadrant is mirrored by the signs, those of zeros too.
+Operand angle(const Call& call) {
+  const Values point = pair(call);
+  Value* y = as_float(call, point[0]);
+  Value* x = as_float(call, point[1]);
+  Value* rise = call("Abs", {y});
+  Value* run = call("Abs", {x});
+  const auto is_negative = [&](Value* v) {
+    return call("Less", {call("Add", {v, call("Reciprocal", {v})}), call.like(v, 0)});
+  };
+  Value* slope = call("Where", {call("Equal", {rise, run}), call("Sign", {rise}), call("Div", {rise, run})});
+  Value* turn = call("Atan", {slope});
+  turn = call("Where", {is_negative(x), call("Sub", {call.like(x, std::numbers::pi), turn}), turn});
+  return call("Where", {is_negative(y), call("Neg", {turn}), turn});
+}
+
+// Even in float64, little is left of 1 - erf(x) in the tail, so Laplace's continued fraction takes over there.
+Operand complementary_error(const Call& call) {
+  Value* x = as_float(call, call[0].tensor());
+  Value* wide = call.cast(x, DType::kFloat64);
+  Value* fraction = wide;
+  for (int term = 6; term > 0; --term)
+    fraction = call("Add", {wide, call("Div", {call.like(wide, term / 2.0), fraction})});
+  Value* density = call.times(call("Exp", {call("Neg", {call("Mul", {wide, wide})})}), std::numbers::inv_sqrtpi);
+  return call.cast(call("Where", {call("Greater", {wide, call.like(wide, 4)}), call("Div", {density, fraction}),
+                                  call("Sub", {call.like(wide, 1), call("Erf", {wide})})}),
+                   x->dtype());
+}
+
 }  // namespace
 
 Value* as_float(const Call& call, Value* x) { return is_float(x->dtype()) ? x : call.cast(x, DType::kFloat32); }
@@ -187,6 +217,8 @@ Primitives elementwise_primitives() {
       {"Asinh", {of_floats<"Asinh">}},
       {"AsinhExt", {of_floats<"Asinh">}},
       {"Atan", {of_floats<"Atan">}},
+      {"Atan2", {angle}},
+      {"Atan2Ext", {angle}},
       {"AtanExt", {of_floats<"Atan">}},
       {"Atanh", {of_floats<"Atanh">}},
       {"BitwiseAnd", {bitwise<"BitwiseAnd", "And">}},
@@ -209,6 +241,7 @@ Primitives elementwise_primitives() {
       {"EqScalar", {comparison<"Equal">}},
       {"Equal", {comparison<"Equal">}},
       {"Erf", {of_floats<"Erf">}},
+      {"Erfc", {complementary_error}},
       {"Exp", {of_floats<"Exp">}},
       {"Exp2", {power_of_two}},
       {"Expm1", {of_floats<"Expm1">}},
@@ -221,6 +254,7 @@ Primitives elementwise_primitives() {
       {"Greater", {comparison<"Greater">}},
       {"GreaterEqual", {comparison<"GreaterOrEqual">}},
       {"GreaterEqualScalar", {comparison<"GreaterOrEqual">}},
+      {"Inv", {of_floats<"Reciprocal">}},
       {"IsFinite", {is_finite}},
       {"IsInf", {is_infinite}},
       {"IsNan", {[](const Call& call) -> Operand { return call("IsNaN", {as_float(call, call[0].tensor())}); }}},
@@ -254,6 +288,7 @@ Primitives elementwise_primitives() {
       {"Reciprocal", {of_floats<"Reciprocal">}},
       {"RemainderTensorScalar", {binary<"Mod">}},
       {"RemainderTensorTensor", {binary<"Mod">}},
+      {"Rint", {rounded<"Round">}},
       {"Round", {rounded<"Round">}},
       {"Rsqrt", {inverse_root}},
       {"Select", {select}},

@@ -34,6 +34,8 @@ Operand full_like(const Call& call) {
   return filled_like(call, call.shape(call[0].tensor()), call[1].tensor(), call[2]);
 }
 
+Operand new_full(const Call& call) { return filled_like(call, call[1].vector(), call[2].tensor(), call[3]); }
+
 Operand fill(const Call& call) {
   Value* element = call[1].tensor();
   return call.filled(call[0].vector(), call.cast(element, call[2].dtype(element->dtype())));
@@ -67,12 +69,14 @@ Operand evenly_spaced(const Call& call) {
 Primitives fill_primitives() {
   return {
       {"Arange", {range_in_dtype}},
+      {"EmptyLike", {with_shape_of<0>}},
       {"Eye", {identity_matrix}},
       {"FillScalar", {fill}},
       {"FillV2", {fill}},
       {"FullLike", {full_like}},
       {"LinSpace", {evenly_spaced}},
       {"LinSpaceExt", {evenly_spaced}},
+      {"NewFull", {new_full}},
       {"NewOnes", {with_dtype_of<1>}},
       {"NewZeros", {with_dtype_of<0>}},
       {"Ones", {full<1>}},

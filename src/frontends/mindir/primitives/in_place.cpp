@@ -61,6 +61,7 @@ Primitives in_place_primitives() {
       {"InplaceSubExt", {accumulate<"Sub">, kUpdates}},
       {"InplaceSubScalar", {accumulate<"Sub">, kUpdates}},
       {"InplaceTanh", {in_place<"Tanh">, kUpdates}},
+      {"InplaceZero", {in_place<"ZerosLike">, kOverwrites}},
       {"Load", {copied, kLoads}},
       {"Print", {monad, kPassesOn}},
       {"ScatterNdUpdate", {in_place<"TensorScatterUpdate">, kUpdates}},

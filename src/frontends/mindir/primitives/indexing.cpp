@@ -9,6 +9,10 @@ namespace {
 
 using enum Primitive::Effect;
 
+Value* by_direction(const Call& call, Value* step, int64_t forwards, int64_t backwards) {
+  return call("Where", {call("Greater", {step, call.ints({0})}), call.ints({forwards}), call.ints({backwards})});
+}
+
 // The axis is kept, with an extent of 1.
 Value* element_at(const Call& call, Value* x, int64_t axis, const Argument& index) {
   if (!index.is_constant()) return call("Gather", {x, index.vector()}, {{"axis", axis}});
@@ -61,12 +65,9 @@ Value* strided(const Call& call, Value* x, size_t first, const Masks& masks) {
     }
     Value* step = strides[i].vector();
     if (has(masks.begin, i) && has(masks.end, i) && strides[i].is_constant() && strides[i].integer() == 1) continue;
-    const auto by_direction = [&, step](int64_t forwards, int64_t backwards) {
-      return call("Where", {call("Greater", {step, call.ints({0})}), call.ints({forwards}), call.ints({backwards})});
-    };
     axes.push_back(axis);
-    starts.push_back(has(masks.begin, i) ? by_direction(0, -1) : begins[i].vector());
-    stops.push_back(has(masks.end, i) ? by_direction(INT64_MAX, INT64_MIN) : ends[i].vector());
+    starts.push_back(has(masks.begin, i) ? open_start(call, step) : begins[i].vector());
+    stops.push_back(has(masks.end, i) ? open_stop(call, step) : ends[i].vector());
     steps.push_back(step);
   }
   if (!axes.empty())
@@ -178,6 +179,19 @@ Operand scatter_into_zeros(const Call& call) {
   return call("ScatterND", {zeros, call[0].tensor(DType::kInt64), updates}, {{"reduction", std::string("add")}});
 }
 
+// A row with a negative number is left out, by adding it to a spare segment.
+Operand sum_segments(const Call& call) {
+  Value* x = call[0].tensor();
+  Value* segments = call[1].tensor(DType::kInt64);
+  Value* count = call[2].vector();
+  Value* row = call.extents(x, std::ssize(segments->shape()), std::ssize(x->shape()));
+  Value* sums = call.filled(call.concat({call("Add", {count, call.ints({1})}), row}, 0), call.like(x, 0));
+  segments = call.unsqueeze(segments, {-1});
+  segments = call("Where", {call("Less", {segments, call.integer(0)}), count, segments});
+  sums = call("ScatterND", {sums, segments, x}, {{"reduction", std::string("add")}});
+  return call("Slice", {sums, call.ints({0}), count});
+}
+
 // The parameters are the positions of those inputs. The updates may be one number, or longer than the indices.
 template <size_t kAxis, size_t kIndices, size_t kValues, bool kAdds = false>
 Operand scatter_elements(const Call& call) {
@@ -192,6 +206,10 @@ Operand scatter_elements(const Call& call) {
 }
 
 }  // namespace
+
+Value* open_start(const Call& call, Value* step) { return by_direction(call, step, 0, -1); }
+
+Value* open_stop(const Call& call, Value* step) { return by_direction(call, step, INT64_MAX, INT64_MIN); }
 
 Primitives indexing_primitives() {
   return {
@@ -219,7 +237,11 @@ Primitives indexing_primitives() {
       {"TensorCopySlices", {copy_slices}},
       {"TensorScatterAdd", {scatter_slices<"add">}},
       {"TensorScatterElements", {scatter_elements<3, 1, 2>}},
+      {"TensorScatterMax", {scatter_slices<"max">}},
+      {"TensorScatterMin", {scatter_slices<"min">}},
+      {"TensorScatterMul", {scatter_slices<"mul">}},
       {"TensorScatterUpdate", {scatter_slices<"none">}},
+      {"UnsortedSegmentSum", {sum_segments}},
   };
 }
 

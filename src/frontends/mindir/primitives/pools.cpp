@@ -63,6 +63,24 @@ Operand max_pool_with_mask(const Call& call) {
   return Operands{call.builder().add(padded_max_pool<2>(call), {call[0].tensor()}), for_training()};
 }
 
+// The positions count within a channel, where each takes one element.
+Operand unpool(const Call& call) {
+  call.attribute("format").word({"NCHW"});
+  Value* x = call[0].tensor();
+  const List given = call.attribute("output_shape").integers();
+  Value* kernel = call.ints(per_axis(call.attribute("ksize"), 2));
+  Value* strides = call.ints(per_axis(call.attribute("strides"), 2));
+  Value* pads = call.ints(amounts_per_axis(call.attribute("pads"), 2));
+  Value* reach = call("Add", {call("Mul", {call("Sub", {call.extents(x, 2, 4), call.ints({1})}), strides}), kernel});
+  Value* image =
+      given.empty() ? call("Sub", {reach, call("Add", {pads, pads})}) : call.slice(call.ints(given), 0, 2, 4);
+  Value* pixels = call("Mul", {call.slice(image, 0, 0, 1), call.slice(image, 0, 1, 2)});
+  Value* planes = call.filled(call.concat({call.extents(x, 0, 2), pixels}, 0), call.like(x, 0));
+  planes = call("ScatterElements", {planes, call.reshape(call[1].tensor(), {0, 0, -1}), call.reshape(x, {0, 0, -1})},
+                {{"axis", 2}});
+  return call.reshape_to(planes, {call.extents(x, 0, 2), image});
+}
+
 Pool volume_pool(const Call& call, Pool::Kind kind) {
   Pool pool = pool_of(kind);
   pool.window.kernel_shape = per_axis(call.attribute("kernel_size"), 3);
@@ -176,6 +194,7 @@ Primitives pool_primitives() {
       {"MaxPoolWithArgmaxV2", {max_pool_with_positions<2>}},
       {"MaxPoolWithIndices", {max_pool_with_positions<2>}},
       {"MaxPoolWithMask", {max_pool_with_mask}},
+      {"MaxUnpool2D", {unpool}},
   };
 }
 

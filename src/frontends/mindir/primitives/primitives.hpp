@@ -28,7 +28,9 @@ using Primitives = std::map<std::string_view, Primitive>;
 const Primitives& primitives();
 
 Primitives activation_primitives();
+Primitives attention_primitives();
 Primitives convolution_primitives();
+Primitives detection_primitives();
 Primitives elementwise_primitives();
 Primitives fill_primitives();
 Primitives in_place_primitives();
@@ -40,6 +42,7 @@ Primitives reduction_primitives();
 Primitives resampling_primitives();
 Primitives scalar_primitives();
 Primitives shape_primitives();
+Primitives subscript_primitives();
 Primitives tuple_primitives();
 
 // What several families share.
@@ -48,6 +51,9 @@ Value* quotient(const Call& call, const Values& operands);                      
 Value* floored_quotient(const Call& call, const Values& operands);
 Value* scaled_sum(const Call& call, std::string_view op);  // Input 0 plus or minus input 1 times input 2.
 Value* as_float(const Call& call, Value* x);
+// The bounds of a slice that leaves them out. They depend on the direction of its step, which has rank 1.
+Value* open_start(const Call& call, Value* step);
+Value* open_stop(const Call& call, Value* step);
 // A tensor with the same contents, in memory of its own.
 Operand copied(const Call& call);
 // A result that only training reads.

@@ -99,11 +99,18 @@ Operand sample_grid(const Call& call) {
                {"align_corners", call.option(4, "align_corners").integer(0)}});
 }
 
+Operand affine_grid(const Call& call) {
+  return call("AffineGrid", {call[0].tensor(), call[1].vector()},
+              {{"align_corners", call.option(2, "align_corners").integer(0)}});
+}
+
 }  // namespace
 
 Primitives resampling_primitives() {
   return {
+      {"AffineGrid", {affine_grid}},
       {"GridSampler2D", {sample_grid}},
+      {"GridSampler3D", {sample_grid}},
       {"ResizeBicubic", {resize_cubic}},
       {"ResizeBilinearV2", {resize<"linear">}},
       {"ResizeLinear1D", {resize_line}},
