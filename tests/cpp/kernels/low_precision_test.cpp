@@ -168,10 +168,10 @@ TEST(Narrow, Int4MultipliesByItsCodes) {
   }
 }
 
-// One or two rows read several panels side by side.
+// One or two rows read several panels side by side, and store their sums in runs, of which the last is shorter.
 TEST(Narrow, FewRowsGetTheBitsOfMany) {
   Random random;
-  Matrices x(9, 300, 200, random);
+  Matrices x(9, 1260, 200, random);
   on_each_form([&] {
     for (const Encoding& encoding : {kRotated, kInt4, kShortInt4}) {
       x.m = 9;

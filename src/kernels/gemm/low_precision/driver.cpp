@@ -217,19 +217,31 @@ void LowPrecisionDriver::multiply_streams(const std::byte* records, const std::b
     tile.sums = sums;
     function(tile);
   };
-  const auto finish_panel = [&](int64_t panel) {
-    finish({0, {0, height}, {panel * width, std::min(form_.columns, (panel + 1) * width)}, form_.panel_width(panel)},
-           tile);
-  };
+  // Memory idles while sums are stored, so each stream saves up those of several panels.
+  constexpr int64_t kSavedSums = 256;
+  alignas(kAlignment) float saved[MicroTile::kStreams][MicroTile::kMostRows * MicroTile::kMostColumns];
+  const int64_t at_once = ceil_div(kSavedSums, height * width);
   const int64_t length = (std::min(range.end, form_.columns / width) - range.begin) / MicroTile::kStreams;
   tile.stream_bytes = form_.panel_offset_bytes(length);
-  for (int64_t panel = range.begin; panel < range.begin + length; ++panel) {
-    run(tiles.streaming[height], panel);
-    for (int s = 0; s < MicroTile::kStreams; ++s, tile.sums += height * width) finish_panel(panel + s * length);
+  for (int64_t first = range.begin; first < range.begin + length; first += at_once) {
+    const int64_t count = std::min(at_once, range.begin + length - first);
+    for (int64_t i = 0; i < count; ++i) {
+      run(tiles.streaming[height], first + i);
+      for (int s = 0; s < MicroTile::kStreams; ++s) {
+        for (int r = 0; r < height; ++r)
+          std::copy_n(sums + (s * height + r) * width, width, saved[s] + (r * count + i) * width);
+      }
+    }
+    for (int s = 0; s < MicroTile::kStreams; ++s) {
+      const int64_t column = (first + s * length) * width;
+      tile.sums = saved[s];
+      finish({0, {0, height}, {column, column + count * width}, count * width}, tile);
+    }
   }
   for (int64_t panel = range.begin + length * MicroTile::kStreams; panel < range.end; ++panel) {
     run(form_.tile_functions(tiles.scaled, panel)[height], panel);
-    finish_panel(panel);
+    finish({0, {0, height}, {panel * width, std::min(form_.columns, (panel + 1) * width)}, form_.panel_width(panel)},
+           tile);
   }
 }
 
