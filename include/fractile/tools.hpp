@@ -188,8 +188,8 @@ struct TuneOptions {
   std::string html_path;     // For the report's page, which is written even if the budget cannot be met.
   std::function<void(const Progress&)> on_advance;
   bool measure_every_layer = false;  // For the report, even if the search can do without.
-  // For a language model: the least error within a plan of this size, in place of the least size within the budget.
-  // The budget still holds, so make it infinite if you have none.
+  // For a language model: the most bytes in its plan. With an infinite budget, it finds nearly the least error within
+  // this size, in place of the least size within the budget.
   std::size_t max_bytes = 0;
 };
 

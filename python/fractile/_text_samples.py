@@ -4,6 +4,8 @@ import io
 import os
 import pathlib
 import random
+import zipfile
+import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, TextIO
 
@@ -24,11 +26,25 @@ def _suffix(path: str | os.PathLike[str]) -> str:
     return os.path.splitext(path)[1].lower()
 
 
+def _is_text_file(path: str | os.PathLike[str]) -> bool:
+    """By its name, or else by its first bytes."""
+    if _suffix(path) in TEXT_SUFFIXES + ARRAY_SUFFIXES or not os.path.isfile(path):
+        return _suffix(path) in TEXT_SUFFIXES
+    try:
+        with open(path, "rb") as stream:
+            start = stream.read(PIECE_CHARACTERS)
+    except OSError:
+        return False
+    return start != b"" and b"\0" not in start
+
+
 def is_text(samples: Any) -> bool:
     """Whether they are a text file, or a folder of those that has no arrays."""
     if not isinstance(samples, str | os.PathLike):
         return False
-    suffixes = {*map(_suffix, os.listdir(samples))} if os.path.isdir(samples) else {_suffix(samples)}
+    if not os.path.isdir(samples):
+        return _is_text_file(samples)
+    suffixes = {*map(_suffix, os.listdir(samples))}
     return not suffixes.isdisjoint(TEXT_SUFFIXES) and suffixes.isdisjoint(ARRAY_SUFFIXES)
 
 
@@ -101,12 +117,15 @@ class TextSamples:
         try:
             if path.is_dir():
                 for inner in sorted(path.iterdir()):
-                    if not inner.name.startswith(".") and inner.is_file():
+                    is_folder = inner.is_dir() and not inner.is_symlink()
+                    is_sample = inner.is_file() and (_suffix(inner) in ARRAY_SUFFIXES or _is_text_file(inner))
+                    if not inner.name.startswith(".") and (is_folder or is_sample):
                         yield from self._read_path(inner)
                 return
             self.files.append(path)
             if _suffix(path) in ARRAY_SUFFIXES:
-                yield from _rows_of_ids(np.load(path), str(path))
+                with path.open("rb") as file:
+                    yield from _rows_of_ids(np.load(file), str(path))
                 return
             with path.open(encoding="utf-8-sig") as stream:
                 yield from _cut(stream)
@@ -114,3 +133,5 @@ class TextSamples:
             raise Error(f"{path}: cannot open: {error.strerror}", "io") from None
         except UnicodeError:
             raise Error(f"{path}: it is not UTF-8 text; save it as that") from None
+        except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+            raise Error(f"{path}: cannot read: {error}") from None

@@ -126,7 +126,12 @@ def _tune_language(model: Any, samples: Any, how: _core.TuneOptions, options: di
     if isinstance(model, Generator) and options:
         raise Error(f"a Generator has its options already, so {', '.join(options)} cannot be given")
     text = TextSamples(samples)
-    generator = model if isinstance(model, Generator) else Generator(model, **options)
+    try:
+        generator = model if isinstance(model, Generator) else Generator(model, **options)
+    except Error as error:
+        if "not a decoder" not in str(error):
+            raise
+        raise Error(f"{error}; to tune another model, give its file, and samples in .npz or .npy", error.kind) from None
     return _core.tune_generator(generator._generator, text.tokens(generator), [*map(os.fsencode, text.files)], how)
 
 
@@ -157,7 +162,8 @@ def tune(
             pairs of inputs and a label; or one file or dict whose arrays hold the samples along their first axis.
             For a language model: a text file, a folder of them, or an iterable of strings or of lists of token ids.
         max_error: 0.01 unless `max_size` is given.
-        max_size: for a language model, the most bytes in the plan, or such as "90MB". It finds the least error then.
+        max_size: for a language model, the most bytes in the plan, or such as "90MB". Without `max_error`, it finds
+            nearly the least error within that size.
         metric: "l2" (the default), "cosine", "top1", "accuracy" or "kl", or a function whose result is 0 at best.
             `metric(outputs, reference)` gives one sample's error. `metric(outputs, reference, inputs, labels)` gives
             that of a whole set, and takes sequences with an item for each sample.

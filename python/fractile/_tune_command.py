@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import pathlib
 from collections.abc import Sequence
 
 from fractile import _command
@@ -32,10 +33,10 @@ def _parser() -> argparse.ArgumentParser:
     )
     add = parser.add_argument
     add("model", metavar="FOLDER", help="As for generate, in float32 or float16")
-    add("--samples", required=True, metavar="TEXT", help="A UTF-8 text file, or a folder of them")
+    add("--samples", required=True, action="append", metavar="TEXT", help="A UTF-8 text file or a folder; repeatable")
     add("--metric", help="kl, the only one")
     add("--max-error", type=float, metavar="E", help="The mean divergence of a token; 0.01 unless --max-size is given")
-    add("--max-size", metavar="SIZE", help="Such as 90MB: find the least divergence within this size")
+    add("--max-size", metavar="SIZE", help="Such as 90MB; without a budget, find nearly the least error within it")
     add("--confidence", type=float, default=0.95, metavar="C", help="Of the report's claim (default: 0.95)")
     add("-o", "--output", required=True, metavar="FILE", help="The plan to write, or RECIPE.json and a plan beside it")
     add("--html", metavar="FILE", help="Also write a page")
@@ -50,6 +51,12 @@ def _parser() -> argparse.ArgumentParser:
 def _tune(arguments: argparse.Namespace) -> int:
     options = dict(vars(arguments))
     is_json = options.pop("json")
+    if not arguments.output or not all(arguments.samples):
+        raise Error("--output and --samples must not be empty")
+    if len(arguments.samples) == 1:
+        options["samples"] = arguments.samples[0]
+    else:
+        options["samples"] = map(pathlib.Path, arguments.samples)
     try:
         report = tune(**options, progress=True)
     except Error as error:

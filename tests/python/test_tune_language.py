@@ -1,17 +1,22 @@
 """`tune` on a language model and text."""
 
+import dataclasses
+import itertools
 import json
 import pickle
 import shutil
 import signal
 import subprocess
+from pathlib import Path
 
 import fractile
+import fractile.onnxruntime
 import language_models
+import models
 import numpy as np
 import onnx
 import pytest
-from decoder_folders import START, PlainLoop, write_folder, write_wide_folder
+from decoder_folders import FORMS, START, PlainLoop, decoder, write_folder, write_wide_folder
 from fractile import _text_samples, _tune_command
 from onnxruntime.quantization import quantize_dynamic
 
@@ -70,10 +75,31 @@ def test_a_mix_keeps_the_budget_on_unseen_text(tmp_path, name):
     assert report.held_out_error < report.claim["bound"]
     options = [layer["options"][-1] for layer in report.layers]
     assert all(not option["estimated"] for option in options)
-    if name != "optimum-merged":  # Only one of its branches reads a passage.
-        assert sum(option["error"] for option in options) == pytest.approx(subject.smallest.error, rel=0.4)
+    assert sum(option["error"] for option in options) == pytest.approx(subject.smallest.error, rel=0.4)
     assert [point["bytes"] for point in report.curve if point["chosen"]] == [pytest.approx(report.bytes, rel=0.02)]
     assert "".join(fractile.Generator(plan).chat([{"role": "user", "content": "Hello"}], max_tokens=9))
+
+
+@pytest.mark.parametrize("shares_weights", [False, True])
+def test_the_branch_of_a_merged_decoder_that_adds_a_token_errs_no_more_than_the_report_says(tmp_path, shares_weights):
+    merged = onnx.load(write_wide_folder(tmp_path, "optimum-merged") / "model.onnx")
+    if shares_weights:  # As Optimum merges them.
+        names = {}
+        for branch in (attribute.g for attribute in merged.graph.node[0].attribute):
+            for weight in [each for each in branch.initializer if len(each.dims) == 2]:
+                names[weight.name] = names.setdefault(weight.raw_data, weight.name)
+                if names[weight.name] == weight.name:
+                    merged.graph.initializer.append(weight)
+                branch.initializer.remove(weight)
+            for number, node in enumerate(branch.node):
+                node.name = f"/model/{node.op_type}_{number}"
+                node.input[:] = [names.get(name, name) for name in node.input]
+        onnx.save(merged, tmp_path / "model.onnx")
+    report = fractile.tune(tmp_path, [prose(1000)], 1, output=tmp_path / "model.plan", threads=1)
+    loop, tuned = PlainLoop(str(tmp_path / "model.onnx")), PlainLoop(str(tmp_path / "model.onnx"))
+    tuned.session = fractile.onnxruntime.InferenceSession(str(tmp_path / "model.plan"))
+    assert np.mean([mean_divergence(loop.logits(ids), tuned.logits(ids)) for ids in UNSEEN]) < 1.2 * report.error
+    assert report.bytes < (0.2 if shares_weights else 0.25) * report.whole_bytes
 
 
 @pytest.mark.parametrize("family", ["qwen3", "phi3"])
@@ -129,10 +155,27 @@ def test_error_feedback_pays_and_a_tied_table_is_held_once(subject):
     assert subject.smallest.bytes < 0.16 * subject.smallest.whole_bytes + 60_000  # The rotary tables and the tokenizer.
 
 
-def test_a_limit_on_size_gives_the_least_error_within_it(subject, tmp_path):
-    sizes = [subject.smallest.bytes + extra for extra in (0, 150_000, 300_000)]
+def test_passages_that_repeat_those_tuned_on_support_no_claim(subject, tmp_path):
+    def tune(*texts):
+        return fractile.tune(subject.folder, texts, 1, output=tmp_path / "model.plan", threads=1)
+
+    report = tune(prose(101) * 13)  # The copies are cut in different places.
+    assert report.claim["bound"] is None and "repeat" in report.claim["advice"]
+    report = tune(*[prose(40, seed) for seed in range(9)], *[prose(40, 9)] * 9)
+    assert report.claim["bound"] > report.held_out_error and 0 < report.held_out_samples < 18 // 3
+
+
+def test_a_limit_on_size_gives_the_smallest_plan_with_nearly_the_least_error_within_it(subject, tmp_path):
+    sizes = [subject.smallest.bytes + extra for extra in (0, 150_000, 310_000)]
     reports = [subject.tune(max_size=f"{size / 1e3} kB", output=tmp_path / f"{size}.plan") for size in sizes]
-    assert all(size - 40_000 < (tmp_path / f"{size}.plan").stat().st_size <= size for size in sizes)
+    for size, report in zip(sizes, reports, strict=True):
+        assert (tmp_path / f"{size}.plan").stat().st_size <= size
+        high, low = zip(*(layer["options"] for layer in report.layers), strict=True)
+        costs = np.array([one["bytes"] - other["bytes"] for one, other in zip(high, low, strict=True)])
+        mixes = np.array([*itertools.product([0, 1], repeat=len(costs))])
+        added, predicted = mixes @ costs, (1 - mixes) @ [option["error"] for option in low]
+        is_near = predicted <= 1.1 * predicted[added <= size - sizes[0]].min()
+        assert costs @ [layer["precision"] == "int8" for layer in report.layers] == added[is_near].min()
     errors = [subject.error(tmp_path / f"{size}.plan") for size in sizes]
     assert errors == sorted(errors, reverse=True) and reports[0].max_error is None
     with pytest.raises(fractile.Error, match=f"the smallest plan has {sizes[0]} bytes"):
@@ -140,6 +183,25 @@ def test_a_limit_on_size_gives_the_least_error_within_it(subject, tmp_path):
     with pytest.raises(fractile.Error, match=r"cannot be met.*within that size"):
         subject.tune(subject.budget, max_size=sizes[0], output=tmp_path / "none.plan")
     assert not (tmp_path / "none.plan").exists()
+
+
+def test_room_that_would_buy_little_is_left_unused(subject, tmp_path):
+    """Most of this model's error is in its head, and the room would hold only a smaller layer."""
+    narrow = onnx.load_from_string(decoder(dataclasses.replace(FORMS["genai"], heads=4)))
+    for weight in (each for each in narrow.graph.initializer if each.dims == [64, 64]):
+        weight.raw_data = (onnx.numpy_helper.to_array(weight) / 2).tobytes()
+    folder = write_folder(tmp_path, "genai", narrow.SerializeToString())
+    smallest = fractile.tune(folder, subject.text, 1, output=tmp_path / "model.plan", threads=1)
+    report = fractile.tune(
+        folder, subject.text, max_size=smallest.bytes + 4000, output=tmp_path / "model.plan", threads=1
+    )
+    assert report.recipe == smallest.recipe and "would fit, but would slow each token" in str(report)
+
+
+def test_a_budget_with_a_limit_on_size_gives_the_smallest_plan_that_keeps_both(subject, tmp_path):
+    free = subject.tune(subject.budget, output=tmp_path / "model.plan")
+    for size in (free.bytes, "1GB"):
+        assert subject.tune(subject.budget, max_size=size, output=tmp_path / "model.plan").recipe == free.recipe
 
 
 def test_a_recipe_without_an_output_keeps_the_budget_by_itself(subject):
@@ -167,6 +229,18 @@ def test_a_recipe_takes_its_weights_from_the_plan_beside_it(subject, tmp_path, c
     assert subject.error(tmp_path / "compiled.plan") == subject.error(tmp_path / "session.plan") == error
     with pytest.raises(fractile.Error, match=r'the recipe\'s "weights": .*recipe\.weights\.plan: cannot open'):
         fractile.Generator(subject.folder, precision=recipe)
+
+
+def test_a_stored_recipe_takes_its_weights_from_the_plan_that_was_moved_with_it():
+    folder = Path(__file__).parents[1] / "fixtures/recipe_with_weights"
+    table, inner, head, _ = map(onnx.numpy_helper.to_array, onnx.load(folder / "model.onnx").graph.initializer)
+    ids, expected = range(len(table)), np.tanh(table @ inner) @ head
+    recipe = json.loads((folder / "recipe.json").read_text())
+    assert recipe.pop("weights") == "/models/recipe.weights.plan"
+    fitted = fractile.Generator(folder, precision=folder / "recipe.json").logits(ids)
+    np.testing.assert_array_equal(fitted, fractile.Generator(folder / "recipe.weights.plan").logits(ids))
+    plain = fractile.Generator(folder, precision=recipe).logits(ids)
+    assert mean_divergence(expected, fitted) < 0.5 * mean_divergence(expected, plain)
 
 
 def test_a_recipes_weights_serve_no_model_with_other_weights(subject, tmp_path):
@@ -205,16 +279,26 @@ def test_each_form_of_the_same_text_gives_the_same_report(subject, tmp_path):
     texts = [prose(40, seed) for seed in range(6)]
     ids = np.array([list(text.encode()) for text in texts])
     (tmp_path / "texts").mkdir()
-    for number, text in enumerate(texts):
-        (tmp_path / f"texts/{number}.TXT").write_text(text, encoding="utf-8-sig")
+    for name, text in zip(["0.TXT", "1.raw", "2", "3/a.txt", "3/b/c.md", "4.txt"], texts, strict=True):
+        (tmp_path / "texts" / name).parent.mkdir(exist_ok=True)
+        (tmp_path / "texts" / name).write_text(text, encoding="utf-8-sig")
+    files = [str(path) if path.suffix == ".TXT" else path for path in sorted(tmp_path.glob("texts/*"))]
+    shutil.copy(subject.folder.parent / "smallest.plan", tmp_path / "texts")
     (tmp_path / "texts/.hidden").write_bytes(b"\xff")
     padded = {"input_ids": np.pad(ids, [(0, 0), (0, 3)]), "attention_mask": np.arange(43)[None].repeat(6, 0) < 40}
     np.savez(tmp_path / "ids.npz", **padded)
-    files = sorted(map(str, tmp_path.glob("texts/*.TXT")))
     generator = fractile.Generator(subject.folder, threads=1)
     forms = [iter(texts), ids, ids.tolist(), padded, tmp_path / "ids.npz", tmp_path / "texts", files]
     assert len({fractile.tune(generator, form, 1).held_out_error for form in forms}) == 1
-    assert fractile.tune(subject.folder / "model.onnx", tmp_path / "texts", 1).metric == "kl"
+    for samples in ("texts", "texts/1.raw"):
+        assert fractile.tune(subject.folder / "model.onnx", tmp_path / samples, 1).metric == "kl"
+
+
+def test_the_command_reads_each_text_that_it_is_given_and_needs_an_output(subject, tmp_path, command):
+    (tmp_path / "more.txt").write_text(prose(200, 1))
+    words = ["tune", subject.folder, "--samples", subject.text, "--samples", tmp_path / "more.txt", "--max-error", 1]
+    assert "of 1200 tokens" in json.loads(command(*words, "--json", "-o", tmp_path / "model.plan").stdout)["samples"]
+    assert "must not be empty" in command(*words, "-o", "", status=2).stderr
 
 
 def test_only_so_much_of_a_long_text_is_kept_and_read(tmp_path):
@@ -259,6 +343,13 @@ def test_bad_token_ids_and_quantised_models_are_refused(subject, tmp_path):
         fractile.tune(subject.folder, [1] * 50 + [999])
     with pytest.raises(fractile.Error, match="sample 1: it must be text, token ids"):
         fractile.tune(subject.folder, ["a", [0.5]])
+    for name, contents in [("empty.npy", b""), ("cut.npz", b"PK\3\4"), ("other.npy", b"1 2 3")]:
+        (tmp_path / name).write_bytes(contents)
+        with pytest.raises(fractile.Error, match=f"{name}: cannot read"):
+            fractile.tune(subject.folder, tmp_path / name)
+    (tmp_path / "relu.onnx").write_bytes(models.model([models.node("Relu", "x", "y")], {"x": (np.float32, [2])}, "y"))
+    with pytest.raises(fractile.Error, match=r"not a decoder.*samples in \.npz"):
+        fractile.tune(tmp_path / "relu.onnx", subject.text)
     with pytest.raises(fractile.Error, match="a plan of narrowed weights cannot be tuned"):
         fractile.tune(subject.folder.parent / "smallest.plan", subject.text)
     quantize_dynamic(write_folder(tmp_path, "optimum") / "model.onnx", tmp_path / "model.onnx")

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "base/spelling.hpp"
 #include "kernels/vector/softmax.hpp"
 #include "tools/explain/profile.hpp"
 
@@ -22,6 +23,18 @@ void Examiner::score(Decoder& decoder, const Passage& passage, Observer* observe
 
 void Examiner::observe(const Passage& passage, Observer& observer) const {
   score(reference(), passage, &observer, [](size_t, std::span<const float>) {});
+}
+
+std::set<std::string> Examiner::nodes_run(const Passage& passage) const {
+  struct Lister final : Observer {
+    void before(const KernelInfo& step, const Frame& /*frame*/) override {
+      if (step.node == nullptr) return;
+      for (const std::string& origin : step.node->origins) names.insert(as_text(origin));
+    }
+    std::set<std::string> names;
+  } lister;
+  observe(passage, lister);
+  return std::move(lister.names);
 }
 
 double Examiner::cross_entropy(std::span<const float> chances, std::span<const float> logits) {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <set>
+
 #include "generate/language_model.hpp"
 #include "tools/tune/language/passages.hpp"
 
@@ -22,6 +24,8 @@ class Examiner {
   std::unique_ptr<Decoder> decoder_of(std::unique_ptr<Program> program) const;
 
   void observe(const Passage& passage, Observer& observer) const;
+  // The model's nodes that reading it runs, as a recipe names them.
+  std::set<std::string> nodes_run(const Passage& passage) const;
   void expect(const Passage& passage, Expected& expected);
   // The mean KL divergence of a token, in nats. It is infinite if a logit is not a number.
   double divergence(Decoder& decoder, const Passage& passage, const Expected& expected);

@@ -47,6 +47,20 @@ void cut(std::span<const Token> text, std::optional<Token> start, size_t longest
   }
 }
 
+// Whether three of its four quarters occur in the others. The fourth may lie where a copy of the text was cut.
+bool repeats(std::span<const Token> passage, std::initializer_list<const std::vector<Passage>*> parts) {
+  const size_t length = std::min(passage.size(), std::max(kShortest, passage.size() / 4));
+  int found = 0;
+  for (size_t i = 0; i < 4; ++i) {
+    const std::span<const Token> quarter = passage.subspan(i * (passage.size() - length) / 3, length);
+    const auto has_it = [&](const Passage& other) {
+      return std::search(other.begin(), other.end(), quarter.begin(), quarter.end()) != other.end();
+    };
+    found += std::ranges::any_of(parts, [&](const auto* part) { return std::ranges::any_of(*part, has_it); }) ? 1 : 0;
+  }
+  return found >= 3;
+}
+
 }  // namespace
 
 Passages::Passages(std::span<const std::vector<Token>> texts, std::optional<Token> start, size_t longest,
@@ -74,6 +88,13 @@ Passages::Passages(std::span<const std::vector<Token>> texts, std::optional<Toke
   deal(searched, is_for_fitting ? (pieces.size() + 2) / 3 : pieces.size(), kSearched);
   deal(fitted, is_for_fitting ? pieces.size() : 0, kFitted);
   holds_out_most = !has_room(held_out, kHeldOut);
+  std::vector<Passage> unseen;
+  for (const Passage& passage : held_out) {
+    if (!repeats(std::span(passage).subspan(passage[0] == start ? 1 : 0), {&fitted, &searched, &unseen}))
+      unseen.push_back(passage);
+  }
+  holds_out_repeats = unseen.empty();
+  if (!holds_out_repeats) held_out = std::move(unseen);
   for (const Passage& passage : searched) {
     const auto length = static_cast<int64_t>(std::min(passage.size(), kProbes.tokens / 2));
     if (has_room(probes, kProbes)) probes.emplace_back(passage.begin(), passage.begin() + length);

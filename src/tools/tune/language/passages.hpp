@@ -24,6 +24,8 @@ struct Passages {
   std::vector<Passage> probes;    // The starts of a few of those, on which each layer is tried.
   std::vector<Passage> held_out;
   bool holds_out_most = false;  // More text would hold out no more.
+  // One that repeats another passage is not unseen, so it is not held out. If all do, they stay, and give no claim.
+  bool holds_out_repeats = false;
 };
 
 }  // namespace fractile

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <iterator>
 #include <numeric>
+#include <set>
 #include <utility>
 
 #include "tools/metrics/bounds.hpp"
@@ -25,6 +26,8 @@ constexpr int kMostTries = 5;
 constexpr double kWidestMargin = 1.3;
 // After a failed check, the target falls by this factor.
 constexpr double kRetreat = 0.8;
+// Each token reads all the weights, so the last bytes within a limit are not spent to gain less than this factor.
+constexpr double kNearlyLeast = 1.1;
 constexpr size_t kCurvePoints = 24;
 
 using Errors = std::vector<double>;  // Of each passage.
@@ -55,7 +58,7 @@ class LanguageSearch {
     meter_.begin("rounding the weights", 0.03);
     find_layers();
     smallest_bytes_ = plan_bytes(plan_of(0));
-    if (is_for_size() && !fits(0)) {
+    if (!fits(0)) {
       found_.reason = text("the smallest plan has {} bytes, which is more than the limit of {}", smallest_bytes_,
                            options_.max_bytes);
       return found_;
@@ -79,12 +82,14 @@ class LanguageSearch {
   }
 
  private:
-  bool is_for_size() const { return options_.max_bytes > 0; }
-  size_t largest() const { return mixes_.size() - 1; }
+  bool is_for_size() const { return options_.max_bytes > 0 && std::isinf(options_.max_error); }
 
+  // A layer that passages do not reach, as in the branch of a merged decoder that adds one token, stays high.
   void find_layers() {
+    const std::set<std::string> run = examiner_.nodes_run(passages_.searched[0]);
+    const auto is_run = [&](const std::string& node) { return run.contains(node); };
     for (const RoundedLayer& layer : rounded_layers(rounded_, subject_.configuration)) {
-      if (layer.nodes.empty() || layer.int4_bytes >= layer.int8_bytes) continue;
+      if (std::ranges::none_of(layer.nodes, is_run) || layer.int4_bytes >= layer.int8_bytes) continue;
       found_.layers.push_back({layer.nodes,
                                {{kHigh, std::nullopt, static_cast<double>(layer.int8_bytes), 0, true},
                                 {kLow, std::nullopt, static_cast<double>(layer.int4_bytes), 0, true}}});
@@ -113,7 +118,10 @@ class LanguageSearch {
     return plan;
   }
 
-  bool fits(size_t mix) { return plan_bytes(plan_of(mix)) <= options_.max_bytes; }
+  bool fits(size_t mix) {
+    const size_t most = options_.max_bytes;
+    return most == 0 || (bytes_of(mix) <= static_cast<double>(most) && plan_bytes(plan_of(mix)) <= most);
+  }
 
   // As a generator would open the mix's plan.
   std::unique_ptr<Decoder> decoder_of(size_t mix) {
@@ -205,6 +213,8 @@ class LanguageSearch {
     }
     estimate_layers();
     mixes_ = best_mixes(found_.layers);
+    largest_ = mixes_.size() - 1;
+    while (largest_ > 0 && !fits(largest_)) --largest_;
   }
 
   // Those that have not been measured get a share of the smallest mix's error, by their size.
@@ -215,20 +225,24 @@ class LanguageSearch {
     }
   }
 
-  size_t largest_that_fits() {
-    size_t mix = largest();
-    while (mix > 0 && (bytes_of(mix) > static_cast<double>(options_.max_bytes) || !fits(mix))) --mix;
+  size_t nearly_best() {
+    size_t mix = 0;
+    while (mixes_[mix].predicted > kNearlyLeast * mixes_[largest_].predicted) ++mix;
+    if (mix < largest_) {
+      found_.notes.push_back(text("another {} would fit, but would slow each token to take less than 10% off the error",
+                                  size_text(bytes_of(largest_) - bytes_of(mix))));
+    }
     return mix;
   }
 
   // The errors of layers about add up, so the next try is interpolated between the nearest two. If no mix keeps the
   // target, it gives the largest.
   size_t smallest_within(double target) {
-    if (wary(0) > target && !measured_.contains(largest())) measure(largest(), 0.7);
+    if (wary(0) > target && !measured_.contains(largest_)) measure(largest_, 0.7);
     for (int tries = 0;; ++tries) {
       const auto within =
           std::ranges::find_if(measured_, [&](const auto& entry) { return wary(entry.first) <= target; });
-      if (within == measured_.end()) return largest();
+      if (within == measured_.end()) return largest_;
       const size_t good = within->first;
       if (good == 0 || tries == kMostTries || wary(good) >= kNearEnough * target) return good;
       const size_t bad = std::prev(within)->first;
@@ -249,7 +263,8 @@ class LanguageSearch {
     double unspent = 1 - kFirstPartOfRisk;
     size_t least = 0;
     for (double target = options_.max_error;; part_of_risk = unspent /= 2) {
-      const size_t mix = is_for_size() ? largest_that_fits() : std::max(least, smallest_within(target));
+      size_t mix = std::max(least, is_for_size() ? nearly_best() : smallest_within(target));
+      while (mix < largest_ && !fits(mix)) ++mix;  // Their sizes were only estimated.
       if (!measured_.contains(mix)) measure(mix, 0.75);
       double error = mean_of(measured_.at(mix));
       if (error <= options_.max_error) {
@@ -262,9 +277,9 @@ class LanguageSearch {
         }
       }
       measure_layers();
-      if (is_for_size() || mix == largest()) {
+      if (is_for_size() || mix == largest_) {
         found_.reason = text("the budget of {:g} cannot be met: the error is {:.2e} {}", options_.max_error, error,
-                             is_for_size() ? "within that size" : "even with all layers in int8");
+                             mix + 1 < mixes_.size() ? "within that size" : "even with all layers in int8");
         return std::nullopt;
       }
       found_.notes.push_back(text(
@@ -280,16 +295,19 @@ class LanguageSearch {
     found_.held_out = unseen.size();
     found_.held_out_error = mean_of(unseen);
     found_.claim =
-        claim_of(Metric::kKl, {.errors = unseen,
+        claim_of(Metric::kKl, {.errors = passages_.holds_out_repeats ? Errors() : unseen,
                                .worst_searched = std::ranges::max(searched),
                                .budget = options_.max_error,
                                .confidence = options_.confidence,
                                .part_of_risk = part_of_risk,
                                .first_part_of_risk = kFirstPartOfRisk,
                                .samples_for = [](size_t held_out) { return held_out * Passages::kHeldOutOneIn; }});
-    if (passages_.holds_out_most && !found_.claim.supports_budget) {
+    if (passages_.holds_out_repeats || (passages_.holds_out_most && !found_.claim.supports_budget)) {
       found_.claim.samples_needed.reset();
-      found_.claim.advice = "more text would not be read; a lower budget gives a lower bound";
+      found_.claim.advice =
+          passages_.holds_out_repeats
+              ? "they only repeat what the plan was tuned on, so give text that does not repeat itself"
+              : "more text would not be read; a lower budget gives a lower bound";
     }
   }
 
@@ -331,6 +349,7 @@ class LanguageSearch {
   Findings found_;
   std::vector<Mix> mixes_;
   bool has_measured_layers_ = false;  // Until then there is only the smallest mix.
+  size_t largest_ = 0;                // The last mix that is within the limit on size.
   size_t smallest_bytes_ = 0;
   std::map<size_t, Errors> measured_;  // On the passages that are searched on.
 };

@@ -21,8 +21,8 @@ struct LanguageSubject {
 // Takes the result, may have the recipe name where the plan is, and gives notes for the report.
 using DeliverPlan = FunctionRef<std::vector<std::string>(Recipe&, const PlanFile&)>;
 
-// Mixes int8 and int4 for the smallest plan within the budget, or for the least error within `options.max_bytes`. If
-// some passages are to be fitted, it rounds with error feedback.
+// Mixes int8 and int4 for the smallest plan within the budget, or if that is infinite for nearly the least error within
+// `options.max_bytes`. If some passages are to be fitted, it rounds with error feedback.
 Report tune_language_model(const LanguageSubject& subject, const Passages& passages, const TuneOptions& options,
                            Meter& meter, DeliverPlan deliver);
 
