@@ -169,6 +169,51 @@ def test_names_a_range_that_clips(tmp_path, form, name, culprit):
     assert report.culprit == report.largest_difference == culprit
 
 
+@pytest.mark.parametrize("form", ["QDQ", "QOperator"])
+def test_codes_whose_range_stands_for_a_relu_are_paired_with_its_result(tmp_path, form):
+    codes = quantised(tmp_path, convolutions(), IMAGE, form)
+    report = fractile.compare(with_weight(codes, "w1_quantized", shuffled), convolutions(), IMAGE)
+    assert {"r0", "r1", "r2"} <= {row["reference_name"] for row in report.tensors if "uantize" in row["name"]}
+    for layer in range(3):
+        report = fractile.compare(with_weight(convolutions(), f"w{layer}", shuffled), codes, IMAGE)
+        assert report.culprit == report.largest_difference == f"conv{layer}"
+
+
+@pytest.mark.parametrize("channels", [8, 12])
+def test_tensors_are_paired_with_those_whose_channels_come_last(channels):
+    """With 12 channels the shapes do not tell the two orders apart."""
+    weights = {f"w{i}": normal(channels, channels, 3, 3, seed=i) / 8 for i in range(3)}
+    feeds = {"x": normal(2, channels, 12, 12)}
+    first = [node("Conv", f"{x} w{i}", "aby"[i], pads=[1] * 4, name=f"conv{i}") for i, x in enumerate("xab")]
+    last = [node("Transpose", "x", "p", perm=[0, 2, 3, 1])]
+    last += [
+        node("com.microsoft.NhwcConv", f"{x} w{i}", "qrs"[i], pads=[1] * 4, name=f"conv{i}")
+        for i, x in enumerate("pqr")
+    ]
+    last += [node("Transpose", "s", "y", perm=[0, 3, 1, 2])]
+    turned = {name: weight.transpose(0, 2, 3, 1).copy() for name, weight in weights.items()}
+    models = model(last, feeds, "y", turned), model(first, feeds, "y", weights)
+    for subject, reference in (models, models[::-1]):
+        assert fractile.compare(subject, reference, feeds).first_difference is None
+        assert differing(fractile.compare(with_weight(subject, "w1", nudged), reference, feeds)) == ["conv1"]
+
+
+def test_an_output_whose_channels_come_last_is_a_fault():
+    def ending(*order):
+        return model([node("Neg", "x", "n"), node("Transpose", "n", "y", perm=order, name="turn")], IMAGE, "y")
+
+    assert fractile.compare(ending(0, 2, 3, 1), ending(0, 1, 2, 3), IMAGE).culprit == "turn"
+
+
+def test_a_product_that_is_named_after_its_activation_goes_by_its_own_name():
+    proto = onnx.load_from_string(with_weight(convolutions(), "w1", nudged))
+    proto.opset_import.add(domain="com.microsoft", version=1)
+    fused = node("com.microsoft.FusedConv", "r0 w1 b1", "r1", pads=[1] * 4, activation="Relu", name="r1_nchwc")
+    proto.graph.node[2].CopyFrom(fused)
+    del proto.graph.node[3]
+    assert differing(fractile.compare(proto.SerializeToString(), convolutions(), IMAGE)) == ["conv1"]
+
+
 def test_names_a_layer_of_four_bit_weights():
     proto = onnx.load_from_string(dense_layers())
     weight = normal(64, 64, seed=1).T.reshape(64, 2, 32) / 8
@@ -188,6 +233,7 @@ def test_a_float16_file_takes_the_same_inputs(keep_io_types):
     report = fractile.compare(half.SerializeToString(), convolutions(), IMAGE)
     assert 0 < report.error < 2e-3
     assert len(report.tensors) >= 10
+    assert "own float16" in report.html
     changed = with_weight(half.SerializeToString(), "w2", nudged)
     assert differing(fractile.compare(changed, convolutions(), IMAGE), 0.01) == ["conv2"]
 

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cmath>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "tools/explain/profile.hpp"
 #include "tools/scores.hpp"
@@ -118,6 +119,8 @@ class Replacer final : public Watcher {
     }
     for (size_t slot = 0; slot < step.outputs.size(); ++slot) {
       double& left = left_[&plan.slots[step.outputs[slot]]] = inherited;
+      const bool is_writable = is_own(plan, step, step.outputs[slot]);
+      if (const Slot& made = plan.slots[step.outputs[slot]]; is_writable && !made.is_named) inner_.insert(&made);
       const std::optional<Pair> pair = pair_at(step, frame, slot);
       if (!pair) continue;
       const auto error_of = [&](const Tensor& tensor) {
@@ -127,7 +130,7 @@ class Replacer final : public Watcher {
       // Independent errors add as squares.
       double& worst = added[pair->id.name];
       if (left > inherited) worst = std::max(worst, left * std::sqrt(1 - (inherited / left) * (inherited / left)));
-      if (!is_own(plan, step, step.outputs[slot]) || Shape(pair->tensor.shape()) != pair->expected.shape()) continue;
+      if (!is_writable || Shape(pair->tensor.shape()) != pair->expected.shape()) continue;
       const Tensor replacement = pair->codes != nullptr ? pair->codes->encode(pair->expected) : pair->expected;
       frame.overwrite(step.outputs[slot], replacement);
       left = pair->codes != nullptr ? error_of(pair->codes->decode(replacement)) : 0;
@@ -138,14 +141,18 @@ class Replacer final : public Watcher {
 
  private:
   // The memory of a view, and of what a dynamic step gives, may be an input or a weight.
-  static bool is_own(const Plan& plan, const KernelInfo& step, SlotId output) {
-    const bool is_computed = step.signature.kind == Signature::Kind::kKernel ||
-                             (step.signature.inputs[0].encoding && !plan.slots[step.inputs[0]].is_named);
+  bool is_own(const Plan& plan, const KernelInfo& step, SlotId output) const {
+    const bool is_computed =
+        step.signature.kind == Signature::Kind::kKernel ||
+        (step.signature.kind == Signature::Kind::kAlias && inner_.contains(&plan.slots[step.inputs[0]])) ||
+        (step.signature.inputs[0].encoding && !plan.slots[step.inputs[0]].is_named);
     return step.role == KernelInfo::Role::kNode && is_computed && !plan.slots[output].storage.encoding;
   }
 
   // The error that replacing could not take out of a slot, since it is a view or holds codes.
   std::unordered_map<const Slot*, double> left_;
+  // What a node computes on the way to its result, such as a convolution's before its channels are put last.
+  std::unordered_set<const Slot*> inner_;
 };
 
 std::pair<Tensor, Tensor> load_alike(const DumpedTensor& a, const DumpedTensor& b) {

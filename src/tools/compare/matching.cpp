@@ -6,6 +6,7 @@
 #include <limits>
 #include <set>
 #include <tuple>
+#include <utility>
 
 namespace fractile {
 namespace {
@@ -39,6 +40,12 @@ struct Candidate {
 };
 
 using NameIndex = std::multimap<std::string_view, size_t>;
+
+// The operator that does a node's work, whether on floats or on codes.
+std::string_view float_op(const Surveyed& tensor) {
+  constexpr std::string_view kOnCodes = "QLinear";
+  return std::string_view(tensor.main_op).substr(tensor.main_op.starts_with(kOnCodes) ? kOnCodes.size() : 0);
+}
 
 class Matcher {
  public:
@@ -159,9 +166,27 @@ class Matcher {
     }
     for (const size_t index : named(by_name_, tensor.name)) candidates[index].name_hints += kSameName;
     for (const size_t index : named(by_node_, tensor.node)) {
-      if (reference_[index].op == tensor.op) candidates[index].name_hints += kSameNode;
+      if (reference_[index].op == tensor.op || float_op(reference_[index]) == float_op(tensor))
+        candidates[index].name_hints += kSameNode;
     }
+    pass_hints_on(tensor, candidates);
     return candidates;
+  }
+
+  // A quantiser drops a Relu or a Clip, and lets the range of the codes do its work. Names then point to the tensor
+  // before the one that is meant: the codes keep the name of the product, or the product takes that of the Relu.
+  void pass_hints_on(const Surveyed& tensor, std::map<size_t, Candidate>& candidates) const {
+    const auto is_activation = [](const Surveyed& each) { return each.op == "Relu" || each.op == "Clip"; };
+    const auto cuts_off = [](const Surveyed& each) { return each.codes && !each.codes->has_negatives(); };
+    for (auto& [index, candidate] : candidates) {
+      const Surveyed& other = reference_[index];
+      if (other.readers.size() != 1 || candidate.name_hints == 0 || is_activation(other) || other.codes) continue;
+      const Surveyed& reader = reference_[other.readers[0]];
+      if ((cuts_off(tensor) && is_activation(reader)) || (is_activation(tensor) && cuts_off(reader))) {
+        candidates[other.readers[0]].name_hints += std::exchange(candidate.name_hints, 0);
+        candidate.place_hints = 0;
+      }
+    }
   }
 
   static std::set<size_t> named(const NameIndex& index, std::string_view name) {
@@ -174,7 +199,7 @@ class Matcher {
 
   static double distance(const Surveyed& a, const Surveyed& b) {
     const bool fits = a.shape.product() == b.shape.product();
-    return std::clamp(fits ? a.sketch.distance_to(b.sketch) : kUnrelated, kEqual, kUnrelated);
+    return std::clamp(fits ? distance_between(a, b) : kUnrelated, kEqual, kUnrelated);
   }
 
   // Values decide, but a candidate without a hint must be twice as near as one with, and more hints break a near tie.

@@ -84,6 +84,7 @@ class PartnerReference final : public Reference {
                     : peer_ != nullptr ? peer_->get(partner.name)
                                        : running_->take(id, shape);
     if (tensor && partner.codes) tensor = partner.codes->decode(tensor);
+    if (tensor) tensor = turned_to_first(tensor, turn_between(subject_.tensors[found->second], partner));
     return tensor && tensor.size() == shape.product() ? reshaped(tensor, shape) : tensor;
   }
 
@@ -134,7 +135,9 @@ const Surveyed* original_of(const std::vector<const Surveyed*>& own, const std::
     for (const std::string_view stem : stems_of((*piece)->node)) {
       if (stem == (*piece)->node) continue;
       for (const Surveyed* candidate : other) {
-        if (stem == candidate->node || (is_last && stem == candidate->name)) return candidate;
+        if (stem == candidate->node) return candidate;
+        // A product with its activation is named after the activation's result.
+        if (is_last && stem == candidate->name) return (*piece)->work == Work::kProduct ? &main_node(other) : candidate;
       }
     }
   }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 #include <unordered_map>
 #include <unordered_set>
 
@@ -24,6 +25,20 @@ void for_each_ordinary(const TensorView& tensor, Visit visit) {
     widen(tensor, start, piece);
     for (const double x : piece) visit(x > kMaskedScore && x < kLargest ? x : 0);
   }
+}
+
+Shape with_axis_moved(Shape shape, size_t from, size_t to) {
+  const int64_t extent = shape[from];
+  shape.erase(from);
+  shape.insert(to, extent);
+  return shape;
+}
+
+// Whether `last` may be `first` with its channels last. A square matrix is too often the transpose of another by
+// mistake, and two results that differ in their shapes must show that.
+bool may_be_turned(const Surveyed& last, const Surveyed& first) {
+  return with_axis_moved(last.shape, last.shape.size() - 1, 1) == first.shape &&
+         (last.shape.size() > 3 || last.shape != first.shape) && !(last.is_result && first.is_result);
 }
 
 std::optional<double> single_constant(const Plan& plan, SlotId slot) {
@@ -138,7 +153,10 @@ class Surveyor final : public Observer {
     entry.shape = tensor.shape();
     if (const auto found = codes_.find(entry.name); found != codes_.end() && found->second.dtype == entry.dtype)
       entry.codes = found->second;
-    entry.sketch = Sketch(view_of(entry.codes ? entry.codes->decode(tensor) : tensor));
+    const Tensor values = entry.codes ? entry.codes->decode(tensor) : tensor;
+    entry.sketch = Sketch(view_of(values));
+    if (entry.is_real() && entry.shape.size() > 2)
+      entry.turned = Sketch(view_of(turned_to_first(values, Turn::kSecondIsChannelsLast)));
     const size_t index = survey_.by_name[entry.name] = survey_.tensors.size();
     for (const size_t input : entry.inputs) survey_.tensors[input].readers.push_back(index);
     survey_.tensors.push_back(std::move(entry));
@@ -210,6 +228,49 @@ Tensor Codes::encode(const Tensor& floats) const {
   std::vector<double> values = to_vector<double>(floats);
   for (double& value : values) value = quantize(value / scale, zero_point);
   return converted(make_tensor(floats.shape(), values), dtype, Overflow::kSaturate);
+}
+
+Turn turn_between(const Surveyed& first, const Surveyed& second) {
+  Turn best = Turn::kNone;
+  double least = first.shape == second.shape ? first.sketch.distance_to(second.sketch) : HUGE_VAL;
+  const auto consider = [&](Turn turn, const Surveyed& last, const Surveyed& other) {
+    if (!last.turned || !may_be_turned(last, other)) return;
+    // Where the shapes allow several orders, the values must clearly speak for another.
+    const double gap = last.turned->distance_to(other.sketch);
+    if (gap >= 0.75 * least) return;
+    best = turn;
+    least = gap;
+  };
+  consider(Turn::kFirstIsChannelsLast, first, second);
+  consider(Turn::kSecondIsChannelsLast, second, first);
+  // A Reshape may give the very shape that moving the channels would.
+  return best != Turn::kNone && first.sketch.distance_to(second.sketch) < 0.5 * least ? Turn::kNone : best;
+}
+
+double distance_between(const Surveyed& first, const Surveyed& second) {
+  const Turn turn = turn_between(first, second);
+  return (turn == Turn::kFirstIsChannelsLast ? first.turned.value_or(first.sketch) : first.sketch)
+      .distance_to(turn == Turn::kSecondIsChannelsLast ? second.turned.value_or(second.sketch) : second.sketch);
+}
+
+Tensor turned_to_first(const Tensor& second, Turn turn) {
+  const Shape shape = second.shape();
+  if (turn == Turn::kNone || shape.size() < 3) return second;
+  const size_t last = shape.size() - 1;
+  const bool is_last = turn == Turn::kSecondIsChannelsLast;
+  const int64_t rows = is_last ? shape.product(1, last) : shape[1];
+  const int64_t columns = is_last ? shape[last] : shape.product(2);
+  Tensor turned(second.dtype(), is_last ? with_axis_moved(shape, last, 1) : with_axis_moved(shape, 1, last));
+  const std::byte* from = view_of(second).bytes();
+  std::byte* to = view_of(turned).bytes();
+  const size_t width = size_of(second.dtype());
+  for (int64_t start = 0, size = second.size(); start < size; start += rows * columns) {
+    for (int64_t row = 0; row < rows; ++row) {
+      for (int64_t column = 0; column < columns; ++column)
+        std::memcpy(to + (start + column * rows + row) * width, from + (start + row * columns + column) * width, width);
+    }
+  }
+  return turned;
 }
 
 const Codes* ModelSurvey::codes_of(const std::string& name) const {

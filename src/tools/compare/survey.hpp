@@ -30,6 +30,7 @@ struct Codes {
 
   Tensor decode(const Tensor& codes) const;
   Tensor encode(const Tensor& floats) const;
+  bool has_negatives() const { return zero_point > lowest_value(dtype); }
 };
 
 // What a step does, from the least likely to be at fault to the most.
@@ -46,7 +47,8 @@ struct Surveyed {
   DType dtype = DType::kUndefined;
   Shape shape;
   std::optional<Codes> codes;
-  Sketch sketch;  // Of the floats that its codes stand for, if it has any.
+  Sketch sketch;                 // Of the floats that its codes stand for, if it has any.
+  std::optional<Sketch> turned;  // Of the same with the last axis second, in case it holds the channels.
   size_t times = 1;
   bool is_result = false;  // The model returns it, or something that no later tensor stands for.
   std::vector<size_t> inputs;
@@ -55,6 +57,14 @@ struct Surveyed {
   bool is_input() const { return op.empty(); }
   bool is_real() const { return codes || is_float(dtype); }
 };
+
+// How two tensors of two models lie, where one of the models keeps its channels last.
+enum class Turn { kNone, kFirstIsChannelsLast, kSecondIsChannelsLast };
+
+Turn turn_between(const Surveyed& first, const Surveyed& second);
+double distance_between(const Surveyed& first, const Surveyed& second);
+// Gives the second tensor the order of the first.
+Tensor turned_to_first(const Tensor& second, Turn turn);
 
 // What one run shows of a model: enough to find its tensors in another, in memory that does not grow with their size.
 struct ModelSurvey {

@@ -11,17 +11,20 @@ std::string precision_text(const Program& program, const Recipe& recipe) {
   std::map<Precision, size_t> counts;
   size_t steps = 0;
   bool has_codes = false;
-  for_each_step(program.plan, [&](const Plan&, const KernelInfo& step) {
+  bool has_halves = false;
+  for_each_step(program.plan, [&](const Plan& plan, const KernelInfo& step) {
     if (step.role != KernelInfo::Role::kNode) return;
     ++steps;
     ++counts[step.node->precision == Precision::kFloat16 ? Precision::kFloat16 : step.signature.precision];
+    for (const SlotId output : step.outputs) has_halves |= plan.slots[output].type.dtype == DType::kFloat16;
     has_codes |= step.node->op().name().starts_with("QLinear");
     for (const Port& port : step.signature.inputs) has_codes |= static_cast<bool>(port.encoding);
   });
   counts.erase(Precision::kFloat32);
   std::vector<std::string> shares;
   for (const auto& [precision, count] : counts) shares.push_back(text("{} in {}", count, precision));
-  if (shares.empty()) return has_codes ? "fp32, with the file's own quantisation" : "fp32";
+  if (shares.empty() && has_codes) return "fp32, with the file's own quantisation";
+  if (shares.empty()) return has_halves ? "fp32, with the file's own float16" : "fp32";
   const std::string asked = !recipe.nodes.empty()                    ? "a recipe"
                             : recipe.fallback != Precision::kFloat32 ? to_string(recipe.fallback)
                                                                      : to_string(counts.begin()->first);
