@@ -32,24 +32,36 @@ def _load(path: Path) -> Any:
     return np.load(path)
 
 
-def _named(sample: Any) -> Mapping[str, Any]:
+def _is_pair(inputs: Any, label: Any, session: Session) -> bool:
     """A data set's pair of inputs and label, which a DataLoader makes a list, is told from two rows by their shapes."""
-    if isinstance(sample, tuple | list) and len(sample) == 2:
-        inputs, label = sample
-        if isinstance(inputs, Mapping) or getattr(inputs, "shape", ()) not in ((), getattr(label, "shape", ())):
-            return {**_named(inputs), "label": label}
+    if isinstance(inputs, Mapping) or (isinstance(inputs, list) and np.isscalar(label)):
+        return True
+    shape = getattr(inputs, "shape", ())
+    ranks = [len(info.shape) for info in session.inputs if info.shape is not None and not info.is_sequence]
+    return len(shape) > 0 and (shape != getattr(label, "shape", ()) or ranks == [len(shape)])
+
+
+def _named(sample: Any, session: Session) -> Mapping[str, Any]:
+    if isinstance(sample, tuple | list) and len(sample) == 2 and _is_pair(sample[0], sample[1], session):
+        return {**_named(sample[0], session), "label": sample[1]}
     return sample if isinstance(sample, Mapping) else {"": sample}
+
+
+def _unboxed(array: Any) -> Any:
+    """An array of objects would be taken for strings, but a column of pandas may hold its numbers so."""
+    is_of_objects = getattr(array, "dtype", None) == np.dtype(object)
+    return array.tolist() if is_of_objects else array
 
 
 def _arrays(sample: Any, session: Session) -> "dict[str, _core.Data]":
     """An array that cannot be read, such as a label in words, matters only if the model needs it."""
     infos = {info.name: info for info in session._feedable}
-    named = _named(sample)
+    named = _named(sample, session)
     arrays = {}
     for key in named:
         info = infos.get(key, ValueInfo(str(key), 0, None, is_sequence=False, is_optional=False))
         try:
-            arrays[info.name] = to_data(info, named[key])
+            arrays[info.name] = to_data(info, named[key] if key in infos else _unboxed(named[key]))
         except (Error, ValueError):
             if key in infos or len(named) == 1:
                 raise
@@ -103,10 +115,17 @@ def _rows_of(columns: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
     return (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
 
 
+def _is_stack_and_labels(samples: Any) -> bool:
+    shapes: list[Any] = [getattr(each, "shape", ()) for each in samples] if isinstance(samples, tuple) else []
+    return len(shapes) == 2 and len(shapes[0]) > len(shapes[1]) > 0 and shapes[0][0] == shapes[1][0]
+
+
 def read_samples(samples: Iterable[Any] | Path, session: Session) -> Iterator[Sample]:
     if isinstance(samples, np.lib.npyio.NpzFile) and not samples.allow_pickle:
         file = samples.zip.filename if samples.zip else None
         samples = file if file and os.path.isfile(file) else samples
+    if _is_stack_and_labels(samples):
+        samples = _named(samples, session)
     tensors = [info.name for info in session.inputs if not info.is_sequence]
     if isinstance(samples, Mapping) and any(_is_ragged(samples.get(name)) for name in tensors):
         samples = _rows_of(samples)

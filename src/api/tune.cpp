@@ -86,6 +86,7 @@ class ResultFiles {
 Samples read_samples(const Session& session, const SampleSource& source, const TuneOptions& options,
                      const ResultFiles& files, Configuration& reference) {
   Samples samples;
+  bool has_skipped = false;
   for (size_t number = 0; std::optional<Sample> sample = source(); ++number) {
     if (options.is_cancelled && options.is_cancelled()) throw Error(ErrorKind::kCancelled, "tuning was cancelled");
     if (number < options.sample_names.size()) sample->name = sample->file = options.sample_names[number];
@@ -93,12 +94,18 @@ Samples read_samples(const Session& session, const SampleSource& source, const T
     files.refuse_to_replace_sample(sample->file);
     reporting(sample->name, [&] {
       const Data label = take_label(session, sample->arrays);
+      // It would count as a sample on which no accuracy is lost.
+      if (metric_of(options) == Metric::kAccuracy && is_ignored(label)) {
+        has_skipped = true;
+        return;
+      }
       const NamedData inputs = fit_inputs(session, sample->arrays);
       session.state().adapt(reference, session.state().checked(inputs));
       samples.add(sample->name, inputs, label);
     });
   }
-  if (samples.size() == 0) throw invalid_argument("there are no samples");
+  if (samples.size() == 0)
+    throw invalid_argument("there are no samples{}", has_skipped ? " with a label other than -100" : "");
   return samples;
 }
 

@@ -229,6 +229,52 @@ def test_a_loader_gives_its_pairs_as_lists():
     assert tune(classifier(), pairs, "accuracy").claim == tune(classifier(), SAMPLES, "accuracy").claim
 
 
+def test_the_error_is_that_of_all_the_samples():
+    report = tune(classifier(), SAMPLES, "top1")
+    assert report.search_error != report.held_out_error
+    assert report.error == changed_share(SAMPLES)
+
+
+ROWS = near_ties(40, 4)
+RIGHT = ROWS.argmax(1)
+LOST = np.mean(ROWS.astype(np.float16).argmax(1) != RIGHT)
+
+
+@pytest.mark.parametrize(
+    "samples",
+    [
+        (ROWS, RIGHT),
+        {"x": ROWS, "label": RIGHT.astype(object)},
+        list(zip(ROWS.tolist(), RIGHT.tolist(), strict=True)),
+        list(zip(np.split(ROWS, 10), np.split(np.eye(4)[RIGHT], 10), strict=True)),
+        {"x": np.vstack([ROWS, near_ties(9, 4, seed=1)]), "label": np.append(RIGHT, [-100] * 9)},
+    ],
+    ids=["two arrays", "objects", "lists", "one-hot rows in the input's shape", "some ignored"],
+)
+def test_the_form_of_the_labels_does_not_change_the_accuracy(samples):
+    assert tune(classifier(), samples, "accuracy").error == pytest.approx(LOST) != 0
+
+
+def test_nothing_is_claimed_without_a_label_that_counts():
+    with pytest.raises(fractile.Error, match="no samples with a label other than -100"):
+        tune(classifier(), {"x": ROWS, "label": np.full(40, -100)}, "accuracy")
+
+
+@pytest.mark.parametrize("metric", ["top1", "accuracy", "kl"])
+def test_nan_and_inf_in_float32(metric):
+    with pytest.raises(fractile.Error, match="gives NaN for every sample"):
+        tune(classifier(), {"x": ROWS * [1, np.nan, 1, 1], "label": RIGHT}, metric)
+    rows = ROWS.copy()
+    rows[3, 1], rows[5, 0] = np.nan, np.inf
+    assert "gives NaN for 1 of the samples" in str(tune(classifier(), {"x": rows, "label": RIGHT}, metric))
+
+
+def test_a_few_samples_support_no_budget_for_a_mean():
+    claim = tune(classifier(), SAMPLES[:2], "kl").claim
+    assert not claim["supports_budget"]
+    assert tune(classifier(), SAMPLES[: claim["samples_needed"]], "kl").claim["supports_budget"]
+
+
 def test_a_repeated_sample_weighs_in_the_error_but_not_in_the_claim():
     samples = SAMPLES + 100 * [{"x": np.float32([[300, 300.01, 0, 0]])}]
     report = tune(classifier(), samples, "top1")

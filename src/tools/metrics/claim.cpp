@@ -14,6 +14,7 @@ namespace {
 // No number of samples shows that every input keeps a budget for the worst one. This share past it counts as support.
 constexpr double kRareShare = 0.01;
 constexpr size_t kLeastGroupSize = 20;
+constexpr size_t kLeastForMean = 8;
 constexpr size_t kMostSamples = 1 << 22;
 
 // Three digits that are no less than the bound.
@@ -51,13 +52,14 @@ class Claimant {
     claim.text = claim.bound ? text("{}, at {:g}% confidence{}", statement(rounded_up(*claim.bound)),
                                     100 * seen_.confidence, proviso())
                              : "too few samples were held out to say anything of other inputs";
-    claim.supports_budget = claim.bound && *claim.bound <= target;
+    claim.supports_budget = claim.bound && *claim.bound <= target && count_ >= least_to_support();
     if (claim.supports_budget) return claim;
 
     const double new_risk = risk * seen_.first_part_of_risk;
     std::optional<size_t> needed;
     if (pooling_ != Pooling::kWhole) {
-      needed = least_count([&](size_t count) { return bound(count, new_risk) <= target; });
+      needed =
+          least_count([&](size_t count) { return count >= least_to_support() && bound(count, new_risk) <= target; });
     } else if (count_ == 0) {
       needed = kLeastGroupSize * static_cast<size_t>(groups_for(new_risk));
     }
@@ -72,6 +74,9 @@ class Claimant {
   }
 
  private:
+  // A bound on errors that are cut off is low however few they are, since the ceiling alone may be within the budget.
+  size_t least_to_support() const { return pooling_ == Pooling::kMean ? kLeastForMean : 0; }
+
   // It must not depend on the samples that were held out.
   double ceiling() const { return pooling_ == Pooling::kShare ? 1 : rounded_up(2 * seen_.worst_searched); }
 

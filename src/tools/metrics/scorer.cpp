@@ -69,6 +69,11 @@ double cosine_error(const NamedData& outputs, const NamedData& reference) {
 
 }  // namespace
 
+bool is_ignored(const Data& label) {
+  if (!label.is_tensor() || label.tensor().dtype() == DType::kString) return false;
+  return std::ranges::all_of(to_vector<double>(label.tensor()), [](double value) { return value == kIgnoredLabel; });
+}
+
 Scorer::Scorer(const TuneOptions& options, const std::vector<ValueInfo>& declared)
     : options_(options), metric_(metric_of(options)), is_one_prediction_(pooling_of(metric_) == Pooling::kShare) {
   std::vector<std::string> all;
@@ -116,10 +121,15 @@ void Scorer::choose_outputs(const NamedData& reference) {
 void Scorer::study(const Example& example) {
   if (!reads_classes(metric_)) return;
   if (heads_.empty() && class_outputs_.empty()) choose_outputs(example.reference);
+  bool is_blank = class_outputs_.empty();
   for (Head& head : heads_) {
-    if (head.form == Form::kLogits) continue;
-    head.form = std::max(head.form, ClassScores(example.reference.at(head.name), example.inputs).narrowest_form());
+    const ClassScores scores(example.reference.at(head.name), example.inputs);
+    if (head.form != Form::kLogits) head.form = std::max(head.form, scores.narrowest_form());
+    is_blank &= scores.rows() > 0 && scores.columns() > 0;
+    for (int64_t row = 0; is_blank && row < scores.rows(); ++row)
+      is_blank = top_of(scores.logits(row, Form::kLogits)) < 0;
   }
+  blank_count_ += is_blank ? 1 : 0;
   if (metric_ == Metric::kKl) return;
   const std::vector<Answers> expected = answers_in(example.reference, example.inputs);
   for (const Answers& answers : expected) is_one_prediction_ &= answers.classes.size() <= 1;
@@ -270,7 +280,7 @@ Scorer::Drift Scorer::drift_of(const Head& head, const NamedData& outputs, const
     if (!counts(mask, row)) continue;
     const std::vector<double> reference = expected.logits(row, head.form);
     const int64_t top = top_of(reference);
-    if (top < 0) continue;
+    if (top < 0 || std::isinf(reference[top])) continue;  // Such a row has no probabilities.
     ++count;
     const std::vector<double> logits = got.logits(row, head.form);
     sum.divergence += divergence_of(logits, reference, head.form == Form::kChances);

@@ -12,6 +12,9 @@ struct Example {
   NamedData reference;
 };
 
+// Whether it gives no right answer, since all its entries are -100.
+bool is_ignored(const Data& label);
+
 // Scores outputs under one metric. It must first study every example, and then note the margins of some.
 class Scorer {
  public:
@@ -28,6 +31,8 @@ class Scorer {
 
   Metric metric() const { return metric_; }
   bool is_one_prediction() const { return is_one_prediction_; }
+  // The examples for which float32 itself predicts nothing, since each row of scores holds a NaN.
+  size_t blank_count() const { return blank_count_; }
   // The outputs that top1, accuracy or kl read, each with what it was taken for.
   std::vector<std::string> readings() const;
 
@@ -64,6 +69,7 @@ class Scorer {
   std::vector<Head> heads_;
   std::vector<std::string> class_outputs_;  // If there are any, they give the predictions.
   bool is_one_prediction_ = false;
+  size_t blank_count_ = 0;
 };
 
 }  // namespace fractile

@@ -132,6 +132,7 @@ void HoldOut::describe(Findings& found) {
   found.search_error = seen.error;
   found.held_out = held_out.size();
   found.held_out_error = unseen.error;
+  found.error = judge_.verdict(recipe, judge_.samples().shuffled()).error;
   found.claim = claim_of(found.metric, evidence);
   found.notes.insert(found.notes.end(), notes_.begin(), notes_.end());
 }

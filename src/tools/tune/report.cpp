@@ -71,10 +71,11 @@ std::string error_lines(const Findings& found) {
   const bool is_share = pooling_of(found.metric) == Pooling::kShare;
   std::string lines = printable(
       text("metric    {}{}{}", found.metric, found.readings.empty() ? "" : ", reading ", join(found.readings)));
-  lines += text("\nerror     {} on the {} samples searched on", error_text(found.metric, found.search_error),
-                found.searched);
+  lines += text("\nerror     {} on the {} sample{} searched on", error_text(found.metric, found.search_error),
+                found.searched, found.searched == 1 ? "" : "s");
   if (found.held_out > 0)
-    lines += text(", {} on the {} others", error_text(found.metric, found.held_out_error), found.held_out);
+    lines += text(", {} on the {} other{}", error_text(found.metric, found.held_out_error), found.held_out,
+                  found.held_out == 1 ? "" : "s");
   if (std::isfinite(found.budget))
     lines += text("; the budget is {}", is_share ? percent_text(found.budget) : text("{:g}", found.budget));
   lines += text("\nclaim     {}\n", found.claim.text);
@@ -105,7 +106,8 @@ Report report_of(const Findings& found) {
     if (precision != to_string(found.recipe->fallback)) shares.push_back(text("{} in {}", count, precision));
   }
   shares.push_back(text("{} in {}", shares.empty() ? "all" : "the others", found.recipe->fallback));
-  json.update({{"error", found.held_out > 0 ? std::max(found.search_error, found.held_out_error) : found.search_error},
+  const double worse = found.held_out > 0 ? std::max(found.search_error, found.held_out_error) : found.search_error;
+  json.update({{"error", found.error.value_or(worse)},
                {"search_error", found.search_error},
                {"search_samples", found.searched},
                {"held_out_error", found.held_out > 0 ? Json(found.held_out_error) : Json()},

@@ -54,6 +54,7 @@ struct Findings {
   size_t held_out = 0;
   double search_error = 0;
   double held_out_error = 0;
+  std::optional<double> error;  // On all the samples together. Without it, the worse of those two stands for it.
   Claim claim;
   std::optional<std::pair<double, double>> seconds;  // In float32, and with the recipe.
   std::optional<std::pair<size_t, size_t>> bytes;    // Likewise, of its plan.

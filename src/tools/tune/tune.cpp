@@ -25,6 +25,9 @@ Report tune_model(const TuneSubject& subject, const Samples& samples, const std:
                   Scorer& scorer, const TuneOptions& options, Meter& meter, DeliverRecipe deliver) {
   const SampleSplit split = split_of(samples.shuffled(), pooling_of(scorer.metric()));
   Judge judge(subject, samples, split.searched, scorer, options, meter);
+  if (scorer.blank_count() == samples.size())
+    throw invalid_argument("in float32 the model gives NaN for every sample, so the metric {} has nothing to compare",
+                           scorer.metric());
   const bool is_for_speed = precisions[0] != Precision::kFloat16;
   const std::unique_ptr<RecipeSearch> search =
       is_for_speed ? speed_search(judge, precisions, split.searched) : half_search(judge);
@@ -42,6 +45,8 @@ Report tune_model(const TuneSubject& subject, const Samples& samples, const std:
     found.notes.push_back(
         text("{} samples repeat the inputs of others: they count in the error, but the claim takes no account of them",
              samples.repeats()));
+  if (scorer.blank_count() > 0)
+    found.notes.push_back(text("in float32 the model gives NaN for {} of the samples", scorer.blank_count()));
   if (found.recipe && is_for_speed) time_result(judge, found);
   search->describe(found);
   if (found.recipe) {
