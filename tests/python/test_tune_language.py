@@ -127,7 +127,9 @@ def test_weights_in_float16_tune_as_those_in_float32_do(subject, tmp_path):
 def test_the_error_is_the_mean_divergence_of_the_plan(subject, tmp_path):
     report = fractile.tune(subject.folder, [UNSEEN[0]] * 12, 1, output=tmp_path / "model.plan", threads=1)
     expected = mean_divergence(subject.expected[0], fractile.Generator(tmp_path / "model.plan").logits(UNSEEN[0]))
-    assert report.search_error == report.held_out_error == pytest.approx(expected, rel=0.01)
+    assert report.held_out_error == pytest.approx(expected, rel=0.01)
+    # The two are means over different numbers of the same passage, so they round differently.
+    assert report.search_error == pytest.approx(report.held_out_error, rel=1e-14, abs=0)
 
 
 def test_a_mix_that_fails_on_the_passages_held_out_gives_way_to_a_larger(subject, tmp_path):
