@@ -1,7 +1,10 @@
 # Results depend on the instruction set alone: a multiply and an add fuse only where the source says MulAdd.
 target_compile_options(fractile_kernels PRIVATE -ffp-contract=off)
-if(FRACTILE_FUZZ)  # Tracing the kernels' inner loops would slow every run, and guide the search nowhere.
+if(FRACTILE_FUZZ)
+  # Tracing the kernels' inner loops would slow every run, and guide the search nowhere.
   target_compile_options(fractile_kernels PRIVATE -fno-sanitize=fuzzer-no-link)
+  # With a sanitizer's checks in each turn, unrolled loops take minutes to compile.
+  target_compile_definitions(fractile_kernels PRIVATE FRACTILE_ROLLED_LOOPS)
 endif()
 
 # The baseline is fixed at vectors of four floats (SSSE3 or NEON), whatever -march the rest is built with, and Highway
@@ -17,3 +20,6 @@ target_compile_definitions(fractile_kernels PRIVATE "HWY_DISABLED_TARGETS=(~(HWY
 # The compiler vectorises the plain loops of these files, but not a choice between floats while it must keep their flags.
 set_property(SOURCE src/kernels/copy/cast.cpp src/kernels/image/grid.cpp src/kernels/image/resize.cpp
                     src/kernels/typed/loops.cpp APPEND PROPERTY COMPILE_OPTIONS -fno-trapping-math)
+# Its conditions are joined with & and |, since && and || would branch.
+set_property(SOURCE src/kernels/typed/loops.cpp APPEND PROPERTY COMPILE_OPTIONS
+             $<$<CXX_COMPILER_ID:Clang>:-Wno-bitwise-instead-of-logical>)

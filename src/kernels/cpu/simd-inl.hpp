@@ -2,7 +2,11 @@
 #include <cstdint>
 
 // Goes before a loop with a constant trip count, so that arrays of vectors stay in registers.
+#ifdef FRACTILE_ROLLED_LOOPS
+#define FRACTILE_UNROLL
+#else
 #define FRACTILE_UNROLL _Pragma("GCC unroll 32")
+#endif
 
 FRACTILE_BEGIN_TARGET
 

@@ -64,7 +64,7 @@ template <class Order>
 struct Extreme {
   template <class T>
   T operator()(T a, T b) const {
-    return Order()(a, b) | is_nan(a) ? a : b;
+    return (Order()(a, b) | is_nan(a)) ? a : b;
   }
 };
 
@@ -240,7 +240,7 @@ HWY_INLINE T negated(T x) {
 template <class T>
 HWY_INLINE T quotient(T a, T b) {
   const bool negates = std::is_signed_v<T> && b == static_cast<T>(-1);
-  const T divisor = (b == 0) | negates ? 1 : b;
+  const T divisor = ((b == 0) | negates) ? 1 : b;
   using Wide = std::conditional_t<sizeof(T) == 8, T, std::conditional_t<sizeof(T) == 4, double, float>>;
   const auto result = static_cast<T>(static_cast<Wide>(a) / static_cast<Wide>(divisor));
   return b == 0 ? 0 : negates ? negated(a) : result;
@@ -278,7 +278,7 @@ TypedLoops integer_loops(std::string_view name) {
     if (name == "Mod") {
       const auto floored_rest = [](T a, T b) -> T {
         const T rest = truncated_rest(a, b);
-        return rest + ((rest != 0) & ((rest ^ b) < 0) ? b : 0);
+        return rest + (((rest != 0) & ((rest ^ b) < 0)) ? b : 0);
       };
       return mapping<T>(floored_rest, true);
     }

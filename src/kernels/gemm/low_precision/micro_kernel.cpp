@@ -30,7 +30,7 @@ constexpr std::string_view kAsInt16 = "emulated: 8-bit operands multiplied as in
 // L2, which take as long each. Blocks of 32 weights, the usual size, fill only half of a tile.
 constexpr double kAmxCost = 32.0 / 256 * 5 / 4;
 // Arm's matrix instructions do two steps in the time of one multiply-add, and every eight need a pair of rows joined.
-constexpr double kMmlaCost = 0.5 * 9 / 8;
+[[maybe_unused]] constexpr double kMmlaCost = 0.5 * 9 / 8;
 
 // For each kind of operands, the first row that the CPU can run is taken. The costs of the rows for AMX, AVX-VNNI and
 // Arm follow from the instructions' published throughputs. The others were measured with `fractile bench --profile` on
