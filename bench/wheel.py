@@ -73,7 +73,7 @@ def check_contents(wheel: Path) -> list[bool]:
     licences = [Path(name).name for name in zipfile.ZipFile(wheel).namelist() if "/licenses/libraries/" in name]
     missing = [library for library in LIBRARIES if not any(library in name for name in licences)]
     return [
-        report(wheel.stat().st_size < MAX_BYTES, f"{wheel.name} has {wheel.stat().st_size / 1e6:.1f} MB"),
+        report(wheel.stat().st_size < MAX_BYTES, f"{wheel.name} has {wheel.stat().st_size / 1e6:.2f} MB"),
         report(not missing, f"licences missing: {', '.join(missing) or 'none'}"),
     ]
 

@@ -83,4 +83,5 @@ rm -rf "$root/untagged"
 "$python/bin/pip" wheel --verbose --no-deps --no-build-isolation --wheel-dir "$root/untagged" . \
   -C build-dir="$root/build" -C build.tool-args=-k0 -C cmake.define.FRACTILE_LICENSES="$licenses" \
   -C cmake.define.CMAKE_CXX_STANDARD_LIBRARIES="$toolchain/lib/libz.so"
-PATH="$python/bin:$PATH" auditwheel repair --plat "manylinux_2_28_$machine" --only-plat --wheel-dir dist "$root"/untagged/*.whl
+PATH="$python/bin:$PATH" auditwheel repair --plat "manylinux_2_28_$machine" --only-plat \
+  --zip-compression-level 9 --wheel-dir dist "$root"/untagged/*.whl

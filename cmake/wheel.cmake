@@ -5,6 +5,14 @@ set_target_properties(_core PROPERTIES INSTALL_RPATH "$ORIGIN/native")
 file(CONFIGURE OUTPUT generated/core.map CONTENT "{ global: PyInit__core; local: *; };\n")
 target_link_options(_core PRIVATE -Wl,--version-script=${PROJECT_BINARY_DIR}/generated/core.map)
 
+# The wheel must stay under 12 MB, and holds the engine twice, so code that only translates or reports is made small.
+list(TRANSFORM frontends_sources PREPEND src/frontends/ OUTPUT_VARIABLE cold_sources)
+list(FILTER cold_sources INCLUDE REGEX /mindir/primitives/)
+set_source_files_properties(${cold_sources} src/api/loading/stored_options.cpp src/tools/compare/compare_report.cpp
+                            src/tools/explain/explain.cpp src/tools/tune/report.cpp
+                            PROPERTIES COMPILE_OPTIONS -Os SKIP_PRECOMPILE_HEADERS ON)
+target_compile_options(fractile_cli PRIVATE -Os)
+
 # A wheel cannot hold symbolic links, so libonnxruntime.so.1 is an empty library that loads libonnxruntime.so.
 set_property(TARGET fractile PROPERTY VERSION)
 file(CONFIGURE OUTPUT generated/empty.c CONTENT "\n")
